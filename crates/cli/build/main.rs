@@ -14,8 +14,8 @@ fn main() -> Result<()> {
     let package = PathBuf::from(variable("CARGO_MANIFEST_DIR")?);
     let crates = package.parent().context("the package is outside its workspace")?;
     let out = PathBuf::from(variable("OUT_DIR")?);
-    watch_sources(crates, &package)?;
     let built = compile(crates, &out)?;
+    watch_sources(crates, &built)?;
     let mut files =
         link::libraries(&built.join("libsoftrdma_abi.a"), &crates.join("abi/symbols"), &out)?;
     files.push(built.join("libsoftrdma_view.so"));
@@ -32,17 +32,19 @@ fn run(command: &mut Command) -> Result<()> {
     Ok(())
 }
 
-fn watch_sources(crates: &Path, package: &Path) -> Result<()> {
+/// Only the crates inside the libraries, which Cargo lists beside each result.
+fn watch_sources(crates: &Path, built: &Path) -> Result<()> {
+    let list = |name| fs::read_to_string(built.join(name));
+    let inputs = list("libsoftrdma_abi.d")? + &list("libsoftrdma_view.d")?;
     let mut sources =
         ["../Cargo.toml", "../Cargo.lock", "abi/symbols"].map(|it| crates.join(it)).to_vec();
     for entry in fs::read_dir(crates)? {
-        let other = entry?.path();
-        if other != package {
-            sources.extend([other.join("src"), other.join("Cargo.toml")]);
+        let entry = entry?;
+        if inputs.contains(&format!("crates/{}/src/", entry.file_name().display())) {
+            sources.extend(["src", "Cargo.toml"].map(|it| entry.path().join(it)));
         }
     }
-    // Cargo takes a missing path as always changed.
-    for source in sources.iter().filter(|source| source.exists()) {
+    for source in sources {
         println!("cargo::rerun-if-changed={}", source.display());
     }
     Ok(())
