@@ -5,6 +5,7 @@ mod devices;
 mod options;
 mod output;
 mod run;
+mod service;
 
 use std::process::ExitCode;
 

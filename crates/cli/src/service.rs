@@ -1,0 +1,87 @@
+//! What the commands of iSER, 9P and IPoIB have in common.
+
+use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
+use std::{io, process, thread};
+
+use anyhow::{Context, Result};
+use signal_hook::consts::{SIGINT, SIGTERM};
+use signal_hook::iterator::Signals;
+use softrdma::Device;
+use softrdma_device::SETTINGS;
+
+use crate::options::DeviceOptions;
+
+/// Which device a service runs on.
+#[derive(clap::Args, Clone)]
+pub struct DeviceChoice {
+    /// An adapter of the system, such as mlx5_0, in place of the built-in device
+    #[arg(long, value_name = "NAME", env = "SOFTRDMA_DEVICE", hide_env_values = true)]
+    #[arg(help_heading = "Device options")]
+    device: Option<String>,
+    #[command(flatten)]
+    options: DeviceOptions,
+}
+
+impl DeviceChoice {
+    pub fn options(&self) -> softrdma::DeviceOptions {
+        let mut options = softrdma::DeviceOptions::new();
+        for (variable, value) in self.options.variables() {
+            let setting = SETTINGS.iter().find(|setting| setting.variable == variable);
+            options = options.set(setting.expect("it came from the table").flag, value);
+        }
+        self.device.iter().fold(options, |options, name| options.name(name))
+    }
+
+    pub fn open(&self) -> Result<Device> {
+        Ok(self.options().open()?)
+    }
+}
+
+/// The addresses of `HOST`, `HOST:PORT`, `IPV6` or `[IPV6]:PORT`. There is at least one.
+pub fn resolve(place: &str, default_port: u16) -> Result<Vec<SocketAddr>> {
+    let bare = place.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')).unwrap_or(place);
+    let found = match bare.parse::<IpAddr>().is_ok() || !bare.contains(':') {
+        true => (bare, default_port).to_socket_addrs(),
+        false => place.to_socket_addrs(),
+    };
+    let addresses: Vec<_> = found.with_context(|| format!("cannot resolve {place:?}"))?.collect();
+    anyhow::ensure!(!addresses.is_empty(), "{place:?} has no address");
+    Ok(addresses)
+}
+
+/// Calls `stop` on another thread at the first SIGINT or SIGTERM. A second one ends the process.
+pub fn on_termination(stop: impl FnOnce() + Send + 'static) -> Result<()> {
+    let mut signals = Signals::new([SIGINT, SIGTERM])?;
+    thread::Builder::new().name("signals".into()).spawn(move || {
+        let mut signals = signals.forever();
+        signals.next();
+        thread::spawn(stop);
+        process::exit(128 + signals.next().unwrap_or(SIGTERM));
+    })?;
+    Ok(())
+}
+
+/// Prints the service's `tracing` events, from `info` up, on standard error.
+pub fn start_log() {
+    tracing_subscriber::fmt().with_writer(io::stderr).with_target(false).init();
+}
+
+#[cfg(test)]
+mod tests {
+    use super::resolve;
+
+    #[test]
+    fn a_place_may_leave_out_its_port() {
+        for (place, expected) in [
+            ("127.0.0.1", "127.0.0.1:9"),
+            ("127.0.0.1:7", "127.0.0.1:7"),
+            ("::1", "[::1]:9"),
+            ("[::1]", "[::1]:9"),
+            ("[::1]:7", "[::1]:7"),
+            ("LocalHost:7", "127.0.0.1:7"),
+        ] {
+            assert!(resolve(place, 9).unwrap().contains(&expected.parse().unwrap()), "{place}");
+        }
+        assert!(resolve("127.0.0.1:70000", 9).is_err());
+    }
+}
