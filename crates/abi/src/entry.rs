@@ -5,11 +5,7 @@ use std::os::fd::RawFd;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::{io, ptr, slice};
 
-const PTHREAD_CANCEL_DISABLE: c_int = 1;
-
-unsafe extern "C" {
-    fn pthread_setcancelstate(state: c_int, previous: *mut c_int) -> c_int;
-}
+use softrdma_os::without_cancellation;
 
 unsafe extern "C-unwind" {
     /// Declared here because cancelling a thread unwinds it from inside this call.
@@ -65,13 +61,7 @@ pub fn contained<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
 /// Like [`contained`], and puts off the thread's cancellation, which would abort the process.
 #[inline(never)]
 pub fn guarded<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
-    let mut state = 0;
-    // SAFETY: `state` is a place for the previous state.
-    unsafe { pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &raw mut state) };
-    let result = contained(work);
-    // SAFETY: as above.
-    unsafe { pthread_setcancelstate(state, &raw mut state) };
-    result
+    without_cancellation(|| contained(work))
 }
 
 /// Zero, or the error's number, which also goes to `errno`.

@@ -14,7 +14,6 @@
 mod unsupported;
 
 pub mod entry;
-pub mod per_process;
 mod rdmacm;
 mod vendor;
 pub mod verbs;

@@ -29,6 +29,8 @@ pub struct Config {
     /// Neither copy to and from other processes directly, nor let them.
     pub no_single_copy: bool,
     pub profile: Profile,
+    /// Report the program's mistakes.
+    pub check: bool,
     pub helper: HelperProgram,
 }
 
@@ -113,6 +115,13 @@ pub const SETTINGS: &[Setting] = &[
         value_name: Some("NAME"),
         help: "Take on another adapter's limits: ocrdma, connectx2, rxe or minimal",
         apply: |config, text| parse(text).map(|profile| config.profile = profile),
+    },
+    Setting {
+        flag: "check",
+        variable: "SOFTRDMA_CHECK",
+        value_name: None,
+        help: "Report mistakes in the use of verbs, with their call sites, and then exit with 66",
+        apply: |config, text| switch(text).map(|is_on| config.check = is_on),
     },
     Setting {
         flag: "no-single-copy",

@@ -7,6 +7,7 @@ use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use rustix::event::{EventfdFlags, eventfd};
+use softrdma_check::Checker;
 use softrdma_host::{HostAddress, Membership, Slot};
 use softrdma_link::{LocalLink, Revoked, UdpLink};
 use softrdma_os::{PrivateFd, Process, lock, random_bytes, spawn_background};
@@ -14,7 +15,7 @@ use softrdma_transport::{Resources, VerbError};
 use softrdma_wire::{Gid, Route};
 
 use crate::background::Background;
-use crate::engine::{Engine, Neighbours, Outlets, Pairs, Queues};
+use crate::engine::{Engine, Neighbours, Outlets, Pairs, Queues, View};
 use crate::error::failed_to;
 use crate::shared::{Shared, State};
 use crate::{Config, Error, HelperProgram, Limits, Port, Profile, Result};
@@ -34,6 +35,7 @@ struct Open {
     profile: Profile,
     limits: Limits,
     slot: Slot,
+    is_checked: bool,
     helper_program: HelperProgram,
 }
 
@@ -42,7 +44,10 @@ impl Device {
         let port = Port::discover(config)?;
         let membership = Membership::join(config.helper.clone())?;
         let slot = membership.slot();
-        let engine = build_engine(config, &port, slot)?;
+        let mut engine = build_engine(config, &port, slot)?;
+        if config.check {
+            engine.start_checking();
+        }
 
         let failed = failed_to("start the device's thread");
         let lanes = engine.outlets.local.as_ref().map(duplicate).transpose().map_err(&failed)?;
@@ -62,6 +67,7 @@ impl Device {
             profile: config.profile,
             limits: config.profile.limits(),
             slot,
+            is_checked: config.check,
             helper_program: config.helper.clone(),
         }));
         // Now is the time to say that the port is taken. Other addresses wait until they are used.
@@ -83,6 +89,20 @@ impl Device {
 
     pub(crate) fn profile(&self) -> Profile {
         self.0.profile
+    }
+
+    /// If the checker is on, tells it something, and prints what it finds.
+    pub(crate) fn check(&self, tell: impl FnOnce(&mut Checker, &View<'_>)) {
+        if self.is_checked()
+            && let Ok(mut state) = self.lock()
+        {
+            state.engine.queues.check(tell);
+        }
+    }
+
+    #[inline]
+    pub(crate) fn is_checked(&self) -> bool {
+        self.0.is_checked
     }
 
     pub fn slot(&self) -> Slot {

@@ -6,6 +6,7 @@
 
 mod attention;
 mod background;
+mod careful;
 mod config;
 mod device;
 mod engine;
@@ -31,11 +32,11 @@ pub use softrdma_os::EventQueue;
 pub use softrdma_transport::{
     Access, Arm, Capacities, Completed, Completion, CqId, Data, DomainId, Event,
     MAX_MESSAGE_LENGTH, Operation, QpAttributes, QpChanges, QpEvent, QpKind, QpSetup, QpState,
-    RNR_RETRY_FOREVER, ReceiveRequest, Recipient, Region, SHORTEST_ACK_TIMEOUT, SendFlags,
-    SendRequest, Sge, SrqAttributes, SrqSetup, Status, VerbError, WindowBinding, WindowKind,
-    WorkId,
+    RNR_RETRY_FOREVER, ReceiveRequest, ReceiveTarget, Recipient, Region, SHORTEST_ACK_TIMEOUT,
+    SendFlags, SendRequest, Sge, SrqAttributes, SrqSetup, Status, VerbError, WindowBinding,
+    WindowKind, WorkId,
 };
 pub use softrdma_wire as wire;
-pub use verbs::{ReceiveBatch, ReceiveTarget, SendBatch};
+pub use verbs::{ReceiveBatch, SendBatch};
 
 pub const DEVICE_NAME: &str = "soft0";

@@ -13,12 +13,18 @@ use softrdma_link::{LocalLink, SharedBytes};
 use softrdma_transport::{Memory, OneSided, Source, Span};
 use softrdma_wire::AtomicOperation;
 
-use crate::{Error, Result};
+use crate::{Error, Result, careful};
 
 pub(crate) struct ProcessMemory;
 
-fn pointer(span: Span) -> *mut u8 {
+pub(crate) fn pointer(span: Span) -> *mut u8 {
     ptr::with_exposed_provenance_mut(span.address() as usize)
+}
+
+#[inline]
+pub(crate) fn bytes_of<'a>(span: Span) -> SharedBytes<'a> {
+    // SAFETY: see the module's promise.
+    unsafe { SharedBytes::new(pointer(span), span.length() as usize) }
 }
 
 /// Faults the pages in, as pinning them would, which also proves that they allow the access.
@@ -42,9 +48,7 @@ pub(crate) fn pieces(source: Source<'_>) -> impl Iterator<Item = SharedBytes<'_>
         Source::Inline(bytes) => (Some(bytes.into()), &[][..]),
         Source::Spans(spans) => (None, spans),
     };
-    // SAFETY: see the module's promise.
-    let bytes = |span: &Span| unsafe { SharedBytes::new(pointer(*span), span.length() as usize) };
-    inline.into_iter().chain(spans.iter().map(bytes))
+    inline.into_iter().chain(spans.iter().map(|span| bytes_of(*span)))
 }
 
 /// Has the local link carry out `request`, whose local memory is `source`.
@@ -77,6 +81,9 @@ impl Memory for ProcessMemory {
     #[inline]
     fn place(&mut self, into: Span, payload: SharedBytes<'_>, offset: u32) {
         let (bytes, _) = payload.split(offset as usize).1.split(into.length() as usize);
+        if into.is_on_demand() {
+            return careful::place(into, bytes);
+        }
         // SAFETY: see the module's promise; `bytes` is no longer than the span.
         unsafe { bytes.copy_tail_last(pointer(into)) };
     }

@@ -39,7 +39,7 @@ impl SharedBytes<'_> {
     }
 
     #[inline]
-    pub(crate) fn as_ptr(self) -> *const u8 {
+    pub fn as_ptr(self) -> *const u8 {
         self.start
     }
 

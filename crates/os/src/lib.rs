@@ -6,6 +6,7 @@
 
 mod events;
 mod fork;
+mod per_process;
 mod thread;
 
 use std::io;
@@ -17,7 +18,8 @@ use rustix::rand::{GetRandomFlags, getrandom};
 
 pub use events::EventQueue;
 pub use fork::{PrivateFd, Process};
-pub use thread::spawn_background;
+pub use per_process::PerProcess;
+pub use thread::{spawn_background, without_cancellation};
 
 /// Locks `mutex` even if a thread panicked with it: one failed call must not fail all later ones.
 pub fn lock<T: ?Sized>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

@@ -1,9 +1,28 @@
 //! Threads that the host program does not notice.
 
+use std::ffi::c_int;
 use std::io;
 use std::mem::MaybeUninit;
 use std::ptr;
 use std::thread::{self, JoinHandle};
+
+const PTHREAD_CANCEL_DISABLE: c_int = 1;
+
+unsafe extern "C" {
+    fn pthread_setcancelstate(state: c_int, previous: *mut c_int) -> c_int;
+}
+
+/// Puts off this thread's cancellation, which would abort the process, until `work` has returned.
+#[inline]
+pub fn without_cancellation<T>(work: impl FnOnce() -> T) -> T {
+    let mut state = 0;
+    // SAFETY: `state` is a place for the previous state.
+    unsafe { pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &raw mut state) };
+    let result = work();
+    // SAFETY: as above.
+    unsafe { pthread_setcancelstate(state, &raw mut state) };
+    result
+}
 
 /// Starts a thread that takes no signal and gets a core promptly when it wakes.
 pub fn spawn_background(

@@ -5,15 +5,18 @@
 
 pub mod cm;
 mod context;
+mod incident;
 mod qp;
 mod resources;
 mod verbs;
 mod window;
 
 pub use context::{Allowance, Context, Incoming, Memory, Source, Transmit};
+pub use incident::{Incident, ReceiveInHand, Refused};
 pub use qp::{
-    Feedback, MAX_READ_DEPTH, NotAdmitted, Offer, OneSided, QueuePair, SHORTEST_ACK_TIMEOUT,
+    Feedback, MAX_READ_DEPTH, NotAdmitted, Offer, OneSided, QueuePair, Refusal,
+    SHORTEST_ACK_TIMEOUT,
 };
-pub use resources::{Census, Notice, Resources, Span};
+pub use resources::{Census, KeyError, Notice, Resources, Span};
 pub use verbs::*;
 pub use window::{Share, Window};

@@ -4,6 +4,7 @@ use std::ffi::{CStr, c_char, c_int, c_void};
 use std::os::fd::{AsFd, AsRawFd};
 use std::ptr;
 
+use softrdma_check::handles;
 use softrdma_cm::{Channel, Destination, EventKind, IdKey, Parameters};
 
 use super::channel::queue_of;
@@ -159,7 +160,13 @@ fn claim(queue: &Channel) -> Result<Option<*mut rdma_cm_event>> {
         return Ok(None);
     };
     let Some(event) = translate(&mut ids, handle, event.kind)? else { return Ok(None) };
-    ids.entry(event.owner).and_modify(|tracked| tracked.unacknowledged += 1);
+    ids.entry(event.owner).and_modify(|tracked| {
+        tracked.unacknowledged += 1;
+        // A synchronous id's events are the library's to acknowledge.
+        if softrdma_check::is_on() && !handle.notes().synchronous {
+            handles::event_taken(tracked.address);
+        }
+    });
     Ok(Some(Box::into_raw(Box::new(event)).cast()))
 }
 

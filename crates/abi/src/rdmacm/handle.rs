@@ -5,6 +5,7 @@ use std::ffi::{c_int, c_void};
 use std::ptr;
 use std::sync::{Mutex, MutexGuard};
 
+use softrdma_check::handles;
 use softrdma_cm::{Enhancement, Id, IdOption, Parameters, PortSpace, Timeout};
 use softrdma_os::lock;
 use softrdma_transport::QpKind;
@@ -87,7 +88,8 @@ impl Handle {
         let (key, notes) = (id.key(), Mutex::new(Notes { synchronous, ..Notes::default() }));
         let handle =
             Box::into_raw(Box::new(Self { c: c.into(), path: UnsafeCell::default(), id, notes }));
-        ids.insert(key, Tracked { handle, unacknowledged: 0 });
+        handles::created(handle.addr(), "rdma_cm id");
+        ids.insert(key, Tracked { handle, address: handle.addr(), unacknowledged: 0 });
         // SAFETY: it lives until `rdma_destroy_id`.
         Ok(unsafe { &*handle })
     }
@@ -178,7 +180,10 @@ pub unsafe extern "C" fn rdma_destroy_id(id: *mut rdma_cm_id) -> c_int {
         let owned = std::mem::take(&mut tracked.ok_or(Errno(libc::EACCES))?.handle);
         drop(ids);
         handle.discard_event();
-        library().await_acknowledgements(key);
+        if !library().await_acknowledgements(handle) {
+            return Ok(());
+        }
+        handles::forget(id.addr());
         library().ids().remove(&key);
         // SAFETY: nothing names the handle any more, and a synchronous id's channel is its own.
         unsafe {
@@ -213,7 +218,7 @@ pub unsafe extern "C" fn rdma_migrate_id(
             // SAFETY: it was the id's own.
             unsafe { rdma_destroy_event_channel(old) };
         }
-        library().await_acknowledgements(handle.id.key());
+        library().await_acknowledgements(handle);
         Ok(())
     };
     // SAFETY: the caller's promise.

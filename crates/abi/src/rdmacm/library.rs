@@ -5,15 +5,15 @@ use std::ffi::c_int;
 use std::os::fd::RawFd;
 use std::ptr;
 use std::sync::atomic::{AtomicPtr, Ordering};
-use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
+use std::sync::{Condvar, Mutex, MutexGuard};
 
+use softrdma_check::handles;
 use softrdma_cm::{Channel, ConnectionManager, IdKey};
-use softrdma_os::lock;
+use softrdma_os::{PerProcess, lock};
 
 use super::handle::Handle;
 use super::made;
 use crate::entry::*;
-use crate::per_process::PerProcess;
 use crate::sys::*;
 use crate::verbs::{ibv_alloc_pd, open_xrcd, shared_context};
 
@@ -36,6 +36,8 @@ pub type Ids = HashMap<IdKey, Tracked>;
 pub struct Tracked {
     /// Null once the id is being destroyed, and takes no more events.
     pub handle: *const Handle,
+    /// The handle's, which is the checker's name for the id.
+    pub address: usize,
     pub unacknowledged: usize,
 }
 
@@ -63,18 +65,20 @@ impl Library {
     }
 
     pub fn acknowledge(&self, key: IdKey) {
-        self.ids().entry(key).and_modify(|tracked| tracked.unacknowledged -= 1);
+        self.ids().entry(key).and_modify(|tracked| {
+            tracked.unacknowledged -= 1;
+            handles::events_acknowledged(tracked.address, 1);
+        });
         self.acknowledged.notify_all();
     }
 
-    pub fn await_acknowledgements(&self, key: IdKey) {
-        let pending =
+    /// False if the checker has given up the wait.
+    pub fn await_acknowledgements(&self, handle: &Handle) -> bool {
+        let key = handle.id.key();
+        let is_owed =
             |ids: &mut Ids| ids.get(&key).is_some_and(|tracked| tracked.unacknowledged > 0);
-        drop(
-            self.acknowledged
-                .wait_while(self.ids(), pending)
-                .unwrap_or_else(PoisonError::into_inner),
-        );
+        let waiting = (&self.acknowledged, self.ids());
+        handles::await_acknowledgements(handle.as_c().addr(), waiting, is_owed).is_some()
     }
 
     /// For programs that bring no protection domain of their own.
@@ -98,6 +102,7 @@ fn made_once<T>(
     let place = lock(place);
     if place.load(Ordering::Relaxed).is_null() {
         place.store(made(make(shared_context()?.as_c()))?, Ordering::Relaxed);
+        handles::forget(place.load(Ordering::Relaxed).addr());
     }
     Ok(place.load(Ordering::Relaxed))
 }

@@ -52,6 +52,7 @@ pub(super) struct AddressHandle {
 impl Resource for AddressHandle {
     type C = ibv_ah;
     type Extended = ibv_ah;
+    const NOUN: &'static str = "address handle";
 }
 
 #[unsafe(no_mangle)]

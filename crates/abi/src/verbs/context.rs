@@ -7,13 +7,13 @@ use std::os::fd::{AsFd, AsRawFd, RawFd};
 use std::ptr;
 use std::sync::{Arc, Mutex};
 
+use softrdma_check::handles;
 use softrdma_device::{AsyncEvent, Device, Error, Observer};
-use softrdma_os::{EventQueue, lock};
+use softrdma_os::{EventQueue, PerProcess, lock};
 
 use super::registry::{Registry, Serial};
 use super::*;
 use crate::entry::{Errno, Result, minus_one_or_zero, null_or};
-use crate::per_process::PerProcess;
 use crate::sys::*;
 
 /// Any number would do: notifications use no interrupts.
@@ -151,6 +151,7 @@ pub extern "C" fn ibv_open_device(device: *mut ibv_device) -> *mut ibv_context {
         Errno::INVALID.unless(device == listed_device())?;
         let context = Context::open(Opener::Program)?;
         let handle = context.as_c();
+        handles::created(handle.addr(), "device context");
         std::mem::forget(context);
         Ok(handle)
     })
@@ -164,6 +165,7 @@ pub unsafe extern "C" fn ibv_close_device(context: *mut ibv_context) -> c_int {
         let context = unsafe { Context::from_c(context) }?;
         // Programs also close contexts that are not theirs: librdmacm's, or their parent's.
         if let (Opener::Program, Ok(registry)) = (&context.opener, context.registry()) {
+            handles::forget(context.as_c().addr());
             registry.destroy_all();
             // SAFETY: this is the reference that `ibv_open_device` kept for the program.
             unsafe { Arc::decrement_strong_count(Arc::as_ptr(&context)) };

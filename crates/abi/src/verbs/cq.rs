@@ -23,6 +23,7 @@ pub(super) struct Cq {
 impl Resource for Cq {
     type C = ibv_cq;
     type Extended = ibv_cq_ex;
+    const NOUN: &'static str = "completion queue";
 
     fn release(&self, device: &Device) -> Result<()> {
         Ok(device.destroy_cq(self.id)?)

@@ -12,11 +12,10 @@ use std::time::Instant;
 use std::{fs, io, ptr, slice};
 
 use softrdma_device::{Config, DEVICE_NAME, Device, HelperProgram, Port};
-use softrdma_os::lock;
+use softrdma_os::{PerProcess, lock};
 
 use super::xrc::XrcFiles;
 use crate::entry::{Errno, Result, null_or, output, value_or};
-use crate::per_process::PerProcess;
 use crate::sys::*;
 
 const HELPER_FILE: &str = "softrdma-helper";

@@ -20,6 +20,7 @@ pub(super) struct Domain {
 impl Resource for Domain {
     type C = ibv_pd;
     type Extended = ibv_pd;
+    const NOUN: &'static str = "protection domain";
 
     fn release(&self, device: &Device) -> Result<()> {
         if self.stands_for.is_none() {
@@ -51,6 +52,7 @@ struct ThreadDomain;
 impl Resource for ThreadDomain {
     type C = ibv_td;
     type Extended = ibv_td;
+    const NOUN: &'static str = "thread domain";
 }
 
 #[unsafe(no_mangle)]

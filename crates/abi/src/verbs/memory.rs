@@ -21,6 +21,7 @@ struct MemoryRegion {
 impl Resource for MemoryRegion {
     type C = ibv_mr;
     type Extended = ibv_mr;
+    const NOUN: &'static str = "memory region";
 
     fn release(&self, device: &Device) -> Result<()> {
         Ok(device.deregister(self.key)?)

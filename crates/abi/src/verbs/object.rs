@@ -6,6 +6,7 @@ use std::ops::Deref;
 use std::ptr;
 use std::sync::Arc;
 
+use softrdma_check::handles;
 use softrdma_device::Device;
 
 use super::context::Context;
@@ -18,6 +19,8 @@ pub trait Resource: Send + Sync + Sized + 'static {
     type C;
     /// The structure that we allocate, which starts with a [`Self::C`].
     type Extended;
+    /// For the checker's reports.
+    const NOUN: &'static str;
 
     /// Takes the object out of the device. On failure it must stay usable.
     fn release(&self, _: &Device) -> Result<()> {
@@ -54,7 +57,8 @@ impl<R: Resource> Object<R> {
         let (registry, serial) = (context.registry()?, Serial::next());
         let (c, state) = make(serial)?;
         let object = Arc::new(Self { c: c.into(), state, serial, context: context.clone() });
-        let pointer = Arc::as_ptr(&object).cast_mut().cast();
+        let pointer = Arc::as_ptr(&object).cast_mut().cast::<R::C>();
+        handles::created(pointer.addr(), R::NOUN);
         registry.insert(serial, object);
         Ok(pointer)
     }

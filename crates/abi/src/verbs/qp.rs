@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 
 use softrdma_device::Device;
 use softrdma_os::lock;
-use softrdma_transport::{Capacities, DomainId, QpKind, QpSetup, QpState};
+use softrdma_transport::{Capacities, DomainId, QpChanges, QpKind, QpSetup, QpState};
 use softrdma_wire::{Gid, Qpn};
 
 use super::object::{Held, Object, Resource, pointer_to};
@@ -43,6 +43,7 @@ pub(super) struct Qp {
 impl Resource for Qp {
     type C = ibv_qp;
     type Extended = ibv_qp_ex;
+    const NOUN: &'static str = "queue pair";
 
     fn release(&self, device: &Device) -> Result<()> {
         Errno::BUSY.unless(lock(&self.groups).is_empty())?;
@@ -54,6 +55,11 @@ impl Resource for Qp {
 
     fn abandon(&self, device: &Device) {
         lock(&self.groups).retain(|group| device.detach_multicast(self.qpn, *group).is_err());
+        // Its requests must not outlive their regions, which may go first.
+        if let Owner::Domain(_) = self.parts.owner {
+            let reset = QpChanges { state: Some(QpState::Reset), ..QpChanges::default() };
+            let _ = device.modify_qp(self.qpn, &reset);
+        }
     }
 }
 

@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 use std::ffi::c_void;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Condvar, Mutex, PoisonError};
+use std::sync::{Arc, Condvar, Mutex};
 
+use softrdma_check::handles;
 use softrdma_os::lock;
 
 use crate::entry::{Errno, Result};
@@ -40,6 +41,10 @@ struct Entry {
 }
 
 impl Entry {
+    fn address(&self) -> usize {
+        self.object.address().addr()
+    }
+
     fn release(&mut self) -> Result<()> {
         Errno::INVALID.unless(!self.released)?;
         Errno::BUSY.unless(Arc::strong_count(&self.object) == 1)?;
@@ -66,12 +71,14 @@ impl Registry {
         let mut entries = lock(&self.entries);
         let entry = entries.get_mut(&serial).filter(|entry| !entry.released)?;
         entry.unacknowledged += 1;
+        handles::event_taken(entry.address());
         Some(entry.object.address())
     }
 
     pub fn acknowledge(&self, serial: Serial, events: u32) {
         if let Some(entry) = lock(&self.entries).get_mut(&serial) {
             entry.unacknowledged = entry.unacknowledged.saturating_sub(events.into());
+            handles::events_acknowledged(entry.address(), events);
             if entry.released {
                 self.acknowledged.notify_all();
             }
@@ -81,18 +88,28 @@ impl Registry {
     /// Frees an object that nothing depends on, once its events have been acknowledged.
     pub fn destroy(&self, serial: Serial) -> Result<()> {
         let mut entries = lock(&self.entries);
-        entries.get_mut(&serial).ok_or(Errno::INVALID)?.release()?;
-        while entries.get(&serial).is_some_and(|entry| entry.unacknowledged > 0) {
-            entries = self.acknowledged.wait(entries).unwrap_or_else(PoisonError::into_inner);
+        let entry = entries.get_mut(&serial).ok_or(Errno::INVALID)?;
+        entry.release()?;
+        let address = entry.address();
+        let is_owed = |entries: &mut BTreeMap<_, Entry>| {
+            entries.get(&serial).is_some_and(|entry| entry.unacknowledged > 0)
+        };
+        let waited =
+            handles::await_acknowledgements(address, (&self.acknowledged, entries), is_owed);
+        if let Some(mut entries) = waited {
+            handles::forget(address);
+            entries.remove(&serial);
         }
-        entries.remove(&serial);
         Ok(())
     }
 
     /// Frees whatever the program left, as the kernel does when a context closes.
     pub fn destroy_all(&self) {
         let mut entries = std::mem::take(&mut *lock(&self.entries));
-        entries.values().for_each(|entry| entry.object.abandon());
+        for entry in entries.values() {
+            handles::abandoned(entry.address());
+            entry.object.abandon();
+        }
         // Each pass frees the objects that only those of the pass before depended on.
         let mut before = usize::MAX;
         while entries.len() < before {

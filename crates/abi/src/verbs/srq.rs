@@ -23,6 +23,7 @@ pub(super) struct Srq {
 impl Resource for Srq {
     type C = ibv_srq;
     type Extended = ibv_srq;
+    const NOUN: &'static str = "shared receive queue";
 
     fn release(&self, device: &Device) -> Result<()> {
         Ok(device.destroy_srq(self.number)?)

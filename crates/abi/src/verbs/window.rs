@@ -23,6 +23,7 @@ struct Window {
 impl Resource for Window {
     type C = ibv_mw;
     type Extended = ibv_mw;
+    const NOUN: &'static str = "memory window";
 
     fn release(&self, device: &Device) -> Result<()> {
         Ok(device.destroy_window(self.first_key)?)

@@ -96,6 +96,7 @@ pub(super) struct XrcHandle {
 impl Resource for XrcHandle {
     type C = ibv_xrcd;
     type Extended = ibv_xrcd;
+    const NOUN: &'static str = "XRC domain";
 }
 
 pub unsafe extern "C" fn open_xrcd(

@@ -2,6 +2,7 @@
 
 mod bundle;
 mod sigpipe;
+mod supervisor;
 
 use std::env;
 use std::ffi::{OsStr, OsString};
@@ -11,6 +12,7 @@ use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode};
 
+use self::supervisor::Supervisor;
 use crate::options::DeviceOptions;
 
 // The statuses that a shell gives.
@@ -32,16 +34,25 @@ pub struct Run {
 }
 
 impl Run {
-    /// Returns only if the program could not be started.
+    /// Without the checker, returns only if the program could not be started.
     pub fn execute(self) -> anyhow::Result<ExitCode> {
-        self.device.config()?;
+        let is_checked = self.device.config()?.check;
         let program = &self.command[0];
-        let error = sigpipe::pass_on(&mut Command::new(program))
+        let mut command = Command::new(program);
+        sigpipe::pass_on(&mut command)
             .args(&self.command[1..])
             .envs(self.device.variables())
             .env("LD_PRELOAD", preload(&bundle::unpack()?))
-            .env("ASAN_OPTIONS", sanitizer_options())
-            .exec();
+            .env("ASAN_OPTIONS", sanitizer_options());
+        let error = if is_checked {
+            let supervisor = Supervisor::new()?;
+            match supervisor.start(&mut command) {
+                Ok(child) => return supervisor.follow(child),
+                Err(error) => error,
+            }
+        } else {
+            command.exec()
+        };
         eprintln!("softrdma: cannot run {program:?}: {error}");
         Ok(if error.kind() == ErrorKind::NotFound { NOT_FOUND } else { CANNOT_EXECUTE }.into())
     }

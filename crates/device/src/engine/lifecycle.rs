@@ -36,6 +36,7 @@ impl Engine {
         pair.timer.map(|set| self.timers.remove(&(set, qpn)));
         pair.observer.withdraw();
         pair.qp.destroy(&mut self.queues.resources);
+        self.queues.check(|checker, _| checker.qp_destroyed(qpn));
         // The process may be about to end, with the peer's last acknowledgement still delayed.
         self.outlets.udp.drain(now);
         Ok(())

@@ -1,5 +1,6 @@
 //! Everything behind the device's lock. It owns no thread: whoever holds the lock does the work.
 
+mod checking;
 mod direct;
 mod lifecycle;
 mod neighbours;
@@ -17,6 +18,7 @@ use softrdma_host::Drops;
 use softrdma_transport::Span;
 use softrdma_wire::Qpn;
 
+pub(crate) use self::checking::View;
 pub(crate) use self::neighbours::Neighbours;
 pub(crate) use self::notices::CqObserver;
 use self::notices::Observers;

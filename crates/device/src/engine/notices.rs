@@ -71,6 +71,7 @@ impl Engine {
                     channel.push(observer.cookie);
                 }
             }
+            Notice::Check => self.run_checker(now),
             Notice::Event(event @ Event::SrqLimitReached(srq)) => {
                 _ = srqs.get(&srq).map(|srq| srq.tell(event))
             }
@@ -79,6 +80,7 @@ impl Engine {
             }
             Notice::Event(event @ Event::CqOverrun(cq)) => {
                 cqs.get(&cq).inspect(|cq| cq.observer.tell(event));
+                self.queues.check(|checker, _| checker.cq_overrun(cq));
                 self.fail_users(cq, now);
             }
         }

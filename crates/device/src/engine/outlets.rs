@@ -4,14 +4,14 @@ use std::time::Instant;
 
 use softrdma_host::Slot;
 use softrdma_link::{LocalLink, Room, UdpLink};
-use softrdma_transport::{Allowance, Transmit, Window};
+use softrdma_transport::{Allowance, Source, Transmit, Window};
 use softrdma_wire::{Gid, PathMtu, Qpn, Route, Service};
 
 use super::Neighbours;
 use super::pairs::Pair;
 use super::peers::{Line, Need, Peer, Peers, Way};
 use crate::error::failed_to;
-use crate::{Result, memory};
+use crate::{Result, careful, memory};
 
 /// A larger window only pushes packets out of the receiver's cache before it reads them.
 const LARGEST_WINDOW: u64 = 1 << 20;
@@ -41,11 +41,13 @@ pub(crate) struct Outlets {
     pub local: Option<LocalLink>,
     neighbours: Neighbours,
     pub(super) peers: Peers,
+    /// With the checker, each payload passes through here.
+    pub(super) payload_copy: Option<Vec<u8>>,
 }
 
 impl Outlets {
     pub fn new(udp: UdpLink, local: Option<LocalLink>, neighbours: Neighbours) -> Self {
-        Self { udp, local, neighbours, peers: Peers::default() }
+        Self { udp, local, neighbours, peers: Peers::default(), payload_copy: None }
     }
 
     /// The local link, if it may lead to `destination`.
@@ -149,7 +151,10 @@ impl Outlets {
 
     #[inline]
     pub(super) fn send(&mut self, link: Link, run: &Transmit<'_>, now: Instant) {
-        let pieces = memory::pieces(run.source);
+        let pieces = memory::pieces(match (&mut self.payload_copy, run.source) {
+            (Some(room), Source::Spans(spans)) => Source::Inline(careful::gather(spans, room)),
+            (_, source) => source,
+        });
         match (link, &mut self.local) {
             (Link::Local, Some(local)) => local.send(run, pieces),
             (Link::Udp, _) => {

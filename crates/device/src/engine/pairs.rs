@@ -1,6 +1,6 @@
 //! The process's queue pairs, by number.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 use std::time::Instant;
 
 use softrdma_host::Slot;
@@ -26,6 +26,17 @@ pub(crate) struct Pair {
     pub(super) is_waiting: [bool; 2],
     /// Its entry among the timers, which may be earlier than it now needs.
     pub(super) timer: Option<Instant>,
+}
+
+impl Pair {
+    /// A timer that is too early is left alone, which spares the set a change for each message.
+    #[inline]
+    pub(super) fn wake_by(&mut self, due: Instant, timers: &mut BTreeSet<(Instant, Qpn)>) {
+        if self.timer.is_none_or(|set| due < set) {
+            self.timer.replace(due).map(|set| timers.remove(&(set, self.qp.qpn())));
+            timers.insert((due, self.qp.qpn()));
+        }
+    }
 }
 
 pub(crate) struct Pairs {
@@ -70,6 +81,10 @@ impl Pairs {
     pub fn get(&mut self, qpn: Qpn) -> Result<&mut Pair, VerbError> {
         let pair = self.by_index[index(qpn)].as_deref_mut();
         pair.filter(|_| Slot::of(qpn) == self.slot).ok_or(VerbError::NoSuch(QP))
+    }
+
+    pub fn peek(&self, qpn: Qpn) -> Option<&Pair> {
+        self.by_index[index(qpn)].as_deref().filter(|pair| pair.qp.qpn() == qpn)
     }
 
     pub fn remove(&mut self, qpn: Qpn) -> Result<Box<Pair>, VerbError> {

@@ -8,6 +8,7 @@ use softrdma_link::{Arrival, Delivery};
 use softrdma_transport::{Context, Resources, VerbError};
 use softrdma_wire::{Body, Gid, Qpn, Service};
 
+use super::checking::Checking;
 use super::pairs::{Pair, Pairs};
 use crate::memory::ProcessMemory;
 
@@ -20,12 +21,17 @@ pub(crate) struct Queues {
     pub drops: Drops,
     /// A request has come that no completion tells the program about.
     pub saw_one_sided: bool,
+    pub checking: Option<Box<Checking>>,
 }
 
 impl Queues {
     pub fn new(resources: Resources, pairs: Pairs, gids: Vec<Gid>) -> Self {
         let (groups, drops) = Default::default();
-        Self { resources, pairs, groups, gids, drops, saw_one_sided: false }
+        Self { resources, pairs, groups, gids, drops, saw_one_sided: false, checking: None }
+    }
+
+    pub(super) fn is_own(&self, address: Gid) -> bool {
+        self.gids.contains(&address)
     }
 
     /// A queue pair, with what it needs to work.
@@ -43,6 +49,7 @@ impl Queues {
     #[inline]
     pub(super) fn deliver(&mut self, arrival: &Arrival<'_>, now: Instant) {
         let headers = &arrival.headers;
+        let may_answer = self.checking.is_none() || self.check_arrival(arrival, now);
         if headers.service == Service::Ud {
             return self.deliver_datagram(arrival, now);
         }
@@ -54,7 +61,9 @@ impl Queues {
                 | Body::AtomicWrite(_)
         ) && headers.position.ends();
         self.deliver_to(headers.destination, arrival, now);
-        self.pairs.mark_ready(headers.destination);
+        if may_answer {
+            self.pairs.mark_ready(headers.destination);
+        }
     }
 
     #[inline]
@@ -74,7 +83,7 @@ impl Queues {
             self.drops.no_such_qp += u64::from(members == 0);
             (0..members)
                 .for_each(|member| self.deliver_to(self.groups[&address][member], arrival, now));
-        } else if self.gids.contains(&address) {
+        } else if self.is_own(address) {
             self.deliver_to(qpn, arrival, now);
         } else {
             self.drops.not_admitted += 1;

@@ -90,12 +90,8 @@ impl Engine {
         }
         self.outlets.publish(pair);
 
-        // A timer that is too early is left alone, which spares the set a change for each message.
-        if let Some(due) = pair.qp.poll_timeout()
-            && pair.timer.is_none_or(|set| due < set)
-        {
-            pair.timer.replace(due).map(|set| self.timers.remove(&(set, qpn)));
-            self.timers.insert((due, qpn));
+        if let Some(due) = pair.qp.poll_timeout() {
+            pair.wake_by(due, &mut self.timers);
         }
         if spent >= BYTES_PER_TURN && pair.qp.wants_to_transmit() {
             self.queues.pairs.mark_ready(qpn);

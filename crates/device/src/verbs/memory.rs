@@ -4,10 +4,10 @@ use std::os::fd::{AsRawFd, BorrowedFd};
 
 use rustix::fs::fstat;
 use softrdma_link::{Backing, Revoked};
-use softrdma_transport::{Access, DomainId, Region, Resources, Sge, VerbError, WindowKind};
+use softrdma_transport::{Access, DomainId, Region, Sge, VerbError, WindowKind};
 use softrdma_wire::Key;
 
-use crate::engine::Engine;
+use crate::engine::{Engine, Queues};
 use crate::error::failed_to;
 use crate::limits::room_for;
 use crate::memory::populate;
@@ -57,8 +57,9 @@ impl Device {
         make_present(&region)?;
         let Engine { queues, outlets, .. } = &mut self.lock()?.engine;
         room_for(KEY, queues.resources.census().keys, self.limits().max_keys)?;
-        let key = queues.resources.register(region)?;
-        outlets.list_region(key, region, backing);
+        let key = queues.resources.register(queues.as_registered(region))?;
+        outlets.list_region(key, queues.as_registered(region), backing);
+        queues.check(|checker, _| checker.registered(key, region));
         Ok(key)
     }
 
@@ -68,24 +69,30 @@ impl Device {
     /// As for [`Self::register`].
     pub unsafe fn reregister(&self, key: Key, region: Region) -> Result<()> {
         make_present(&region)?;
-        self.revoke(key, |resources| resources.reregister(key, region))?;
-        self.lock()?.engine.outlets.list_region(key, region, None);
+        self.revoke(key, |queues| queues.resources.reregister(key, queues.as_registered(region)))?;
+        let Engine { queues, outlets, .. } = &mut self.lock()?.engine;
+        outlets.list_region(key, queues.as_registered(region), None);
+        queues.check(|checker, _| checker.registered(key, region));
         Ok(())
     }
 
     /// Once this returns, neither the device nor a peer touches the region.
     pub fn deregister(&self, key: Key) -> Result<()> {
-        self.revoke(key, |resources| resources.deregister(key))
+        self.revoke(key, |queues| {
+            queues.resources.deregister(key)?;
+            queues.check(|checker, view| checker.deregistered(key, view));
+            Ok(())
+        })
     }
 
     /// Ends what `key` allowed until `change`, for this process's peers too.
     fn revoke(
         &self,
         key: Key,
-        change: impl FnOnce(&mut Resources) -> Result<(), VerbError>,
+        change: impl FnOnce(&mut Queues) -> Result<(), VerbError>,
     ) -> Result<()> {
         self.change(|engine, _| {
-            change(&mut engine.queues.resources)?;
+            change(&mut engine.queues)?;
             engine.outlets.unlist_region(key);
             Ok(())
         })?;
@@ -97,7 +104,8 @@ impl Device {
         let access = if write { Access::LOCAL_WRITE } else { Access::empty() };
         list.iter().try_for_each(|sge| {
             let span = self.lock()?.engine.queues.resources.span(domain, *sge, access);
-            let span = span.filter(|span| span.is_on_demand());
+            let mut span = span.ok().filter(|span| span.is_on_demand());
+            self.check(|checker, _| span = span.filter(|_| checker.is_on_demand(sge.key)));
             let span =
                 span.ok_or(VerbError::NoSuch("range in an on-demand region with that access"))?;
             populate(span.address(), span.length().into(), write)

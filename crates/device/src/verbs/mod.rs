@@ -6,4 +6,4 @@ mod posting;
 mod queue_pairs;
 mod queues;
 
-pub use posting::{ReceiveBatch, ReceiveTarget, SendBatch};
+pub use posting::{ReceiveBatch, SendBatch};

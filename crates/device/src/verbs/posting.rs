@@ -2,8 +2,9 @@
 
 use std::time::Instant;
 
+use softrdma_check::Posts;
 use softrdma_transport::{
-    Data, Operation, QueuePair, ReceiveRequest, Resources, SendRequest, VerbError,
+    Data, Operation, QueuePair, ReceiveRequest, ReceiveTarget, Resources, SendRequest, VerbError,
 };
 use softrdma_wire::{Qpn, SrqNumber};
 
@@ -13,11 +14,22 @@ pub struct SendBatch<'a> {
     qp: &'a mut QueuePair,
     max_read_sges: u32,
     posted: usize,
+    /// For the checker.
+    log: Option<&'a mut Posts>,
 }
 
 impl SendBatch<'_> {
     #[inline]
     pub fn post(&mut self, request: &SendRequest<'_>) -> Result<(), VerbError> {
+        let outcome = self.add(request);
+        if let Some(log) = &mut self.log {
+            log.add_send(request, outcome.is_ok());
+        }
+        outcome
+    }
+
+    #[inline]
+    fn add(&mut self, request: &SendRequest<'_>) -> Result<(), VerbError> {
         if let (Operation::Read { .. }, Data::List(list)) = (request.operation, request.data) {
             VerbError::at_most(
                 "the number of SGEs in a read",
@@ -31,16 +43,14 @@ impl SendBatch<'_> {
     /// Takes back everything that this batch has posted.
     pub fn cancel(&mut self) {
         self.qp.take_back_sends(std::mem::take(&mut self.posted));
+        self.log.iter_mut().for_each(|log| log.cancel());
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum ReceiveTarget {
-    Qp(Qpn),
-    Shared(SrqNumber),
+pub struct ReceiveBatch<'a> {
+    queue: ReceiveQueue<'a>,
+    log: Option<&'a mut Posts>,
 }
-
-pub struct ReceiveBatch<'a>(ReceiveQueue<'a>);
 
 enum ReceiveQueue<'a> {
     Own(&'a mut QueuePair),
@@ -50,10 +60,14 @@ enum ReceiveQueue<'a> {
 impl ReceiveBatch<'_> {
     #[inline]
     pub fn post(&mut self, request: &ReceiveRequest<'_>) -> Result<(), VerbError> {
-        match &mut self.0 {
+        let outcome = match &mut self.queue {
             ReceiveQueue::Own(qp) => qp.post_receive(request),
             ReceiveQueue::Shared(resources, srq) => resources.post_shared_receive(*srq, request),
+        };
+        if let Some(log) = &mut self.log {
+            log.add_receive(request, outcome.is_ok());
         }
+        outcome
     }
 }
 
@@ -68,11 +82,14 @@ impl Device {
         let shared = self.shared()?;
         let mut state = shared.lock();
         state.calls += 1;
+        let queues = &mut state.engine.queues;
         let result = fill(&mut SendBatch {
-            qp: &mut state.engine.queues.pairs.get(qpn)?.qp,
+            qp: &mut queues.pairs.get(qpn)?.qp,
             max_read_sges: self.limits().max_read_sges,
             posted: 0,
+            log: queues.checking.as_mut().map(|it| &mut it.checker.posts),
         });
+        queues.check(|checker, view| checker.sends_posted(qpn, result, view));
         let now = Instant::now();
         state.engine.push(qpn, now);
         shared.unlock(state, now);
@@ -90,18 +107,18 @@ impl Device {
         let mut state = shared.lock();
         state.calls += 1;
         let queues = &mut state.engine.queues;
-        let qpn = match target {
-            ReceiveTarget::Qp(qpn) => qpn,
-            ReceiveTarget::Shared(srq) => {
-                return Ok(fill(&mut ReceiveBatch(ReceiveQueue::Shared(
-                    &mut queues.resources,
-                    srq,
-                )))?);
+        let (queue, stopped) = match target {
+            ReceiveTarget::Qp(qpn) => {
+                let qp = &mut queues.pairs.get(qpn)?.qp;
+                let stopped = qp.is_stopped().then_some(qpn);
+                (ReceiveQueue::Own(qp), stopped)
             }
+            ReceiveTarget::Shared(srq) => (ReceiveQueue::Shared(&mut queues.resources, srq), None),
         };
-        let qp = &mut queues.pairs.get(qpn)?.qp;
-        let result = fill(&mut ReceiveBatch(ReceiveQueue::Own(qp)));
-        if qp.is_stopped() {
+        let log = queues.checking.as_mut().map(|it| &mut it.checker.posts);
+        let result = fill(&mut ReceiveBatch { queue, log });
+        queues.check(|checker, view| checker.receives_posted(target, result, view));
+        if let Some(qpn) = stopped {
             let now = Instant::now();
             state.engine.push(qpn, now);
             shared.unlock(state, now);

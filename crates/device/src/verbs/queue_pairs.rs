@@ -1,5 +1,6 @@
 //! Queue pairs and their multicast groups.
 
+use softrdma_check::World;
 use softrdma_link::Revoked;
 use softrdma_transport::{
     Capacities, QpAttributes, QpChanges, QpKind, QpSetup, QueuePair, VerbError,
@@ -7,7 +8,7 @@ use softrdma_transport::{
 use softrdma_wire::{Gid, Qpn};
 
 use crate::engine::Queues;
-use crate::{Device, Observer, Result};
+use crate::{Device, Error, Observer, Result};
 
 /// Rounds enough for all the notes that a lane can hold unread.
 const MOST_CATCHING_UP: u32 = 64;
@@ -15,22 +16,35 @@ const MOST_CATCHING_UP: u32 = 64;
 impl Device {
     /// Returns the number, and the capacities, which are at least those asked for.
     pub fn create_qp(&self, setup: &QpSetup, observer: Observer) -> Result<(Qpn, Capacities)> {
-        let setup = QpSetup { capacities: self.limits().capacities(setup)?, ..*setup };
+        let capacities = self.limits().capacities(setup);
+        capacities.err().inspect(|error| self.check(|checker, _| checker.queue_refused(*error)));
+        let setup = QpSetup { capacities: capacities?, ..*setup };
         if setup.kind == QpKind::Ud {
             // A datagram may come to any GID. One whose port is taken must not spoil the others.
             self.port().gids.iter().for_each(|address| _ = self.listen_on(address.ip.into()));
         }
-        let Queues { resources, pairs, .. } = &mut self.lock()?.engine.queues;
+        let queues = &mut self.lock()?.engine.queues;
+        let Queues { resources, pairs, .. } = queues;
         let mtu = self.port().active_mtu();
         let qpn = pairs.insert(observer, |qpn| QueuePair::create(qpn, &setup, mtu, resources))?;
+        queues.check(|checker, _| checker.qp_created(qpn, &setup));
         Ok((qpn, setup.capacities))
     }
 
     pub fn modify_qp(&self, qpn: Qpn, changes: &QpChanges) -> Result<()> {
         let depth = changes.initiator_depth.max(changes.responder_depth).unwrap_or(0);
-        VerbError::at_most("the read depth", depth, self.limits().max_read_depth)?;
         changes.route.map_or(Ok(()), |route| self.listen_on(route.source))?;
-        self.change(|engine, now| engine.modify_qp(qpn, changes, now))?;
+        self.change(|engine, now| {
+            let allowed = VerbError::at_most("the read depth", depth, self.limits().max_read_depth);
+            let outcome =
+                allowed.map_err(Error::from).and_then(|()| engine.modify_qp(qpn, changes, now));
+            engine.queues.check(|checker, view| match (view.qp(qpn), &outcome) {
+                (Some(qp), Ok(())) => checker.qp_modified(qp, changes),
+                (Some(qp), Err(Error::Verb(error))) => checker.modify_refused(qp, changes, *error),
+                _ => {}
+            });
+            outcome
+        })?;
         self.wait_out(Revoked::Qp(qpn))
     }
 

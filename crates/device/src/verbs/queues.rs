@@ -33,12 +33,16 @@ impl Device {
         room_for("completion queue", engine.queues.resources.census().cqs, self.limits().max_cqs)?;
         let cq = engine.queues.resources.create_cq(entries);
         engine.observers.cqs.insert(cq, CqObserver { observer, channel });
+        engine.queues.check(|checker, _| checker.cq_sized(cq, entries));
         Ok(cq)
     }
 
     pub fn resize_cq(&self, cq: CqId, entries: u32) -> Result<()> {
         self.limits().check_cq(entries)?;
-        Ok(self.lock()?.engine.queues.resources.resize_cq(cq, entries)?)
+        let queues = &mut self.lock()?.engine.queues;
+        queues.resources.resize_cq(cq, entries)?;
+        queues.check(|checker, _| checker.cq_sized(cq, entries));
+        Ok(())
     }
 
     pub fn destroy_cq(&self, cq: CqId) -> Result<()> {
@@ -66,12 +70,27 @@ impl Device {
     /// Hands over up to `most` completions, and returns how many. `each` runs under the device's
     /// lock, so it must not call the device.
     #[inline]
-    pub fn poll_cq(
-        &self,
-        cq: CqId,
-        most: usize,
-        mut each: impl FnMut(&Completion),
-    ) -> Result<usize> {
+    pub fn poll_cq(&self, cq: CqId, most: usize, each: impl FnMut(&Completion)) -> Result<usize> {
+        if self.is_checked() {
+            self.poll_checked(cq, most, each)
+        } else {
+            self.poll(cq, most, each)
+        }
+    }
+
+    #[cold]
+    fn poll_checked(&self, cq: CqId, most: usize, each: impl FnMut(&Completion)) -> Result<usize> {
+        let mut polled = Vec::new();
+        let count = self.poll(cq, most, |completion| polled.push(*completion))?;
+        if count > 0 {
+            self.check(|checker, view| polled.iter().for_each(|it| checker.polled(it, view)));
+        }
+        polled.iter().for_each(each);
+        Ok(count)
+    }
+
+    #[inline]
+    fn poll(&self, cq: CqId, most: usize, mut each: impl FnMut(&Completion)) -> Result<usize> {
         let shared = self.shared()?;
         let profile = self.profile();
         let mut each = |completion: &Completion| {
@@ -115,6 +134,7 @@ impl Device {
         let srq =
             engine.queues.resources.create_srq(&SrqSetup { sges: setup.sges.max(1), ..*setup })?;
         engine.observers.srqs.insert(srq, observer);
+        engine.queues.check(|checker, _| checker.srq_created(srq));
         Ok(srq)
     }
 
@@ -135,6 +155,7 @@ impl Device {
     pub fn destroy_srq(&self, srq: SrqNumber) -> Result<()> {
         let engine = &mut self.lock()?.engine;
         engine.queues.resources.destroy_srq(srq)?;
+        engine.queues.check(|checker, _| checker.srq_destroyed(srq));
         engine.observers.srqs.remove(&srq).inspect(Observer::withdraw);
         Ok(())
     }
@@ -143,6 +164,7 @@ impl Device {
         if requests == 0 {
             return Err(VerbError::Invalid("a shared receive queue needs room for one receive"));
         }
-        self.limits().check_queue(requests, sges)
+        (self.limits().check_queue(requests, sges))
+            .inspect_err(|error| self.check(|checker, _| checker.queue_refused(*error)))
     }
 }

@@ -1,6 +1,7 @@
 //! A queue pair: its states, and the two halves that work under them.
 
 mod direct;
+mod queues;
 mod requester;
 mod responder;
 mod transitions;
@@ -12,6 +13,7 @@ use softrdma_wire::{Body, Headers, PathMtu, Psn, QKey, Qpn, RnrTimer, Route, Ser
 pub use self::direct::{Offer, OneSided};
 use self::requester::Requester;
 pub use self::requester::{Feedback, SHORTEST_ACK_TIMEOUT};
+pub use self::responder::Refusal;
 use self::responder::Responder;
 use crate::context::Run;
 use crate::resources::{Requestor, Uses};
@@ -274,7 +276,9 @@ impl QueuePair {
         Ok(())
     }
 
-    fn admits(&self, route: &Route, headers: &Headers) -> bool {
+    /// Whether a packet is for this queue pair, in this state, from that sender.
+    #[inline]
+    pub fn admits(&self, route: &Route, headers: &Headers) -> bool {
         let Settings { setup, attributes, .. } = &self.settings;
         let from_peer = match setup.kind {
             QpKind::Ud => headers.datagram.qkey == attributes.qkey,

@@ -126,11 +126,18 @@ impl QpChanges {
         })
     }
 
+    /// The names of the attributes that these changes need and lack.
+    pub fn missing(&self, kind: QpKind, from: QpState) -> Vec<&'static str> {
+        let rule = Mask::of_transition(from, self.state.unwrap_or(from));
+        let needed = rule.map_or(Mask::empty(), |(needed, _)| needed & Mask::of_kind(kind));
+        (needed - self.mask()).iter_names().map(|(name, _)| name).collect()
+    }
+
     fn check_mask(&self, kind: QpKind, from: QpState, to: QpState) -> Result<(), VerbError> {
         let (needed, optional) =
             Mask::of_transition(from, to).ok_or(VerbError::Transition { from, to })?;
         let (given, possible) = (self.mask(), Mask::of_kind(kind));
-        if let Some(name) = ((needed & possible) - given).first_name() {
+        if let Some(&name) = self.missing(kind, from).first() {
             return Err(VerbError::MissingAttribute { from, to, name });
         }
         // Programs treat the two halves of XRC as they treat RC, and adapters' libraries let them.

@@ -35,7 +35,7 @@ impl Span {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum KeyError {
+pub enum KeyError {
     Unknown,
     WrongOwner,
     Forbidden,
@@ -165,6 +165,10 @@ impl Keys {
             Some(Entry { role: Role::Region { .. }, .. }) => Err(VerbError::Busy(REGION)),
             _ => Err(VerbError::NoSuch(REGION)),
         }
+    }
+
+    pub fn view(&self, key: Key) -> Option<Region> {
+        self.by_index.get(&key.index()).filter(|entry| entry.key == key).map(|entry| entry.view)
     }
 
     #[inline]

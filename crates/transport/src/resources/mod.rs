@@ -8,12 +8,12 @@ use slab::Slab;
 use softrdma_wire::{Key, Qpn, SrqNumber};
 
 use self::completion_queue::CompletionQueue;
-pub use self::keys::Span;
-pub(crate) use self::keys::{KeyError, Keys, Requestor};
+pub use self::keys::{KeyError, Span};
+pub(crate) use self::keys::{Keys, Requestor};
 pub(crate) use self::receive_queue::{Receive, ReceiveQueue};
 use crate::{
-    Access, Arm, Completion, CqId, DomainId, Event, ReceiveRequest, Region, Sge, SrqAttributes,
-    SrqSetup, VerbError, WindowKind,
+    Access, Arm, Completion, CqId, DomainId, Event, Incident, ReceiveRequest, Region, Sge,
+    SrqAttributes, SrqSetup, VerbError, WindowKind,
 };
 
 const DOMAIN: &str = "domain";
@@ -26,6 +26,8 @@ pub enum Notice {
     /// An armed completion queue has a new entry.
     Completion(CqId),
     Event(Event),
+    /// The checker has work: see [`Resources::keep_incidents`].
+    Check,
 }
 
 /// An object that cannot be destroyed while others use it.
@@ -119,6 +121,7 @@ pub struct Resources {
     srqs: Table<SharedQueue>,
     srqs_created: u64,
     notices: Vec<Notice>,
+    incidents: Option<Vec<(Qpn, Incident)>>,
 }
 
 impl Resources {
@@ -131,6 +134,7 @@ impl Resources {
             srqs: Table::new(SRQ),
             srqs_created: 0,
             notices: Vec::new(),
+            incidents: None,
         }
     }
 
@@ -155,6 +159,27 @@ impl Resources {
 
     pub(crate) fn raise(&mut self, event: Event) {
         self.notices.push(Notice::Event(event));
+    }
+
+    /// From now on, each incident is kept until it is taken, and raises [`Notice::Check`].
+    pub fn keep_incidents(&mut self) {
+        self.incidents = Some(Vec::new());
+    }
+
+    pub fn take_incidents(&mut self) -> Vec<(Qpn, Incident)> {
+        self.incidents.as_mut().map(std::mem::take).unwrap_or_default()
+    }
+
+    pub fn ask_for_check(&mut self) {
+        self.notices.push(Notice::Check);
+    }
+
+    #[cold]
+    pub(crate) fn note(&mut self, qpn: Qpn, incident: Incident) {
+        if let Some(incidents) = &mut self.incidents {
+            incidents.push((qpn, incident));
+            self.ask_for_check();
+        }
     }
 
     pub(crate) fn acquire(&mut self, uses: Uses) -> Result<(), VerbError> {
@@ -211,8 +236,13 @@ impl Resources {
     }
 
     /// The memory behind `sge`, if its key allows `access` in `domain`.
-    pub fn span(&self, domain: DomainId, sge: Sge, access: Access) -> Option<Span> {
-        self.keys.local(domain, sge, access).ok()
+    pub fn span(&self, domain: DomainId, sge: Sge, access: Access) -> Result<Span, KeyError> {
+        self.keys.local(domain, sge, access)
+    }
+
+    /// What the key of a region or a window opens.
+    pub fn view(&self, key: Key) -> Option<Region> {
+        self.keys.view(key)
     }
 
     pub fn create_cq(&mut self, entries: u32) -> CqId {
@@ -297,6 +327,10 @@ impl Resources {
         request: &ReceiveRequest<'_>,
     ) -> Result<(), VerbError> {
         self.srq(srq)?.receives.post(request)
+    }
+
+    pub fn waiting_receives(&self, srq: SrqNumber) -> Option<u32> {
+        Some(self.srqs.entries.get(srq_index(srq) as usize)?.object.receives.len())
     }
 
     pub(crate) fn srq_setup(&mut self, srq: SrqNumber) -> Option<SrqSetup> {

@@ -29,6 +29,14 @@ pub enum VerbError {
 }
 
 impl VerbError {
+    /// The number of SGEs and its limit, if that is what was too large.
+    pub fn excess_of_sges(self) -> Option<(u64, u64)> {
+        match self {
+            Self::TooLarge { what, value, limit } if what.contains("SGEs") => Some((value, limit)),
+            _ => None,
+        }
+    }
+
     /// Passes a `value` that is at most `limit`.
     pub fn at_most(
         what: &'static str,

@@ -84,3 +84,10 @@ pub struct ReceiveRequest<'a> {
     pub id: WorkId,
     pub list: &'a [Sge],
 }
+
+/// Where a receive is posted.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum ReceiveTarget {
+    Qp(Qpn),
+    Shared(SrqNumber),
+}

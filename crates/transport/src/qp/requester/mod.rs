@@ -15,7 +15,7 @@ pub use self::retry::SHORTEST_ACK_TIMEOUT;
 use self::retry::{Retry, Verdict};
 use self::send_queue::{SendQueue, Sequence};
 use super::{Failed, Settings};
-use crate::{Capacities, Context, Recipient, SendRequest, Status, VerbError};
+use crate::{Capacities, Context, Incident, Recipient, SendRequest, Status, VerbError};
 
 /// What a sender's window learns from a queue pair.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -89,6 +89,14 @@ impl Requester {
         self.queue.get(self.cursor).is_some() && !self.retry.is_paused()
     }
 
+    pub fn unfinished(&self) -> usize {
+        self.queue.len()
+    }
+
+    pub fn unsent(&self) -> usize {
+        self.queue.len().saturating_sub(self.cursor)
+    }
+
     pub fn next_recipient(&self) -> Option<Recipient> {
         Some(self.queue.get(self.cursor)?.recipient)
     }
@@ -134,6 +142,10 @@ impl Requester {
                 (self.cursor, self.next) = (0, self.acknowledged);
                 self.awaited.clear();
                 self.feedback.lost |= lost;
+                if !lost {
+                    let unfinished = self.unfinished();
+                    cx.resources.note(settings.qpn, Incident::PeerNotReady { unfinished });
+                }
             }
             Verdict::Fail(status) => return Err(self.fail_oldest(settings, status, cx)),
         }
@@ -153,6 +165,8 @@ impl Requester {
         status: Status,
         cx: &mut Context<'_, M>,
     ) -> Failed {
+        let unfinished = self.unfinished();
+        cx.resources.note(settings.qpn, Incident::SendFailed { unfinished, status });
         self.queue.complete(settings, status, cx);
         Failed
     }

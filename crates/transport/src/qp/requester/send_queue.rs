@@ -73,6 +73,11 @@ impl SendQueue {
         self.inline.try_reserve_exact(slots * self.capacities.inline_bytes as usize)
     }
 
+    /// The unfinished requests.
+    pub fn len(&self) -> usize {
+        self.works.len()
+    }
+
     /// Counted from the oldest unfinished request.
     #[inline]
     pub fn get(&self, index: usize) -> Option<&Work> {

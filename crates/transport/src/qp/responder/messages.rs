@@ -3,13 +3,15 @@
 
 use softrdma_wire::{Body, GRH_LENGTH, Headers, Qpn, RemoteAddress, Reth, SrqNumber, Trailer};
 
+use super::ATOMIC_LENGTH;
 use super::refusal::Refusal;
 use crate::context::{Run, total_length};
 use crate::qp::Settings;
 use crate::resources::{Receive, ReceiveQueue, Requestor, SrqIdentity};
 use crate::{
-    Access, Capacities, Completed, Completion, Context, CqId, DomainId, MAX_MESSAGE_LENGTH, Memory,
-    QpKind, ReceiveRequest, Resources, Span, Status, VerbError,
+    Access, Capacities, Completed, Completion, Context, CqId, DomainId, Incident,
+    MAX_MESSAGE_LENGTH, Memory, QpKind, ReceiveInHand, ReceiveRequest, Refused, Resources, Span,
+    Status, VerbError,
 };
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -58,6 +60,30 @@ impl Messages {
     #[inline]
     pub fn post(&mut self, request: &ReceiveRequest<'_>) -> Result<(), VerbError> {
         self.queue.post(request)
+    }
+
+    pub fn waiting(&self) -> u32 {
+        self.queue.len()
+    }
+
+    /// Call before the message is dropped.
+    pub fn incident<P>(&self, run: &Run<P>, refusal: Refusal) -> Incident {
+        let target = match (self.current, run.headers.body) {
+            (Some(Message::Write(target)), Body::Write { .. })
+            | (
+                _,
+                Body::Write { target, .. } | Body::ReadRequest(target) | Body::AtomicWrite(target),
+            ) => Some(target),
+            (_, Body::Atomic { target, .. }) => Some(Reth { start: target, length: ATOMIC_LENGTH }),
+            _ => None,
+        };
+        let receive = self.origin.map(|origin| ReceiveInHand {
+            id: self.receive.id,
+            domain: origin.domain,
+            needed: u64::from(self.placed) + u64::from(run.length),
+            waiting: self.waiting(),
+        });
+        Incident::Refused(Refused { refusal, headers: run.headers, target, receive })
     }
 
     pub fn is_between_messages(&self) -> bool {

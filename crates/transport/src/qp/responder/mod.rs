@@ -11,14 +11,14 @@ use softrdma_wire::{
 };
 
 use self::messages::{Messages, admit, reach};
-use self::refusal::Refusal;
+pub use self::refusal::Refusal;
 use self::replies::{Answer, Replies};
 use super::{Failed, Settings};
 use crate::context::Run;
 use crate::resources::Requestor;
 use crate::{
-    Access, Allowance, Capacities, Context, Event, Incoming, Memory, ReceiveRequest, Span,
-    VerbError,
+    Access, Allowance, Capacities, Context, Event, Incident, Incoming, Memory, ReceiveRequest,
+    Refused, Span, VerbError,
 };
 
 const ATOMIC_LENGTH: u32 = 8;
@@ -77,6 +77,14 @@ impl Responder {
         }
     }
 
+    pub fn waiting_receives(&self) -> u32 {
+        self.messages.waiting()
+    }
+
+    pub fn unanswered_reads(&self) -> usize {
+        self.replies.unanswered()
+    }
+
     pub fn abandon_replies(&mut self) {
         self.replies = Replies::default();
     }
@@ -101,7 +109,7 @@ impl Responder {
         let headers_length = if immediate { 24 } else { 20 };
         let grh = incoming.route.grh(packet_length(headers_length, run.length as usize) as u16);
         let outcome = self.messages.accept_datagram(settings, &grh, &run, cx);
-        outcome.or_else(|refusal| self.refuse_unreliably(settings, refusal, cx))
+        outcome.or_else(|refusal| self.refuse_unreliably(settings, &run, refusal, cx))
     }
 
     #[inline]
@@ -130,7 +138,7 @@ impl Responder {
                 }
             },
         };
-        self.execute(settings, &run, cx).or_else(|refusal| self.refuse(settings, refusal, cx))
+        self.execute(settings, &run, cx).or_else(|refusal| self.refuse(settings, &run, refusal, cx))
     }
 
     /// A lost packet costs its message. The next message starts afresh, whatever its PSN (9.8.1).
@@ -145,7 +153,7 @@ impl Responder {
         }
         self.expected = run.headers.psn.advance(run.packets);
         let outcome = self.messages.accept(settings, run, cx);
-        outcome.or_else(|refusal| self.refuse_unreliably(settings, refusal, cx))
+        outcome.or_else(|refusal| self.refuse_unreliably(settings, run, refusal, cx))
     }
 
     #[inline]
@@ -233,12 +241,14 @@ impl Responder {
     }
 
     #[cold]
-    fn refuse<M>(
+    fn refuse<M, P>(
         &mut self,
         settings: &Settings,
+        run: &Run<P>,
         refusal: Refusal,
         cx: &mut Context<'_, M>,
     ) -> Result<(), Failed> {
+        cx.resources.note(settings.qpn, self.messages.incident(run, refusal));
         self.has_refused = true;
         if refusal == Refusal::NotReady {
             let timer = settings.attributes.rnr_timer;
@@ -258,10 +268,13 @@ impl Responder {
     fn fail_reply<M>(
         &mut self,
         settings: &Settings,
-        psn: Psn,
+        (psn, source): (Psn, Reth),
         refusal: Refusal,
         cx: &mut Context<'_, M>,
     ) -> Failed {
+        let (headers, target) = (settings.headers(psn, Body::ReadRequest(source)), Some(source));
+        let refused = Refused { refusal, headers, target, receive: None };
+        cx.resources.note(settings.qpn, Incident::Refused(refused));
         self.abandon_replies();
         self.acknowledgement = Some((psn, Syndrome::Nak(refusal.nak())));
         cx.resources.raise(Event::Qp(settings.qpn, refusal.event()));
@@ -270,12 +283,14 @@ impl Responder {
 
     /// No sender can stop an unreliable queue pair: only a bad receive of its own does that.
     #[cold]
-    fn refuse_unreliably<M>(
+    fn refuse_unreliably<M, P>(
         &mut self,
         settings: &Settings,
+        run: &Run<P>,
         refusal: Refusal,
         cx: &mut Context<'_, M>,
     ) -> Result<(), Failed> {
+        cx.resources.note(settings.qpn, self.messages.incident(run, refusal));
         self.messages.drop_message();
         if let Refusal::Overflow | Refusal::ReceiveKey(_) = refusal {
             self.messages.fail_receive(settings.qpn, refusal.status(), cx);
@@ -317,7 +332,10 @@ impl Responder {
                     self.replies.advance(None);
                     return Ok(None);
                 }
-                Err(refusal) => return Err(self.fail_reply(settings, psn, refusal, cx)),
+                Err(refusal) => {
+                    let rest = (psn, *source);
+                    return Err(self.fail_reply(settings, rest, refusal, cx));
+                }
             }
         }
         *source = Reth { start: source.start.advance(length), length: source.length - length };

@@ -6,7 +6,7 @@ use crate::resources::KeyError;
 use crate::{QpEvent, Status};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Refusal {
+pub enum Refusal {
     /// No receive is posted. Alone among these, it can pass.
     NotReady,
     /// The packet cannot follow the one before, or the queue pair does not allow the operation.
@@ -25,7 +25,7 @@ pub(super) enum Refusal {
 }
 
 impl Refusal {
-    pub fn nak(self) -> Nak {
+    pub(super) fn nak(self) -> Nak {
         match self {
             Self::RemoteKey(_) | Self::SharedQueue => Nak::RemoteAccess,
             Self::ReceiveKey(_) => Nak::RemoteOperation,
@@ -34,7 +34,7 @@ impl Refusal {
     }
 
     /// For the receive that the request was using.
-    pub fn status(self) -> Status {
+    pub(super) fn status(self) -> Status {
         match self {
             Self::Length | Self::Overflow => Status::LocalLength,
             Self::RemoteKey(_) => Status::LocalAccess,
@@ -44,7 +44,7 @@ impl Refusal {
     }
 
     /// For a request that was using no receive (11.6.3.2).
-    pub fn event(self) -> QpEvent {
+    pub(super) fn event(self) -> QpEvent {
         match self {
             Self::Opcode | Self::SharedQueue => QpEvent::InvalidRequest,
             _ => QpEvent::AccessViolation,

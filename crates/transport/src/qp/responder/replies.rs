@@ -53,6 +53,11 @@ impl Replies {
         self.first_unsent < self.recent.len()
     }
 
+    /// Those that have never been sent whole.
+    pub fn unanswered(&self) -> usize {
+        self.recent.iter().rev().take_while(|reply| !reply.is_replay).count()
+    }
+
     /// Forgets the oldest request if need be, so that the next [`Self::push`] has a place.
     pub fn make_room(&mut self) -> Result<(), Refusal> {
         if self.recent.len() == usize::from(MAX_READ_DEPTH) {

@@ -4,7 +4,7 @@ use std::marker::PhantomData;
 use std::ptr;
 use std::sync::atomic::{AtomicPtr, Ordering};
 
-use softrdma_os::Process;
+use crate::Process;
 
 /// A child never touches its parent's value, whose locks may be held by threads that it lacks.
 pub struct PerProcess<T> {

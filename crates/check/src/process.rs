@@ -1,0 +1,82 @@
+//! What the checker needs of the process that it is a guest in: its end, and its loaded files.
+
+#![allow(unsafe_code, reason = "these are calls of the C library")]
+
+use std::ffi::{CStr, OsStr, c_int, c_void};
+use std::mem::MaybeUninit;
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::{panic, ptr};
+
+use crate::{FAILURE_STATUS, handles, journal};
+
+unsafe extern "C" {
+    fn on_exit(handler: extern "C" fn(c_int, *mut c_void), argument: *mut c_void) -> c_int;
+}
+
+static IS_ON: AtomicBool = AtomicBool::new(false);
+
+#[used]
+#[unsafe(link_section = ".fini_array")]
+static DESTRUCTOR: extern "C" fn() = ask_for_the_last_word;
+
+/// Whether this process has opened a device with the checker.
+#[inline]
+pub fn is_on() -> bool {
+    IS_ON.load(Relaxed)
+}
+
+pub(crate) fn turn_on() {
+    // A linker takes from an archive only what is referred to.
+    std::hint::black_box(&DESTRUCTOR);
+    IS_ON.store(true, Relaxed);
+}
+
+/// A handler that is added this late runs after every destructor, which may still free objects.
+extern "C" fn ask_for_the_last_word() {
+    if is_on() {
+        // SAFETY: the handler is a plain function, and takes no argument of ours.
+        unsafe { on_exit(conclude, ptr::null_mut()) };
+    }
+}
+
+extern "C" fn conclude(status: c_int, _: *mut c_void) {
+    let succeeded = status & 0xff == 0;
+    let has_findings = panic::catch_unwind(|| {
+        handles::report_leftovers();
+        journal::close()
+    });
+    if succeeded && has_findings.unwrap_or(true) {
+        // SAFETY: glibc lets a handler call `exit` again. It goes on from here, with this status.
+        unsafe { libc::exit(FAILURE_STATUS.into()) };
+    }
+}
+
+/// Fills `frames` with this thread's return addresses, and says how many there are.
+pub(crate) fn return_addresses(frames: &mut [usize]) -> usize {
+    let mut count = 0;
+    // SAFETY: Linux's unwinder is safe in any thread. The crate's own lock would be inherited,
+    // held, by the child of a `fork`.
+    unsafe {
+        backtrace::trace_unsynchronized(|frame| {
+            frames[count] = frame.ip().addr();
+            count += 1;
+            count < frames.len()
+        });
+    }
+    count
+}
+
+/// The program or library that `address` is in, and how far into it.
+pub(crate) fn file_at(address: usize) -> Option<(PathBuf, usize)> {
+    let mut found = MaybeUninit::uninit();
+    // SAFETY: `dladdr` takes any address. If it succeeds, it fills `found`, with a C string.
+    unsafe {
+        (libc::dladdr(ptr::without_provenance(address), found.as_mut_ptr()) != 0).then(|| {
+            let found = found.assume_init();
+            let path = OsStr::from_bytes(CStr::from_ptr(found.dli_fname).to_bytes());
+            (path.into(), address - found.dli_fbase.addr())
+        })
+    }
+}
