@@ -34,6 +34,7 @@ impl Args for DeviceOptions {
                 .help(setting.help)
                 .help_heading("Device options");
             match setting.value_name {
+                Some(name) if setting.is_list() => flag.value_name(name).action(ArgAction::Append),
                 Some(name) => flag.value_name(name).allow_negative_numbers(true),
                 None => flag.action(ArgAction::Set).num_args(0).default_missing_value("1"),
             }
@@ -48,7 +49,12 @@ impl Args for DeviceOptions {
 impl FromArgMatches for DeviceOptions {
     fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
         let given = SETTINGS.iter().filter_map(|setting| {
-            Some((setting.variable, matches.get_one::<String>(setting.flag)?.clone()))
+            let values: Vec<_> = matches.get_many::<String>(setting.flag)?.cloned().collect();
+            let value = values.join("; ");
+            // A child may change its directory before it opens the device.
+            let whole = setting.is_path().then(|| std::path::absolute(&value).ok()).flatten();
+            let whole = whole.and_then(|path| path.into_os_string().into_string().ok());
+            Some((setting.variable, whole.unwrap_or(value)))
         });
         Ok(Self { variables: given.collect() })
     }

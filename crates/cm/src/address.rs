@@ -3,6 +3,7 @@
 use std::net::{Ipv4Addr, SocketAddr};
 
 use rand::Rng;
+use softrdma_device::Verb;
 use softrdma_host::HostAddress;
 use softrdma_host::cm::{Claim, Usage};
 use softrdma_wire::cm::Timeout;
@@ -21,6 +22,7 @@ pub(crate) const HOP_LIMIT: u8 = 64;
 impl Id {
     /// The address may be a wildcard. Port 0 asks for any free one.
     pub fn bind(&self, address: SocketAddr) -> Result<()> {
+        self.manager.device().called(Verb::BindAddr)?;
         let address = canonical(self.manager.device().port(), address);
         self.manager.with_state(|state| state.bind(self.key, address))
     }
@@ -28,6 +30,7 @@ impl Id {
     /// At most `backlog` requests wait to be taken, and further clients keep trying. Zero asks for
     /// the most. An id that is not bound gets any IPv4 address and port.
     pub fn listen(&self, backlog: usize) -> Result<()> {
+        self.manager.device().called(Verb::Listen)?;
         let backlog = if backlog == 0 { MAX_BACKLOG } else { backlog.min(MAX_BACKLOG) };
         self.manager.with_state(|state| {
             if state.entry(self.key).phase == Phase::Idle {
@@ -52,6 +55,7 @@ impl Id {
         source: Option<SocketAddr>,
         destination: SocketAddr,
     ) -> Result<()> {
+        self.manager.device().called(Verb::ResolveAddr)?;
         let canonical = |address| canonical(self.manager.device().port(), address);
         self.manager.with_state(|state| {
             state.resolve(self.key, source.map(canonical), canonical(destination))
@@ -60,6 +64,7 @@ impl Id {
 
     /// The event is queued before this returns.
     pub fn resolve_route(&self) -> Result<()> {
+        self.manager.device().called(Verb::ResolveRoute)?;
         let port = self.manager.device().port();
         self.with_entry(|entry| {
             let (Phase::AddressResolved, Some(local), Some(peer)) =

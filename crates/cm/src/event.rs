@@ -50,6 +50,8 @@ pub enum EventKind {
     },
     /// Follows a disconnection, if this end called `disconnect`.
     TimeWaitOver,
+    /// The device has failed for good. All that is left is to drop the id.
+    DeviceRemoved,
     Joined {
         group: Destination,
         cookie: u64,

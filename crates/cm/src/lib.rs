@@ -17,6 +17,7 @@ mod address;
 mod connect;
 mod error;
 mod event;
+mod faults;
 mod id;
 mod incoming;
 mod manager;

@@ -6,13 +6,13 @@ use std::time::{Duration, Instant};
 
 use rand::rngs::{OsRng, StdRng};
 use rand::{Rng, SeedableRng};
-use softrdma_device::{Agent, Device};
+use softrdma_device::{Agent, Device, Verb};
 use softrdma_host::cm::Registrar;
 use softrdma_os::{PrivateFd, lock};
 use softrdma_transport::QpKind;
 use softrdma_transport::cm::{Manager, Output};
-use softrdma_wire::Psn;
 use softrdma_wire::cm::CommId;
+use softrdma_wire::{Psn, Qpn};
 
 use crate::id::Entry;
 use crate::routing::is_other_loopback;
@@ -73,6 +73,7 @@ impl ConnectionManager {
 
     /// `kind` is that of the queue pair to be connected.
     pub fn create_id(&self, channel: Channel, space: PortSpace, kind: QpKind) -> Result<Id> {
+        self.device().called(Verb::CreateId)?;
         let key = self.with_state(|state| Ok(state.add_entry(channel, space, kind)))?;
         Ok(Id { manager: self.clone(), key })
     }
@@ -132,12 +133,28 @@ impl Agent for Shared {
         let mut state = lock(&self.state);
         for _ in 0..MESSAGES_PER_TURN {
             let Ok(Some(delivery)) = state.registrar.receive() else { break };
-            state.handle_delivery(now, &delivery);
+            if self
+                .device
+                .receive_management(&delivery.letter.route, &delivery.letter.mad.to_bytes())
+            {
+                state.handle_delivery(now, &delivery);
+            }
         }
         state.protocol.handle_timeout(now);
         state.flush();
         let helper_retry = state.registrar.descriptor().is_none().then(|| now + HELPER_RETRY);
         state.next_run = state.protocol.poll_timeout().into_iter().chain(helper_retry).min();
         state.next_run
+    }
+
+    fn disconnect(&self, qpn: Qpn) -> bool {
+        let is_known = lock(&self.state).disconnect(qpn);
+        // The next run sends the message and keeps its timer.
+        self.device.wake_agent();
+        is_known
+    }
+
+    fn device_failed(&self) {
+        lock(&self.state).report_removal();
     }
 }

@@ -3,6 +3,7 @@
 
 use std::net::IpAddr;
 
+use softrdma_device::Verb;
 use softrdma_transport::QpKind;
 use softrdma_wire::{Gid, Qpn, Route};
 
@@ -13,6 +14,7 @@ use crate::{DATAGRAM_QKEY, Destination, Error, EventKind, Id, Result};
 impl Id {
     /// Queues [`EventKind::Joined`] with `cookie`. The id needs a local address first.
     pub fn join(&self, group: IpAddr, cookie: u64) -> Result<()> {
+        self.manager.device().called(Verb::JoinMulticast)?;
         let group = Gid::from(group);
         self.with_entry(|entry| {
             let local =

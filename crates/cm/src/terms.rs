@@ -15,6 +15,8 @@ const SHORT_RNR_WAIT: RnrTimer = RnrTimer::from_code(14).unwrap();
 pub(crate) struct Terms {
     pub receive_psn: Psn,
     pub retry_count: u8,
+    /// This end's.
+    pub qpn: Option<Qpn>,
     responder_depth: u8,
     initiator_depth: u8,
     rnr_timer: RnrTimer,
@@ -34,6 +36,7 @@ impl Terms {
         Self {
             receive_psn,
             retry_count: 0,
+            qpn: None,
             responder_depth: 0,
             initiator_depth: 0,
             rnr_timer,
@@ -44,6 +47,7 @@ impl Terms {
     /// Takes this end's parameters. The reply has the last word on the depths.
     pub fn propose(&mut self, own: &Parameters) {
         (self.responder_depth, self.initiator_depth) = (own.responder_depth, own.initiator_depth);
+        self.qpn = Some(own.qpn);
         let forever = own.rnr_retry_count >= RNR_RETRY_FOREVER;
         self.rnr_timer = if forever { SHORT_RNR_WAIT } else { LONG_RNR_WAIT };
     }

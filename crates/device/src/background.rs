@@ -2,17 +2,18 @@
 
 use std::os::fd::AsFd;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
-use std::sync::{Arc, MutexGuard, Weak};
+use std::sync::{Arc, MutexGuard};
 use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use smallvec::SmallVec;
 use softrdma_host::Drops;
 use softrdma_link::LocalLink;
-use softrdma_os::{PrivateFd, lock};
-use softrdma_wire::Gid;
+use softrdma_os::PrivateFd;
+use softrdma_wire::{Gid, Qpn};
 
 use crate::attention::{Attention, NAP};
+use crate::control::Server;
 use crate::shared::{Shared, State, Thread};
 
 /// After serving a program that makes no calls, the thread looks this long for more to do: waking
@@ -31,6 +32,10 @@ pub trait Agent: Send + Sync {
     /// Called without the device's lock, when the descriptor is readable, the returned deadline is
     /// due, the agent was woken, or the helper has restarted.
     fn run(&self, now: Instant) -> Option<Instant>;
+    /// For a fault rule: ends the queue pair's connection, and says whether it has one here.
+    fn disconnect(&self, qpn: Qpn) -> bool;
+    /// A fault rule has made the device fail for good.
+    fn device_failed(&self);
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -39,10 +44,13 @@ enum Cause {
     Lanes,
     HelperDied,
     Agent,
+    Control,
     Packet(Gid),
 }
 
 pub(crate) struct Background {
+    /// Before `shared`: its name must be free when the slot is.
+    control: Server,
     shared: Arc<Shared>,
     /// Copies of the descriptors that live behind locks.
     lanes: Option<PrivateFd>,
@@ -61,8 +69,14 @@ pub(crate) struct Background {
 }
 
 impl Background {
-    pub fn new(shared: Arc<Shared>, lanes: Option<PrivateFd>, helper: PrivateFd) -> Self {
+    pub fn new(
+        shared: Arc<Shared>,
+        lanes: Option<PrivateFd>,
+        helper: PrivateFd,
+        control: Server,
+    ) -> Self {
         Self {
+            control,
             shared,
             lanes,
             helper,
@@ -82,12 +96,15 @@ impl Background {
     pub fn run(mut self) {
         let shared = Arc::clone(&self.shared);
         while !shared.is_closing.load(Acquire) {
+            self.attend_control();
+            let rule_deadline = shared.run_timed_rules();
             let engine_deadline = self.attend_engine(&shared);
             self.attend_helper();
             self.attend_agent();
             self.sleep(
                 [engine_deadline, self.agent_deadline, self.rejoin_at, self.accept_at]
                     .into_iter()
+                    .chain([rule_deadline, self.control.deadline()])
                     .flatten()
                     .min(),
             );
@@ -201,12 +218,20 @@ impl Background {
         }
     }
 
+    fn attend_control(&mut self) {
+        if self.causes.contains(&Cause::Control)
+            || self.control.deadline().is_some_and(|deadline| deadline <= Instant::now())
+        {
+            self.control.serve(&self.shared);
+        }
+    }
+
     fn attend_agent(&mut self) {
         let is_due = self.shared.agent_is_due.swap(false, Acquire)
             || self.causes.contains(&Cause::Agent)
             || self.agent_deadline.is_some_and(|deadline| deadline <= Instant::now());
         if is_due {
-            let agent = lock(&self.shared.agent).as_ref().and_then(Weak::upgrade);
+            let agent = self.shared.agent();
             self.agent_deadline = agent.as_ref().and_then(|agent| agent.run(Instant::now()));
             self.agent = agent.and_then(|agent| agent.descriptor());
         }
@@ -222,6 +247,8 @@ impl Background {
         ];
         let sockets =
             self.sockets.iter().map(|(address, socket)| (Cause::Packet(*address), &**socket));
+        let sockets =
+            sockets.chain(self.control.descriptors().map(|socket| (Cause::Control, socket)));
         let sources =
             fixed.into_iter().filter_map(|(cause, source)| Some((cause, source?))).chain(sockets);
         let mut waits: SmallVec<[PollFd<'_>; 16]> = sources

@@ -1,12 +1,13 @@
 //! The device options: one table that gives each its flag, its variable and its meaning.
 
 use std::net::{IpAddr, ToSocketAddrs};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use softrdma_host::HelperProgram;
-use softrdma_link::Faults;
+use softrdma_link::{BitsPerSecond, Faults};
 
-use crate::Profile;
+use crate::{Profile, Rules};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum LinkChoice {
@@ -25,6 +26,8 @@ pub struct Config {
     /// The only GID, instead of all the host's addresses.
     pub address: Option<IpAddr>,
     pub faults: Faults,
+    pub rules: Rules,
+    pub capture: Option<PathBuf>,
     pub socket_buffer: Option<ByteCount>,
     /// Neither copy to and from other processes directly, nor let them.
     pub no_single_copy: bool,
@@ -73,6 +76,13 @@ pub const SETTINGS: &[Setting] = &[
         apply: |config, text| parse(text).map(|share| config.faults.drop = share),
     },
     Setting {
+        flag: "burst",
+        variable: "SOFTRDMA_BURST",
+        value_name: Some("N"),
+        help: "Have --drop lose its share in bursts of this many packets [default: 1]",
+        apply: |config, text| burst(text).map(|packets| config.faults.burst = packets),
+    },
+    Setting {
         flag: "duplicate",
         variable: "SOFTRDMA_DUPLICATE",
         value_name: Some("P"),
@@ -101,11 +111,33 @@ pub const SETTINGS: &[Setting] = &[
         apply: |config, text| delay(text).map(|delay| config.faults.delay = delay),
     },
     Setting {
+        flag: "rate",
+        variable: "SOFTRDMA_RATE",
+        value_name: Some("RATE"),
+        help: "Send no faster than this (100Mbit, 10MB/s)",
+        apply: |config, text| rate(text).map(|rate| config.faults.rate = rate),
+    },
+    Setting {
         flag: "seed",
         variable: "SOFTRDMA_SEED",
         value_name: Some("N"),
         help: "Choose which packets the faults strike [default: 0]",
         apply: |config, text| parse(text).map(|seed| config.faults.seed = seed),
+    },
+    Setting {
+        flag: "fault",
+        variable: "SOFTRDMA_FAULT",
+        value_name: Some("RULE"),
+        help: "Follow a rule, such as 'fail 3rd ibv_reg_mr with ENOMEM'; may be repeated. \
+               `softrdma fault --help` lists them",
+        apply: |config, text| Rules::for_opening(text).map(|rules| config.rules = rules),
+    },
+    Setting {
+        flag: "capture",
+        variable: "SOFTRDMA_CAPTURE",
+        value_name: Some("FILE"),
+        help: "Append the packets sent and received to this pcapng file; implies --link udp",
+        apply: |config, text| parse(text).map(|path| config.capture = Some(path)),
     },
     Setting {
         flag: "profile",
@@ -130,6 +162,42 @@ pub const SETTINGS: &[Setting] = &[
     },
 ];
 
+impl Setting {
+    /// Whether its value is a list, to which each use of its flag adds.
+    pub fn is_list(&self) -> bool {
+        self.value_name == Some("RULE")
+    }
+
+    pub fn is_path(&self) -> bool {
+        self.value_name == Some("FILE")
+    }
+}
+
+/// A valid new value for one of the packet faults.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct FaultChange {
+    setting: usize,
+    value: String,
+}
+
+impl FaultChange {
+    /// `None` if `flag` is not that of a packet fault.
+    pub fn parse(flag: &str, value: &str) -> Option<Result<Self, String>> {
+        const FLAGS: [&str; 8] =
+            ["drop", "burst", "duplicate", "reorder", "corrupt", "delay", "rate", "seed"];
+        let setting = SETTINGS.iter().position(|it| it.flag == flag && FLAGS.contains(&flag))?;
+        Some(match (SETTINGS[setting].apply)(&mut Config::default(), value) {
+            Ok(()) => Ok(Self { setting, value: value.to_owned() }),
+            Err(reason) => Err(format!("{flag} cannot be {value:?}: {reason}")),
+        })
+    }
+
+    pub fn applied(&self, faults: Faults) -> Faults {
+        let mut config = Config { faults, ..Config::default() };
+        (SETTINGS[self.setting].apply)(&mut config, &self.value).map_or(faults, |()| config.faults)
+    }
+}
+
 impl Config {
     pub fn from_env() -> Result<Self, ConfigError> {
         Self::from_settings(|setting| {
@@ -153,9 +221,9 @@ impl Config {
         Ok(config)
     }
 
-    /// Faults act on packets, which only the UDP link has.
+    /// Faults and captures need packets, which only the UDP link has.
     pub fn allows_local_link(&self) -> bool {
-        self.link == LinkChoice::Auto && !self.faults.are_on()
+        self.link == LinkChoice::Auto && !self.faults.are_on() && self.capture.is_none()
     }
 }
 
@@ -188,10 +256,30 @@ fn address(text: &str) -> Result<IpAddr, String> {
 }
 
 fn delay(text: &str) -> Result<Duration, String> {
-    const LONGEST: Duration = Duration::from_secs(60);
-    let delay =
-        humantime::parse_duration(&text.to_lowercase()).map_err(|error| error.to_string())?;
-    if delay <= LONGEST { Ok(delay) } else { Err("the longest delay is 60s".into()) }
+    duration(text, Duration::from_secs(60))
+        .ok_or_else(|| "expected a time of up to 60s, such as 500us or 2ms".into())
+}
+
+pub(crate) fn duration(text: &str, longest: Duration) -> Option<Duration> {
+    humantime::parse_duration(&text.to_lowercase()).ok().filter(|time| *time <= longest)
+}
+
+fn burst(text: &str) -> Result<u32, String> {
+    (text.parse().ok().filter(|packets| (1..=1_000_000).contains(packets)))
+        .ok_or_else(|| "expected a number of packets from 1 to 1000000".into())
+}
+
+/// Only a capital B means bytes, and zero means no limit.
+fn rate(text: &str) -> Result<Option<BitsPerSecond>, String> {
+    let amount = ["/s", "ps"].iter().find_map(|end| text.strip_suffix(end)).unwrap_or(text);
+    let unit = if amount.ends_with('B') { 8 } else { 1 };
+    let amount = amount.to_ascii_lowercase();
+    let amount = ["bits", "bit"].iter().find_map(|end| amount.strip_suffix(end)).unwrap_or(&amount);
+    match parse_size::parse_size(amount).map(|amount| amount.saturating_mul(unit)) {
+        Ok(0) => Ok(None),
+        Ok(rate @ 10_000..=1_000_000_000_000) => Ok(Some(BitsPerSecond(rate))),
+        _ => Err("expected 0, or a rate from 10kbit to 1Tbit, such as 100Mbit or 10MB/s".into()),
+    }
 }
 
 fn buffer(text: &str) -> Result<ByteCount, String> {
@@ -221,6 +309,10 @@ mod tests {
         for (text, micros) in [("2ms", 2000), ("1.5 MS", 1500), ("500us", 500), ("0", 0)] {
             assert_eq!(with("delay", text).unwrap().faults.delay.as_micros(), micros, "{text}");
         }
+        for text in ["80Mbit", "80 mbit/s", "80Mbps", "80Mb/s", "80M", "0.08Gbit", "10MB/s"] {
+            let rate = with("rate", text).unwrap().faults.rate;
+            assert_eq!(rate, Some(BitsPerSecond(80_000_000)), "{text}");
+        }
         for text in ["212992", "208KiB", "208 kib"] {
             assert_eq!(
                 with("socket-buffer", text).unwrap().socket_buffer,
@@ -233,7 +325,8 @@ mod tests {
     fn a_bad_value_is_refused_by_name_and_stays_text() {
         let cases =
             [("link", "\x1b[2J"), ("drop", "2"), ("delay", "5"), ("delay", "1h"), ("seed", "-1")];
-        for (flag, value) in cases.into_iter().chain([("socket-buffer", "1")]) {
+        let more = [("socket-buffer", "1"), ("burst", "0"), ("rate", "100"), ("fault", "\x1b[2J")];
+        for (flag, value) in cases.into_iter().chain(more) {
             let message = with(flag, value).unwrap_err().to_string();
             assert!(message.starts_with(&format!("--{flag} ")), "{message}");
             assert!(!message.contains('\x1b'), "{message}");
@@ -245,5 +338,7 @@ mod tests {
         assert!(with("seed", "7").unwrap().allows_local_link());
         assert!(!with("drop", "1%").unwrap().allows_local_link());
         assert!(!with("delay", "1ms").unwrap().allows_local_link());
+        assert!(!with("rate", "1Gbit").unwrap().allows_local_link());
+        assert!(!with("capture", "file").unwrap().allows_local_link());
     }
 }

@@ -1,19 +1,21 @@
 //! Opening and closing the device.
 
 use std::os::fd::AsFd;
+use std::sync::atomic::AtomicU8;
 use std::sync::atomic::Ordering::Release;
 use std::sync::{Arc, MutexGuard};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use rustix::event::{EventfdFlags, eventfd};
-use softrdma_host::{HostAddress, Membership, Slot};
-use softrdma_link::{LocalLink, Revoked, UdpLink};
+use softrdma_host::{HostAddress, Membership, Scribe, Slot};
+use softrdma_link::{Capture, LocalLink, Revoked, UdpLink};
 use softrdma_os::{PrivateFd, Process, lock, random_bytes, spawn_background};
 use softrdma_transport::{Resources, VerbError};
 use softrdma_wire::{Gid, Route};
 
 use crate::background::Background;
+use crate::control::Server;
 use crate::engine::{Engine, Neighbours, Outlets, Pairs, Queues};
 use crate::error::failed_to;
 use crate::shared::{Shared, State};
@@ -49,8 +51,9 @@ impl Device {
         let helper = duplicate(&membership).map_err(&failed)?;
         let alarm = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)
             .map_err(|error| failed(error.into()))?;
+        let control = Server::open(slot).map_err(failed_to("listen for the softrdma command"))?;
         let shared = Arc::new(Shared::new(engine, membership, alarm.into()));
-        let background = Background::new(Arc::clone(&shared), lanes, helper);
+        let background = Background::new(Arc::clone(&shared), lanes, helper, control);
         let thread = Some(spawn_background("softrdma", || background.run()).map_err(failed)?);
 
         let owner = Process::current();
@@ -66,6 +69,7 @@ impl Device {
         }));
         // Now is the time to say that the port is taken. Other addresses wait until they are used.
         device.listen_on(device.port().gids[0].ip.into())?;
+        device.add_rules(&config.rules)?;
         Ok(device)
     }
 
@@ -126,6 +130,11 @@ impl Device {
         if self.0.owner.is_current() { Ok(&self.0.shared) } else { Err(Error::Forked) }
     }
 
+    #[inline(always)]
+    pub(crate) fn watchers(&self) -> &AtomicU8 {
+        &self.0.shared.watchers
+    }
+
     /// For calls that leave nothing for the background thread.
     #[inline]
     pub(crate) fn lock(&self) -> Result<MutexGuard<'_, State>> {
@@ -172,7 +181,10 @@ fn build_engine(config: &Config, port: &Port, slot: Slot) -> Result<Engine> {
         None => gids(&port.gids),
     };
     let buffer = config.socket_buffer.map_or(DEFAULT_SOCKET_BUFFER, |size| size.0);
-    let udp = UdpLink::new(&port.gids, buffer as usize, config.faults);
+    let mut udp = UdpLink::new(&port.gids, buffer as usize, config.faults);
+    if let Some(path) = &config.capture {
+        udp.start_capture(Capture::new(Scribe::start(&config.helper, path, Capture::MAGIC)?));
+    }
     let local = config
         .allows_local_link()
         .then(|| LocalLink::open(slot, !config.no_single_copy))

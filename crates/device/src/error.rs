@@ -6,6 +6,8 @@ use softrdma_host::HostError;
 use softrdma_transport::VerbError;
 use softrdma_wire::Gid;
 
+use crate::Verb;
+
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 #[derive(Debug, thiserror::Error)]
@@ -22,6 +24,12 @@ pub enum Error {
     Unreachable { source_gid: Gid, destination: Gid },
     #[error("the device belongs to this process's parent; open it again after fork")]
     Forked,
+    #[error("a fault rule makes {} fail: {}", verb.name(), io::Error::from_raw_os_error(*errno))]
+    Injected { verb: Verb, errno: i32 },
+    #[error("the device has had a fatal error, from a fault rule")]
+    Fatal,
+    #[error("{0}")]
+    Rule(&'static str),
 }
 
 impl Error {
@@ -29,11 +37,13 @@ impl Error {
         match self {
             Self::Verb(VerbError::Busy(_)) => libc::EBUSY,
             Self::Verb(VerbError::Full(_) | VerbError::Exhausted(_)) => libc::ENOMEM,
-            Self::Verb(_) | Self::Unreachable { .. } => libc::EINVAL,
+            Self::Verb(_) | Self::Unreachable { .. } | Self::Rule(_) => libc::EINVAL,
             Self::Host(error) => error.errno(),
             Self::Io { source, .. } => source.raw_os_error().unwrap_or(libc::EIO),
             Self::Unmapped { .. } => libc::EFAULT,
             Self::Forked => libc::EACCES,
+            Self::Injected { errno, .. } => *errno,
+            Self::Fatal => libc::EIO,
         }
     }
 }

@@ -7,14 +7,17 @@
 mod attention;
 mod background;
 mod config;
+pub mod control;
 mod device;
 mod engine;
 mod error;
+mod faults;
 mod limits;
 mod memory;
 mod port;
 mod profile;
 mod shared;
+mod verb;
 mod verbs;
 
 pub use background::Agent;
@@ -22,6 +25,7 @@ pub use config::{ByteCount, Config, ConfigError, LinkChoice, SETTINGS, Setting};
 pub use device::Device;
 pub use engine::{AsyncEvent, Observer};
 pub use error::{Error, Result};
+pub use faults::Rules;
 pub use limits::Limits;
 pub use port::Port;
 pub use profile::Profile;
@@ -36,6 +40,7 @@ pub use softrdma_transport::{
     WorkId,
 };
 pub use softrdma_wire as wire;
+pub use verb::Verb;
 pub use verbs::{ReceiveBatch, ReceiveTarget, SendBatch};
 
 pub const DEVICE_NAME: &str = "soft0";

@@ -1,6 +1,6 @@
 //! What the program's threads and the background thread share, and how they take turns.
 
-use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU32, AtomicU64, Ordering::Relaxed};
 use std::sync::{Mutex, MutexGuard, Weak};
 use std::time::Instant;
 
@@ -9,6 +9,7 @@ use softrdma_os::{PrivateFd, lock};
 
 use crate::Agent;
 use crate::engine::Engine;
+use crate::faults::Script;
 
 /// What the background thread is doing.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -41,6 +42,10 @@ pub(crate) struct Shared {
     pub is_closing: AtomicBool,
     pub agent: Mutex<Option<Weak<dyn Agent>>>,
     pub agent_is_due: AtomicBool,
+    /// Who wants to hear of the program's calls: the bits of [`crate::verb`].
+    pub watchers: AtomicU8,
+    /// Never held together with another lock.
+    pub script: Mutex<Script>,
     /// An eventfd that wakes the thread.
     pub alarm: PrivateFd,
     /// After `state`: the slot's sockets must close before the slot is given up.
@@ -57,6 +62,8 @@ impl Shared {
             is_closing: AtomicBool::new(false),
             agent: Mutex::new(None),
             agent_is_due: AtomicBool::new(false),
+            watchers: AtomicU8::new(0),
+            script: Mutex::default(),
             alarm,
             membership: Mutex::new(membership),
         }

@@ -172,7 +172,7 @@ impl Connection {
         }
         // Connecting first gives the helper a client from the start, whatever becomes of us.
         let connection = Self::dial()?.ok_or(HostError::HelperGone)?;
-        launch::spawn(program, listener)?;
+        launch::spawn(program, launch::Role::Helper, listener)?;
         Ok(connection)
     }
 

@@ -35,6 +35,8 @@ pub enum HostError {
     OtherUser(u32),
     #[error("cannot start {program:?} as softrdma's helper: {cause}")]
     Start { program: PathBuf, cause: io::Error },
+    #[error("cannot capture to {path:?}: {cause}")]
+    Capture { path: PathBuf, cause: io::Error },
     #[error("the process softrdma-helper does not answer; if it is stopped, continue or end it")]
     Unresponsive,
     #[error("the process softrdma-helper keeps ending; see whether something kills it")]
@@ -54,7 +56,7 @@ impl HostError {
             Self::OtherUser(_) => libc::EACCES,
             Self::Unresponsive => libc::ETIMEDOUT,
             Self::HelperGone => libc::ECONNRESET,
-            Self::Start { cause, .. } | Self::Io { cause, .. } => {
+            Self::Start { cause, .. } | Self::Capture { cause, .. } | Self::Io { cause, .. } => {
                 cause.raw_os_error().unwrap_or(libc::EIO)
             }
         }

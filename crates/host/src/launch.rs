@@ -1,4 +1,4 @@
-//! Starting the helper: the starter's half, and the constructor that takes over in the child.
+//! Starting the helper or a scribe: the starter's half, and the constructor that takes over in the child.
 //!
 //! A copy of the starter would keep all its memory and could inherit a held lock, so the helper
 //! is a fresh run of some program that contains this crate. That program's `main` never runs.
@@ -18,10 +18,9 @@ use rustix::process::{self, Pid, Resource, Rlimit, WaitOptions};
 use rustix::stdio;
 use softrdma_os::PrivateFd;
 
-use crate::{HostError, helper};
+use crate::{HostError, helper, scribe};
 
-const NAME: &CStr = c"softrdma-helper";
-/// Tells the constructor that standard input is the helper's listening socket.
+/// Tells the constructor that standard input is a socket to serve, and in which role.
 const MARKER: &str = "_SOFTRDMA_BECOME_HELPER";
 /// The program may need this to load. The rest of the starter's environment stays behind.
 const LIBRARY_PATH: &str = "LD_LIBRARY_PATH";
@@ -34,39 +33,66 @@ pub enum HelperProgram {
     Path(PathBuf),
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Role {
+    Helper = 1,
+    Scribe = 2,
+}
+
+impl Role {
+    fn name(self) -> &'static CStr {
+        match self {
+            Self::Helper => c"softrdma-helper",
+            Self::Scribe => c"softrdma-scribe",
+        }
+    }
+
+    /// The role that this process was started in. Only the helper's socket listens.
+    fn given() -> Option<Self> {
+        let marker: u8 = env::var(MARKER).ok()?.parse().ok()?;
+        let listens = rustix::net::sockopt::socket_acceptconn(stdio::stdin()).ok()?;
+        Some(if listens { Self::Helper } else { Self::Scribe }).filter(|role| *role as u8 == marker)
+    }
+}
+
 #[used]
 #[unsafe(link_section = ".init_array")]
 static CONSTRUCTOR: extern "C" fn() = become_helper_if_asked;
 
-/// Starts the helper on `listener`, and returns once it has detached.
-pub(crate) fn spawn(program: &HelperProgram, listener: PrivateFd) -> Result<(), HostError> {
+/// Starts a process that serves `socket`, and returns once it has detached.
+pub(crate) fn spawn(
+    program: &HelperProgram,
+    role: Role,
+    socket: PrivateFd,
+) -> Result<(), HostError> {
     // A linker takes from an archive only what is referred to.
     std::hint::black_box(&CONSTRUCTOR);
     let program = match program {
         HelperProgram::CurrentExe => Path::new("/proc/self/exe"),
         HelperProgram::Path(path) => path,
     };
-    let child = start_child(program, &listener);
-    drop(listener);
+    let child = start_child(program, role, &socket);
+    drop(socket);
     child.and_then(reap).map_err(|cause| HostError::Start { program: program.into(), cause })
 }
 
-fn environment() -> io::Result<Vec<CString>> {
-    let mut variables = vec![CString::new(format!("{MARKER}=1"))?];
+fn environment(role: Role) -> io::Result<Vec<CString>> {
+    let mut variables = vec![CString::new(format!("{MARKER}={}", role as u8))?];
     if let Some(path) = env::var_os(LIBRARY_PATH) {
         variables.push(CString::new([LIBRARY_PATH.as_bytes(), b"=", path.as_bytes()].concat())?);
     }
     Ok(variables)
 }
 
-/// `std::process::Command` would need a copy of the listener that another thread's `fork` could
+/// `std::process::Command` would need a copy of the socket that another thread's `fork` could
 /// keep open for ever, and would pass on ignored signals.
-fn start_child(program: &Path, listener: &PrivateFd) -> io::Result<Option<Pid>> {
+fn start_child(program: &Path, role: Role, socket: &PrivateFd) -> io::Result<Option<Pid>> {
     const FLAGS: c_short = libc::POSIX_SPAWN_SETSID as c_short
         | (libc::POSIX_SPAWN_SETSIGDEF | libc::POSIX_SPAWN_SETSIGMASK) as c_short;
     let program = CString::new(program.as_os_str().as_bytes())?;
-    let environment = environment()?;
-    let (arguments, variables) = (pointers([NAME]), pointers(environment.iter().map(|v| &**v)));
+    let environment = environment(role)?;
+    let (arguments, variables) =
+        (pointers([role.name()]), pointers(environment.iter().map(|v| &**v)));
     let (mut actions, mut attributes) = (MaybeUninit::uninit(), MaybeUninit::uninit());
     let (actions, attributes) = (actions.as_mut_ptr(), attributes.as_mut_ptr());
     let mut signals = MaybeUninit::uninit();
@@ -81,7 +107,7 @@ fn start_child(program: &Path, listener: &PrivateFd) -> io::Result<Option<Pid>> 
         libc::sigemptyset(signals.as_mut_ptr());
         libc::posix_spawnattr_setsigmask(attributes, signals.as_ptr());
         libc::posix_spawn_file_actions_init(actions);
-        let mut error = libc::posix_spawn_file_actions_adddup2(actions, listener.as_raw_fd(), 0);
+        let mut error = libc::posix_spawn_file_actions_adddup2(actions, socket.as_raw_fd(), 0);
         if error == 0 {
             let (path, argv, envp) = (program.as_ptr(), arguments.as_ptr(), variables.as_ptr());
             error = libc::posix_spawn(&mut child, path, actions, attributes, argv, envp);
@@ -112,19 +138,15 @@ fn reap(child: Option<Pid>) -> io::Result<()> {
 extern "C" fn become_helper_if_asked() {
     // SAFETY: `getauxval` has no preconditions.
     let set_id = unsafe { libc::getauxval(libc::AT_SECURE) } != 0;
-    if set_id
-        || env::var_os(MARKER).is_none()
-        || rustix::net::sockopt::socket_acceptconn(stdio::stdin()) != Ok(true)
-    {
-        return;
-    }
-    let served = panic::catch_unwind(|| detach().and_then(helper::serve));
+    let Some(role) = Role::given().filter(|_| !set_id) else { return };
+    let serve = if role == Role::Helper { helper::serve } else { scribe::serve };
+    let served = panic::catch_unwind(|| detach(role).and_then(serve));
     // SAFETY: `_exit` has no preconditions. The program never began, so it has nothing to finish.
     unsafe { libc::_exit(i32::from(!matches!(served, Ok(Ok(()))))) }
 }
 
-/// Lets go of all that came from the starter but the listener, and returns that in a new process.
-fn detach() -> io::Result<OwnedFd> {
+/// Lets go of all that came from the starter but the socket, and returns that in a new process.
+fn detach(role: Role) -> io::Result<OwnedFd> {
     let null = rustix::fs::open("/dev/null", OFlags::RDWR, Mode::empty())?;
     let null = std::mem::ManuallyDrop::new(null);
     stdio::dup2_stdout(&*null)?;
@@ -134,11 +156,11 @@ fn detach() -> io::Result<OwnedFd> {
         return Err(io::Error::last_os_error());
     }
     process::chdir("/")?;
-    rustix::thread::set_name(NAME)?;
+    rustix::thread::set_name(role.name())?;
     let maximum = process::getrlimit(Resource::Nofile).maximum;
     // With a lower limit the helper still serves, only fewer processes.
     let _ = process::setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
-    // SAFETY: before `main` there is one thread, and descriptor 0 is the listener, ours alone.
+    // SAFETY: before `main` there is one thread, and descriptor 0 is the socket, ours alone.
     unsafe {
         libc::clearenv();
         match libc::fork() {

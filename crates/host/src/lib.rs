@@ -46,6 +46,7 @@ mod options;
 mod ownership;
 mod protocol;
 mod retry;
+mod scribe;
 mod slot;
 
 pub use addresses::{HostAddress, addresses};
@@ -56,4 +57,5 @@ pub use membership::{Membership, status};
 pub use options::{accept_zero_ipv6_checksums, set_option};
 pub use ownership::{is_another_users, is_in_use};
 pub use protocol::{Drops, HostStatus};
+pub use scribe::Scribe;
 pub use slot::Slot;

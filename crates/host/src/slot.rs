@@ -40,6 +40,11 @@ impl Slot {
         self.0
     }
 
+    /// Those that a process may have.
+    pub fn all() -> impl Iterator<Item = Self> {
+        (1..=Self::PROCESSES).map(Self)
+    }
+
     pub(crate) fn is_for_processes(self) -> bool {
         (1..=Self::PROCESSES).contains(&self.0)
     }
@@ -48,7 +53,7 @@ impl Slot {
     pub(crate) fn claim() -> Result<(Self, PrivateFd), HostError> {
         let failed = failed_to("claim queue pair numbers");
         let claim = name_holder().map_err(&failed)?;
-        for slot in (1..=Self::PROCESSES).map(Self) {
+        for slot in Self::all() {
             match net::bind(&claim, &slot.name()) {
                 Ok(()) => return Ok((slot, claim)),
                 Err(Errno::ADDRINUSE) => {}

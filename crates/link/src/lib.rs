@@ -10,8 +10,8 @@ mod local;
 mod udp;
 
 pub use bytes::SharedBytes;
-pub use faults::{Faults, Fraction};
+pub use faults::{BitsPerSecond, Faults, Fraction, PacketKind};
 pub use local::{Backing, Delivery, LocalLink, Revoked, Room};
-pub use udp::UdpLink;
+pub use udp::{Capture, UdpLink};
 
 pub type Arrival<'a> = softrdma_transport::Incoming<'a, SharedBytes<'a>>;

@@ -115,6 +115,20 @@ impl Device {
         self.0.pool.slots_in_use()
     }
 
+    /// Makes the built-in device misbehave from now on, by a rule as for `softrdma fault`.
+    ///
+    /// ```
+    /// let device = softrdma::DeviceOptions::new().address([127, 0, 0, 1]).open()?;
+    /// device.fault("fail ibv_reg_mr with ENOMEM")?;
+    /// assert!(device.allocate(64).is_err());
+    /// device.fault("drop 5%; port down after 1s for 100ms")?;
+    /// device.fault("clear")?;
+    /// # Ok::<(), softrdma::Error>(())
+    /// ```
+    pub fn fault(&self, rule: &str) -> Result<()> {
+        self.adapter().add_rules(rule)
+    }
+
     /// Opens exactly the buffer's bytes, under a new key, to every connected peer that learns the key.
     pub fn expose(&self, buffer: Buffer, access: Access) -> Result<Region, Returned<Buffer>> {
         Region::register(self.adapter(), buffer, access)

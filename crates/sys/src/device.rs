@@ -185,12 +185,16 @@ c_constants! { DEVICE_CONSTANTS:
         IBV_ODP_SUPPORT_READ = 1 << 3,
         IBV_ODP_SUPPORT_ATOMIC = 1 << 4,
         IBV_ODP_SUPPORT_SRQ_RECV = 1 << 5,
+        IBV_PORT_DOWN = 1,
         IBV_PORT_ACTIVE = 4,
         IBV_PORT_CM_SUP = 1 << 16,
         IBV_PORT_IP_BASED_GIDS = 1 << 26,
         IBV_GID_TYPE_ROCE_V2 = 2,
         IBV_VALUES_MASK_RAW_CLOCK = 1,
         IBV_EVENT_CQ_ERR = 0,
+        IBV_EVENT_DEVICE_FATAL = 8,
+        IBV_EVENT_PORT_ACTIVE = 9,
+        IBV_EVENT_PORT_ERR = 10,
         IBV_EVENT_SRQ_LIMIT_REACHED = 15,
     }
     u64 {

@@ -5,12 +5,14 @@
 
 pub mod cm;
 mod context;
+mod faults;
 mod qp;
 mod resources;
 mod verbs;
 mod window;
 
 pub use context::{Allowance, Context, Incoming, Memory, Source, Transmit};
+pub use faults::{Countdown, Doom, Which, WorkKind};
 pub use qp::{
     Feedback, MAX_READ_DEPTH, NotAdmitted, Offer, OneSided, QueuePair, SHORTEST_ACK_TIMEOUT,
 };

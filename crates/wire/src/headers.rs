@@ -98,6 +98,14 @@ impl Headers {
         }
     }
 
+    /// Those of a management datagram.
+    pub fn management() -> Self {
+        Self {
+            datagram: Deth { qkey: QKey::MANAGEMENT, source: Qpn::MANAGEMENT },
+            ..Self::new(Service::Ud, Qpn::MANAGEMENT, Psn::default(), Body::Send(Trailer::None))
+        }
+    }
+
     /// Splits headers that stand for `length` bytes of consecutive packets into those packets,
     /// each with the length of its payload.
     pub fn packets(self, length: u32, mtu: PathMtu) -> impl Iterator<Item = (Self, u32)> {

@@ -89,6 +89,7 @@ fn translate(ids: &mut Ids, handle: &Handle, kind: EventKind) -> Result<Option<E
             new(RDMA_CM_EVENT_DISCONNECTED, if timed_out { -libc::ETIMEDOUT } else { 0 })
         }
         EventKind::TimeWaitOver => new(RDMA_CM_EVENT_TIMEWAIT_EXIT, 0),
+        EventKind::DeviceRemoved => new(RDMA_CM_EVENT_DEVICE_REMOVAL, 0),
         EventKind::Joined { group, cookie } => {
             let Some((context, attached)) = handle.finish_join(cookie) else { return Ok(None) };
             match attached {
@@ -224,6 +225,7 @@ pub unsafe fn completing(id: *mut rdma_cm_id, start: impl FnOnce(&Handle) -> Res
 
 fn outcome(event: &rdma_cm_event) -> Result<()> {
     match (event.event, event.status) {
+        (RDMA_CM_EVENT_DEVICE_REMOVAL, _) => Err(Errno(libc::ENODEV)),
         (_, 0) => Ok(()),
         (RDMA_CM_EVENT_REJECTED, _) => Err(Errno(libc::ECONNREFUSED)),
         (_, status) => Err(Errno(status.saturating_abs())),

@@ -60,6 +60,7 @@ pub unsafe extern "C" fn ibv_create_ah(pd: *mut ibv_pd, address: *mut ibv_ah_att
         // SAFETY: the caller's promise.
         let (domain, address) = unsafe { (Domain::hold(pd)?, input(address)?) };
         let context = domain.context();
+        context.device().called(Verb::CreateAh)?;
         Object::create(context, |serial| {
             let c = ibv_ah { context: context.as_c(), pd, handle: serial.handle() };
             let route = route_of(context.device(), address)?;

@@ -45,6 +45,7 @@ impl Context {
     fn open(opener: Opener) -> Result<Arc<Self>> {
         let adapter = Adapter::open()?;
         let events = Arc::new(EventQueue::new()?);
+        adapter.device.observe(&events)?;
         let c = operations(events.as_fd().as_raw_fd()).into();
         let device = adapter.device.clone();
         Ok(Arc::new(Self { c, device, adapter, registry: Arc::default(), events, opener }))
@@ -60,6 +61,17 @@ impl Context {
             Arc::increment_strong_count(context);
             Ok(Arc::from_raw(context))
         }
+    }
+
+    /// For a verb that the device has no call for, and so would not hear of.
+    ///
+    /// # Safety
+    /// As for [`Self::from_c`].
+    pub unsafe fn for_verb(handle: *mut ibv_context, verb: Verb) -> Result<Arc<Self>> {
+        // SAFETY: the caller's promise.
+        let context = unsafe { Self::from_c(handle) }?;
+        context.device.called(verb)?;
+        Ok(context)
     }
 
     pub fn as_c(&self) -> *mut ibv_context {
@@ -150,6 +162,7 @@ pub extern "C" fn ibv_open_device(device: *mut ibv_device) -> *mut ibv_context {
     null_or(|| {
         Errno::INVALID.unless(device == listed_device())?;
         let context = Context::open(Opener::Program)?;
+        context.device().called(Verb::OpenDevice)?;
         let handle = context.as_c();
         std::mem::forget(context);
         Ok(handle)

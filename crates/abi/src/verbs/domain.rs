@@ -23,6 +23,7 @@ impl Resource for Domain {
 
     fn release(&self, device: &Device) -> Result<()> {
         if self.stands_for.is_none() {
+            device.called(Verb::DeallocPd)?;
             device.destroy_domain(self.id)?;
         }
         Ok(())
@@ -57,7 +58,7 @@ impl Resource for ThreadDomain {
 pub unsafe extern "C" fn ibv_alloc_pd(context: *mut ibv_context) -> *mut ibv_pd {
     null_or(|| {
         // SAFETY: the caller's promise.
-        let context = unsafe { Context::from_c(context) }?;
+        let context = unsafe { Context::for_verb(context, Verb::AllocPd) }?;
         Domain { id: context.device().create_domain()?, stands_for: None }.publish(&context)
     })
 }

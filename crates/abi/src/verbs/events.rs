@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use softrdma_device::Error;
 use softrdma_os::{EventQueue, Process};
-use softrdma_transport::Event;
+use softrdma_transport::{DeviceEvent, Event};
 
 use super::object::Object;
 use super::registry::{Registry, Serial};
@@ -55,7 +55,8 @@ pub unsafe extern "C" fn ibv_create_comp_channel(
 ) -> *mut ibv_comp_channel {
     null_or(|| {
         // SAFETY: the caller's promise.
-        let registry = unsafe { Context::from_c(context) }?.registry()?.clone();
+        let registry =
+            unsafe { Context::for_verb(context, Verb::CreateCompChannel) }?.registry()?.clone();
         let notifications = Arc::new(EventQueue::new()?);
         let owner = Process::current();
         let c = ibv_comp_channel { context, fd: notifications.as_fd().as_raw_fd(), refcnt: 0 };
@@ -140,6 +141,14 @@ fn next_event(context: &Context) -> Option<ibv_async_event> {
         Event::CqOverrun(_) => IBV_EVENT_CQ_ERR,
         Event::SrqLimitReached(_) => IBV_EVENT_SRQ_LIMIT_REACHED,
         Event::Qp(_, event) => event as u32,
+        Event::Device(event) => {
+            let port = if event == DeviceEvent::Fatal { 0 } else { c_int::from(PORT) };
+            // The element is a union, whose `port_num` is its first four bytes.
+            let mut element = [0; size_of::<usize>()];
+            element[..size_of::<c_int>()].copy_from_slice(&port.to_ne_bytes());
+            let element = std::ptr::without_provenance_mut(usize::from_ne_bytes(element));
+            return Some(ibv_async_event { element, event_type: event as u32 });
+        }
     };
     let element = context.registry().ok()?.report_event(Serial(next.cookie))?;
     Some(ibv_async_event { element, event_type })
@@ -153,6 +162,7 @@ pub unsafe extern "C" fn ibv_ack_async_event(event: *mut ibv_async_event) {
         match event_type {
             IBV_EVENT_CQ_ERR => Object::<Cq>::from_c(element.cast())?.acknowledge(1),
             IBV_EVENT_SRQ_LIMIT_REACHED => Object::<Srq>::from_c(element.cast())?.acknowledge(1),
+            IBV_EVENT_DEVICE_FATAL | IBV_EVENT_PORT_ACTIVE | IBV_EVENT_PORT_ERR => Ok(()),
             _ => Object::<Qp>::from_c(element.cast())?.acknowledge(1),
         }
     });

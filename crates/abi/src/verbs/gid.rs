@@ -28,7 +28,7 @@ fn table_entry(port: &Port, index: u32) -> Result<ibv_gid_entry> {
 unsafe fn look_up(context: *mut ibv_context, port: u32, index: u32) -> Result<ibv_gid_entry> {
     check_port(port)?;
     // SAFETY: the caller's promise.
-    table_entry(unsafe { Context::from_c(context) }?.device().port(), index)
+    table_entry(unsafe { Context::for_verb(context, Verb::QueryGid) }?.device().port(), index)
 }
 
 #[unsafe(no_mangle)]

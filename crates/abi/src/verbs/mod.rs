@@ -45,6 +45,8 @@ pub use srq::*;
 pub use window::*;
 pub use xrc::*;
 
+use softrdma_device::Verb;
+
 use crate::entry::Errno;
 
 /// The number of the device's only port.

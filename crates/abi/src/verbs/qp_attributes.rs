@@ -106,6 +106,7 @@ pub unsafe extern "C" fn ibv_query_qp(
     // SAFETY: the caller's promise.
     errno_or_zero(|| unsafe {
         let pair = Object::<Qp>::from_c(qp)?;
+        pair.device().called(Verb::QueryQp)?;
         let (now, cap) = (pair.device().query_qp(pair.qpn)?, pair.sizes());
         (*qp).state = now.state as u32;
         output(attributes, c_attributes(pair.device().port(), &now, cap))?;

@@ -24,6 +24,7 @@ const ACK_DELAY: u8 = 15;
 const WIDTH_4X: u8 = 2;
 const SPEED_EDR: u8 = 32;
 const SPEED_IN_100_MBPS: u64 = 1000;
+const PHYSICAL_DISABLED: u8 = 3;
 const PHYSICAL_LINK_UP: u8 = 5;
 
 fn count(limit: impl Into<u64>) -> c_int {
@@ -98,8 +99,12 @@ fn extended_attributes(device: &Device) -> ibv_device_attr_ex {
 
 fn port_attributes(device: &Device) -> ibv_port_attr {
     let port = device.port();
+    let (state, phys_state) = match device.is_port_down() {
+        true => (IBV_PORT_DOWN, PHYSICAL_DISABLED),
+        false => (IBV_PORT_ACTIVE, PHYSICAL_LINK_UP),
+    };
     ibv_port_attr {
-        state: IBV_PORT_ACTIVE,
+        state,
         max_mtu: PathMtu::Bytes4096.code().into(),
         active_mtu: port.active_mtu().code().into(),
         gid_tbl_len: count(port.gids.len() as u64),
@@ -110,7 +115,7 @@ fn port_attributes(device: &Device) -> ibv_port_attr {
         max_vl_num: 1,
         active_width: WIDTH_4X,
         active_speed: SPEED_EDR,
-        phys_state: PHYSICAL_LINK_UP,
+        phys_state,
         link_layer: IBV_LINK_LAYER_ETHERNET,
         ..Default::default()
     }
@@ -127,7 +132,10 @@ pub unsafe extern "C" fn ibv_query_device(
 ) -> c_int {
     // SAFETY: the caller's promise.
     errno_or_zero(|| unsafe {
-        output(attributes, device_attributes(Context::from_c(context)?.device()))
+        output(
+            attributes,
+            device_attributes(Context::for_verb(context, Verb::QueryDevice)?.device()),
+        )
     })
 }
 
@@ -139,7 +147,11 @@ pub unsafe extern "C" fn query_device_ex(
 ) -> c_int {
     // SAFETY: the caller's promise.
     errno_or_zero(|| unsafe {
-        output_sized(attributes, size, &extended_attributes(Context::from_c(context)?.device()))
+        output_sized(
+            attributes,
+            size,
+            &extended_attributes(Context::for_verb(context, Verb::QueryDevice)?.device()),
+        )
     })
 }
 
@@ -163,7 +175,11 @@ pub unsafe extern "C" fn query_port(
     // SAFETY: the caller's promise.
     errno_or_zero(|| unsafe {
         check_port(port)?;
-        output_sized(attributes, size, &port_attributes(Context::from_c(context)?.device()))
+        output_sized(
+            attributes,
+            size,
+            &port_attributes(Context::for_verb(context, Verb::QueryPort)?.device()),
+        )
     })
 }
 

@@ -28,7 +28,8 @@ impl Outlets {
     #[inline]
     pub(super) fn publish(&mut self, pair: &mut Pair) {
         let is_local = |id| matches!(self.peers[id].way, Way::Local(_));
-        let offer = pair.qp.offer().filter(|_| pair.peer.is_some_and(is_local));
+        let offer =
+            pair.qp.offer().filter(|_| pair.peer.is_some_and(is_local) && !self.is_port_down);
         if offer != pair.offer
             && let Some(local) = &self.local
         {

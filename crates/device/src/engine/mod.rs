@@ -1,6 +1,7 @@
 //! Everything behind the device's lock. It owns no thread: whoever holds the lock does the work.
 
 mod direct;
+mod faults;
 mod lifecycle;
 mod neighbours;
 mod notices;
@@ -83,6 +84,9 @@ impl Engine {
 
     #[inline]
     fn receive(&mut self, now: Instant) -> bool {
+        if self.outlets.is_port_down {
+            return self.receive_while_down(now);
+        }
         let (queues, Outlets { udp, local, .. }) = (&mut self.queues, &mut self.outlets);
         let locally = local
             .as_mut()

@@ -1,6 +1,6 @@
 //! Tells the program of completions and asynchronous events.
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::Instant;
 
 use rustc_hash::FxHashMap;
@@ -28,7 +28,7 @@ pub struct Observer {
 }
 
 impl Observer {
-    fn tell(&self, event: Event) {
+    pub(super) fn tell(&self, event: Event) {
         if self.events.len() < MOST_UNREAD_EVENTS {
             self.events.push(AsyncEvent { event, cookie: self.cookie });
         }
@@ -49,6 +49,8 @@ pub(crate) struct CqObserver {
 pub(crate) struct Observers {
     pub cqs: FxHashMap<CqId, CqObserver>,
     pub srqs: FxHashMap<SrqNumber, Observer>,
+    /// Each gets the port's and the device's own events.
+    pub contexts: Vec<Weak<EventQueue<AsyncEvent>>>,
     scratch: Vec<Notice>,
 }
 
@@ -81,6 +83,7 @@ impl Engine {
                 cqs.get(&cq).inspect(|cq| cq.observer.tell(event));
                 self.fail_users(cq, now);
             }
+            Notice::Event(Event::Device(event)) => self.tell_contexts(event),
         }
     }
 

@@ -25,7 +25,7 @@ const LOCAL_READ: u32 = 1 << 20;
 pub(super) enum Link {
     Local,
     Udp,
-    /// The process at the other end of a local connection is gone.
+    /// The process at the other end of a local connection is gone, or the port is down.
     Nowhere,
 }
 
@@ -39,23 +39,25 @@ pub(super) struct Clearance {
 pub(crate) struct Outlets {
     pub udp: UdpLink,
     pub local: Option<LocalLink>,
+    pub is_port_down: bool,
     neighbours: Neighbours,
     pub(super) peers: Peers,
 }
 
 impl Outlets {
     pub fn new(udp: UdpLink, local: Option<LocalLink>, neighbours: Neighbours) -> Self {
-        Self { udp, local, neighbours, peers: Peers::default() }
+        Self { udp, local, is_port_down: false, neighbours, peers: Peers::default() }
     }
 
     /// The local link, if it may lead to `destination`.
     fn local_to(&mut self, destination: Gid, now: Instant) -> Option<&mut LocalLink> {
         (self.local.as_mut()).filter(|_| {
-            self.udp.receives_on(destination) || self.neighbours.contains(destination, now)
+            !self.udp.has_faults()
+                && (self.udp.receives_on(destination) || self.neighbours.contains(destination, now))
         })
     }
 
-    /// Decides the link for a connection, once.
+    /// Decides the link for a connection, which keeps it until the packet faults change.
     pub(super) fn choose_way(&mut self, route: &Route, peer: Qpn, now: Instant) -> Result<Way> {
         let slot = Slot::of(peer);
         self.neighbours.forget();
@@ -96,6 +98,15 @@ impl Outlets {
         has_turn: bool,
         now: Instant,
     ) -> Option<Clearance> {
+        let clearance = self.clear_link(pair, has_turn, now)?;
+        if self.is_port_down | self.udp.has_faults() {
+            return self.hinder(pair, clearance, now);
+        }
+        Some(clearance)
+    }
+
+    #[inline]
+    fn clear_link(&mut self, pair: &mut Pair, has_turn: bool, now: Instant) -> Option<Clearance> {
         let (mtu, service) = (pair.qp.mtu(), pair.qp.setup().kind.service());
         if service == Service::Ud {
             return self.clear_datagram(pair, now);
@@ -169,6 +180,9 @@ impl Outlets {
 
     /// `None` if the first in a line can go now; else when to look again at the latest.
     pub(super) fn blocked_until(&mut self, (id, need): Line, now: Instant) -> Option<Instant> {
+        if let Some(until) = self.udp.paced_until(now) {
+            return Some(until);
+        }
         let Peer { way, window, .. } = &mut self.peers[id];
         if let (Way::Local(slot), Some(local)) = (*way, &mut self.local)
             && let Room::Full { until } = local.room(slot, now)
@@ -203,7 +217,7 @@ impl Outlets {
 
 impl Clearance {
     #[inline]
-    fn within(self, window: u32, is_crowded: bool) -> Self {
+    pub(super) fn within(self, window: u32, is_crowded: bool) -> Self {
         Self { allowance: Allowance { window, ..self.allowance }, is_crowded, ..self }
     }
 

@@ -81,6 +81,12 @@ impl Pairs {
         self.by_index.iter().filter_map(Option::as_deref)
     }
 
+    /// By age, unless the numbers have gone all the way round.
+    pub fn oldest_first(&self) -> impl Iterator<Item = &Pair> {
+        let (newer, older) = self.by_index.split_at(index(self.slot.qpn(self.next_index)));
+        older.iter().chain(newer).filter_map(Option::as_deref)
+    }
+
     #[inline]
     pub fn mark_ready(&mut self, qpn: Qpn) {
         if self.get(qpn).is_ok_and(|pair| !std::mem::replace(&mut pair.is_ready, true)) {

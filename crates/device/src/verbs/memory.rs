@@ -11,7 +11,7 @@ use crate::engine::Engine;
 use crate::error::failed_to;
 use crate::limits::room_for;
 use crate::memory::populate;
-use crate::{Device, Result};
+use crate::{Device, Result, Verb};
 
 const KEY: &str = "memory region or window";
 
@@ -54,6 +54,7 @@ impl Device {
     }
 
     fn add_region(&self, region: Region, backing: Option<Backing>) -> Result<Key> {
+        self.called(Verb::RegMr)?;
         make_present(&region)?;
         let Engine { queues, outlets, .. } = &mut self.lock()?.engine;
         room_for(KEY, queues.resources.census().keys, self.limits().max_keys)?;
@@ -67,6 +68,7 @@ impl Device {
     /// # Safety
     /// As for [`Self::register`].
     pub unsafe fn reregister(&self, key: Key, region: Region) -> Result<()> {
+        self.called(Verb::ReregMr)?;
         make_present(&region)?;
         self.revoke(key, |resources| resources.reregister(key, region))?;
         self.lock()?.engine.outlets.list_region(key, region, None);
@@ -75,6 +77,7 @@ impl Device {
 
     /// Once this returns, neither the device nor a peer touches the region.
     pub fn deregister(&self, key: Key) -> Result<()> {
+        self.called(Verb::DeregMr)?;
         self.revoke(key, |resources| resources.deregister(key))
     }
 
@@ -105,12 +108,14 @@ impl Device {
     }
 
     pub fn create_window(&self, domain: DomainId, kind: WindowKind) -> Result<Key> {
+        self.called(Verb::AllocMw)?;
         let resources = &mut self.lock()?.engine.queues.resources;
         room_for(KEY, resources.census().keys, self.limits().max_keys)?;
         Ok(resources.create_window(domain, kind)?)
     }
 
     pub fn destroy_window(&self, key: Key) -> Result<()> {
+        self.called(Verb::DeallocMw)?;
         Ok(self.lock()?.engine.queues.resources.destroy_window(key)?)
     }
 }

@@ -3,14 +3,15 @@
 use std::time::Instant;
 
 use softrdma_transport::{
-    Data, Operation, QueuePair, ReceiveRequest, Resources, SendRequest, VerbError,
+    Countdown, Data, Doom, Operation, QueuePair, ReceiveRequest, Resources, SendRequest, VerbError,
 };
 use softrdma_wire::{Qpn, SrqNumber};
 
-use crate::{Device, Result};
+use crate::{Device, Result, Verb};
 
 pub struct SendBatch<'a> {
     qp: &'a mut QueuePair,
+    dooms: &'a mut Countdown<Doom>,
     max_read_sges: u32,
     posted: usize,
 }
@@ -25,7 +26,12 @@ impl SendBatch<'_> {
                 self.max_read_sges,
             )?;
         }
-        self.qp.post_send(request).map(|()| self.posted += 1)
+        self.qp.post_send(request)?;
+        self.posted += 1;
+        if let Some(status) = self.dooms.judge(self.qp.qpn(), request.operation) {
+            self.qp.doom_newest_send(status);
+        }
+        Ok(())
     }
 
     /// Takes back everything that this batch has posted.
@@ -65,11 +71,14 @@ impl Device {
         qpn: Qpn,
         fill: impl FnOnce(&mut SendBatch<'_>) -> Result<(), VerbError>,
     ) -> Result<()> {
+        self.called(Verb::PostSend)?;
         let shared = self.shared()?;
         let mut state = shared.lock();
         state.calls += 1;
+        let queues = &mut state.engine.queues;
         let result = fill(&mut SendBatch {
-            qp: &mut state.engine.queues.pairs.get(qpn)?.qp,
+            qp: &mut queues.pairs.get(qpn)?.qp,
+            dooms: &mut queues.resources.dooms,
             max_read_sges: self.limits().max_read_sges,
             posted: 0,
         });
@@ -86,6 +95,10 @@ impl Device {
         target: ReceiveTarget,
         fill: impl FnOnce(&mut ReceiveBatch<'_>) -> Result<(), VerbError>,
     ) -> Result<()> {
+        self.called(match target {
+            ReceiveTarget::Qp(_) => Verb::PostRecv,
+            ReceiveTarget::Shared(_) => Verb::PostSrqRecv,
+        })?;
         let shared = self.shared()?;
         let mut state = shared.lock();
         state.calls += 1;

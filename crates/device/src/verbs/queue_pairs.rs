@@ -2,12 +2,12 @@
 
 use softrdma_link::Revoked;
 use softrdma_transport::{
-    Capacities, QpAttributes, QpChanges, QpKind, QpSetup, QueuePair, VerbError,
+    Capacities, QpAttributes, QpChanges, QpKind, QpSetup, QpState, QueuePair, VerbError,
 };
 use softrdma_wire::{Gid, Qpn};
 
 use crate::engine::Queues;
-use crate::{Device, Observer, Result};
+use crate::{Device, Error, Observer, Result, Verb};
 
 /// Rounds enough for all the notes that a lane can hold unread.
 const MOST_CATCHING_UP: u32 = 64;
@@ -15,6 +15,7 @@ const MOST_CATCHING_UP: u32 = 64;
 impl Device {
     /// Returns the number, and the capacities, which are at least those asked for.
     pub fn create_qp(&self, setup: &QpSetup, observer: Observer) -> Result<(Qpn, Capacities)> {
+        self.called(Verb::CreateQp)?;
         let setup = QpSetup { capacities: self.limits().capacities(setup)?, ..*setup };
         if setup.kind == QpKind::Ud {
             // A datagram may come to any GID. One whose port is taken must not spoil the others.
@@ -27,6 +28,11 @@ impl Device {
     }
 
     pub fn modify_qp(&self, qpn: Qpn, changes: &QpChanges) -> Result<()> {
+        match (self.called(Verb::ModifyQp), changes.state) {
+            // Stopping a queue pair is part of cleaning up after a fatal error.
+            (Err(Error::Fatal), Some(QpState::Error | QpState::Reset)) => {}
+            (outcome, _) => outcome?,
+        }
         let depth = changes.initiator_depth.max(changes.responder_depth).unwrap_or(0);
         VerbError::at_most("the read depth", depth, self.limits().max_read_depth)?;
         changes.route.map_or(Ok(()), |route| self.listen_on(route.source))?;
@@ -44,15 +50,18 @@ impl Device {
 
     /// Its completions that were not polled go with it, as they do on a reset.
     pub fn destroy_qp(&self, qpn: Qpn) -> Result<()> {
+        self.called(Verb::DestroyQp)?;
         self.change(|engine, now| engine.destroy_qp(qpn, now))?;
         self.wait_out(Revoked::Qp(qpn))
     }
 
     pub fn attach_multicast(&self, qpn: Qpn, group: Gid) -> Result<()> {
+        self.called(Verb::AttachMcast)?;
         self.change(|engine, _| engine.attach_multicast(qpn, group, self.limits()))
     }
 
     pub fn detach_multicast(&self, qpn: Qpn, group: Gid) -> Result<()> {
+        self.called(Verb::DetachMcast)?;
         self.change(|engine, _| engine.detach_multicast(qpn, group))
     }
 }

@@ -11,7 +11,7 @@ use softrdma_wire::SrqNumber;
 use crate::engine::CqObserver;
 use crate::limits::room_for;
 use crate::shared::Thread;
-use crate::{Device, Observer, Result};
+use crate::{Device, Observer, Result, Verb};
 
 /// A program that spins on an empty queue offers its core this often, since whoever it waits for
 /// may need that core. Any sooner, and an unrelated process would take it for a whole time slice
@@ -28,6 +28,7 @@ impl Device {
         observer: Observer,
         channel: Option<Arc<EventQueue<u64>>>,
     ) -> Result<CqId> {
+        self.called(Verb::CreateCq)?;
         self.limits().check_cq(entries)?;
         let engine = &mut self.lock()?.engine;
         room_for("completion queue", engine.queues.resources.census().cqs, self.limits().max_cqs)?;
@@ -37,11 +38,13 @@ impl Device {
     }
 
     pub fn resize_cq(&self, cq: CqId, entries: u32) -> Result<()> {
+        self.called(Verb::ResizeCq)?;
         self.limits().check_cq(entries)?;
         Ok(self.lock()?.engine.queues.resources.resize_cq(cq, entries)?)
     }
 
     pub fn destroy_cq(&self, cq: CqId) -> Result<()> {
+        self.called(Verb::DestroyCq)?;
         let engine = &mut self.lock()?.engine;
         engine.queues.resources.destroy_cq(cq)?;
         if let Some(CqObserver { observer, channel }) = engine.observers.cqs.remove(&cq) {
@@ -52,6 +55,7 @@ impl Device {
     }
 
     pub fn arm_cq(&self, cq: CqId, arm: Arm) -> Result<()> {
+        self.called(Verb::ReqNotifyCq)?;
         let (shared, mut state) = (self.shared()?, self.lock()?);
         state.engine.queues.resources.arm_cq(cq, arm)?;
         shared.was_armed.store(true, Relaxed);
@@ -72,6 +76,7 @@ impl Device {
         most: usize,
         mut each: impl FnMut(&Completion),
     ) -> Result<usize> {
+        self.called(Verb::PollCq)?;
         let shared = self.shared()?;
         let profile = self.profile();
         let mut each = |completion: &Completion| {
@@ -105,6 +110,7 @@ impl Device {
     }
 
     pub fn create_srq(&self, setup: &SrqSetup, observer: Observer) -> Result<SrqNumber> {
+        self.called(Verb::CreateSrq)?;
         self.check_srq(setup.requests, setup.sges)?;
         let engine = &mut self.lock()?.engine;
         room_for(
@@ -119,6 +125,7 @@ impl Device {
     }
 
     pub fn query_srq(&self, srq: SrqNumber) -> Result<SrqAttributes> {
+        self.called(Verb::QuerySrq)?;
         Ok(self.lock()?.engine.queues.resources.query_srq(srq)?)
     }
 
@@ -128,11 +135,13 @@ impl Device {
         requests: Option<u32>,
         limit: Option<u32>,
     ) -> Result<()> {
+        self.called(Verb::ModifySrq)?;
         requests.map_or(Ok(()), |requests| self.check_srq(requests, 1))?;
         Ok(self.lock()?.engine.queues.resources.modify_srq(srq, requests, limit)?)
     }
 
     pub fn destroy_srq(&self, srq: SrqNumber) -> Result<()> {
+        self.called(Verb::DestroySrq)?;
         let engine = &mut self.lock()?.engine;
         engine.queues.resources.destroy_srq(srq)?;
         engine.observers.srqs.remove(&srq).inspect(Observer::withdraw);

@@ -4,9 +4,7 @@ use std::time::Instant;
 
 use softrdma_transport::cm::Letter;
 use softrdma_wire::cm::Mad;
-use softrdma_wire::{
-    Body, Deth, Flow, Headers, Icrc, Packet, Psn, QKey, Qpn, ROCE_PORT, Route, Service, Trailer,
-};
+use softrdma_wire::{Flow, Headers, Icrc, Packet, QKey, ROCE_PORT, Route, Service};
 
 use super::Helper;
 
@@ -40,10 +38,7 @@ impl Helper {
     }
 
     fn send_letter(&self, Letter { route, mad }: &Letter) {
-        let headers = Headers {
-            datagram: Deth { qkey: QKey::MANAGEMENT, source: Qpn::MANAGEMENT },
-            ..Headers::new(Service::Ud, Qpn::MANAGEMENT, Psn::default(), Body::Send(Trailer::None))
-        };
+        let headers = Headers::management();
         let mut bytes = Packet { headers, payload: &mad.to_bytes() }.to_bytes();
         let flow =
             Flow { source: route.source, destination: route.destination, source_port: ROCE_PORT };

@@ -1,6 +1,8 @@
 //! The UDP link: RoCEv2 from plain sockets, with segmentation and receive offload.
 
 mod batch_io;
+mod capture;
+mod faulty;
 mod inspect;
 mod outbox;
 mod sockets;
@@ -16,9 +18,10 @@ use std::time::{Duration, Instant};
 use softrdma_host::{Drops, HostAddress, Slot};
 use softrdma_os::PrivateFd;
 use softrdma_transport::Transmit;
-use softrdma_wire::{Gid, Headers, MAX_PACKET_LENGTH, PathMtu, Route, packet_length};
+use softrdma_wire::{Gid, Headers, MAX_PACKET_LENGTH, Packet, PathMtu, Route, packet_length};
 
 use self::batch_io::Inbox;
+pub use self::capture::Capture;
 use self::inspect::inspect;
 use self::outbox::{MOST_PACKETS, Outbox, Sender, Track};
 use self::sockets::FLOWS;
@@ -48,6 +51,8 @@ pub struct UdpLink {
     /// By source address and flow.
     senders: HashMap<(Gid, u16), usize>,
     last_track: Option<Track>,
+    faults: Faults,
+    /// Only while there are faults.
     injector: Option<Injector<Track>>,
 }
 
@@ -64,7 +69,20 @@ impl UdpLink {
             outbox: Outbox::new(),
             senders: HashMap::new(),
             last_track: None,
+            faults,
             injector: faults.are_on().then(|| Injector::new(faults)),
+        }
+    }
+
+    /// Records what is sent, after the faults, and all that is received.
+    pub fn start_capture(&mut self, capture: Capture) {
+        self.outbox.capture = Some(Box::new(capture));
+    }
+
+    /// Records a packet that the helper has read for this process.
+    pub fn capture_forwarded(&mut self, route: &Route, packet: &Packet<'_>) {
+        if let Some(capture) = &mut self.outbox.capture {
+            capture.add_forwarded(route, packet);
         }
     }
 
@@ -152,7 +170,10 @@ impl UdpLink {
         let mut any = false;
         for receiver in &mut self.receivers {
             let Some(warm_until) = receiver.warm_until else { continue };
-            let each = |datagram: batch_io::Datagram<&mut [u8]>| {
+            let each = |mut datagram: batch_io::Datagram<&mut [u8]>| {
+                if let Some(capture) = &mut self.outbox.capture {
+                    capture.add_received(&mut datagram, receiver.address);
+                }
                 inspect(datagram, receiver.address, drops, &mut deliver);
             };
             if self.inbox.receive(receiver.socket.as_fd(), each) > 0 {

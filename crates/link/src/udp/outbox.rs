@@ -10,6 +10,7 @@ use softrdma_os::PrivateFd;
 use softrdma_wire::{Flow, Gid, Icrc, MAX_PACKET_LENGTH, ROCE_PORT, Route};
 
 use super::batch_io::{self, Datagram, MOST_SENT};
+use super::capture::{Capture, Direction};
 use super::sockets::socket_address;
 
 /// The kernel's limits on a train. Its packets take the IPv4 identifications from 0 up.
@@ -51,6 +52,7 @@ struct Train {
 
 pub(super) struct Outbox {
     pub senders: Vec<Sender>,
+    pub capture: Option<Box<Capture>>,
     bytes: Vec<u8>,
     trains: Vec<Train>,
 }
@@ -59,6 +61,7 @@ impl Outbox {
     pub fn new() -> Self {
         Self {
             senders: Vec::new(),
+            capture: None,
             bytes: vec![0; CAPACITY + MAX_PACKET_LENGTH],
             trains: Vec::new(),
         }
@@ -98,6 +101,12 @@ impl Outbox {
 
     #[inline]
     pub fn flush(&mut self) {
+        if self.trains.is_empty() {
+            return;
+        }
+        if self.capture.is_some() {
+            self.record();
+        }
         let mut done = 0;
         while done < self.trains.len() {
             match self.send(&self.trains[done..]) {
@@ -115,6 +124,19 @@ impl Outbox {
             }
         }
         self.trains.clear();
+    }
+
+    /// Before sending, so that whatever a peer has seen is in the capture, even after a crash.
+    #[cold]
+    fn record(&mut self) {
+        let Some(capture) = &mut self.capture else { return };
+        for Train { track, start, end, segment, .. } in &self.trains {
+            let port = self.senders[track.sender].port;
+            for (packet, place) in self.bytes[*start..*end].chunks(*segment).zip(0..) {
+                capture.add(Direction::Outbound, &track.route, (port, place), packet);
+            }
+        }
+        capture.flush();
     }
 
     fn end(&self) -> usize {

@@ -14,7 +14,7 @@ use softrdma_cm::Parameters;
 use softrdma_device::wire::{Key, QKey, Qpn, Route, Trailer};
 use softrdma_device::{Access, Operation, SendFlags, Sge};
 
-use crate::{Address, Limits, Peer, Result, Status};
+use crate::{Address, Error, ErrorKind, Limits, Peer, Result, Status};
 
 /// The most completions that one poll gives.
 pub const POLL_BATCH: usize = 16;
@@ -117,6 +117,10 @@ pub enum ConnectionEvent {
 }
 
 pub trait Adapter: Send + Sync {
+    fn add_rules(&self, _text: &str) -> Result<()> {
+        Err(Error::fixed(ErrorKind::Unsupported, "only the built-in device follows fault rules"))
+    }
+
     /// # Safety
     /// Until it is deregistered, the extent must stay mapped and open to whatever `access` allows, and
     /// its file must stay open.

@@ -94,6 +94,12 @@ impl DeviceOptions {
         self.set("profile", name)
     }
 
+    /// Adds a rule that holds from the opening on, as for [`Device::fault`].
+    pub fn fault(mut self, rule: &str) -> Self {
+        self.settings.entry("fault".into()).or_default().extend([rule, "\n"]);
+        self
+    }
+
     /// Sets any device option of the `softrdma` command, by its flag without the leading dashes:
     /// `set("drop", 0.01)`, `set("delay", "2ms")`. An empty value gives the default, whatever the
     /// variable says.

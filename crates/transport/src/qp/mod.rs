@@ -17,8 +17,8 @@ use crate::context::Run;
 use crate::resources::{Requestor, Uses};
 use crate::{
     Access, Allowance, Context, Event, Incoming, Memory, QpAttributes, QpChanges, QpEvent, QpKind,
-    QpSetup, QpState, ReceiveRequest, Recipient, Resources, SendRequest, Source, Span, Transmit,
-    VerbError,
+    QpSetup, QpState, ReceiveRequest, Recipient, Resources, SendRequest, Source, Span, Status,
+    Transmit, VerbError,
 };
 
 /// The most reads and atomics that can be outstanding in each direction.
@@ -213,6 +213,12 @@ impl QueuePair {
             }
             _ => self.requester.post(&self.settings, request),
         }
+    }
+
+    /// Has the request that was just posted fail with `status`, once those before it are done.
+    #[cold]
+    pub fn doom_newest_send(&mut self, status: Status) {
+        self.requester.doom_newest(&self.settings, status);
     }
 
     pub fn take_back_sends(&mut self, count: usize) {

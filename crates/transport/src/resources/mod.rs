@@ -12,8 +12,8 @@ pub use self::keys::Span;
 pub(crate) use self::keys::{KeyError, Keys, Requestor};
 pub(crate) use self::receive_queue::{Receive, ReceiveQueue};
 use crate::{
-    Access, Arm, Completion, CqId, DomainId, Event, ReceiveRequest, Region, Sge, SrqAttributes,
-    SrqSetup, VerbError, WindowKind,
+    Access, Arm, Completion, Countdown, CqId, DomainId, Doom, Event, ReceiveRequest, Region, Sge,
+    SrqAttributes, SrqSetup, VerbError, WindowKind,
 };
 
 const DOMAIN: &str = "domain";
@@ -119,6 +119,7 @@ pub struct Resources {
     srqs: Table<SharedQueue>,
     srqs_created: u64,
     notices: Vec<Notice>,
+    pub dooms: Countdown<Doom>,
 }
 
 impl Resources {
@@ -131,6 +132,7 @@ impl Resources {
             srqs: Table::new(SRQ),
             srqs_created: 0,
             notices: Vec::new(),
+            dooms: Countdown::default(),
         }
     }
 

@@ -25,6 +25,11 @@ pub enum Status {
     RemoteOperation = 11,
     RetryExceeded = 12,
     RnrRetryExceeded = 13,
+    // Only a fault rule gives these.
+    RemoteAbort = 16,
+    Fatal = 19,
+    ResponseTimeout = 20,
+    General = 21,
 }
 
 /// The discriminants are those of `ibv_wc_opcode`.
@@ -72,6 +77,15 @@ pub enum Event {
     CqOverrun(CqId),
     SrqLimitReached(SrqNumber),
     Qp(Qpn, QpEvent),
+    Device(DeviceEvent),
+}
+
+/// The discriminants are those of `ibv_event_type`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum DeviceEvent {
+    Fatal = 8,
+    PortUp = 9,
+    PortDown = 10,
 }
 
 /// The discriminants are those of `ibv_event_type`.

@@ -70,6 +70,9 @@ impl Listening for Listener {
 
     fn next_request(&self) -> Result<Option<(Box<dyn Incoming>, Offer)>> {
         while let Some(event) = self.events.try_take() {
+            if event.kind == EventKind::DeviceRemoved {
+                return Err(Error::of_device(softrdma_device::Error::Fatal));
+            }
             let EventKind::Requested { request, offer } = event.kind else { continue };
             let id = self.id.take_request(request).map_err(Error::of_manager)?;
             let offer = Offer {
@@ -157,6 +160,7 @@ impl Connection {
                 EventKind::Rejected { reason, data } => Err(Error::rejected(reason.0, &data)),
                 EventKind::Unreachable => Err(Error::NO_ANSWER),
                 EventKind::Disconnected { .. } => Err(Error::DISCONNECTED),
+                EventKind::DeviceRemoved => Err(Error::of_device(softrdma_device::Error::Fatal)),
                 _ => continue,
             };
         }

@@ -10,12 +10,12 @@ use softrdma_cm::ConnectionManager;
 use softrdma_device::wire::Key;
 use softrdma_device::{
     Access, AsyncEvent, Config, DEVICE_NAME, Device, DomainId, EventQueue, MAX_MESSAGE_LENGTH,
-    Observer, Region, WindowKind,
+    Observer, Region, Verb, WindowKind,
 };
 use softrdma_os::lock;
 
 use super::{Adapter, Description, Extent, Keys, Listening, Path, Queues, Shape};
-use crate::{Address, Error, Limits, Result};
+use crate::{Address, Error, ErrorKind, Limits, Result};
 
 const HOP_LIMIT: u8 = 64;
 
@@ -72,6 +72,16 @@ fn keys(key: Key) -> Keys {
 }
 
 impl Adapter for BuiltIn {
+    fn add_rules(&self, text: &str) -> Result<()> {
+        let rules = text.parse().map_err(|reason| {
+            Error::new(
+                ErrorKind::InvalidInput,
+                format_args!("the rule cannot be {text:?}: {reason}"),
+            )
+        })?;
+        self.device.add_rules(&rules).map_err(Error::of_device)
+    }
+
     unsafe fn register(&self, extent: Extent<'_>, access: Access) -> Result<Keys> {
         let (domain, address, length) = (self.domain, extent.address, extent.length as u64);
         let region = Region { domain, address, length, iova: address, access };
@@ -94,6 +104,7 @@ impl Adapter for BuiltIn {
     }
 
     fn create_path(&self, from: IpAddr, to: IpAddr) -> Result<Path> {
+        self.device.called(Verb::CreateAh).map_err(Error::of_device)?;
         let index = self.device.port().index_of(from.into());
         let index = index.ok_or(Error::invalid("the source is not an address of the device"))?;
         let route = self.device.route(index as u8, to.into(), HOP_LIMIT, 0);

@@ -80,6 +80,10 @@ impl Requester {
         self.queue.post(settings, request)
     }
 
+    pub fn doom_newest(&mut self, settings: &Settings, status: Status) {
+        self.queue.doom_newest(settings, status);
+    }
+
     pub fn take_back(&mut self, count: usize) {
         (0..count).for_each(|_| self.queue.take_back_newest());
     }

@@ -51,6 +51,8 @@ impl Requester {
                     Ok(request) => return Ok(request),
                     Err(status) => Err(status),
                 }
+            } else if is_oldest && let Some(status) = work.doom {
+                return Err(self.fail_oldest(settings, status, cx));
             } else if is_oldest {
                 do_locally(settings, work, cx)
             } else {

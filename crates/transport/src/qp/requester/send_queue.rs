@@ -28,6 +28,8 @@ pub(super) struct Work {
     /// boundaries, since a responder replays only what it remembers. Zero until first sent.
     pub read_packets: u32,
     pub is_inline: bool,
+    /// The status that a fault rule has chosen for it.
+    pub doom: Option<Status>,
     slot: u32,
     sge_count: u32,
 }
@@ -135,6 +137,7 @@ impl SendQueue {
             packets,
             read_packets: 0,
             is_inline,
+            doom: None,
             slot,
             sge_count,
         });
@@ -158,6 +161,25 @@ impl SendQueue {
                 store(&mut self.inline, start, bytes);
                 Ok((bytes.len() as u64, 0))
             }
+        }
+    }
+
+    /// The request sends nothing, unless a wrong key makes the peer itself give that status.
+    pub fn doom_newest(&mut self, settings: &Settings, status: Status) {
+        let Some(work) = self.works.back_mut() else { return };
+        if status == Status::RemoteAccess
+            && settings.service().is_reliable()
+            && work.length.is_some_and(|length| length > 0)
+            && let Operation::Write { to: remote, .. }
+            | Operation::Read { from: remote }
+            | Operation::Atomic { at: remote, .. }
+            | Operation::AtomicWrite { to: remote } = &mut work.operation
+        {
+            // The low byte is the part that tells a key from others with its index (10.6.3.4).
+            remote.key.0 ^= 0xff;
+        } else {
+            (work.doom, work.length) = (Some(status), None);
+            (work.packets.end, self.end) = (work.packets.start, work.packets.start);
         }
     }
 

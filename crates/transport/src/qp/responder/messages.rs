@@ -9,7 +9,7 @@ use crate::qp::Settings;
 use crate::resources::{Receive, ReceiveQueue, Requestor, SrqIdentity};
 use crate::{
     Access, Capacities, Completed, Completion, Context, CqId, DomainId, MAX_MESSAGE_LENGTH, Memory,
-    QpKind, ReceiveRequest, Resources, Span, Status, VerbError,
+    QpKind, ReceiveRequest, Resources, Span, Status, VerbError, WorkKind,
 };
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -213,7 +213,11 @@ impl Messages {
             self.queue.take(&mut self.receive)
         };
         self.origin = taken.then_some(origin);
-        if taken { Ok(origin.domain) } else { Err(Refusal::NotReady) }
+        if !taken {
+            return Err(Refusal::NotReady);
+        }
+        let doom = resources.dooms.judge(settings.qpn, WorkKind::Receive);
+        doom.map_or(Ok(origin.domain), |status| Err(Refusal::Injected(status)))
     }
 
     #[inline]

@@ -17,7 +17,7 @@ use super::{Failed, Settings};
 use crate::context::Run;
 use crate::resources::Requestor;
 use crate::{
-    Access, Allowance, Capacities, Context, Event, Incoming, Memory, ReceiveRequest, Span,
+    Access, Allowance, Capacities, Context, Event, Incoming, Memory, ReceiveRequest, Span, Status,
     VerbError,
 };
 
@@ -277,10 +277,13 @@ impl Responder {
         cx: &mut Context<'_, M>,
     ) -> Result<(), Failed> {
         self.messages.drop_message();
-        if let Refusal::Overflow | Refusal::ReceiveKey(_) = refusal {
+        if let Refusal::Overflow | Refusal::ReceiveKey(_) | Refusal::Injected(_) = refusal {
             self.messages.fail_receive(settings.qpn, refusal.status(), cx);
+            if refusal.status() != Status::LocalLength {
+                return Err(Failed);
+            }
         }
-        if let Refusal::ReceiveKey(_) = refusal { Err(Failed) } else { Ok(()) }
+        Ok(())
     }
 
     /// The next response and the length of its payload, which `spans` then holds. `None` only

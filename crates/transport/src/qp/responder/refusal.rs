@@ -22,6 +22,8 @@ pub(super) enum Refusal {
     Overflow,
     /// The receive's own scatter list is bad.
     ReceiveKey(KeyError),
+    /// A fault rule has chosen this status for the receive.
+    Injected(Status),
 }
 
 impl Refusal {
@@ -29,6 +31,11 @@ impl Refusal {
         match self {
             Self::RemoteKey(_) | Self::SharedQueue => Nak::RemoteAccess,
             Self::ReceiveKey(_) => Nak::RemoteOperation,
+            Self::Injected(Status::LocalLength | Status::RemoteInvalidRequest) => {
+                Nak::InvalidRequest
+            }
+            Self::Injected(Status::LocalAccess) => Nak::RemoteAccess,
+            Self::Injected(_) => Nak::RemoteOperation,
             _ => Nak::InvalidRequest,
         }
     }
@@ -39,6 +46,7 @@ impl Refusal {
             Self::Length | Self::Overflow => Status::LocalLength,
             Self::RemoteKey(_) => Status::LocalAccess,
             Self::ReceiveKey(_) => Status::LocalProtection,
+            Self::Injected(status) => status,
             _ => Status::RemoteInvalidRequest,
         }
     }

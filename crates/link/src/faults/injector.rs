@@ -1,11 +1,14 @@
-//! Seeded packet faults. They act on what a process sends, and own no socket or clock.
+//! Decides each packet's fate, and keeps those that must wait.
 
 use std::collections::VecDeque;
-use std::str::FromStr;
 use std::time::{Duration, Instant};
 
 use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
+use softrdma_transport::Countdown;
+use softrdma_wire::PathMtu;
+
+use super::{BitsPerSecond, Faults, Fraction, PacketKind};
 
 /// The base transport header, which corruption spares so that a packet still finds its process.
 const SPARED_BYTES: usize = 12;
@@ -13,37 +16,10 @@ const SPARED_BYTES: usize = 12;
 const LONGEST_HOLD: Duration = Duration::from_millis(1);
 /// Like a router, the delay line drops what it has no room for.
 const MOST_DELAYED: usize = 16 << 10;
-
-/// A probability.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Fraction(f64);
-
-impl FromStr for Fraction {
-    type Err = &'static str;
-
-    fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let (number, whole) = text.strip_suffix('%').map_or((text, 1.0), |number| (number, 100.0));
-        let fraction = number.trim().parse::<f64>().ok().map(|number| number / whole);
-        (fraction.filter(|fraction| (0.0..=1.0).contains(fraction)).map(Self))
-            .ok_or("expected a fraction from 0 to 1, such as 0.01, or a percentage, such as 1%")
-    }
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Faults {
-    pub drop: Fraction,
-    pub duplicate: Fraction,
-    pub reorder: Fraction,
-    pub corrupt: Fraction,
-    pub delay: Duration,
-    pub seed: u64,
-}
-
-impl Faults {
-    pub fn are_on(&self) -> bool {
-        *self != Self { seed: self.seed, ..Self::default() }
-    }
-}
+/// Under a rate limit, one run takes about this long.
+const RUNS_PER_SECOND: u64 = 1000;
+/// A sender that wakes late may make up this much of the time.
+const MOST_CREDIT: Duration = Duration::from_millis(4);
 
 /// A packet that has come through the faults.
 #[derive(Clone, Debug, PartialEq)]
@@ -56,7 +32,12 @@ pub(crate) struct Survivor<D> {
 
 pub(crate) struct Injector<D> {
     faults: Faults,
+    pub drops: Countdown<PacketKind>,
     random: StdRng,
+    /// The packets that the present burst of loss has yet to take.
+    burst_left: u32,
+    /// When all that was sent will have left, at the rate limit.
+    busy_until: Option<Instant>,
     /// Reordered packets, which follow the next one that is not.
     held: Vec<Survivor<D>>,
     held_until: Option<Instant>,
@@ -66,16 +47,32 @@ pub(crate) struct Injector<D> {
 impl<D: Clone> Injector<D> {
     pub fn new(faults: Faults) -> Self {
         let random = StdRng::seed_from_u64(faults.seed);
-        Self { faults, random, held: Vec::new(), held_until: None, delayed: VecDeque::new() }
+        let (drops, burst_left, busy_until, held, held_until, delayed) = Default::default();
+        Self { faults, drops, random, burst_left, busy_until, held, held_until, delayed }
+    }
+
+    pub fn change(&mut self, faults: Faults) {
+        if faults.seed != self.faults.seed {
+            self.random = StdRng::seed_from_u64(faults.seed);
+        }
+        (self.faults, self.burst_left, self.busy_until) = (faults, 0, None);
     }
 
     /// The Nth packet's fate depends only on the seed.
     pub fn submit(&mut self, now: Instant, destination: D, bytes: Vec<u8>) {
-        let Faults { drop, duplicate, reorder, corrupt, .. } = self.faults;
+        self.pace(now, bytes.len());
+        let Faults { drop: Fraction(share), burst, duplicate, reorder, corrupt, .. } = self.faults;
+        // The chance that a burst starts, for which the bursts together take `share`.
+        let drop = Fraction(share / (f64::from(burst) * (1.0 - share) + share));
         let [drop, duplicate, reorder, corrupt] = [drop, duplicate, reorder, corrupt]
             .map(|chance| self.random.random::<f64>() < chance.0);
         let bit = self.random.random::<u32>() as usize % ((bytes.len() - SPARED_BYTES) * 8);
-        if drop {
+        if drop && self.burst_left == 0 {
+            self.burst_left = burst;
+        }
+        let is_lost = self.burst_left > 0;
+        self.burst_left = self.burst_left.saturating_sub(1);
+        if !self.drops.count(|kind| kind.includes(&bytes)).is_empty() || is_lost {
             return;
         }
         let flipped_bit = corrupt.then_some(SPARED_BYTES * 8 + bit);
@@ -102,6 +99,23 @@ impl<D: Clone> Injector<D> {
 
     pub fn deadline(&self) -> Option<Instant> {
         self.delayed.front().map(|(due, _)| *due).into_iter().chain(self.held_until).min()
+    }
+
+    #[inline]
+    pub fn paced_until(&self, now: Instant) -> Option<Instant> {
+        self.busy_until.filter(|until| now < *until)
+    }
+
+    pub fn paced_run(&self, mtu: PathMtu) -> u32 {
+        let bytes = self.faults.rate.map(|BitsPerSecond(rate)| rate / 8 / RUNS_PER_SECOND);
+        bytes.map_or(u32::MAX, |bytes| mtu.packets(bytes as u32))
+    }
+
+    fn pace(&mut self, now: Instant, length: usize) {
+        let Some(BitsPerSecond(rate)) = self.faults.rate else { return };
+        let earliest = now.checked_sub(MOST_CREDIT).unwrap_or(now);
+        let start = self.busy_until.map_or(now, |until| until.max(earliest));
+        self.busy_until = Some(start + Duration::from_secs_f64(length as f64 * 8.0 / rate as f64));
     }
 
     fn release_held(&mut self, now: Instant) {
@@ -174,12 +188,28 @@ mod tests {
     }
 
     #[test]
-    fn fractions_may_be_percentages() {
-        for text in ["0.01", "1%", "1 %", "1e-2", ".01"] {
-            assert_eq!(text.parse(), Ok(Fraction(0.01)), "{text}");
-        }
-        for text in ["1.5", "101%", "-0.1", "NaN", "%", "", "0,01"] {
-            assert!(text.parse::<Fraction>().is_err(), "{text}");
+    fn bursts_lose_the_same_share_in_runs_of_their_length() {
+        let faults = Faults { drop: Fraction(0.3), burst: 5, ..Faults::default() };
+        let left = survivors(faults);
+        assert!((6600..7400).contains(&left.len()), "{} of {PACKETS}", left.len());
+        let mut gaps = left.windows(2).map(|pair| pair[1].destination - pair[0].destination - 1);
+        assert!(gaps.all(|gap| gap % 5 == 0));
+        assert_eq!(survivors(Faults { drop: Fraction(1.0), ..faults }), []);
+    }
+
+    #[test]
+    fn a_sender_that_heeds_the_rate_limit_gets_that_rate_and_no_credit_for_idling() {
+        let rate = Some(BitsPerSecond(8_000_000));
+        let mut injector = Injector::new(Faults { rate, ..Faults::default() });
+        let mut now = Instant::now();
+        for _ in 0..2 {
+            let start = now;
+            for _ in 0..1000 {
+                now = injector.paced_until(now).unwrap_or(now);
+                injector.submit(now, (), vec![0; 1000]);
+            }
+            assert!((990..=1000).contains(&(now - start).as_millis()), "{:?}", now - start);
+            now += Duration::from_secs(10);
         }
     }
 }

@@ -1,0 +1,81 @@
+//! Finding this user's open devices on this host, and asking one something.
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::os::fd::AsFd;
+
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::io::{Errno, retry_on_intr};
+use rustix::net::{self, RecvFlags, SocketType};
+use softrdma_host::{Connection, Slot, unix_socket};
+
+use super::{Reply, Request, VERSION, name};
+
+/// A connection to an open device, good for one request.
+pub struct Remote {
+    pub slot: Slot,
+    /// As the caller sees it. `None` for a process in a PID namespace that it cannot see.
+    pub pid: Option<u32>,
+    connection: Connection,
+}
+
+/// Each reads as what follows "process 1234".
+#[derive(Debug, thiserror::Error)]
+pub enum ControlError {
+    #[error("does not answer; if it is stopped, continue it")]
+    Silent,
+    #[error("has closed the device")]
+    Gone,
+    #[error("runs another version of softrdma (protocol {0}, not {VERSION}); use that version")]
+    Version(u32),
+    #[error("takes no request above 1,000 bytes")]
+    TooLong,
+    #[error("cannot be asked: {0}")]
+    Io(#[from] io::Error),
+}
+
+impl From<Errno> for ControlError {
+    fn from(error: Errno) -> Self {
+        match error {
+            Errno::AGAIN => Self::Silent,
+            Errno::CONNRESET | Errno::PIPE => Self::Gone,
+            Errno::MSGSIZE => Self::TooLong,
+            _ => Self::Io(error.into()),
+        }
+    }
+}
+
+impl Remote {
+    /// Connects to each in turn, which never waits. A process may have several.
+    pub fn all() -> impl Iterator<Item = io::Result<Self>> {
+        Slot::all().filter_map(|slot| Self::connect(slot).transpose())
+    }
+
+    fn connect(slot: Slot) -> io::Result<Option<Self>> {
+        let connection = Connection(unix_socket(SocketType::SEQPACKET)?);
+        match net::connect(&connection, &name(slot)) {
+            // The second is a stopped process, with thousands of callers waiting.
+            Err(Errno::CONNREFUSED | Errno::AGAIN) => return Ok(None),
+            connected => connected?,
+        }
+        let pid = connection.peer_process().map(i32::cast_unsigned);
+        Ok(connection.other_user()?.is_none().then_some(Self { slot, pid, connection }))
+    }
+
+    pub fn ask(
+        self,
+        request: &Request,
+        patience: std::time::Duration,
+    ) -> Result<Reply, ControlError> {
+        self.connection.send(&(VERSION, request), &[])?;
+        let answered = &mut [PollFd::new(&self.connection, PollFlags::IN)];
+        retry_on_intr(|| poll(answered, Timespec::try_from(patience).ok().as_ref()))?;
+        let (version, files) = self.connection.receive(RecvFlags::empty())?;
+        let (VERSION, [file]) = (version, &files[..]) else {
+            return Err(ControlError::Version(version));
+        };
+        let mut bytes = Vec::new();
+        File::from(file.as_fd().try_clone_to_owned()?).read_to_end(&mut bytes)?;
+        Ok(postcard::from_bytes(&bytes).map_err(io::Error::other)?)
+    }
+}

@@ -1,0 +1,46 @@
+//! How the `softrdma` command reaches a running program: each open device listens on the abstract
+//! Unix name `softrdma/UID/control/SLOT`, for its own user only.
+//!
+//! A connection carries one request and its reply. Each is one message that starts with
+//! [`VERSION`], which must stay so. The reply itself comes in a memory file with that message, so
+//! it may have any length and the device never waits for its reader. A request of another version
+//! gets the message without a file.
+
+mod client;
+mod server;
+
+use rustix::net::SocketAddrUnix;
+use serde::{Deserialize, Serialize};
+use softrdma_host::{Slot, abstract_name};
+
+pub use self::client::{ControlError, Remote};
+pub(crate) use self::server::Server;
+use crate::shared::Shared;
+
+const VERSION: u32 = 1;
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Request {
+    /// The text of some fault rules.
+    Fault(String),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Reply {
+    Done,
+    /// With the reason, for the user.
+    Refused(String),
+}
+
+fn name(slot: Slot) -> SocketAddrUnix {
+    abstract_name(format_args!("control/{slot}"))
+}
+
+/// Runs on the background thread, with no lock held. It must not wait.
+fn answer(shared: &Shared, request: Request) -> Reply {
+    match request {
+        Request::Fault(text) => (text.parse())
+            .and_then(|rules| shared.add_rules(&rules).map_err(|error| error.to_string()))
+            .map_or_else(Reply::Refused, |()| Reply::Done),
+    }
+}

@@ -1,0 +1,141 @@
+//! What fault rules do to the port, the links and the queue pairs.
+
+use std::sync::Weak;
+use std::time::Instant;
+
+use softrdma_host::{Drops, Slot};
+use softrdma_link::{Delivery, UdpLink};
+use softrdma_transport::{DeviceEvent, Event, QpChanges, QpKind, QpState};
+use softrdma_wire::Qpn;
+
+use super::outlets::{Clearance, Link};
+use super::pairs::Pair;
+use super::peers::Way;
+use super::{Engine, Observer, Outlets};
+
+/// No object has this cookie.
+const WHOLE_DEVICE: u64 = u64::MAX;
+
+impl Engine {
+    /// Packet faults need packets. So while there are any, what this process sends on the local
+    /// link moves to UDP. Its peers' way back does not change.
+    pub fn change_faults(&mut self, now: Instant, change: impl FnOnce(&mut UdpLink)) {
+        let had_faults = self.outlets.udp.has_faults();
+        change(&mut self.outlets.udp);
+        if self.outlets.local.is_none() || self.outlets.udp.has_faults() == had_faults {
+            return;
+        }
+        for qpn in self.connections() {
+            let Ok(pair) = self.queues.pairs.get(qpn) else { continue };
+            let attributes = pair.qp.attributes();
+            if let Ok(way) = self.outlets.choose_way(&attributes.route, attributes.peer, now) {
+                self.outlets.attach(pair, way, now);
+                self.outlets.publish(pair);
+                self.queues.pairs.mark_ready(qpn);
+            }
+        }
+    }
+
+    pub fn take_port_down(&mut self) {
+        if self.set_port_down(true) {
+            self.tell_contexts(DeviceEvent::PortDown);
+        }
+    }
+
+    pub fn bring_port_up(&mut self) {
+        if self.set_port_down(false) {
+            self.tell_contexts(DeviceEvent::PortUp);
+        }
+    }
+
+    /// The device's event stands for those of all its queue pairs.
+    pub fn fail(&mut self, now: Instant) {
+        self.set_port_down(true);
+        self.tell_contexts(DeviceEvent::Fatal);
+        for qpn in self.queue_pairs(|pair| pair.qp.state() != QpState::Reset) {
+            self.break_connection(qpn, false, now);
+        }
+    }
+
+    /// The queue pairs that have a peer and still work, oldest first.
+    pub fn connections(&self) -> Vec<Qpn> {
+        self.queue_pairs(|Pair { qp, .. }| {
+            qp.setup().kind != QpKind::Ud
+                && !matches!(qp.state(), QpState::Reset | QpState::Init | QpState::Error)
+        })
+    }
+
+    pub fn break_connection(&mut self, qpn: Qpn, raises_event: bool, now: Instant) {
+        let Ok((pair, mut cx)) = self.queues.pair(qpn, now) else { return };
+        if raises_event {
+            pair.qp.fail(&mut cx);
+        } else {
+            // Every state leads to this one.
+            let stop = QpChanges { state: Some(QpState::Error), ..QpChanges::default() };
+            let _ = pair.qp.modify(&stop, &mut cx);
+        }
+        self.push(qpn, now);
+    }
+
+    /// Throws away what comes. Direct copies were made before the port went down, and still count.
+    #[cold]
+    pub(super) fn receive_while_down(&mut self, now: Instant) -> bool {
+        let (queues, Outlets { udp, local, .. }) = (&mut self.queues, &mut self.outlets);
+        let locally = local.as_mut().is_some_and(|local| {
+            local.receive(|delivery| {
+                if let Delivery::DirectCopy { .. } = delivery {
+                    queues.deliver_local(delivery, now);
+                }
+            })
+        });
+        udp.receive(now, &mut Drops::default(), |_| {}) || locally
+    }
+
+    /// Says whether that is a change.
+    fn set_port_down(&mut self, is_down: bool) -> bool {
+        let was_down = std::mem::replace(&mut self.outlets.is_port_down, is_down);
+        for qpn in self.connections() {
+            _ = self.queues.pairs.get(qpn).map(|pair| self.outlets.publish(pair));
+        }
+        was_down != is_down
+    }
+
+    fn queue_pairs(&self, wanted: impl Fn(&Pair) -> bool) -> Vec<Qpn> {
+        let pairs = self.queues.pairs.oldest_first();
+        pairs.filter(|pair| wanted(pair)).map(|pair| pair.qp.qpn()).collect()
+    }
+
+    pub(super) fn tell_contexts(&self, event: DeviceEvent) {
+        for events in self.observers.contexts.iter().filter_map(Weak::upgrade) {
+            Observer { events, cookie: WHOLE_DEVICE }.tell(Event::Device(event));
+        }
+    }
+}
+
+impl Outlets {
+    /// Narrows a clearance to what the port and the rate limit allow. A sender waits for the rate
+    /// limit, as on an adapter, so its timers do not run on packets that have yet to leave.
+    #[cold]
+    pub(super) fn hinder(
+        &mut self,
+        pair: &mut Pair,
+        mut clearance: Clearance,
+        now: Instant,
+    ) -> Option<Clearance> {
+        if self.is_port_down {
+            return Some(Clearance { link: Link::Nowhere, ..clearance });
+        }
+        if self.udp.paced_until(now).is_none() {
+            let run = &mut clearance.allowance.run;
+            *run = self.udp.paced_run(pair.qp.mtu()).min(*run);
+            return Some(clearance);
+        }
+        if pair.qp.owes_only_acknowledgement() {
+            return Some(clearance.within(0, true));
+        }
+        if let Some((route, qpn)) = pair.qp.next_datagram() {
+            self.attach(pair, Way::Udp(route.destination, Slot::of(qpn)), now);
+        }
+        None
+    }
+}

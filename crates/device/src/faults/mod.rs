@@ -1,0 +1,209 @@
+//! Scripted faults: keeps each rule until its moment, and then carries it out.
+
+mod names;
+mod rule;
+#[cfg(test)]
+mod tests;
+
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Weak};
+use std::time::Instant;
+
+use softrdma_os::{EventQueue, lock};
+use softrdma_transport::{Countdown, Which};
+use softrdma_wire::Qpn;
+
+pub use self::rule::Rules;
+use self::rule::{Action, Rule, Trigger};
+use crate::engine::Engine;
+use crate::shared::Shared;
+use crate::verb::FAULTS;
+use crate::{Agent, AsyncEvent, Device, Error, Result, Verb};
+
+/// Of rules that wait for their moment, each of which costs what it counts some time.
+const MOST_RULES: usize = 256;
+
+/// The rules that wait for a call or a time. Those that count requests or packets are in the engine.
+#[derive(Default)]
+pub(crate) struct Script {
+    calls: Countdown<(Verb, OnCall)>,
+    timed: Vec<(Instant, Action)>,
+    has_failed: bool,
+}
+
+#[derive(Clone)]
+enum OnCall {
+    Fail(i32),
+    Do(Action),
+}
+
+impl Device {
+    /// The rules count from now. If one is refused, those before it stay in force.
+    pub fn add_rules(&self, rules: &Rules) -> Result<()> {
+        self.shared()?.add_rules(rules)
+    }
+
+    /// Has the port's and the device's own events go to `events` too, for as long as that exists.
+    pub fn observe(&self, events: &Arc<EventQueue<AsyncEvent>>) -> Result<()> {
+        let contexts = &mut self.lock()?.engine.observers.contexts;
+        contexts.retain(|context| context.strong_count() > 0);
+        contexts.push(Arc::downgrade(events));
+        Ok(())
+    }
+
+    pub fn is_port_down(&self) -> bool {
+        self.lock().is_ok_and(|state| state.engine.outlets.is_port_down)
+    }
+}
+
+impl Shared {
+    pub(crate) fn add_rules(&self, rules: &Rules) -> Result<()> {
+        for Rule { trigger, action } in rules.0.iter().cloned() {
+            match trigger {
+                Trigger::Now => self.carry_out(action)?,
+                Trigger::After(wait) => {
+                    self.keep(|script| script.timed.push((Instant::now() + wait, action)))?;
+                }
+                Trigger::At(which, verb) => {
+                    self.keep(|script| script.calls.add(which, (verb, OnCall::Do(action))))?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    pub(crate) fn run_call_rules(&self, verb: Verb) -> Result<()> {
+        let struck = self.edit(|script| script.calls.count(|(counted, _)| *counted == verb));
+        let mut outcome = Ok(());
+        for (_, rule) in struck {
+            match rule {
+                OnCall::Fail(errno) => outcome = outcome.and(Err(Error::Injected { verb, errno })),
+                // Whoever gave the rule is no longer there to hear that it found nothing to do.
+                OnCall::Do(action) => _ = self.carry_out(action),
+            }
+        }
+        let is_dead = !verb.outlives_device() && lock(&self.script).has_failed;
+        if is_dead { Err(Error::Fatal) } else { outcome }
+    }
+
+    /// Returns when the next is due.
+    pub(crate) fn run_timed_rules(&self) -> Option<Instant> {
+        while self.watchers.load(Relaxed) & FAULTS != 0 {
+            let mut script = lock(&self.script);
+            let (index, &(due, _)) = script.timed.iter().enumerate().min_by_key(|(_, it)| it.0)?;
+            if Instant::now() < due {
+                return Some(due);
+            }
+            let (_, action) = script.timed.remove(index);
+            drop(script);
+            let _ = self.carry_out(action);
+        }
+        None
+    }
+
+    fn carry_out(&self, action: Action) -> Result<()> {
+        match action {
+            Action::Fail { which, verb, errno } => {
+                self.keep(|script| script.calls.add(which, (verb, OnCall::Fail(errno))))?;
+            }
+            Action::Complete(which, doom) => {
+                self.check_room()?;
+                self.lock().engine.queues.resources.dooms.add(which, doom);
+            }
+            Action::Drop(which, kind) => {
+                self.check_room()?;
+                self.disturb(|engine, now| {
+                    engine.change_faults(now, |udp| udp.add_drop(which, kind))
+                });
+            }
+            Action::Set(change) => self.disturb(|engine, now| {
+                engine.change_faults(now, |udp| udp.set_faults(change.applied(udp.faults()), now));
+            }),
+            Action::PortDown(time) => {
+                if let Some(time) = time {
+                    self.keep(|script| script.timed.push((Instant::now() + time, Action::PortUp)))?;
+                }
+                self.disturb(|engine, _| engine.take_port_down());
+            }
+            Action::PortUp if lock(&self.script).has_failed => return Err(Error::Fatal),
+            Action::PortUp => self.disturb(|engine, _| engine.bring_port_up()),
+            Action::Disconnect(which, qpn) => self.disconnect(which, qpn)?,
+            Action::Fatal => self.fail(),
+            Action::Clear => self.clear(),
+        }
+        Ok(())
+    }
+
+    fn disconnect(&self, which: Which, qpn: Option<Qpn>) -> Result<()> {
+        let mut chosen = self.lock().engine.connections();
+        let mut numbers = 1..;
+        chosen.retain(|found| {
+            qpn.is_none_or(|named| named == *found)
+                && numbers.next().is_some_and(|number| which.contains(number))
+        });
+        for &qpn in &chosen {
+            let is_managed = self.agent().is_some_and(|agent| agent.disconnect(qpn));
+            self.disturb(|engine, now| engine.break_connection(qpn, !is_managed, now));
+        }
+        if chosen.is_empty() { Err(Error::Rule("there is no such connection")) } else { Ok(()) }
+    }
+
+    fn fail(&self) {
+        if !self.edit(|script| std::mem::replace(&mut script.has_failed, true)) {
+            self.disturb(Engine::fail);
+            self.agent().inspect(|agent| agent.device_failed());
+        }
+    }
+
+    fn clear(&self) {
+        let has_failed = self.edit(|script| {
+            *script = Script { has_failed: script.has_failed, ..Script::default() };
+            script.has_failed
+        });
+        self.disturb(|engine, now| {
+            engine.queues.resources.dooms = Countdown::default();
+            engine.change_faults(now, |udp| udp.clear_faults(now));
+            if !has_failed {
+                engine.bring_port_up();
+            }
+        });
+    }
+
+    pub(crate) fn agent(&self) -> Option<Arc<dyn Agent>> {
+        lock(&self.agent).as_ref().and_then(Weak::upgrade)
+    }
+
+    fn disturb(&self, work: impl FnOnce(&mut Engine, Instant)) {
+        let (mut state, now) = (self.lock(), Instant::now());
+        work(&mut state.engine, now);
+        self.unlock(state, now);
+    }
+
+    fn check_room(&self) -> Result<()> {
+        let in_script = self.edit(|script| script.calls.len() + script.timed.len());
+        let Engine { queues, outlets, .. } = &self.lock().engine;
+        match in_script + queues.resources.dooms.len() + outlets.udp.waiting_drops() {
+            ..MOST_RULES => Ok(()),
+            _ => Err(Error::Rule("256 rules are waiting, which is the most; `clear` removes them")),
+        }
+    }
+
+    fn keep(&self, add: impl FnOnce(&mut Script)) -> Result<()> {
+        self.check_room()?;
+        self.edit(add);
+        // The thread may have a new deadline.
+        self.wake();
+        Ok(())
+    }
+
+    fn edit<T>(&self, change: impl FnOnce(&mut Script) -> T) -> T {
+        let mut script = lock(&self.script);
+        let result = change(&mut script);
+        if script.has_failed || !script.calls.is_empty() || !script.timed.is_empty() {
+            self.watchers.fetch_or(FAULTS, Relaxed);
+        } else {
+            self.watchers.fetch_and(!FAULTS, Relaxed);
+        }
+        result
+    }
+}

@@ -1,0 +1,233 @@
+//! The language of fault rules: `fail 3rd ibv_reg_mr with ENOMEM; port down after 2s for 500ms`.
+
+use std::str::FromStr;
+use std::time::Duration;
+
+use softrdma_link::PacketKind;
+use softrdma_transport::{Doom, Status, Which};
+use softrdma_wire::Qpn;
+
+use super::names;
+use crate::Verb;
+use crate::config::{FaultChange, duration};
+
+const LONGEST_WAIT: Duration = Duration::from_secs(365 * 24 * 3600);
+/// Words that only make a rule read well.
+const FILLERS: [&str; 3] = ["the", "with", "on"];
+/// Each starts a part of a rule. They may come in any order.
+const CLAUSES: [&str; 4] = ["after", "at", "for", "qp"];
+const ACTIONS: &str = "fail, complete, drop, port, disconnect, fatal, clear, duplicate, reorder, \
+                       corrupt, delay, burst, rate or seed";
+
+/// Any number of rules, separated by semicolons, commas or line ends.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Rules(pub(super) Vec<Rule>);
+
+#[derive(Clone, Debug, PartialEq)]
+pub(super) struct Rule {
+    pub trigger: Trigger,
+    pub action: Action,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Trigger {
+    Now,
+    After(Duration),
+    /// Just before that call.
+    At(Which, Verb),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(super) enum Action {
+    Fail { which: Which, verb: Verb, errno: i32 },
+    Complete(Which, Doom),
+    Drop(Which, PacketKind),
+    Set(FaultChange),
+    PortDown(Option<Duration>),
+    PortUp,
+    Disconnect(Which, Option<Qpn>),
+    Fatal,
+    Clear,
+}
+
+impl FromStr for Rules {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        // So that packet faults can be given as their flags: `--drop 1% --delay 2ms`.
+        let text = format!(" {}", text.trim_start_matches('\u{feff}')).replace(" --", ";");
+        let texts = text.split([';', ',', '\n']).map(str::trim).filter(|text| !text.is_empty());
+        let texts: Vec<_> = texts.collect();
+        let rules = texts.iter().map(|text| {
+            parse_rule(text).map_err(|reason| match texts.len() {
+                1 => reason,
+                _ => format!("in {text:?}, {reason}"),
+            })
+        });
+        match rules.collect::<Result<Vec<_>, _>>()? {
+            rules if rules.is_empty() => {
+                Err(format!("there is no rule; one starts with {ACTIONS}"))
+            }
+            rules => Ok(Self(rules)),
+        }
+    }
+}
+
+impl Rules {
+    /// Parses rules for a device that is yet to open.
+    pub(crate) fn for_opening(text: &str) -> Result<Self, String> {
+        let rules: Self = text.parse()?;
+        let is_early = |rule: &Rule| {
+            matches!(rule, Rule { trigger: Trigger::Now, action: Action::Disconnect(..) })
+        };
+        if rules.0.iter().any(is_early) {
+            return Err("a program starts with no connection; say when to disconnect, such as \
+                        `disconnect after 1s` or `disconnect at 10th post_send`"
+                .into());
+        }
+        Ok(rules)
+    }
+}
+
+/// The words of one part of a rule.
+#[derive(Clone, Copy)]
+struct Words<'a>(&'a [&'a str]);
+
+/// The parts after the first that nothing has asked for yet.
+struct Clauses<'a>(Vec<(&'a str, Words<'a>)>);
+
+fn parse_rule(text: &str) -> Result<Rule, String> {
+    let is = |list: &[&str], word: &str| list.iter().any(|it| it.eq_ignore_ascii_case(word));
+    let words = text.split(|letter: char| letter.is_whitespace() || "=:".contains(letter));
+    let words: Vec<_> = words.filter(|word| !word.is_empty() && !is(&FILLERS, word)).collect();
+    let mut parts = words.chunk_by(|_, next| !is(&CLAUSES, next));
+    let mut head = Words(parts.next().unwrap_or_default());
+    let mut clauses = Clauses(parts.map(|part| (part[0], Words(&part[1..]))).collect());
+
+    let action = parse_action(&mut head, &mut clauses)?;
+    head.end()?;
+    let trigger = match (clauses.time("after")?, clauses.take("at")) {
+        (None, None) => Trigger::Now,
+        (Some(wait), None) => Trigger::After(wait),
+        (None, Some(mut call)) => {
+            let trigger = Trigger::At(call.which(Which::only(1))?, names::verb(call.next())?);
+            call.end().map(|()| trigger)?
+        }
+        (Some(_), Some(_)) => return Err("a rule has `after` or `at`, not both".into()),
+    };
+    match clauses.0.first() {
+        Some((word, _)) => Err(format!("{word:?} does not go with this rule, or comes twice")),
+        None => Ok(Rule { trigger, action }),
+    }
+}
+
+fn parse_action(words: &mut Words<'_>, clauses: &mut Clauses<'_>) -> Result<Action, String> {
+    const NEXT: Which = Which::only(1);
+    let first = words.next();
+    let name = first.to_ascii_lowercase();
+    Ok(match name.as_str() {
+        "fail" => Action::Fail {
+            which: words.which(NEXT)?,
+            verb: names::verb(words.next())?,
+            errno: words.next_or(libc::EIO, names::errno)?,
+        },
+        "complete" => {
+            let (which, kind) = (words.which(NEXT)?, names::work_kind(words.next())?);
+            let status = words.next_or(Status::General, names::status)?;
+            Action::Complete(which, Doom { kind, qpn: clauses.qpn()?, status })
+        }
+        // A share has no letter at its end.
+        "drop" if words.0.last().is_none_or(|last| last.ends_with(char::is_alphabetic)) => {
+            Action::Drop(words.which(NEXT)?, names::packet_kind(words.next())?)
+        }
+        "port" => match words.next().to_ascii_lowercase().as_str() {
+            "down" => Action::PortDown(clauses.time("for")?),
+            "up" => Action::PortUp,
+            _ => return Err("expected `port down` or `port up`".into()),
+        },
+        "disconnect" => Action::Disconnect(words.which(Which::every(1))?, clauses.qpn()?),
+        "fatal" => Action::Fatal,
+        "clear" => Action::Clear,
+        _ => Action::Set(
+            FaultChange::parse(&name, &words.rest())
+                .ok_or_else(|| format!("a rule starts with {ACTIONS}, not with {first:?}"))??,
+        ),
+    })
+}
+
+impl<'a> Words<'a> {
+    /// Empty if there is none.
+    fn next(&mut self) -> &'a str {
+        self.0.split_off_first().map_or("", |word| word)
+    }
+
+    fn next_or<T>(&mut self, none: T, parse: fn(&str) -> Result<T, String>) -> Result<T, String> {
+        if self.0.is_empty() { Ok(none) } else { parse(self.next()) }
+    }
+
+    fn rest(&mut self) -> String {
+        std::mem::take(&mut self.0).join(" ")
+    }
+
+    fn end(self) -> Result<(), String> {
+        self.0.first().map_or(Ok(()), |word| Err(format!("{word:?} is one word too many")))
+    }
+
+    fn next_if_number(&mut self) -> Option<&'a str> {
+        let is_number = |word: &&str| word.starts_with(|letter: char| letter.is_ascii_digit());
+        self.0.first().is_some_and(is_number).then(|| self.next())
+    }
+
+    /// `3rd`, `3rd-5th`, `3rd+`, `every` or `every 3rd`.
+    fn which(&mut self, default: Which) -> Result<Which, String> {
+        if self.0.first().is_some_and(|word| word.eq_ignore_ascii_case("every")) {
+            self.next();
+            return self.next_if_number().map_or(Ok(1), ordinal).map(Which::every);
+        }
+        let Some(word) = self.next_if_number() else { return Ok(default) };
+        let (first, last) = match (word.strip_suffix('+'), word.split_once('-')) {
+            (Some(first), _) => (ordinal(first)?, u64::MAX),
+            (None, Some((first, last))) => (ordinal(first)?, ordinal(last)?),
+            (None, None) => return ordinal(word).map(Which::only),
+        };
+        if first <= last {
+            Ok(Which { first, last, step: 1 })
+        } else {
+            Err(format!("the range {word:?} ends before it starts"))
+        }
+    }
+}
+
+/// A bare number is refused, because `drop 3 ack` could mean three of them.
+fn ordinal(word: &str) -> Result<u64, String> {
+    let lower = word.to_ascii_lowercase();
+    let digits = ["st", "nd", "rd", "th"].into_iter().find_map(|end| lower.strip_suffix(end));
+    digits.and_then(|digits| digits.parse().ok()).filter(|number| *number > 0).ok_or_else(|| {
+        format!("{word:?} does not say which; write 3rd, 1st-3rd, 3rd+, every or every 3rd")
+    })
+}
+
+impl<'a> Clauses<'a> {
+    fn take(&mut self, name: &str) -> Option<Words<'a>> {
+        let index = self.0.iter().position(|(word, _)| word.eq_ignore_ascii_case(name))?;
+        Some(self.0.remove(index).1)
+    }
+
+    fn time(&mut self, name: &str) -> Result<Option<Duration>, String> {
+        let Some(text) = self.take(name).map(|mut words| words.rest()) else { return Ok(None) };
+        duration(&text, LONGEST_WAIT).map(Some).ok_or_else(|| {
+            format!("`{name}` takes a time of up to a year, such as 2s or 500ms, not {text:?}")
+        })
+    }
+
+    fn qpn(&mut self) -> Result<Option<Qpn>, String> {
+        let Some(text) = self.take("qp").map(|mut words| words.rest()) else { return Ok(None) };
+        let number = match text.to_ascii_lowercase().strip_prefix("0x") {
+            Some(digits) => u32::from_str_radix(digits, 16),
+            None => text.parse(),
+        };
+        (number.ok().filter(|number| Qpn::new(*number).get() == *number))
+            .map(|number| Some(Qpn::new(number)))
+            .ok_or_else(|| format!("`qp` takes a number of 24 bits, such as 0x4001, not {text:?}"))
+    }
+}

@@ -1,0 +1,118 @@
+//! A detached process that appends to a file for another, which may die at any moment.
+//!
+//! Linux cuts a file write short at a page boundary when its process is killed, and a torn piece
+//! would spoil all that others append after it. A message on a socket arrives whole or not at all.
+
+use std::fs::File;
+use std::io::{self, Read, Seek, Write};
+use std::os::fd::{AsFd, OwnedFd};
+use std::path::{Path, PathBuf};
+
+use rustix::event::{PollFd, PollFlags, poll};
+use rustix::io::{Errno, retry_on_intr};
+use rustix::net::{self, AddressFamily, RecvFlags, SendFlags, Shutdown, SocketFlags, SocketType};
+use rustix::stdio;
+
+use crate::connection::{Connection, PATIENCE};
+use crate::launch::{self, Role};
+use crate::retry::timespec;
+use crate::{HelperProgram, HostError};
+
+/// Dropping it waits until all is written.
+pub struct Scribe {
+    /// Until the scribe has failed.
+    connection: Option<Connection>,
+    path: PathBuf,
+}
+
+impl Scribe {
+    pub const LONGEST_PIECE: usize = 160 << 10;
+
+    /// Creates the file if need be. What it holds already must start with `magic`.
+    pub fn start(program: &HelperProgram, path: &Path, magic: [u8; 4]) -> Result<Self, HostError> {
+        let failed = |cause| HostError::Capture { path: path.to_owned(), cause };
+        let file = open(path, magic).map_err(failed)?;
+        let pair = || {
+            let (kind, flags) = (SocketType::SEQPACKET, SocketFlags::CLOEXEC);
+            let (ours, theirs) = net::socketpair(AddressFamily::UNIX, kind, flags, None)?;
+            let (ours, theirs) = (Connection(ours.into()), theirs.into());
+            net::sockopt::set_socket_send_buffer_size(&ours, Self::LONGEST_PIECE)?;
+            ours.send(&true, &[file.as_fd()]).map(|()| (ours, theirs))
+        };
+        let (ours, theirs) = pair().map_err(|error| failed(error.into()))?;
+        launch::spawn(program, Role::Scribe, theirs)?;
+        Ok(Self { connection: Some(ours), path: path.to_owned() })
+    }
+
+    /// Waits while the scribe is behind. Its failure is told once, on standard error.
+    pub fn append(&mut self, piece: &[u8]) {
+        let Some(connection) = &self.connection else { return };
+        if let Err(error) = retry_on_intr(|| net::send(connection, piece, SendFlags::NOSIGNAL)) {
+            self.finish(Some(error));
+        }
+    }
+
+    fn finish(&mut self, failure: Option<Errno>) {
+        let Some(connection) = self.connection.take() else { return };
+        let _ = net::shutdown(&connection, Shutdown::Write);
+        let ended = &mut [PollFd::new(&connection, PollFlags::IN)];
+        let _ = retry_on_intr(|| poll(ended, Some(&timespec(PATIENCE))));
+        // If the scribe left pieces unread, the first look finds only that.
+        let last_word = (0..2).find_map(|_| connection.receive(RecvFlags::DONTWAIT).ok());
+        if let Some(errno) = last_word.map(|(errno, _)| errno).or(failure.map(Errno::raw_os_error))
+        {
+            let cause = io::Error::from_raw_os_error(errno);
+            let line = format!("softrdma: the capture to {:?} has stopped: {cause}\n", self.path);
+            let _ = rustix::io::write(stdio::stderr(), line.as_bytes());
+        }
+    }
+}
+
+impl Drop for Scribe {
+    fn drop(&mut self) {
+        self.finish(None);
+    }
+}
+
+fn open(path: &Path, magic: [u8; 4]) -> io::Result<File> {
+    let file = File::options().append(true).create(true).open(path)?;
+    let status = file.metadata()?;
+    if status.is_file() && status.len() > 0 {
+        let mut start = Vec::new();
+        File::open(path)?.take(magic.len() as u64).read_to_end(&mut start)?;
+        if start != magic {
+            return Err(io::Error::other("it holds something else; remove it or choose another"));
+        }
+    }
+    // Only so that `flock FILE true` can wait for the last scribe.
+    let _ = file.try_lock_shared();
+    Ok(file)
+}
+
+/// The scribe's own life: until the other end closes, or the file fails.
+pub(crate) fn serve(socket: OwnedFd) -> io::Result<()> {
+    let connection = Connection(socket.into());
+    let (_, mut files) = connection.receive::<bool>(RecvFlags::empty())?;
+    let mut file = File::from(files.pop().ok_or(Errno::PROTO)?.as_fd().try_clone_to_owned()?);
+    let mut piece = vec![0; Scribe::LONGEST_PIECE];
+    loop {
+        let (length, _) = retry_on_intr(|| net::recv(&connection, &mut piece, RecvFlags::empty()))?;
+        if length == 0 {
+            return Ok(());
+        }
+        if let Err(error) = append_whole(&mut file, &piece[..length]) {
+            return Ok(connection.send(&error.raw_os_error().unwrap_or(libc::EIO), &[])?);
+        }
+    }
+}
+
+/// In one call, since other scribes append to the file too.
+fn append_whole(file: &mut File, piece: &[u8]) -> io::Result<()> {
+    let written = file.write(piece)?;
+    if written == piece.len() {
+        return Ok(());
+    }
+    let end = file.stream_position()?;
+    file.set_len(end.saturating_sub(written as u64))?;
+    Err(Errno::NOSPC.into())
+}

@@ -1,0 +1,136 @@
+//! Rules that strike the Nth of something, and the work requests that they doom.
+
+use softrdma_wire::Qpn;
+
+use crate::{Operation, Status};
+
+/// Some of the numbers from 1 up: `first`, and every `step`th after it as far as `last`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Which {
+    pub first: u64,
+    pub last: u64,
+    pub step: u64,
+}
+
+impl Which {
+    pub const fn only(number: u64) -> Self {
+        Self { first: number, last: number, step: 1 }
+    }
+
+    pub const fn every(step: u64) -> Self {
+        Self { first: step, last: u64::MAX, step }
+    }
+
+    pub fn contains(self, number: u64) -> bool {
+        (self.first..=self.last).contains(&number)
+            && (number - self.first).is_multiple_of(self.step)
+    }
+}
+
+/// Rules that each count for themselves, from when they were added.
+#[derive(Debug)]
+pub struct Countdown<T>(Vec<Counting<T>>);
+
+#[derive(Debug)]
+struct Counting<T> {
+    which: Which,
+    seen: u64,
+    rule: T,
+}
+
+impl<T> Default for Countdown<T> {
+    fn default() -> Self {
+        Self(Vec::new())
+    }
+}
+
+impl<T: Clone> Countdown<T> {
+    pub fn add(&mut self, which: Which, rule: T) {
+        self.0.push(Counting { which, seen: 0, rule });
+    }
+
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn len(&self) -> usize {
+        self.0.len()
+    }
+
+    /// Counts one more for each rule that `applies`, and returns those whose turn it is.
+    #[cold]
+    pub fn count(&mut self, applies: impl Fn(&T) -> bool) -> Vec<T> {
+        let mut struck = Vec::new();
+        self.0.retain_mut(|Counting { which, seen, rule }| {
+            if applies(rule) {
+                *seen += 1;
+                struck.extend(which.contains(*seen).then(|| rule.clone()));
+            }
+            *seen < which.last
+        });
+        struck
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum WorkKind {
+    /// Whatever is posted to a send queue.
+    Any,
+    Send,
+    Write,
+    Read,
+    Atomic,
+    Receive,
+}
+
+impl From<Operation> for WorkKind {
+    fn from(operation: Operation) -> Self {
+        match operation {
+            Operation::Send(_) => Self::Send,
+            Operation::Write { .. } => Self::Write,
+            Operation::Read { .. } => Self::Read,
+            Operation::Atomic { .. } | Operation::AtomicWrite { .. } => Self::Atomic,
+            Operation::Invalidate(_) | Operation::Bind(_) => Self::Any,
+        }
+    }
+}
+
+/// A status for some work requests to complete with.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Doom {
+    pub kind: WorkKind,
+    pub qpn: Option<Qpn>,
+    pub status: Status,
+}
+
+impl Countdown<Doom> {
+    /// Counts a request, and returns its status if it is doomed.
+    #[inline]
+    pub fn judge(&mut self, qpn: Qpn, kind: impl Into<WorkKind>) -> Option<Status> {
+        if self.is_empty() {
+            return None;
+        }
+        let kind = kind.into();
+        let applies = |doom: &Doom| {
+            doom.qpn.is_none_or(|named| named == qpn)
+                && (doom.kind == kind || doom.kind == WorkKind::Any && kind != WorkKind::Receive)
+        };
+        self.count(applies).first().map(|doom| doom.status)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_rule_counts_what_it_applies_to_and_goes_when_it_is_spent() {
+        let mut rules = Countdown::default();
+        rules.add(Which { first: 2, last: 3, step: 1 }, 'a');
+        rules.add(Which::every(2), 'b');
+        let struck = "abababab".chars().map(|letter| rules.count(|rule| *rule == letter).len());
+        assert_eq!(struck.collect::<Vec<_>>(), [0, 0, 1, 1, 1, 0, 0, 1]);
+        assert_eq!(rules.len(), 1);
+    }
+}
