@@ -5,6 +5,7 @@
 
 pub mod cm;
 mod context;
+mod faults;
 mod incident;
 mod qp;
 mod resources;
@@ -12,6 +13,7 @@ mod verbs;
 mod window;
 
 pub use context::{Allowance, Context, Incoming, Memory, Source, Transmit};
+pub use faults::{Countdown, Doom, Which, WorkKind};
 pub use incident::{Incident, ReceiveInHand, Refused};
 pub use qp::{
     Feedback, MAX_READ_DEPTH, NotAdmitted, Offer, OneSided, QueuePair, Refusal,

@@ -2,6 +2,7 @@
 
 mod checking;
 mod direct;
+mod faults;
 mod lifecycle;
 mod neighbours;
 mod notices;
@@ -85,6 +86,9 @@ impl Engine {
 
     #[inline]
     fn receive(&mut self, now: Instant) -> bool {
+        if self.outlets.is_port_down {
+            return self.receive_while_down(now);
+        }
         let (queues, Outlets { udp, local, .. }) = (&mut self.queues, &mut self.outlets);
         let locally = local
             .as_mut()

@@ -4,14 +4,16 @@ use std::time::Instant;
 
 use softrdma_check::Posts;
 use softrdma_transport::{
-    Data, Operation, QueuePair, ReceiveRequest, ReceiveTarget, Resources, SendRequest, VerbError,
+    Countdown, Data, Doom, Operation, QueuePair, ReceiveRequest, ReceiveTarget, Resources,
+    SendRequest, VerbError,
 };
 use softrdma_wire::{Qpn, SrqNumber};
 
-use crate::{Device, Result};
+use crate::{Device, Result, Verb};
 
 pub struct SendBatch<'a> {
     qp: &'a mut QueuePair,
+    dooms: &'a mut Countdown<Doom>,
     max_read_sges: u32,
     posted: usize,
     /// For the checker.
@@ -37,7 +39,12 @@ impl SendBatch<'_> {
                 self.max_read_sges,
             )?;
         }
-        self.qp.post_send(request).map(|()| self.posted += 1)
+        self.qp.post_send(request)?;
+        self.posted += 1;
+        if let Some(status) = self.dooms.judge(self.qp.qpn(), request.operation) {
+            self.qp.doom_newest_send(status);
+        }
+        Ok(())
     }
 
     /// Takes back everything that this batch has posted.
@@ -79,12 +86,14 @@ impl Device {
         qpn: Qpn,
         fill: impl FnOnce(&mut SendBatch<'_>) -> Result<(), VerbError>,
     ) -> Result<()> {
+        self.called(Verb::PostSend)?;
         let shared = self.shared()?;
         let mut state = shared.lock();
         state.calls += 1;
         let queues = &mut state.engine.queues;
         let result = fill(&mut SendBatch {
             qp: &mut queues.pairs.get(qpn)?.qp,
+            dooms: &mut queues.resources.dooms,
             max_read_sges: self.limits().max_read_sges,
             posted: 0,
             log: queues.checking.as_mut().map(|it| &mut it.checker.posts),
@@ -103,6 +112,10 @@ impl Device {
         target: ReceiveTarget,
         fill: impl FnOnce(&mut ReceiveBatch<'_>) -> Result<(), VerbError>,
     ) -> Result<()> {
+        self.called(match target {
+            ReceiveTarget::Qp(_) => Verb::PostRecv,
+            ReceiveTarget::Shared(_) => Verb::PostSrqRecv,
+        })?;
         let shared = self.shared()?;
         let mut state = shared.lock();
         state.calls += 1;

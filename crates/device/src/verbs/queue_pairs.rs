@@ -3,12 +3,12 @@
 use softrdma_check::World;
 use softrdma_link::Revoked;
 use softrdma_transport::{
-    Capacities, QpAttributes, QpChanges, QpKind, QpSetup, QueuePair, VerbError,
+    Capacities, QpAttributes, QpChanges, QpKind, QpSetup, QpState, QueuePair, VerbError,
 };
 use softrdma_wire::{Gid, Qpn};
 
 use crate::engine::Queues;
-use crate::{Device, Error, Observer, Result};
+use crate::{Device, Error, Observer, Result, Verb};
 
 /// Rounds enough for all the notes that a lane can hold unread.
 const MOST_CATCHING_UP: u32 = 64;
@@ -16,6 +16,7 @@ const MOST_CATCHING_UP: u32 = 64;
 impl Device {
     /// Returns the number, and the capacities, which are at least those asked for.
     pub fn create_qp(&self, setup: &QpSetup, observer: Observer) -> Result<(Qpn, Capacities)> {
+        self.called(Verb::CreateQp)?;
         let capacities = self.limits().capacities(setup);
         capacities.err().inspect(|error| self.check(|checker, _| checker.queue_refused(*error)));
         let setup = QpSetup { capacities: capacities?, ..*setup };
@@ -32,6 +33,11 @@ impl Device {
     }
 
     pub fn modify_qp(&self, qpn: Qpn, changes: &QpChanges) -> Result<()> {
+        match (self.called(Verb::ModifyQp), changes.state) {
+            // Stopping a queue pair is part of cleaning up after a fatal error.
+            (Err(Error::Fatal), Some(QpState::Error | QpState::Reset)) => {}
+            (outcome, _) => outcome?,
+        }
         let depth = changes.initiator_depth.max(changes.responder_depth).unwrap_or(0);
         changes.route.map_or(Ok(()), |route| self.listen_on(route.source))?;
         self.change(|engine, now| {
@@ -58,15 +64,18 @@ impl Device {
 
     /// Its completions that were not polled go with it, as they do on a reset.
     pub fn destroy_qp(&self, qpn: Qpn) -> Result<()> {
+        self.called(Verb::DestroyQp)?;
         self.change(|engine, now| engine.destroy_qp(qpn, now))?;
         self.wait_out(Revoked::Qp(qpn))
     }
 
     pub fn attach_multicast(&self, qpn: Qpn, group: Gid) -> Result<()> {
+        self.called(Verb::AttachMcast)?;
         self.change(|engine, _| engine.attach_multicast(qpn, group, self.limits()))
     }
 
     pub fn detach_multicast(&self, qpn: Qpn, group: Gid) -> Result<()> {
+        self.called(Verb::DetachMcast)?;
         self.change(|engine, _| engine.detach_multicast(qpn, group))
     }
 }

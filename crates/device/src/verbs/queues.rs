@@ -11,7 +11,7 @@ use softrdma_wire::SrqNumber;
 use crate::engine::CqObserver;
 use crate::limits::room_for;
 use crate::shared::Thread;
-use crate::{Device, Observer, Result};
+use crate::{Device, Observer, Result, Verb};
 
 /// A program that spins on an empty queue offers its core this often, since whoever it waits for
 /// may need that core. Any sooner, and an unrelated process would take it for a whole time slice
@@ -28,6 +28,7 @@ impl Device {
         observer: Observer,
         channel: Option<Arc<EventQueue<u64>>>,
     ) -> Result<CqId> {
+        self.called(Verb::CreateCq)?;
         self.limits().check_cq(entries)?;
         let engine = &mut self.lock()?.engine;
         room_for("completion queue", engine.queues.resources.census().cqs, self.limits().max_cqs)?;
@@ -38,6 +39,7 @@ impl Device {
     }
 
     pub fn resize_cq(&self, cq: CqId, entries: u32) -> Result<()> {
+        self.called(Verb::ResizeCq)?;
         self.limits().check_cq(entries)?;
         let queues = &mut self.lock()?.engine.queues;
         queues.resources.resize_cq(cq, entries)?;
@@ -46,6 +48,7 @@ impl Device {
     }
 
     pub fn destroy_cq(&self, cq: CqId) -> Result<()> {
+        self.called(Verb::DestroyCq)?;
         let engine = &mut self.lock()?.engine;
         engine.queues.resources.destroy_cq(cq)?;
         if let Some(CqObserver { observer, channel }) = engine.observers.cqs.remove(&cq) {
@@ -56,6 +59,7 @@ impl Device {
     }
 
     pub fn arm_cq(&self, cq: CqId, arm: Arm) -> Result<()> {
+        self.called(Verb::ReqNotifyCq)?;
         let (shared, mut state) = (self.shared()?, self.lock()?);
         state.engine.queues.resources.arm_cq(cq, arm)?;
         shared.was_armed.store(true, Relaxed);
@@ -71,6 +75,7 @@ impl Device {
     /// lock, so it must not call the device.
     #[inline]
     pub fn poll_cq(&self, cq: CqId, most: usize, each: impl FnMut(&Completion)) -> Result<usize> {
+        self.called(Verb::PollCq)?;
         if self.is_checked() {
             self.poll_checked(cq, most, each)
         } else {
@@ -124,6 +129,7 @@ impl Device {
     }
 
     pub fn create_srq(&self, setup: &SrqSetup, observer: Observer) -> Result<SrqNumber> {
+        self.called(Verb::CreateSrq)?;
         self.check_srq(setup.requests, setup.sges)?;
         let engine = &mut self.lock()?.engine;
         room_for(
@@ -139,6 +145,7 @@ impl Device {
     }
 
     pub fn query_srq(&self, srq: SrqNumber) -> Result<SrqAttributes> {
+        self.called(Verb::QuerySrq)?;
         Ok(self.lock()?.engine.queues.resources.query_srq(srq)?)
     }
 
@@ -148,11 +155,13 @@ impl Device {
         requests: Option<u32>,
         limit: Option<u32>,
     ) -> Result<()> {
+        self.called(Verb::ModifySrq)?;
         requests.map_or(Ok(()), |requests| self.check_srq(requests, 1))?;
         Ok(self.lock()?.engine.queues.resources.modify_srq(srq, requests, limit)?)
     }
 
     pub fn destroy_srq(&self, srq: SrqNumber) -> Result<()> {
+        self.called(Verb::DestroySrq)?;
         let engine = &mut self.lock()?.engine;
         engine.queues.resources.destroy_srq(srq)?;
         engine.queues.check(|checker, _| checker.srq_destroyed(srq));

@@ -12,8 +12,8 @@ pub use self::keys::{KeyError, Span};
 pub(crate) use self::keys::{Keys, Requestor};
 pub(crate) use self::receive_queue::{Receive, ReceiveQueue};
 use crate::{
-    Access, Arm, Completion, CqId, DomainId, Event, Incident, ReceiveRequest, Region, Sge,
-    SrqAttributes, SrqSetup, VerbError, WindowKind,
+    Access, Arm, Completion, Countdown, CqId, DomainId, Doom, Event, Incident, ReceiveRequest,
+    Region, Sge, SrqAttributes, SrqSetup, VerbError, WindowKind,
 };
 
 const DOMAIN: &str = "domain";
@@ -122,6 +122,7 @@ pub struct Resources {
     srqs_created: u64,
     notices: Vec<Notice>,
     incidents: Option<Vec<(Qpn, Incident)>>,
+    pub dooms: Countdown<Doom>,
 }
 
 impl Resources {
@@ -135,6 +136,7 @@ impl Resources {
             srqs_created: 0,
             notices: Vec::new(),
             incidents: None,
+            dooms: Countdown::default(),
         }
     }
 

@@ -18,7 +18,7 @@ use crate::context::Run;
 use crate::resources::Requestor;
 use crate::{
     Access, Allowance, Capacities, Context, Event, Incident, Incoming, Memory, ReceiveRequest,
-    Refused, Span, VerbError,
+    Refused, Span, Status, VerbError,
 };
 
 const ATOMIC_LENGTH: u32 = 8;
@@ -292,10 +292,13 @@ impl Responder {
     ) -> Result<(), Failed> {
         cx.resources.note(settings.qpn, self.messages.incident(run, refusal));
         self.messages.drop_message();
-        if let Refusal::Overflow | Refusal::ReceiveKey(_) = refusal {
+        if let Refusal::Overflow | Refusal::ReceiveKey(_) | Refusal::Injected(_) = refusal {
             self.messages.fail_receive(settings.qpn, refusal.status(), cx);
+            if refusal.status() != Status::LocalLength {
+                return Err(Failed);
+            }
         }
-        if let Refusal::ReceiveKey(_) = refusal { Err(Failed) } else { Ok(()) }
+        Ok(())
     }
 
     /// The next response and the length of its payload, which `spans` then holds. `None` only
