@@ -33,6 +33,8 @@ pub struct Checker {
     pub(crate) regions: Regions,
     /// The queue pairs that have send buffers to watch.
     pub(crate) watched: FxHashSet<Qpn>,
+    /// By a scripted fault.
+    pub(crate) has_failed_a_receive: bool,
     cqs: FxHashMap<CqId, (u32, Site)>,
 }
 
@@ -48,7 +50,7 @@ impl Checker {
     pub fn start() -> Self {
         process::turn_on();
         let (posts, qps, receives, regions, watched, cqs) = Default::default();
-        Self { posts, qps, receives, regions, watched, cqs }
+        Self { posts, qps, receives, regions, watched, has_failed_a_receive: false, cqs }
     }
 
     pub fn qp_created(&mut self, qpn: Qpn, setup: &QpSetup) {

@@ -6,7 +6,7 @@ use softrdma_transport::{
     Access, DomainId, Incident, KeyError, Operation, QpKind, QueuePair, ReceiveTarget, Refusal,
     Refused, Sge, Status,
 };
-use softrdma_wire::{Body, GRH_LENGTH, Qpn, RemoteAddress};
+use softrdma_wire::{Body, GRH_LENGTH, Key, Qpn, RemoteAddress};
 
 use crate::posts::Request;
 use crate::receives::is_long;
@@ -25,6 +25,14 @@ impl Checker {
     pub fn explain(&mut self, qpn: Qpn, incident: Incident, now: Instant, world: &impl World) {
         let (Some(shadow), Some(qp)) = (self.qps.get_mut(&qpn), world.qp(qpn)) else { return };
         match incident {
+            Incident::Refused(Refused { refusal: Refusal::Injected(_), .. }) => {
+                self.has_failed_a_receive = true;
+            }
+            // A peer that shares this process's rules may have failed its receive by one of them.
+            Incident::SendFailed {
+                status: Status::RemoteAccess | Status::RemoteInvalidRequest,
+                ..
+            } if self.has_failed_a_receive || world.resources().dooms.awaits_receives() => {}
             Incident::Refused(refused) => self.explain_refusal(qp, &refused, now, world),
             Incident::SendFailed { unfinished, status } => {
                 if let Some(posted) = shadow.sends.oldest(unfinished) {
@@ -71,6 +79,7 @@ impl Checker {
                 let is_reliable = headers.service.is_reliable();
                 self.receives.entry(queue).and_modify(|it| it.ran_dry(&who, is_reliable, now));
             }
+            (_, _, Some(target)) if target.start.key == Key::INJECTED => {}
             (Refusal::RemoteKey(error), _, Some(target)) => {
                 let RemoteAddress { address, key } = target.start;
                 let range = Sge { address, length: target.length, key };

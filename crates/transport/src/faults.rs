@@ -105,6 +105,10 @@ pub struct Doom {
 }
 
 impl Countdown<Doom> {
+    pub fn awaits_receives(&self) -> bool {
+        self.0.iter().any(|counting| counting.rule.kind == WorkKind::Receive)
+    }
+
     /// Counts a request, and returns its status if it is doomed.
     #[inline]
     pub fn judge(&mut self, qpn: Qpn, kind: impl Into<WorkKind>) -> Option<Status> {

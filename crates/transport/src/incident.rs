@@ -7,7 +7,7 @@ use crate::{DomainId, Refusal, Status, WorkId};
 #[derive(Clone, Copy, Debug)]
 pub enum Incident {
     Refused(Refused),
-    /// The oldest of the `unfinished` sends has failed.
+    /// The oldest of the `unfinished` sends has failed, and not by a scripted fault.
     SendFailed {
         unfinished: usize,
         status: Status,

@@ -105,6 +105,9 @@ impl SrqNumber {
 pub struct Key(pub u32);
 
 impl Key {
+    /// Sent in place of a good key by a scripted fault. No region has it.
+    pub const INJECTED: Self = Self(0xffff_ff00);
+
     pub const fn index(self) -> u32 {
         self.0 >> 8
     }

@@ -2,6 +2,7 @@
 
 mod applications;
 mod capture;
+mod checker;
 mod cm_tools;
 mod commands;
 mod connections;
@@ -31,6 +32,7 @@ fn main() -> ExitCode {
     users::register(&mut suite);
     connections::register(&mut suite);
     capture::register(&mut suite);
+    checker::register(&mut suite);
     rust_api::register(&mut suite);
     linux::register(&mut suite);
     cm_tools::register(&mut suite);

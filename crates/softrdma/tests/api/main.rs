@@ -7,6 +7,7 @@
 mod support;
 
 mod asynchronous;
+mod checker;
 mod connections;
 mod datagrams;
 mod memory;

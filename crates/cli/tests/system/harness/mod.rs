@@ -20,6 +20,9 @@ pub use suite::Suite;
 /// How long any one step may take. It is there to catch hangs, and measures nothing.
 const PATIENCE: Duration = Duration::from_secs(90);
 
+/// If the tests are run with this, their programs get it, and the checker's reports are shown.
+const CHECK_VARIABLE: &str = "SOFTRDMA_CHECK";
+
 /// Polls until `condition` holds.
 #[track_caller]
 pub fn wait_until(what: &str, mut condition: impl FnMut() -> bool) {

@@ -7,7 +7,7 @@ use std::thread;
 use rustix::process::{Pid, Signal, kill_process};
 use tempfile::NamedTempFile;
 
-use super::wait_until;
+use super::{CHECK_VARIABLE, wait_until};
 
 const LINES_SHOWN: usize = 60;
 
@@ -95,7 +95,12 @@ impl Drop for Process {
     fn drop(&mut self) {
         let status = self.child.try_wait().ok().flatten();
         self.child.kill().and_then(|()| self.child.wait()).ok();
-        if thread::panicking() {
+        let has_reports = || {
+            ["finding", "note"]
+                .iter()
+                .any(|it| self.output().contains(&format!("softrdma: {it}: ")))
+        };
+        if thread::panicking() || std::env::var_os(CHECK_VARIABLE).is_some() && has_reports() {
             let status = status.map_or("still running".into(), |status| status.to_string());
             let output = self.output();
             let hidden = output.lines().count().saturating_sub(LINES_SHOWN);

@@ -169,8 +169,10 @@ impl Requester {
         status: Status,
         cx: &mut Context<'_, M>,
     ) -> Failed {
-        let unfinished = self.unfinished();
-        cx.resources.note(settings.qpn, Incident::SendFailed { unfinished, status });
+        if self.queue.get(0).is_some_and(|work| work.doom.is_none()) {
+            let unfinished = self.unfinished();
+            cx.resources.note(settings.qpn, Incident::SendFailed { unfinished, status });
+        }
         self.queue.complete(settings, status, cx);
         Failed
     }

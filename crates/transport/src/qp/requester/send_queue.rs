@@ -3,7 +3,7 @@
 use std::collections::{TryReserveError, VecDeque};
 use std::ops::Range;
 
-use softrdma_wire::{AtomicOperation, Service, Trailer};
+use softrdma_wire::{AtomicOperation, Key, Service, Trailer};
 
 use crate::context::total_length;
 use crate::qp::Settings;
@@ -172,6 +172,7 @@ impl SendQueue {
     /// The request sends nothing, unless a wrong key makes the peer itself give that status.
     pub fn doom_newest(&mut self, settings: &Settings, status: Status) {
         let Some(work) = self.works.back_mut() else { return };
+        work.doom = Some(status);
         if status == Status::RemoteAccess
             && settings.service().is_reliable()
             && work.length.is_some_and(|length| length > 0)
@@ -180,10 +181,9 @@ impl SendQueue {
             | Operation::Atomic { at: remote, .. }
             | Operation::AtomicWrite { to: remote } = &mut work.operation
         {
-            // The low byte is the part that tells a key from others with its index (10.6.3.4).
-            remote.key.0 ^= 0xff;
+            remote.key = Key::INJECTED;
         } else {
-            (work.doom, work.length) = (Some(status), None);
+            work.length = None;
             (work.packets.end, self.end) = (work.packets.start, work.packets.start);
         }
     }

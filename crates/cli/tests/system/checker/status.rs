@@ -1,0 +1,73 @@
+//! How a checked program, and the command that stays as its parent, end.
+
+use std::fs;
+use std::os::unix::process::ExitStatusExt;
+
+use rustix::process::Signal;
+
+use super::{FAILURE, program, reports};
+use crate::harness::{COMPILER, Host, Suite, wait_until};
+
+pub fn register(suite: &mut Suite) {
+    let mut add = |name: &str, test: fn(&Host)| {
+        suite.add(&format!("checker::{name}"), COMPILER, move || test(&Host::loopback_only()));
+    };
+    add("a_finding_of_any_descendant_fails_the_command", any_descendant);
+    add("signals_reach_the_program", signals_reach_the_program);
+    add("injected_faults_are_no_findings", injected_faults);
+    add("off_it_says_nothing", |host| {
+        assert_eq!(host.verbs(&program("buffer_changed")).finish(), "")
+    });
+}
+
+fn any_descendant(host: &Host) {
+    let faulty = program("too_many_sges");
+    let run = |script: &str| {
+        let mut shell = host.verbs_with("--check", &format!("sh -c '{script}'"));
+        (shell.wait().code(), shell.output())
+    };
+    let (status, output) = run(&format!("{faulty} 2>/dev/null; echo own status $?"));
+    assert_eq!(status, FAILURE);
+    assert!(output.starts_with("own status 66\n"), "{output}");
+    assert_eq!(run(&format!("softrdma run -- {faulty} || true")).0, FAILURE);
+    assert_eq!(run(&format!("{faulty}; exit 3")).0, Some(3));
+    assert_eq!(run(&format!("{faulty} fixed")), (Some(0), String::new()));
+    let mut left = fs::read_dir(host.directory()).unwrap().map(|entry| entry.unwrap().file_name());
+    assert!(!left.any(|name| name.to_string_lossy().starts_with("softrdma-check-")));
+}
+
+fn signals_reach_the_program(host: &Host) {
+    let start = |script: &str| {
+        let mut shell =
+            host.verbs_with("--check", &format!("sh -c '{script} echo ready; read line'"));
+        shell.wait_for_output("ready");
+        shell
+    };
+    let mut trapping = start("trap \"exit 7\" USR1;");
+    trapping.signal(Signal::USR1);
+    assert_eq!(trapping.wait().code(), Some(7));
+    for signal in [Signal::TERM, Signal::PIPE, Signal::KILL] {
+        let plain = start("");
+        plain.signal(signal);
+        wait_until("the program ends too", || host.processes().is_empty());
+        assert_eq!({ plain }.wait().signal(), Some(signal.as_raw()));
+    }
+    assert_eq!(host.verbs_with("--check", "no-such-program").wait().code(), Some(127));
+}
+
+fn injected_faults(host: &Host) {
+    for (name, rule) in [
+        ("local_key", "complete write REM_ACCESS_ERR"),
+        ("local_key", "complete write LOC_LEN_ERR"),
+        ("receive_missing", "complete send RNR_RETRY_EXC_ERR"),
+        ("receive_missing", "complete recv LOC_LEN_ERR"),
+        ("too_many_sges", "fail ibv_post_send EINVAL"),
+        ("wrong_transition", "fail ibv_modify_qp EINVAL"),
+    ] {
+        let options = format!("--check --fault '{rule}'");
+        let mut struck = host.verbs_with(&options, &format!("{} fixed", program(name)));
+        assert_eq!(struck.wait().code(), Some(1));
+        assert!(struck.output().contains("FAILED"));
+        assert!(reports(&struck.output()).iter().all(|report| report.starts_with("note")));
+    }
+}

@@ -1,0 +1,15 @@
+/* An SGE has no lkey. */
+#include "rig.h"
+
+void sender(struct side *side) {
+    join(side);
+    struct ibv_sge data = piece(side, 0, 64);
+    if (!fixed)
+        data.lkey = 0;
+    post(side, request(side, IBV_WR_RDMA_WRITE, &data)); /* here */
+    MUST(await(side) == (fixed ? IBV_WC_SUCCESS : IBV_WC_LOC_PROT_ERR));
+}
+
+void receiver(struct side *side) {
+    join(side);
+}

@@ -1,0 +1,26 @@
+/* A receive is posted a moment late, and the sender recovers. */
+#include "rig.h"
+
+void sender(struct side *side) {
+    join(side);
+    meet(side);
+    struct ibv_sge data = piece(side, 0, 64);
+    post(side, request(side, IBV_WR_SEND, &data));
+    meet(side);
+    MUST(await(side) == IBV_WC_SUCCESS);
+}
+
+void receiver(struct side *side) {
+    join(side);
+    if (fixed)
+        post_receive(side, piece(side, 0, 64));
+    meet(side);
+    meet(side);
+    /* A poll lets the device look at the message, which has been sent by now. */
+    struct ibv_wc none;
+    if (!fixed) {
+        MUST(ibv_poll_cq(side->cq, 1, &none) == 0);
+        post_receive(side, piece(side, 0, 64)); /* here */
+    }
+    MUST(await(side) == IBV_WC_SUCCESS);
+}

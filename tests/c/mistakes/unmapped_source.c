@@ -1,0 +1,17 @@
+/* A registered buffer is unmapped, and then sent. */
+#include "rig.h"
+
+#include <sys/mman.h>
+
+void sender(struct side *side) {
+    join(side);
+    struct ibv_sge data = piece(side, 0, 64);
+    if (!fixed)
+        MUST(munmap(side->buffer, BUFFER_BYTES) == 0);
+    post(side, request(side, IBV_WR_RDMA_WRITE, &data)); /* here */
+    MUST(await(side) == (fixed ? IBV_WC_SUCCESS : IBV_WC_LOC_PROT_ERR));
+}
+
+void receiver(struct side *side) {
+    join(side);
+}
