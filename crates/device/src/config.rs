@@ -223,7 +223,8 @@ impl Config {
 
     /// Faults and captures need packets, which only the UDP link has.
     pub fn allows_local_link(&self) -> bool {
-        self.link == LinkChoice::Auto && !self.faults.are_on() && self.capture.is_none()
+        let has_faults = self.faults.are_on() || self.rules.need_packets();
+        self.link == LinkChoice::Auto && !has_faults && self.capture.is_none()
     }
 }
 
@@ -339,6 +340,8 @@ mod tests {
         assert!(!with("drop", "1%").unwrap().allows_local_link());
         assert!(!with("delay", "1ms").unwrap().allows_local_link());
         assert!(!with("rate", "1Gbit").unwrap().allows_local_link());
+        assert!(!with("fault", "drop 2nd ack").unwrap().allows_local_link());
+        assert!(with("fault", "drop 1% after 1s; fatal").unwrap().allows_local_link());
         assert!(!with("capture", "file").unwrap().allows_local_link());
     }
 }

@@ -48,7 +48,8 @@ impl<'a> Capture<'a> {
         self.host.root(&format!("'{}' capture.pcap", checker.display())).finish();
 
         let fields = "-e infiniband.bth.opcode -e _ws.expert.message";
-        let mut tshark = self.host.root(&format!("{TSHARK} -T fields -E occurrence=f {fields}"));
+        let tshark = format!("tshark -r capture.pcap {TSHARK_OPTIONS} -T fields -E occurrence=f");
+        let mut tshark = self.host.root(&format!("{tshark} {fields}"));
         let opcode = |row: &str| {
             let opcode = row.strip_suffix('\t').and_then(|opcode| opcode.parse().ok());
             opcode.unwrap_or_else(|| panic!("tshark objects: {row}"))
@@ -58,9 +59,9 @@ impl<'a> Capture<'a> {
 }
 
 /// What is disabled would guess at the meaning of payloads.
-const TSHARK: &str = "tshark -n -r capture.pcap -o udp.check_checksum:TRUE -o ip.check_checksum:TRUE \
-                      --disable-protocol rpcordma --disable-protocol infiniband.eoib \
-                      --disable-heuristic eth_over_ib";
+pub const TSHARK_OPTIONS: &str = "-n -o udp.check_checksum:TRUE -o ip.check_checksum:TRUE \
+                                  --disable-protocol rpcordma --disable-protocol infiniband.eoib \
+                                  --disable-heuristic eth_over_ib";
 
 /// SIGUSR1 makes tcpdump print "N packets captured, N packets received by filter".
 fn has_caught_up(tcpdump: &Process) -> bool {

@@ -10,6 +10,8 @@ mod launcher;
 mod library;
 mod linux;
 mod mpi;
+mod recording;
+mod rules;
 mod rust_api;
 mod sharing;
 mod tools;
@@ -31,6 +33,8 @@ fn main() -> ExitCode {
     users::register(&mut suite);
     connections::register(&mut suite);
     capture::register(&mut suite);
+    recording::register(&mut suite);
+    rules::register(&mut suite);
     rust_api::register(&mut suite);
     linux::register(&mut suite);
     cm_tools::register(&mut suite);

@@ -3,7 +3,7 @@
 use std::str::FromStr;
 use std::time::Duration;
 
-use softrdma_link::PacketKind;
+use softrdma_link::{Faults, PacketKind};
 use softrdma_transport::{Doom, Status, Which};
 use softrdma_wire::Qpn;
 
@@ -74,6 +74,15 @@ impl FromStr for Rules {
 }
 
 impl Rules {
+    /// Whether they bring packet faults from the start.
+    pub(crate) fn need_packets(&self) -> bool {
+        self.0.iter().any(|Rule { trigger, action }| match (trigger, action) {
+            (Trigger::Now, Action::Drop(..)) => true,
+            (Trigger::Now, Action::Set(change)) => change.applied(Faults::default()).are_on(),
+            _ => false,
+        })
+    }
+
     /// Parses rules for a device that is yet to open.
     pub(crate) fn for_opening(text: &str) -> Result<Self, String> {
         let rules: Self = text.parse()?;

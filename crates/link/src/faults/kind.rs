@@ -63,3 +63,37 @@ impl PacketKind {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use softrdma_wire::cm::{self, TransactionId};
+    use softrdma_wire::{Headers, Msn, Psn, Reth, Service, Trailer};
+
+    use super::PacketKind::*;
+    use super::*;
+
+    #[test]
+    fn a_packet_is_of_its_own_kind_and_of_those_that_include_it() {
+        let packet = |body| {
+            let headers = Headers::new(Service::Rc, Qpn::new(2), Psn::new(0), body);
+            Packet { headers, payload: &[] }.to_bytes()
+        };
+        let answer = |syndrome| packet(Body::Acknowledge(Aeth { syndrome, msn: Msn::default() }));
+        let mad = Mad::new(TransactionId::default(), cm::DisconnectRequest::default()).to_bytes();
+        let all = [Any, Send, Read, Ack, Nak, RnrNak, Management, DisconnectRequest];
+        for (bytes, expected) in [
+            (packet(Body::Send(Trailer::None)), &[Any, Send][..]),
+            (packet(Body::ReadRequest(Reth::default())), &[Any, Read]),
+            (answer(Syndrome::ACK), &[Any, Ack]),
+            (answer(Syndrome::Nak(softrdma_wire::Nak::Sequence)), &[Any, Nak]),
+            (answer(Syndrome::ReceiverNotReady(Default::default())), &[Any, RnrNak]),
+            (
+                Packet { headers: Headers::management(), payload: &mad }.to_bytes(),
+                &[Any, Management, DisconnectRequest],
+            ),
+        ] {
+            let found: Vec<_> = all.into_iter().filter(|kind| kind.includes(&bytes)).collect();
+            assert_eq!(found, expected);
+        }
+    }
+}

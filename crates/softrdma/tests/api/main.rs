@@ -9,6 +9,7 @@ mod support;
 mod asynchronous;
 mod connections;
 mod datagrams;
+mod faults;
 mod memory;
 mod old_bugs;
 mod options;
