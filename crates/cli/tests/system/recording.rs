@@ -113,7 +113,8 @@ fn is_whole_after_kills() {
         let server = host.serve("ib_write_bw -n 500", SIDE_CHANNEL);
         let (before, mut client) = (length(), host.verbs("ib_write_bw -n 500 127.0.0.1"));
         client.wait_until("has sent a megabyte", |_| length() > before + (1 << 20));
-        [&server, &client].map(|side| side.signal(Signal::KILL));
+        server.signal(Signal::KILL);
+        client.signal(Signal::KILL);
         wait_for_writers(&host, "shared.pcapng");
     }
     // It fails if a block is cut short, or its two lengths differ.

@@ -8,7 +8,9 @@ use softrdma::*;
 use crate::support::*;
 
 fn on_both_links(test: impl Fn(&World)) {
-    [Link::Auto, Link::Udp].map(|link| World::run(built_in().link(link), &test));
+    for link in [Link::Auto, Link::Udp] {
+        World::run(built_in().link(link), &test);
+    }
 }
 
 #[test]
