@@ -11,6 +11,8 @@ mod launcher;
 mod library;
 mod linux;
 mod mpi;
+mod recording;
+mod rules;
 mod rust_api;
 mod sharing;
 mod tools;
@@ -32,6 +34,8 @@ fn main() -> ExitCode {
     users::register(&mut suite);
     connections::register(&mut suite);
     capture::register(&mut suite);
+    recording::register(&mut suite);
+    rules::register(&mut suite);
     checker::register(&mut suite);
     rust_api::register(&mut suite);
     linux::register(&mut suite);

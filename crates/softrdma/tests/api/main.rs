@@ -10,6 +10,7 @@ mod asynchronous;
 mod checker;
 mod connections;
 mod datagrams;
+mod faults;
 mod memory;
 mod old_bugs;
 mod options;
