@@ -21,6 +21,7 @@ use softrdma_os::PrivateFd;
 use crate::{HostError, helper};
 
 const NAME: &CStr = c"softrdma-helper";
+const OWN_PROGRAM: &str = "/proc/self/exe";
 /// Tells the constructor that standard input is the helper's listening socket.
 const MARKER: &str = "_SOFTRDMA_BECOME_HELPER";
 /// The program may need this to load. The rest of the starter's environment stays behind.
@@ -42,13 +43,20 @@ static CONSTRUCTOR: extern "C" fn() = become_helper_if_asked;
 pub(crate) fn spawn(program: &HelperProgram, listener: PrivateFd) -> Result<(), HostError> {
     // A linker takes from an archive only what is referred to.
     std::hint::black_box(&CONSTRUCTOR);
-    let program = match program {
-        HelperProgram::CurrentExe => Path::new("/proc/self/exe"),
-        HelperProgram::Path(path) => path,
+    let (program, child) = match program {
+        HelperProgram::CurrentExe => (Path::new(OWN_PROGRAM), start_own_program(&listener)),
+        HelperProgram::Path(path) => (&**path, start_child(path, &listener)),
     };
-    let child = start_child(program, &listener);
     drop(listener);
     child.and_then(reap).map_err(|cause| HostError::Start { program: program.into(), cause })
+}
+
+/// Under Valgrind, running that path would run Valgrind, but opening it gives the program.
+fn start_own_program(listener: &PrivateFd) -> io::Result<Option<Pid>> {
+    let opened = rustix::fs::open(OWN_PROGRAM, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?;
+    // The child's standard input is replaced before it runs.
+    let program = rustix::io::fcntl_dupfd_cloexec(opened, 1)?;
+    start_child(Path::new(&format!("/proc/self/fd/{}", program.as_raw_fd())), listener)
 }
 
 fn environment() -> io::Result<Vec<CString>> {

@@ -26,6 +26,11 @@ pub fn register(suite: &mut Suite) {
         let (host, program) = (&Network::new(1).hosts[0], built("api"));
         check_tests(host.verbs(&format!("env SOFTRDMA_DEVICE=system:soft0 {program} {TESTS}")));
     });
+    suite.add("rust_api::under_valgrind", &["valgrind"], || {
+        let (host, echo) = (Host::loopback_only(), built("echo"));
+        let _server = serving(host.user(&format!("valgrind -q {echo} serve 127.0.0.1:7471")));
+        assert_eq!(host.user(&format!("{echo} send 127.0.0.1:7471 one")).finish(), "one\n");
+    });
     suite.add("rust_api::dependent_crate", &["git"], dependent_crate);
     suite.add("linux::rust_api::system_back_end_on_rxe", &[&Linux::image()], || {
         let program = built("api");
