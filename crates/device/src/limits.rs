@@ -21,6 +21,7 @@ pub struct Limits {
     pub max_multicast_groups: u32,
     pub max_group_members: u32,
     pub max_read_depth: u8,
+    pub has_windows: bool,
 }
 
 impl Default for Limits {
@@ -39,6 +40,7 @@ impl Default for Limits {
             max_multicast_groups: 128,
             max_group_members: 256,
             max_read_depth: MAX_READ_DEPTH,
+            has_windows: true,
         }
     }
 }

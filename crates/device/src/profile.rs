@@ -48,6 +48,7 @@ impl Profile {
                 max_requests: 16,
                 max_completions: 256,
                 max_read_depth: 1,
+                has_windows: false,
                 ..native
             },
         }

@@ -49,8 +49,11 @@ fn device_attributes(device: &Device) -> ibv_device_attr {
             | IBV_DEVICE_SYS_IMAGE_GUID
             | IBV_DEVICE_RC_RNR_NAK_GEN
             | IBV_DEVICE_SRQ_RESIZE
-            | IBV_DEVICE_MEM_WINDOW
-            | IBV_DEVICE_MEM_WINDOW_TYPE_2B
+            | if limits.has_windows {
+                IBV_DEVICE_MEM_WINDOW | IBV_DEVICE_MEM_WINDOW_TYPE_2B
+            } else {
+                0
+            }
             | IBV_DEVICE_MEM_MGT_EXTENSIONS
             | IBV_DEVICE_XRC,
         max_sge: count(limits.max_sges),
@@ -58,7 +61,7 @@ fn device_attributes(device: &Device) -> ibv_device_attr {
         max_cq: count(limits.max_cqs),
         max_cqe: count(limits.max_completions),
         max_mr: count(limits.max_keys),
-        max_mw: count(limits.max_keys),
+        max_mw: if limits.has_windows { count(limits.max_keys) } else { 0 },
         max_pd: count(limits.max_domains),
         max_qp_rd_atom: read_depth,
         max_qp_init_rd_atom: read_depth,

@@ -105,6 +105,9 @@ impl Device {
     }
 
     pub fn create_window(&self, domain: DomainId, kind: WindowKind) -> Result<Key> {
+        if !self.limits().has_windows {
+            return Err(VerbError::Invalid("this profile has no memory windows").into());
+        }
         let resources = &mut self.lock()?.engine.queues.resources;
         room_for(KEY, resources.census().keys, self.limits().max_keys)?;
         Ok(resources.create_window(domain, kind)?)

@@ -53,7 +53,7 @@ pub enum Profile {
     ConnectX2,
     /// Linux's Soft-RoCE.
     Rxe,
-    /// Two SGEs, one in a read, shallow queues and no inline data.
+    /// Two SGEs, one in a read, shallow queues, and no inline data or memory windows.
     Minimal,
 }
 

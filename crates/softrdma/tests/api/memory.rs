@@ -59,7 +59,11 @@ fn the_peer_can_invalidate_what_was_exposed_to_it(world: &World) {
     let (remote, read) = (region.remote(), || world.far.allocate(8).unwrap());
     run(&near, Work::send(BufferList::new())).unwrap();
     assert_eq!(number_in(&run(&far, Work::read(read(), remote)).unwrap()[0]), 5);
-    run(&far, Work::send(numbered(&world.far, 0)).invalidating(remote.key())).unwrap();
+    let invalidation = run(&far, Work::send(numbered(&world.far, 0)).invalidating(remote.key()));
+    if !world.far.limits().invalidation {
+        return assert_eq!(invalidation.unwrap_err().kind(), ErrorKind::Unsupported);
+    }
+    invalidation.unwrap();
     assert_eq!(near.receive(PATIENCE).unwrap().arrival.invalidated, Some(remote.key()));
     let late = run(&far, Work::read(read(), remote));
     assert_eq!(late.unwrap_err().status(), Some(Status::RemoteAccess));
@@ -72,13 +76,14 @@ fn revoking_does_not_wait_for_a_stalled_queue(world: &World) {
     let region = near.expose(numbered(&world.near, 5), Access::WRITE).unwrap();
     let address = region.remote().address();
     let copy = region.revoke().unwrap();
-    assert!(number_in(&copy) == 5 && copy.as_ptr().addr() as u64 != address);
+    let is_original = copy.as_ptr().addr() as u64 == address;
+    assert_eq!((number_in(&copy), is_original), (5, !world.near.limits().invalidation));
     near.send(numbered(&world.near, 2), PATIENCE).unwrap();
     thread::scope(|scope| {
         scope.spawn(|| near.flush(PATIENCE).unwrap());
         assert_eq!(take_numbers(&far, 2), [1, 2]);
     });
-    assert_eq!(world.near.buffers_in_use(), DEPTH + 1);
+    assert_buffers_beside_a_spare(&world.near, DEPTH + 1);
 }
 
 fn objects_drop_in_any_order(world: &World) {

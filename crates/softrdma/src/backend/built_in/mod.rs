@@ -42,7 +42,7 @@ pub fn open(config: &Config) -> Result<crate::Device> {
             message_length: MAX_MESSAGE_LENGTH as usize,
             datagram_length: port.active_mtu().bytes() as usize,
             atomics: true,
-            invalidation: true,
+            invalidation: limits.has_windows,
         },
     };
     let domain = device.create_domain().map_err(Error::of_device)?;
