@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::io::{self, IoSliceMut};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Mutex;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use rustix::event::{EventfdFlags, eventfd};
 use rustix::io::ReadWriteFlags;
@@ -16,24 +17,28 @@ use crate::lock;
 pub struct EventQueue<T> {
     count: OwnedFd,
     events: Mutex<VecDeque<T>>,
+    /// That of `events`, for those who poll.
+    length: AtomicUsize,
 }
 
 impl<T> EventQueue<T> {
     pub fn new() -> io::Result<Self> {
         let count = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::SEMAPHORE)?;
-        Ok(Self { count, events: Mutex::default() })
+        Ok(Self { count, events: Mutex::default(), length: AtomicUsize::new(0) })
     }
 
     pub fn push(&self, event: T) {
-        lock(&self.events).push_back(event);
+        self.change(|events| events.push_back(event));
         // Fails only if the program has closed the descriptor, and then nobody waits.
         let _ = rustix::io::write(&self.count, &1u64.to_ne_bytes());
     }
 
+    #[inline]
     pub fn len(&self) -> usize {
-        lock(&self.events).len()
+        self.length.load(Relaxed)
     }
 
+    #[inline]
     pub fn is_empty(&self) -> bool {
         self.len() == 0
     }
@@ -43,7 +48,7 @@ impl<T> EventQueue<T> {
     ///
     /// `claim` runs before any [`Self::withdraw`] returns, so what the event names is still there.
     pub fn take<R>(&self, claim: impl FnOnce(T) -> R) -> Option<R> {
-        lock(&self.events).pop_front().map(claim)
+        self.change(|events| events.pop_front().map(claim))
     }
 
     /// Reads the descriptor without waiting, and takes the oldest event.
@@ -53,17 +58,19 @@ impl<T> EventQueue<T> {
 
     /// Removes and returns the events that `unwanted` picks, as when their object is destroyed.
     pub fn withdraw(&self, mut unwanted: impl FnMut(&T) -> bool) -> Vec<T> {
+        self.change(|events| {
+            let (withdrawn, kept): (Vec<_>, Vec<_>) = events.drain(..).partition(&mut unwanted);
+            events.extend(kept);
+            withdrawn.iter().for_each(|_| _ = self.count_down());
+            withdrawn
+        })
+    }
+
+    fn change<R>(&self, change: impl FnOnce(&mut VecDeque<T>) -> R) -> R {
         let mut events = lock(&self.events);
-        let mut withdrawn = Vec::new();
-        for event in std::mem::take(&mut *events) {
-            if unwanted(&event) {
-                self.count_down();
-                withdrawn.push(event);
-            } else {
-                events.push_back(event);
-            }
-        }
-        withdrawn
+        let result = change(&mut events);
+        self.length.store(events.len(), Relaxed);
+        result
     }
 
     fn count_down(&self) -> bool {

@@ -114,7 +114,7 @@ impl Endpoint {
 impl Channel {
     /// As [`Self::receive`]. If it is cancelled, no message is lost.
     pub async fn receive_async(&self) -> Result<Message> {
-        self.engine.when(Interest::Message, State::next_message).await?.ok_or(Error::TIMED_OUT)
+        self.engine.when(Interest::Message, State::next_message).await
     }
 
     /// As [`Self::reserve`]. If it is cancelled, it loses only its place in the line.
@@ -150,8 +150,7 @@ impl Transfer {
 impl QueuePair {
     /// As [`Self::wait`]. If it is cancelled, no completion is lost.
     pub async fn wait_async(&self) -> Result<Completion> {
-        let completion = self.engine.when(Interest::Completion, State::next_completion).await?;
-        completion.ok_or(Error::TIMED_OUT)
+        self.engine.when(Interest::Completion, State::next_completion).await
     }
 }
 

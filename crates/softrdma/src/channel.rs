@@ -12,7 +12,8 @@ use crate::{BufferList, Device, Endpoint, Error, Message, QueueOptions, Result, 
 /// A queue pair that keeps its own queues fed and within bounds.
 ///
 /// - It keeps [`receive_depth`](QueueOptions::receive_depth) receives posted. Each one that is used
-///   up, by whatever kind of message, is replaced before you see the message.
+///   up, by whatever kind of message, is replaced before you see the message. To save time then,
+///   it posts one replacement ahead, as a spare, while it is idle.
 /// - Each [`Work`] takes a [`Permit`], of which there are [`descriptors`](QueueOptions::descriptors).
 ///   Callers get them in the order in which they asked. A wait that ends early takes none.
 /// - Work that the send queue has no room for waits in order, and is posted as completions come.
@@ -46,14 +47,14 @@ impl Channel {
     /// error that says why it closed.
     #[inline]
     pub fn receive(&self, timeout: impl Into<Option<Duration>>) -> Result<Message> {
-        let message = self.engine.until(Interest::Message, timeout.into())?.next_message();
-        message?.ok_or(Error::TIMED_OUT)
+        self.engine.until(Interest::Message, timeout.into())?.next_message()
     }
 
     /// Does not wait.
-    #[inline]
+    #[inline(always)]
     pub fn try_receive(&self) -> Result<Option<Message>> {
-        self.engine.check(Interest::Message).next_message()
+        let Some(mut state) = self.engine.check(Interest::Message) else { return Ok(None) };
+        state.next_message().map(Some)
     }
 
     /// Waits for a permit, and submits a plain send. It does not wait for the send to complete, after
@@ -103,14 +104,11 @@ impl Channel {
 
     /// Does not wait, and does not overtake those who do.
     pub fn try_reserve(&self) -> Result<Option<Permit<'_>>> {
-        let mut state = self.engine.lock();
-        if !state.try_meet(Interest::FreePermit) {
-            return Ok(None);
-        }
+        let Some(mut state) = self.engine.check(Interest::FreePermit) else { return Ok(None) };
         state.take_permit().map(|()| Some(Permit(self)))
     }
 
-    #[inline]
+    #[inline(always)]
     fn enqueue(
         &self,
         work: Work,
@@ -175,8 +173,8 @@ impl Transfer {
 
     /// Takes the buffers if the work has finished, well or badly. Otherwise gives the transfer back.
     pub fn into_buffers(self) -> Result<BufferList, Self> {
-        let interest = Interest::Finished(self.descriptor);
-        let buffers = self.engine.check(interest).sends.take_buffers(self.descriptor);
+        let buffers = (self.engine.check(Interest::Finished(self.descriptor)))
+            .and_then(|mut state| state.sends.take_buffers(self.descriptor));
         buffers.ok_or(self)
     }
 

@@ -28,7 +28,8 @@ pub struct Endpoint {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Usage {
-    /// Receives that the device has, or has completed since the last poll.
+    /// Receives that the device has, or has completed since the last poll. A channel's spare is not
+    /// counted.
     pub receives_posted: usize,
     /// A channel's messages that wait for you.
     pub unread: usize,
@@ -187,7 +188,7 @@ impl Endpoint {
     pub fn usage(&self) -> Usage {
         let state = self.engine.lock();
         Usage {
-            receives_posted: state.receives.posted(),
+            receives_posted: state.receives.posted().min(self.engine.shape.receive_depth),
             unread: state.receives.inbox.len(),
             sends_posted: state.sends.posted(),
             backlog: state.sends.waiting(),

@@ -102,13 +102,15 @@ impl Error {
     }
 
     /// Passes a `value` that is at most `limit`.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn at_most(what: &str, value: usize, limit: usize) -> Result<()> {
-        if value <= limit {
-            return Ok(());
-        }
+        if value <= limit { Ok(()) } else { Err(Self::above_limit(what, value, limit)) }
+    }
+
+    #[cold]
+    fn above_limit(what: &str, value: usize, limit: usize) -> Self {
         let message = format_args!("{what} is {value}, above the limit of {limit}");
-        Err(Self::new(ErrorKind::LimitExceeded, message))
+        Self::new(ErrorKind::LimitExceeded, message)
     }
 
     /// For `map_err`: names what was being done.

@@ -5,9 +5,7 @@ use std::ops::Deref;
 use std::time::Duration;
 
 use crate::engine::{Interest, Owner};
-use crate::{
-    BufferList, Completion, Device, Endpoint, Error, QueueOptions, Result, Returned, Work,
-};
+use crate::{BufferList, Completion, Device, Endpoint, QueueOptions, Result, Returned, Work};
 
 /// A queue pair with its own completion queue, as verbs has them: you post each receive, each
 /// [`Work`] is one request, and each request gives one [`Completion`] with its buffers.
@@ -72,14 +70,14 @@ impl QueuePair {
     /// gives the error that says why it closed.
     #[inline]
     pub fn wait(&self, timeout: impl Into<Option<Duration>>) -> Result<Completion> {
-        let completion = self.engine.until(Interest::Completion, timeout.into())?.next_completion();
-        completion?.ok_or(Error::TIMED_OUT)
+        self.engine.until(Interest::Completion, timeout.into())?.next_completion()
     }
 
     /// Does not wait.
-    #[inline]
+    #[inline(always)]
     pub fn poll(&self) -> Result<Option<Completion>> {
-        self.engine.check(Interest::Completion).next_completion()
+        let Some(mut state) = self.engine.check(Interest::Completion) else { return Ok(None) };
+        state.next_completion().map(Some)
     }
 }
 

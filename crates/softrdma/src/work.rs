@@ -113,6 +113,26 @@ impl Work {
         self
     }
 
+    /// The one buffer of a send that has nothing else to it.
+    #[inline(always)]
+    pub(crate) fn plain(&self) -> Option<&Buffer> {
+        match (self, &self.buffers[..]) {
+            (
+                Self {
+                    action: Action::Send,
+                    immediate: None,
+                    invalidate: None,
+                    destination: None,
+                    is_fenced: false,
+                    has_more: false,
+                    ..
+                },
+                [only],
+            ) => Some(only),
+            _ => None,
+        }
+    }
+
     /// Takes the buffers back from work that was not posted.
     pub fn into_buffers(self) -> BufferList {
         self.buffers

@@ -16,7 +16,7 @@ pub struct SendBatch<'a> {
 }
 
 impl SendBatch<'_> {
-    #[inline]
+    #[inline(always)]
     pub fn post(&mut self, request: &SendRequest<'_>) -> Result<(), VerbError> {
         if let (Operation::Read { .. }, Data::List(list)) = (request.operation, request.data) {
             VerbError::at_most(
@@ -59,7 +59,7 @@ impl ReceiveBatch<'_> {
 
 impl Device {
     /// What `fill` has posted goes out even if it then fails. It must not call the device.
-    #[inline]
+    #[inline(always)]
     pub fn post_sends(
         &self,
         qpn: Qpn,

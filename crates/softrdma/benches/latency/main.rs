@@ -12,7 +12,8 @@ use std::process::{Command, Stdio};
 use std::time::Instant;
 
 use softrdma::{
-    BufferList, Channel, ConnectOptions, Device, Endpoint, Listener, QueueOptions, QueuePair, Work,
+    Buffer, BufferList, Channel, ConnectOptions, Device, Endpoint, Listener, QueueOptions,
+    QueuePair, Work,
 };
 
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
@@ -29,9 +30,7 @@ const C_PROGRAM: &str = concat!(env!("CARGO_TARGET_TMPDIR"), "/pingpong");
 fn main() -> Result<()> {
     match &env::args().skip(1).collect::<Vec<_>>()[..] {
         [kind, port] if kind == "QueuePair" => play(Bare::new()?, port.parse()?),
-        [kind, port] if kind == "Channel" => {
-            play(Channel::reliable(&Device::open()?, &options())?, port.parse()?)
-        }
+        [kind, port] if kind == "Channel" => play(Fed::new()?, port.parse()?),
         _ => compare(),
     }
 }
@@ -164,17 +163,37 @@ impl Player for Bare {
     }
 }
 
-impl Player for Channel {
+/// Like the others it allocates nothing: each message leaves in the buffer that the last came in.
+struct Fed {
+    channel: Channel,
+    ball: Option<Buffer>,
+}
+
+impl Fed {
+    fn new() -> Result<Self> {
+        let device = Device::open()?;
+        Ok(Self {
+            channel: Channel::reliable(&device, &options())?,
+            ball: Some(device.allocate(LENGTH)?),
+        })
+    }
+}
+
+impl Player for Fed {
     fn endpoint(&self) -> &Endpoint {
-        self
+        &self.channel
     }
 
     fn ping(&mut self) -> Result<()> {
-        Ok(self.send(self.device().allocate_dirty(LENGTH)?, None)?)
+        Ok(self.channel.send(self.ball.take().ok_or("it is the peer's turn")?, None)?)
     }
 
     fn wait(&mut self) -> Result<()> {
-        while self.try_receive()?.is_none() {}
-        Ok(())
+        loop {
+            if let Some(message) = self.channel.try_receive()? {
+                self.ball = Some(message.data);
+                return Ok(());
+            }
+        }
     }
 }

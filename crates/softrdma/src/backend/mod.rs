@@ -14,7 +14,10 @@ use softrdma_cm::Parameters;
 use softrdma_device::wire::{Key, QKey, Qpn, Route, Trailer};
 use softrdma_device::{Access, Operation, SendFlags, Sge};
 
-use crate::{Address, Limits, Peer, Result, Status};
+use crate::{Address, Error, Limits, Peer, Result, Status};
+
+/// For the calls that each message makes. It fits in a register, which an [`Error`] does not.
+pub type Quick = Result<(), Box<Error>>;
 
 /// The most completions that one poll gives.
 pub const POLL_BATCH: usize = 16;
@@ -60,6 +63,8 @@ pub struct Shape {
     pub is_fed: bool,
     pub send_depth: usize,
     pub receive_depth: usize,
+    /// The size of the receive queue. A channel's has room for a spare, where the device allows.
+    pub receive_slots: usize,
     pub sges: usize,
     pub read_sges: usize,
     pub message_length: usize,
@@ -91,6 +96,13 @@ pub enum Objects {
     None,
     Datagram(Path, Qpn),
     Binding { window: Keys, region: Keys },
+}
+
+#[derive(Default)]
+pub struct Polled {
+    pub completions: Vec<Done>,
+    /// [`Queues::next_event`] is worth a call.
+    pub has_events: bool,
 }
 
 /// A completion. A failed one has nothing but its id and status.
@@ -160,14 +172,25 @@ pub trait Queues: Send {
     /// # Safety
     /// All that the requests name must be this adapter's, and be left to it until they complete or
     /// [`Self::destroy`] succeeds.
-    unsafe fn post_sends(&mut self, requests: &[Request], sges: &[Sge]) -> Result<()>;
+    unsafe fn post_sends(&mut self, requests: &[Request], sges: &[Sge]) -> Quick;
+
+    /// A signalled send on a connection. Each back end gets its own copy, with the constants folded.
+    ///
+    /// # Safety
+    /// As for [`Self::post_sends`].
+    unsafe fn post_plain(&mut self, id: u64, sge: &Sge) -> Quick {
+        let (operation, flags) = (Operation::Send(Trailer::None), SendFlags::SIGNALLED);
+        let request = Request { id, operation, flags, sges: 0..1, objects: Objects::None };
+        // SAFETY: the caller's promise.
+        unsafe { self.post_sends(&[request], std::slice::from_ref(sge)) }
+    }
 
     /// # Safety
     /// As for [`Self::post_sends`].
-    unsafe fn post_receive(&mut self, id: u64, sges: &[Sge]) -> Result<()>;
+    unsafe fn post_receive(&mut self, id: u64, sges: &[Sge]) -> Quick;
 
     /// Appends up to [`POLL_BATCH`] completions.
-    fn poll(&mut self, into: &mut Vec<Done>) -> Result<()>;
+    fn poll(&mut self, into: &mut Polled) -> Quick;
 
     /// Takes the last notification, and asks for the next.
     fn rearm(&mut self) -> Result<()>;

@@ -16,8 +16,33 @@ const ATOMIC_LENGTH: usize = size_of::<u64>();
 
 impl State {
     /// Returns the descriptor. On a channel, the caller has a permit, which goes to the work or back.
-    #[inline]
+    #[inline(always)]
     pub fn submit(&mut self, work: Work, owner: Owner) -> Result<usize, Returned<Work>> {
+        let Some(sge) = work.plain().filter(|buffer| self.can_go_at_once(buffer)).map(Buffer::sge)
+        else {
+            return self.enqueue(work, owner);
+        };
+        // Latency matters most for these, so they are posted first and recorded while they travel.
+        // SAFETY: the buffer is this device's, and its descriptor keeps it like any other.
+        let posted = unsafe { self.queues.post_plain(self.sends.next_id(), &sge) };
+        let descriptor = self.sends.record_plain(work.buffers, owner);
+        self.attempt(|_| posted);
+        Ok(descriptor)
+    }
+
+    /// Whether a plain send would pass every check, and wait for nothing.
+    #[inline(always)]
+    fn can_go_at_once(&self, buffer: &Buffer) -> bool {
+        self.end.is_none()
+            && self.phase == Phase::Open
+            && self.shape.local.is_none()
+            && buffer.belongs_to(self.device.adapter())
+            && (1..=self.shape.message_length).contains(&buffer.size())
+            && self.sends.waiting() == 0
+            && self.sends.posted() < self.shape.send_depth
+    }
+
+    fn enqueue(&mut self, work: Work, owner: Owner) -> Result<usize, Returned<Work>> {
         if let Err(error) = self.check_work(&work) {
             if self.shape.is_fed {
                 self.give_back_permit();
@@ -48,7 +73,7 @@ impl State {
         Ok((descriptor, key))
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn post_receive(
         &mut self,
         id: u64,
@@ -75,7 +100,7 @@ impl State {
         if self.phase == Phase::Idle { Err(Error::NOT_CONNECTED) } else { Ok(()) }
     }
 
-    #[inline]
+    #[inline(always)]
     fn check_receive(&self, buffers: &BufferList) -> Result<()> {
         self.check_open()?;
         buffers.check_owner(self.device.adapter())?;

@@ -4,7 +4,7 @@ use std::net::IpAddr;
 use std::sync::Arc;
 
 use super::State;
-use crate::backend::ConnectionEvent;
+use crate::backend::{ConnectionEvent, Quick};
 use crate::{Address, ConnectOptions, ConnectRequest, Error, Peer, Result};
 
 /// Room for private data in a request, behind its IP header, and in a reply (12.6).
@@ -42,11 +42,12 @@ impl State {
         self.sends.read_depth = own.initiator_depth;
         (self.phase, self.peer) = (Phase::Accepting, Some(offer.peer));
         // The queue pair may be half way to ready, so a failure here ends it.
-        self.attempt(|state| state.queues.accept(incoming, own));
+        self.attempt(|state| Ok(state.queues.accept(incoming, own)?));
         self.check_open()
     }
 
-    pub(super) fn handle_connection_events(&mut self) -> Result<()> {
+    #[cold]
+    pub(super) fn handle_connection_events(&mut self) -> Quick {
         while let Some(event) = self.queues.next_event()? {
             if let ConnectionEvent::Replied { peer, read_depth } = event {
                 (self.peer, self.sends.read_depth) = (Some(peer), read_depth);

@@ -6,6 +6,7 @@
 mod admission;
 mod connection;
 mod permits;
+mod places;
 mod receives;
 mod sends;
 mod split;
@@ -60,17 +61,20 @@ impl Engine {
         })
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn lock(&self) -> Guard<'_> {
         Guard::new(lock(&self.state))
     }
 
-    /// Locks, and polls once unless `interest` is already met.
-    #[inline]
-    pub fn check(&self, interest: Interest) -> Guard<'_> {
+    /// Polls once if need be. Returns locked if `interest` is met.
+    #[inline(always)]
+    pub fn check(&self, interest: Interest) -> Option<Guard<'_>> {
         let mut state = self.lock();
-        state.try_meet(interest);
-        state
+        if state.try_meet(interest) {
+            return Some(state);
+        }
+        state.release();
+        None
     }
 
     /// Returns, locked, when `interest` is met.
@@ -81,7 +85,7 @@ impl Engine {
     }
 
     /// Returns, locked, with a permit taken.
-    #[inline]
+    #[inline(always)]
     pub fn admit(&self, timeout: Option<Duration>) -> Result<Guard<'_>> {
         let mut state = self.lock();
         if !state.sends.permits.is_free() {
@@ -98,7 +102,7 @@ impl Engine {
     }
 
     pub fn is_finished(&self, descriptor: usize) -> bool {
-        self.lock().try_meet(Interest::Finished(descriptor))
+        self.check(Interest::Finished(descriptor)).is_some()
     }
 
     pub fn descriptors(&self) -> [BorrowedFd<'_>; 2] {

@@ -1,21 +1,31 @@
 //! The receive side: what is posted, and what has arrived.
 
 use std::collections::VecDeque;
+use std::mem;
 use std::net::IpAddr;
 
 use softrdma_device::Sge;
 use softrdma_device::wire::{GRH_LENGTH, Route, Trailer};
 
-use crate::backend::{Details, Queues, Shape};
-use crate::{Arrival, BufferList, Completion, DatagramAddress, Device, Message, Result, Status};
+use super::places::{Places, Ready};
+use crate::backend::{Details, Done, Queues, Quick, Shape};
+use crate::{Arrival, Buffer, BufferList, Completion, DatagramAddress, Device, Message, Status};
 
 /// Tells a receive's id from a send's.
 pub const RECEIVE_FLAG: u64 = 1 << 63;
 
-struct Posted {
+struct Receive {
     /// The program's own.
     id: u64,
     buffers: BufferList,
+    is_posted: bool,
+    outcome: Result<Details, Status>,
+}
+
+impl Default for Receive {
+    fn default() -> Self {
+        Self { id: 0, buffers: BufferList::new(), is_posted: false, outcome: Err(Status::Flushed) }
+    }
 }
 
 pub struct Receives {
@@ -23,65 +33,86 @@ pub struct Receives {
     pub inbox: VecDeque<Message>,
     shape: Shape,
     /// A request's id is its index here.
-    posted: slab::Slab<Posted>,
+    receives: Places<Receive>,
+    posted: usize,
     sges: Vec<Sge>,
 }
 
 impl Receives {
     pub fn new(shape: Shape) -> Self {
-        let posted = slab::Slab::with_capacity(shape.receive_depth);
-        Self { inbox: VecDeque::new(), shape, posted, sges: Vec::new() }
+        let (inbox, receives, sges) = Default::default();
+        Self { inbox, shape, receives, posted: 0, sges }
     }
 
     #[inline]
     pub fn posted(&self) -> usize {
-        self.posted.len()
+        self.posted
     }
 
     /// Posts checked buffers. Even if this fails, they stay until [`Self::abandon`].
-    #[inline]
-    pub fn post(&mut self, queues: &mut dyn Queues, id: u64, buffers: BufferList) -> Result<()> {
-        self.sges.clear();
-        self.sges.extend(buffers.sges());
-        let index = self.posted.insert(Posted { id, buffers });
-        // SAFETY: the buffers are this device's, and stay in `posted` until the request completes or
-        // is abandoned.
-        unsafe { queues.post_receive(index as u64 | RECEIVE_FLAG, &self.sges) }
+    #[inline(always)]
+    pub fn post(&mut self, queues: &mut dyn Queues, id: u64, buffers: BufferList) -> Quick {
+        let (index, receive) = self.receives.occupy();
+        let sges = match &buffers[..] {
+            [only] if only.size() > 0 => &[only.sge()],
+            _ => {
+                self.sges.clear();
+                self.sges.extend(buffers.sges());
+                &self.sges[..]
+            }
+        };
+        receive.buffers.fill_empty(buffers);
+        (receive.id, receive.is_posted) = (id, true);
+        self.posted += 1;
+        // SAFETY: the buffers are this device's, and stay here until the request completes or is
+        // abandoned.
+        unsafe { queues.post_receive(index as u64 | RECEIVE_FLAG, sges) }
     }
 
     /// Brings a channel's receives back to their number, whatever used them up. Only messages that
     /// the program leaves unread can hold this back, so that a peer cannot fill the memory.
-    #[inline]
-    pub fn refill(&mut self, queues: &mut dyn Queues, device: &Device) -> Result<()> {
+    #[inline(always)]
+    pub fn refill(&mut self, queues: &mut dyn Queues, device: &Device) -> Quick {
+        let wanted = self.shape.receive_depth;
+        if self.shape.is_fed && self.posted < wanted {
+            self.fill(wanted, queues, device)
+        } else {
+            Ok(())
+        }
+    }
+
+    /// The spare is the next message's replacement, posted while there is nothing else to do.
+    #[inline(always)]
+    pub fn lacks_spare(&self) -> bool {
+        self.shape.is_fed && self.posted < self.shape.receive_slots && self.inbox.is_empty()
+    }
+
+    pub fn post_spare(&mut self, queues: &mut dyn Queues, device: &Device) -> Quick {
+        self.fill(self.shape.receive_slots, queues, device)
+    }
+
+    fn fill(&mut self, wanted: usize, queues: &mut dyn Queues, device: &Device) -> Quick {
         let excess = self.inbox.len().saturating_sub(self.shape.unread);
-        while self.shape.is_fed && self.posted() + excess < self.shape.receive_depth {
+        while self.posted + excess < wanted {
             self.post(queues, 0, device.allocate_dirty(self.shape.receive_length)?.into())?;
         }
         Ok(())
     }
 
-    #[inline]
-    pub fn complete(
-        &mut self,
-        id: u64,
-        outcome: Result<Details, Status>,
-        out: &mut VecDeque<Completion>,
-    ) {
-        let Some(Posted { id, mut buffers }) =
-            self.posted.try_remove((id & !RECEIVE_FLAG) as usize)
-        else {
-            return;
-        };
-        let header = if self.shape.local.is_some() { GRH_LENGTH } else { 0 };
-        let arrival = outcome.map(|details| arrival(details, &buffers, header));
+    #[inline(always)]
+    pub fn complete(&mut self, done: &Done, out: &mut VecDeque<Ready>) {
+        let (index, header) = ((done.id & !RECEIVE_FLAG) as usize, self.header());
+        let Some(receive) = self.receives.get_mut(index).filter(|it| it.is_posted) else { return };
+        receive.is_posted = false;
+        self.posted -= 1;
         if !self.shape.is_fed {
-            out.push_back(Completion {
-                id,
-                status: arrival.map(drop),
-                buffers,
-                arrival: arrival.ok(),
-            });
-        } else if let (Ok(arrival), Some(mut data)) = (arrival, buffers.pop()) {
+            receive.outcome = done.outcome;
+            return out.push_back(Ready::Receive(index as u32));
+        }
+        if let (Some(mut data), Ok(details)) =
+            (self.receives.vacate(index).buffers.pop(), done.outcome)
+        {
+            let arrival = arrival(details, Some(&data), header);
             if header > 0 {
                 data = data.split_off(header);
             }
@@ -90,33 +121,44 @@ impl Receives {
         }
     }
 
+    /// The completion of a queue pair's receive.
+    #[inline(always)]
+    pub fn hand_over(&mut self, index: usize) -> Completion {
+        let header = self.header();
+        let Receive { id, buffers, outcome, .. } = self.receives.vacate(index);
+        let arrival = outcome.ok().map(|details| arrival(details, buffers.first(), header));
+        Completion { id: *id, status: outcome.map(drop), buffers: mem::take(buffers), arrival }
+    }
+
     /// As [`Sends::abandon`](super::sends::Sends::abandon).
-    pub fn abandon(&mut self, is_destroyed: bool, out: &mut VecDeque<Completion>) {
-        for Posted { id, mut buffers } in self.posted.drain() {
-            if !is_destroyed {
-                buffers.leak();
+    pub fn abandon(&mut self, is_destroyed: bool, out: &mut VecDeque<Ready>) {
+        for index in 0..self.receives.len() {
+            let receive = &mut self.receives[index];
+            if receive.is_posted && !is_destroyed {
+                receive.buffers.leak();
             }
-            if !self.shape.is_fed {
-                out.push_back(Completion {
-                    id,
-                    status: Err(Status::Flushed),
-                    buffers,
-                    arrival: None,
-                });
-            }
+            self.complete(
+                &Done { id: index as u64 | RECEIVE_FLAG, outcome: Err(Status::Flushed) },
+                out,
+            );
         }
+    }
+
+    #[inline]
+    fn header(&self) -> usize {
+        if self.shape.local.is_some() { GRH_LENGTH } else { 0 }
     }
 }
 
-#[inline]
-fn arrival(details: Details, buffers: &BufferList, header: usize) -> Arrival {
+#[inline(always)]
+fn arrival(details: Details, first: Option<&Buffer>, header: usize) -> Arrival {
     let length = (details.length as usize).saturating_sub(header);
     let (immediate, invalidated) = match details.trailer {
         Trailer::None => (None, None),
         Trailer::Immediate(immediate) => (Some(u32::from_be_bytes(immediate.0)), None),
         Trailer::Invalidate(key) => (None, Some(key.0)),
     };
-    let route = buffers.first().filter(|_| header > 0).and_then(|first| first.first_chunk());
+    let route = first.filter(|_| header > 0).and_then(|first| first.first_chunk());
     let sender = route.and_then(sender_in);
     Arrival {
         length: if details.is_write { 0 } else { length },

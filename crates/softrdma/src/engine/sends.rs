@@ -5,13 +5,13 @@
 
 use std::collections::VecDeque;
 
-use slab::Slab;
 use softrdma_device::wire::{Immediate, Key, Qpn, Trailer};
 use softrdma_device::{Operation, SendFlags, Sge, WindowBinding};
 
 use super::permits::Permits;
+use super::places::{Places, Ready};
 use super::split::Cursor;
-use crate::backend::{Objects, Queues, Request, Shape};
+use crate::backend::{Objects, Queues, Quick, Request, Shape};
 use crate::memory::Window;
 use crate::work::Action;
 use crate::{Buffer, BufferList, Completion, Result, Status, Work};
@@ -49,7 +49,7 @@ pub struct Sends {
     /// The reads and atomics that may be outstanding.
     pub read_depth: u8,
     shape: Shape,
-    descriptors: Slab<Descriptor>,
+    descriptors: Places<Descriptor>,
     waiting: VecDeque<usize>,
     /// Within the first that waits.
     cursor: Cursor,
@@ -72,7 +72,7 @@ impl Sends {
             permits: Permits::new(shape.descriptors),
             read_depth: 0,
             shape,
-            descriptors: Slab::new(),
+            descriptors: Places::default(),
             waiting: VecDeque::new(),
             cursor: Cursor::default(),
             posted: VecDeque::new(),
@@ -121,13 +121,34 @@ impl Sends {
     /// Queues checked work, and returns its descriptor.
     #[inline]
     pub fn push(&mut self, work: Work, owner: Owner, window: Option<Window>) -> usize {
-        let holds_permit = self.shape.is_fed && window.is_none();
-        let descriptor =
-            Descriptor { work, window, owner, holds_permit, status: Ok(()), is_finished: false };
-        let index = self.descriptors.insert(descriptor);
+        let (index, descriptor) = self.occupy(owner, window.is_none());
+        (descriptor.work, descriptor.window) = (work, window);
         self.waiting.push_back(index);
-        self.submitted += 1;
         index
+    }
+
+    /// For a request that has been posted with [`Self::next_id`]. Returns its descriptor.
+    #[inline(always)]
+    pub fn record_plain(&mut self, buffers: BufferList, owner: Owner) -> usize {
+        let (index, descriptor) = self.occupy(owner, true);
+        descriptor.work.buffers.fill_empty(buffers);
+        self.posted.push_back(Posted { descriptor: index, ends_work: true, is_read: false });
+        self.signalled += 1;
+        index
+    }
+
+    #[inline(always)]
+    pub fn next_id(&self) -> u64 {
+        self.oldest_id + self.posted.len() as u64
+    }
+
+    #[inline(always)]
+    fn occupy(&mut self, owner: Owner, needs_permit: bool) -> (usize, &mut Descriptor) {
+        self.submitted += 1;
+        let (index, descriptor) = self.descriptors.occupy();
+        descriptor.holds_permit = self.shape.is_fed && needs_permit;
+        (descriptor.owner, descriptor.status, descriptor.is_finished) = (owner, Ok(()), false);
+        (index, descriptor)
     }
 
     pub fn take_buffers(&mut self, descriptor: usize) -> Option<BufferList> {
@@ -145,8 +166,7 @@ impl Sends {
     }
 
     /// Posts as much waiting work as the device has room for.
-    #[inline]
-    pub fn post(&mut self, queues: &mut dyn Queues) -> Result<()> {
+    pub fn post(&mut self, queues: &mut dyn Queues) -> Quick {
         self.requests.clear();
         self.sges.clear();
         while let Some(&descriptor) = self.waiting.front()
@@ -183,13 +203,9 @@ impl Sends {
             || self.cursor.advance(element, (sges, self.shape.message_length), &mut self.sges);
         let (operation, objects) = describe(work, window.as_ref(), offset, ends_work);
         self.requests.push(Request {
-            id: self.oldest_id + self.posted.len() as u64,
+            id: self.next_id(),
             operation,
-            flags: if work.is_fenced && offset == 0 {
-                SendFlags::FENCE
-            } else {
-                SendFlags::empty()
-            },
+            flags: fence(work, offset),
             sges: first_sge..self.sges.len(),
             objects,
         });
@@ -203,8 +219,8 @@ impl Sends {
     }
 
     /// The request `id` has completed, and with it the unsignalled ones before it.
-    #[inline]
-    pub fn retire(&mut self, id: u64, status: Result<(), Status>, out: &mut VecDeque<Completion>) {
+    #[inline(always)]
+    pub fn retire(&mut self, id: u64, status: Result<(), Status>, out: &mut VecDeque<Ready>) {
         // Not every adapter reports the unsignalled requests that it flushes.
         let earlier = if status == Err(Status::Flushed) { status } else { Ok(()) };
         while self.oldest_id <= id
@@ -222,12 +238,12 @@ impl Sends {
 
     /// For a stopped queue pair, since some devices will not destroy one that has windows.
     pub fn end_windows(&mut self) {
-        self.descriptors.iter_mut().for_each(|(_, descriptor)| descriptor.end_window());
+        self.descriptors.iter_mut().for_each(Descriptor::end_window);
     }
 
     /// Finishes all work as flushed, when the queue pair is gone. If it could not be destroyed, the
     /// device may still use what is posted, which must then never be reused.
-    pub fn abandon(&mut self, is_destroyed: bool, out: &mut VecDeque<Completion>) {
+    pub fn abandon(&mut self, is_destroyed: bool, out: &mut VecDeque<Ready>) {
         for posted in self.posted.iter().filter(|_| !is_destroyed) {
             let work = &mut self.descriptors[posted.descriptor].work;
             work.buffers.leak();
@@ -241,8 +257,8 @@ impl Sends {
         }
     }
 
-    #[inline]
-    fn finish(&mut self, index: usize, out: &mut VecDeque<Completion>) {
+    #[inline(always)]
+    fn finish(&mut self, index: usize, out: &mut VecDeque<Ready>) {
         let descriptor = &mut self.descriptors[index];
         descriptor.is_finished = true;
         let Descriptor { status, owner, holds_permit, .. } = *descriptor;
@@ -256,32 +272,50 @@ impl Sends {
         match owner {
             Owner::Handle => {}
             Owner::Nobody => drop(self.remove(index)),
-            Owner::Completion(id) => {
-                out.push_back(Completion {
-                    id,
-                    status,
-                    buffers: self.remove(index),
-                    arrival: None,
-                });
-            }
+            Owner::Completion(_) => out.push_back(Ready::Send(index as u32)),
         }
     }
 
-    #[inline]
+    /// The completion of a queue pair's finished work.
+    #[inline(always)]
+    pub fn hand_over(&mut self, finished: usize) -> Completion {
+        let Descriptor { owner: Owner::Completion(id), status, .. } = self.descriptors[finished]
+        else {
+            unreachable!("only such work is reported")
+        };
+        Completion { id, status, buffers: self.remove(finished), arrival: None }
+    }
+
+    #[inline(always)]
     fn remove(&mut self, finished: usize) -> BufferList {
-        self.descriptors[finished].end_window();
-        self.descriptors.remove(finished).work.buffers
+        let descriptor = self.descriptors.vacate(finished);
+        if descriptor.window.is_some() {
+            descriptor.end_window();
+        }
+        descriptor.work.destination = None;
+        std::mem::take(&mut descriptor.work.buffers)
+    }
+}
+
+impl Default for Descriptor {
+    fn default() -> Self {
+        let (work, owner) = (Work::send(BufferList::new()), Owner::Nobody);
+        Self { work, window: None, owner, holds_permit: false, status: Ok(()), is_finished: true }
     }
 }
 
 impl Descriptor {
-    #[inline]
     fn end_window(&mut self) {
         // SAFETY: both callers know that the binding has finished, or that its queue has stopped.
         if self.window.take().is_some_and(|window| unsafe { window.end() }.is_err()) {
             self.work.buffers.leak();
         }
     }
+}
+
+#[inline]
+fn fence(work: &Work, offset: u64) -> SendFlags {
+    if work.is_fenced && offset == 0 { SendFlags::FENCE } else { SendFlags::empty() }
 }
 
 /// The request for the part of `work` that starts at `offset`.

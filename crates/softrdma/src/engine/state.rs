@@ -3,21 +3,20 @@
 use std::collections::VecDeque;
 use std::net::IpAddr;
 
-use rustix::time::{ClockId, Timespec, clock_gettime};
-
 use super::connection::Phase;
 use super::permits::Turn;
+use super::places::Ready;
 use super::receives::{RECEIVE_FLAG, Receives};
 use super::sends::Sends;
 use super::waiting::Waiters;
-use crate::backend::{Done, POLL_BATCH, Queues, Shape};
+use crate::backend::{Done, POLL_BATCH, Polled, Queues, Quick, Shape};
 use crate::{Completion, Device, Error, ErrorKind, Message, Peer, Result, Status};
 
 pub struct State {
     pub sends: Sends,
     pub receives: Receives,
-    /// A queue pair's.
-    pub completions: VecDeque<Completion>,
+    /// A queue pair's finished requests.
+    pub completions: VecDeque<Ready>,
     pub waiters: Waiters,
     /// Counts whatever a program might be waiting for.
     pub changes: u64,
@@ -29,8 +28,7 @@ pub struct State {
     pub(super) shape: Shape,
     pub(super) queues: Box<dyn Queues>,
     pub(super) device: Device,
-    polled: Vec<Done>,
-    last_glance: Timespec,
+    polled: Polled,
 }
 
 impl State {
@@ -48,8 +46,7 @@ impl State {
             shape,
             queues,
             device,
-            polled: Vec::with_capacity(POLL_BATCH),
-            last_glance: Timespec::default(),
+            polled: Polled::default(),
         }
     }
 
@@ -65,13 +62,29 @@ impl State {
     }
 
     /// Takes completions, and posts what there is then room for.
-    #[inline]
+    #[inline(always)]
     pub fn progress(&mut self) {
+        if self.end.is_some() {
+            return;
+        }
+        if let Err(error) = self.queues.poll(&mut self.polled) {
+            self.close(*error);
+        } else if !self.polled.completions.is_empty()
+            || self.polled.has_events
+            || self.sends.waiting() > 0
+        {
+            self.digest();
+        } else if self.receives.lacks_spare() {
+            self.attempt(|state| state.receives.post_spare(&mut *state.queues, &state.device));
+        }
+    }
+
+    #[inline(never)]
+    fn digest(&mut self) {
         self.attempt(|state| {
-            let changes = state.changes;
-            state.drain()?;
-            // Looking for connection events may take a system call, so it is done once a tick.
-            if state.changes == changes && state.has_clock_ticked() {
+            state.handle_polled()?;
+            if state.polled.has_events {
+                state.polled.has_events = false;
                 state.handle_connection_events()?;
             }
             state.feed()
@@ -93,40 +106,46 @@ impl State {
     }
 
     /// Does `work` on an open endpoint, and closes it if that fails.
-    #[inline]
-    pub fn attempt(&mut self, work: impl FnOnce(&mut Self) -> Result<()>) {
+    #[inline(always)]
+    pub fn attempt(&mut self, work: impl FnOnce(&mut Self) -> Quick) {
         if self.end.is_none()
             && let Err(error) = work(self)
         {
-            self.close(error);
+            self.close(*error);
         }
     }
 
-    #[inline]
-    pub fn feed(&mut self) -> Result<()> {
+    #[inline(always)]
+    pub fn feed(&mut self) -> Quick {
         self.receives.refill(&mut *self.queues, &self.device)?;
-        if self.phase == Phase::Open && self.sends.waiting() > 0 {
+        if self.sends.waiting() > 0 && self.phase == Phase::Open {
             self.sends.post(&mut *self.queues)?;
         }
         Ok(())
     }
 
-    /// Messages that arrived before the end come before its error.
-    #[inline]
-    pub fn next_message(&mut self) -> Result<Option<Message>> {
-        let Some(message) = self.receives.inbox.pop_front() else {
-            return self.check_open().map(|()| None);
-        };
+    /// Once [`Interest::Message`](super::Interest) is met. Messages that arrived before the end come
+    /// before its error.
+    #[inline(always)]
+    pub fn next_message(&mut self) -> Result<Message> {
+        let message = self.receives.inbox.pop_front().ok_or_else(|| self.cause())?;
         self.attempt(|state| state.receives.refill(&mut *state.queues, &state.device));
-        Ok(Some(message))
+        Ok(message)
     }
 
-    #[inline]
-    pub fn next_completion(&mut self) -> Result<Option<Completion>> {
+    /// As [`Self::next_message`].
+    #[inline(always)]
+    pub fn next_completion(&mut self) -> Result<Completion> {
         match self.completions.pop_front() {
-            None => self.check_open().map(|()| None),
-            completion => Ok(completion),
+            None => Err(self.cause()),
+            Some(Ready::Send(index)) => Ok(self.sends.hand_over(index as usize)),
+            Some(Ready::Receive(index)) => Ok(self.receives.hand_over(index as usize)),
         }
+    }
+
+    #[cold]
+    fn cause(&self) -> Error {
+        self.end.clone().expect("only the end meets an interest with nothing")
     }
 
     /// One must be free.
@@ -150,20 +169,20 @@ impl State {
         if self.sends.has_failure_among(count) { self.check_open() } else { Ok(()) }
     }
 
-    fn has_clock_ticked(&mut self) -> bool {
-        let now = clock_gettime(ClockId::MonotonicCoarse);
-        std::mem::replace(&mut self.last_glance, now) != now
+    /// Empties the completion queue.
+    fn drain(&mut self) -> Quick {
+        self.queues.poll(&mut self.polled)?;
+        self.handle_polled()
     }
 
-    /// Empties the completion queue. A failed request is an error, after all have been handled.
-    #[inline]
-    fn drain(&mut self) -> Result<()> {
+    /// Goes on to the end of the completion queue. A failed request is an error, after all have been
+    /// handled.
+    #[inline(always)]
+    fn handle_polled(&mut self) -> Quick {
         let mut failure = None;
         loop {
-            self.queues.poll(&mut self.polled)?;
-            let count = self.polled.len();
-            for index in 0..count {
-                let Done { id, outcome } = self.polled[index];
+            let count = self.polled.completions.len();
+            for done @ &Done { id, outcome } in &self.polled.completions {
                 if let Err(status) = outcome
                     && failure.is_none_or(|earlier| earlier == Status::Flushed)
                 {
@@ -173,17 +192,18 @@ impl State {
                     self.sends.retire(id, outcome.map(drop), &mut self.completions);
                     continue;
                 }
-                self.receives.complete(id, outcome, &mut self.completions);
+                self.receives.complete(done, &mut self.completions);
                 if self.phase == Phase::Accepting && outcome.is_ok() {
                     self.queues.notice_data();
                     self.phase = Phase::Open;
                 }
             }
-            self.polled.clear();
+            self.polled.completions.clear();
             self.changes += count as u64;
             if count < POLL_BATCH {
-                return failure.map_or(Ok(()), |status| Err(status.into()));
+                return failure.map_or(Ok(()), |status| Err(Box::new(status.into())));
             }
+            self.queues.poll(&mut self.polled)?;
         }
     }
 
@@ -199,7 +219,7 @@ impl State {
         let failures = last_failure.into_iter().chain(self.drain().err());
         for failure in failures.filter(|it| it.status().is_some_and(|it| it != Status::Flushed)) {
             if cause.status() == Some(Status::Flushed) {
-                cause = failure;
+                cause = *failure;
             }
         }
         self.sends.end_windows();

@@ -78,7 +78,7 @@ impl Waiters {
 }
 
 impl State {
-    #[inline]
+    #[inline(always)]
     pub fn meets(&self, interest: Interest) -> bool {
         match interest {
             Interest::Change(seen) => self.changes != seen,
@@ -94,7 +94,7 @@ impl State {
     }
 
     /// Polls once if need be.
-    #[inline]
+    #[inline(always)]
     pub fn try_meet(&mut self, interest: Interest) -> bool {
         self.meets(interest) || {
             self.progress();
@@ -127,10 +127,25 @@ impl<'a> Guard<'a> {
         Self(Some(state))
     }
 
-    fn unlock_and_wake(&mut self) {
-        let wakers = self.take_due();
-        self.0 = None;
+    #[inline(never)]
+    fn unlock_and_wake(mut state: MutexGuard<'_, State>) {
+        let wakers = state.take_due();
+        drop(state);
         wakers.into_iter().for_each(Waker::wake);
+    }
+
+    /// Unlike a drop, this is always inlined.
+    #[inline(always)]
+    pub fn release(mut self) {
+        self.unlock();
+        std::mem::forget(self);
+    }
+
+    #[inline(always)]
+    fn unlock(&mut self) {
+        if let Some(state) = self.0.take().filter(|state| !state.waiters.list.is_empty()) {
+            Self::unlock_and_wake(state);
+        }
     }
 }
 
@@ -151,11 +166,9 @@ impl DerefMut for Guard<'_> {
 }
 
 impl Drop for Guard<'_> {
-    #[inline]
+    #[inline(always)]
     fn drop(&mut self) {
-        if !self.waiters.list.is_empty() {
-            self.unlock_and_wake();
-        }
+        self.unlock();
     }
 }
 

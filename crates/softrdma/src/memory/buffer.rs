@@ -119,8 +119,13 @@ impl Buffer {
     }
 
     #[inline]
+    pub(crate) fn belongs_to(&self, adapter: &Arc<dyn Adapter>) -> bool {
+        self.chunk.adapter == Arc::as_ptr(adapter).addr()
+    }
+
+    #[inline]
     pub(crate) fn check_owner(&self, adapter: &Arc<dyn Adapter>) -> crate::Result<()> {
-        match self.chunk.adapter == Arc::as_ptr(adapter).addr() {
+        match self.belongs_to(adapter) {
             true => Ok(()),
             false => Err(crate::Error::invalid("the buffer was allocated by another device")),
         }

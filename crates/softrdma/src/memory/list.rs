@@ -56,6 +56,13 @@ impl BufferList {
         self.iter().map(Buffer::sge).filter(|sge| sge.length > 0)
     }
 
+    /// An assignment that saves looking for old buffers to drop.
+    #[inline(always)]
+    pub(crate) fn fill_empty(&mut self, buffers: Self) {
+        debug_assert!(self.is_empty());
+        std::mem::forget(std::mem::replace(self, buffers));
+    }
+
     /// For memory that the device may never let go of.
     pub(crate) fn leak(&mut self) {
         std::mem::forget(std::mem::take(self));

@@ -113,6 +113,7 @@ impl QueueOptions {
             is_fed,
             send_depth,
             receive_depth,
+            receive_slots: limits.queue_depth.min(receive_depth + usize::from(is_fed)),
             sges,
             read_sges: sges.min(limits.read_sges),
             message_length: local.map_or(limits.message_length, |_| limits.datagram_length),

@@ -49,7 +49,7 @@ impl CompletionQueue {
         self.armed.take_if(|arm| urgent || *arm == Arm::Any).map(|_| Notice::Completion(id))
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn poll(
         &mut self,
         most: usize,

@@ -233,7 +233,7 @@ impl Resources {
 
     /// Hands over up to `most` completions and returns how many. A queue that has overrun gives
     /// what it held, and an error from then on.
-    #[inline]
+    #[inline(always)]
     pub fn poll_cq(
         &mut self,
         cq: CqId,

@@ -104,6 +104,11 @@ impl Connection {
         self.events.as_fd()
     }
 
+    #[inline]
+    pub fn has_events(&self) -> bool {
+        !self.events.is_empty()
+    }
+
     pub fn connect(
         &mut self,
         manager: &ConnectionManager,

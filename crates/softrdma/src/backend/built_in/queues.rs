@@ -15,7 +15,8 @@ use softrdma_device::{
 use super::connection::Connection;
 use super::{BuiltIn, event_queue};
 use crate::backend::{
-    ConnectionEvent, Details, Done, Incoming, Objects, POLL_BATCH, Path, Queues, Request, Shape,
+    ConnectionEvent, Details, Done, Incoming, Objects, POLL_BATCH, Path, Polled, Queues, Quick,
+    Request, Shape,
 };
 use crate::{Address, Error, Result, Status};
 
@@ -35,7 +36,7 @@ impl Pair {
         let observer = || adapter.observer(COOKIES.fetch_add(1, Ordering::Relaxed));
         let (device, notifications) = (&adapter.device, event_queue()?);
         let connection = Connection::new()?;
-        let entries = (shape.send_depth + shape.receive_depth) as u32;
+        let entries = (shape.send_depth + shape.receive_slots) as u32;
         let cq = device.create_cq(entries, observer(), Some(Arc::clone(&notifications)));
         let cq = cq.map_err(Error::of_device)?;
         let (qpn, _) = (device.create_qp(&setup(&adapter, cq, shape), observer()))
@@ -73,13 +74,18 @@ fn setup(adapter: &BuiltIn, cq: CqId, shape: &Shape) -> QpSetup {
         shared_queue: None,
         capacities: Capacities {
             send_requests: shape.send_depth as u32,
-            receive_requests: shape.receive_depth as u32,
+            receive_requests: shape.receive_slots as u32,
             send_sges: shape.sges as u32,
             receive_sges: shape.receive_sges() as u32,
             inline_bytes: 0,
         },
         signal_all: false,
     }
+}
+
+#[cold]
+fn boxed(error: softrdma_device::Error) -> Box<Error> {
+    Box::new(Error::of_device(error))
 }
 
 #[inline]
@@ -106,7 +112,8 @@ impl Queues for Pair {
         [self.notifications.as_fd(), self.connection.descriptor()]
     }
 
-    unsafe fn post_sends(&mut self, requests: &[Request], sges: &[Sge]) -> Result<()> {
+    #[inline(always)]
+    unsafe fn post_sends(&mut self, requests: &[Request], sges: &[Sge]) -> Quick {
         let qkey = self.datagram_key;
         let posted = self.adapter.device.post_sends(self.qpn, |batch| {
             requests.iter().try_for_each(|request| {
@@ -125,19 +132,20 @@ impl Queues for Pair {
                 })
             })
         });
-        posted.map_err(Error::of_device)
+        posted.map_err(boxed)
     }
 
-    unsafe fn post_receive(&mut self, id: u64, list: &[Sge]) -> Result<()> {
+    unsafe fn post_receive(&mut self, id: u64, list: &[Sge]) -> Quick {
         let (target, request) =
             (ReceiveTarget::Qp(self.qpn), ReceiveRequest { id: WorkId(id), list });
         let posted = self.adapter.device.post_receives(target, |batch| batch.post(&request));
-        posted.map_err(Error::of_device)
+        posted.map_err(boxed)
     }
 
-    fn poll(&mut self, into: &mut Vec<Done>) -> Result<()> {
-        let polled = self.adapter.device.poll_cq(self.cq, POLL_BATCH, |it| into.push(done(it)));
-        polled.map(drop).map_err(Error::of_device)
+    fn poll(&mut self, into: &mut Polled) -> Quick {
+        into.has_events |= self.connection.has_events();
+        let each = |completion: &_| into.completions.push(done(completion));
+        self.adapter.device.poll_cq(self.cq, POLL_BATCH, each).map(drop).map_err(boxed)
     }
 
     fn rearm(&mut self) -> Result<()> {

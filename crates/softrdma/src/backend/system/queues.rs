@@ -1,12 +1,12 @@
 //! A queue pair of a system device.
 
 use std::ffi::c_int;
-use std::io;
 use std::net::IpAddr;
 use std::os::fd::BorrowedFd;
-use std::ptr;
 use std::sync::Arc;
+use std::{io, mem, ptr};
 
+use rustix::time::{ClockId, Timespec, clock_gettime};
 use socket2::{Domain, InterfaceIndexOrAddress, Socket, Type};
 use softrdma_cm::Parameters;
 use softrdma_device::wire::Qpn;
@@ -16,7 +16,9 @@ use softrdma_sys::*;
 use super::connection::Connection;
 use super::library::{Owned, provided, set_nonblocking, succeeded};
 use super::{System, raw_gid, requests};
-use crate::backend::{ConnectionEvent, Done, Incoming, POLL_BATCH, Queues, Request, Shape};
+use crate::backend::{
+    ConnectionEvent, Incoming, POLL_BATCH, Polled, Queues, Quick, Request, Shape,
+};
 use crate::{Address, Error, Result};
 
 /// No verb tells the limit, so a device that refuses this much gets none.
@@ -27,6 +29,7 @@ pub struct Pair {
     number: Qpn,
     inline_bytes: u32,
     list: Vec<ibv_send_wr>,
+    last_glance: Timespec,
     /// Attaching a queue pair tells the network nothing. A socket in the group does.
     groups: Vec<(IpAddr, Socket)>,
     // Fields drop in this order.
@@ -43,7 +46,7 @@ unsafe impl Send for Pair {}
 impl Pair {
     pub fn new(system: Arc<System>, shape: &Shape) -> Result<Self> {
         let (verbs, context) = (system.verbs, system.context.get());
-        let entries = (shape.send_depth + shape.receive_depth) as c_int;
+        let entries = (shape.send_depth + shape.receive_slots) as c_int;
         // SAFETY: each object is new. Locals and fields alike drop them in the reverse order.
         let (notifications, cq) = unsafe {
             let channel = (verbs.ibv_create_comp_channel)(context);
@@ -61,6 +64,7 @@ impl Pair {
             number: Qpn::new(unsafe { (*qp.get()).qp_num }),
             inline_bytes,
             list: Vec::new(),
+            last_glance: Timespec::default(),
             groups: Vec::new(),
             connection: Connection::new(Arc::clone(&system))?,
             qp: Some(qp),
@@ -104,7 +108,7 @@ fn create_qp(
         recv_cq: cq.get(),
         cap: ibv_qp_cap {
             max_send_wr: shape.send_depth as u32,
-            max_recv_wr: shape.receive_depth as u32,
+            max_recv_wr: shape.receive_slots as u32,
             max_send_sge: shape.sges as u32,
             max_recv_sge: shape.receive_sges() as u32,
             max_inline_data: inline,
@@ -156,7 +160,7 @@ impl Queues for Pair {
         [notifications, self.connection.descriptor()]
     }
 
-    unsafe fn post_sends(&mut self, requests: &[Request], sges: &[Sge]) -> Result<()> {
+    unsafe fn post_sends(&mut self, requests: &[Request], sges: &[Sge]) -> Quick {
         let (post, qp) = (provided(self.system.operations().post_send)?, live(&self.qp)?.get());
         let (inline, qkey) = (self.inline_bytes, self.shape.datagram_key);
         self.list.clear();
@@ -167,25 +171,29 @@ impl Queues for Pair {
             request
         });
         // SAFETY: the chain and its SGEs outlive the call, and the caller vouches for what they name.
-        succeeded("post a request", unsafe { post(qp, first, &mut ptr::null_mut()) })
+        Ok(succeeded("post a request", unsafe { post(qp, first, &mut ptr::null_mut()) })?)
     }
 
-    unsafe fn post_receive(&mut self, id: u64, sges: &[Sge]) -> Result<()> {
+    unsafe fn post_receive(&mut self, id: u64, sges: &[Sge]) -> Quick {
         let (post, qp) = (provided(self.system.operations().post_recv)?, live(&self.qp)?.get());
         let (sg_list, num_sge) = (sges.as_ptr().cast_mut(), sges.len() as c_int);
         let mut request = ibv_recv_wr { wr_id: id, next: ptr::null_mut(), sg_list, num_sge };
         // SAFETY: as in `post_sends`.
-        succeeded("post a receive", unsafe { post(qp, &mut request, &mut ptr::null_mut()) })
+        Ok(succeeded("post a receive", unsafe { post(qp, &mut request, &mut ptr::null_mut()) })?)
     }
 
-    fn poll(&mut self, into: &mut Vec<Done>) -> Result<()> {
+    fn poll(&mut self, into: &mut Polled) -> Quick {
         let poll = provided(self.system.operations().poll_cq)?;
         let mut completions = [ibv_wc::default(); POLL_BATCH];
         // SAFETY: the queue is live, and there is room for that many.
         let count = unsafe { poll(self.cq.get(), POLL_BATCH as c_int, completions.as_mut_ptr()) };
         succeeded("poll the completion queue", count.min(0))?;
         let from_c = |completion| requests::from_c(completion, self.system.is_rxe);
-        into.extend(completions.iter().take(count as usize).map(from_c));
+        into.completions.extend(completions.iter().take(count as usize).map(from_c));
+        // Looking for connection events takes a system call, so it is done once a tick.
+        let now = || clock_gettime(ClockId::MonotonicCoarse);
+        into.has_events |=
+            count == 0 && mem::replace(&mut self.last_glance, now()) != self.last_glance;
         Ok(())
     }
 
