@@ -2,9 +2,11 @@
 
 mod bench;
 mod devices;
+mod fault;
 mod options;
 mod output;
 mod run;
+mod service;
 
 use std::process::ExitCode;
 
@@ -17,6 +19,7 @@ enum Command {
     Run(run::Run),
     Bench(bench::Bench),
     Devices(devices::Devices),
+    Fault(fault::Fault),
 }
 
 fn main() -> ExitCode {
@@ -24,6 +27,7 @@ fn main() -> ExitCode {
         Command::Run(run) => run.execute(),
         Command::Bench(bench) => bench.execute(),
         Command::Devices(devices) => devices.execute(),
+        Command::Fault(fault) => fault.execute(),
     };
     outcome.unwrap_or_else(|error| {
         eprintln!("softrdma: {error:#}");
