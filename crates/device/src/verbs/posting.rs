@@ -21,7 +21,7 @@ pub struct SendBatch<'a> {
 }
 
 impl SendBatch<'_> {
-    #[inline]
+    #[inline(always)]
     pub fn post(&mut self, request: &SendRequest<'_>) -> Result<(), VerbError> {
         let outcome = self.add(request);
         if let Some(log) = &mut self.log {
@@ -80,7 +80,7 @@ impl ReceiveBatch<'_> {
 
 impl Device {
     /// What `fill` has posted goes out even if it then fails. It must not call the device.
-    #[inline]
+    #[inline(always)]
     pub fn post_sends(
         &self,
         qpn: Qpn,
