@@ -44,8 +44,8 @@ fn with_handles(work: impl FnOnce(&mut Handles)) {
 
 /// `noun` is such as "completion queue".
 pub fn created(address: usize, noun: &'static str) {
+    let Some(created) = is_on().then(Site::here) else { return };
     with_handles(|handles| {
-        let created = Site::here();
         let handle = Handle { noun, created, last_event: None, taken: 0, acknowledged: 0 };
         handles.live.insert(address, handle);
     });
@@ -65,9 +65,10 @@ pub fn abandoned(address: usize) {
 }
 
 pub fn event_taken(address: usize) {
+    let site = is_on().then(Site::here);
     with_handles(|handles| {
         if let Some(handle) = handles.live.get_mut(&address) {
-            (handle.taken, handle.last_event) = (handle.taken + 1, Some(Site::here()));
+            (handle.taken, handle.last_event) = (handle.taken + 1, site);
         }
     });
 }

@@ -3,6 +3,7 @@
 //! Reading debug information holds the device up. So a finding is printed before the program can
 //! act on the error, and notes, which a healthy program may have, wait for the exit.
 
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Mutex, MutexGuard};
 use std::{env, mem};
 
@@ -23,6 +24,8 @@ pub const TALLY_VARIABLE: &str = "_SOFTRDMA_CHECK_TALLY";
 const MOST_REPORTS: usize = 1024;
 
 static JOURNAL: PerProcess<Mutex<Journal>> = PerProcess::new();
+/// Keeps posts and polls out of the journal's lock, which a signal handler's `exit` would need.
+static HAS_NEWS: AtomicBool = AtomicBool::new(false);
 
 #[derive(Default)]
 struct Journal {
@@ -52,6 +55,7 @@ impl Journal {
             && shelf.seen.insert((report.kind, report.site().cloned()))
         {
             shelf.unprinted.push(report);
+            HAS_NEWS.store(true, Relaxed);
         }
     }
 
@@ -74,6 +78,7 @@ impl Journal {
     fn print_findings(&mut self) {
         let findings = mem::take(&mut self.findings.unprinted);
         self.print(findings);
+        HAS_NEWS.store(false, Relaxed);
     }
 }
 
@@ -83,7 +88,9 @@ pub(crate) fn file(report: Report) {
 
 /// Prints the findings that have been made since the last call.
 pub fn print_findings() {
-    journal().print_findings();
+    if HAS_NEWS.load(Relaxed) {
+        journal().print_findings();
+    }
 }
 
 /// A report that is filed when this is dropped or the process ends, unless it is withdrawn first.

@@ -26,3 +26,4 @@ pub use journal::{FAILURE_STATUS, TALLY_VARIABLE, count_for_launcher, print_find
 pub use peers::Pace;
 pub use posts::Posts;
 pub use process::is_on;
+pub use transitions::report_bad_attribute;

@@ -15,7 +15,7 @@ pub(crate) struct Request {
     /// `None` for a receive.
     pub operation: Option<Operation>,
     pub flags: SendFlags,
-    /// Empty for inline data.
+    /// Empty for inline data, and in a request that was refused.
     pub list: SmallVec<[Sge; 2]>,
 }
 
@@ -30,19 +30,25 @@ impl Posts {
     #[cold]
     pub fn add_send(&mut self, request: &SendRequest<'_>, was_accepted: bool) {
         let &SendRequest { id, operation, flags, data, .. } = request;
-        let list = if let Data::List(list) = data { list.into() } else { SmallVec::new() };
-        self.add(Request { id, operation: Some(operation), flags, list }, was_accepted);
+        let list = if let Data::List(list) = data { list } else { &[] };
+        self.add((id, Some(operation), flags), list, was_accepted);
     }
 
     #[cold]
     pub fn add_receive(&mut self, request: &ReceiveRequest<'_>, was_accepted: bool) {
-        let (id, list) = (request.id, request.list.into());
-        self.add(Request { id, operation: None, flags: SendFlags::empty(), list }, was_accepted);
+        self.add((request.id, None, SendFlags::empty()), request.list, was_accepted);
     }
 
-    fn add(&mut self, request: Request, was_accepted: bool) {
+    fn add(
+        &mut self,
+        (id, operation, flags): (WorkId, Option<Operation>, SendFlags),
+        list: &[Sge],
+        was_accepted: bool,
+    ) {
+        let request = Request { id, operation, flags, list: SmallVec::new() };
         match was_accepted {
-            true => self.accepted.push(request),
+            true => self.accepted.push(Request { list: list.into(), ..request }),
+            // Its list may have any length, and is not to be read.
             false => self.refused = Some(request),
         }
     }

@@ -1,11 +1,21 @@
 //! Changes of a queue pair's state, and why one was refused.
 
 use softrdma_transport::{QpChanges, QpState, QueuePair, VerbError};
+use softrdma_wire::Qpn;
 
-use crate::Checker;
 use crate::report::{Kind, Report};
 use crate::site::Site;
 use crate::words::state;
+use crate::{Checker, is_on, print_findings};
+
+/// For a `field` of `ibv_qp_attr` whose value means nothing, and so never reaches the device.
+pub fn report_bad_attribute(qpn: Qpn, field: &str, fix: &str) {
+    if is_on() {
+        let what = format!("ibv_modify_qp of QP {qpn} failed: its {field} is not valid.");
+        Report::finding(Kind::InvalidTransition, what, fix).at("Called", &Site::here()).file();
+        print_findings();
+    }
+}
 
 impl Checker {
     pub fn qp_modified(&mut self, qp: &QueuePair, changes: &QpChanges) {

@@ -2,6 +2,7 @@
 
 use std::ffi::c_int;
 
+use softrdma_check::report_bad_attribute;
 use softrdma_device::{Device, Port};
 use softrdma_transport::{QpAttributes, QpChanges, QpState};
 use softrdma_wire::{PathMtu, Psn, QKey, Qpn, RnrTimer, Route};
@@ -21,13 +22,26 @@ fn path_mtu_of(code: u32) -> Result<PathMtu> {
     PathMtu::from_code(code.try_into()?).ok_or(Errno::INVALID)
 }
 
-fn changes_of(device: &Device, given: &ibv_qp_attr, mask: c_int) -> Result<QpChanges> {
+fn changes_of(device: &Device, qpn: Qpn, given: &ibv_qp_attr, mask: c_int) -> Result<QpChanges> {
     const UP_TO_DEST_QPN: c_int = (IBV_QP_DEST_QPN << 1) - 1;
     let has = |attribute| mask & attribute != 0;
     // There is one path, so "migrated" is the only state of migration.
     let migrates = has(IBV_QP_PATH_MIG_STATE) && given.path_mig_state != IBV_MIG_MIGRATED;
     Errno::UNSUPPORTED.unless(!has(!UP_TO_DEST_QPN | IBV_QP_ALT_PATH | IBV_QP_CAP) && !migrates)?;
-    let rnr_timer = || RnrTimer::from_code(given.min_rnr_timer).ok_or(Errno::INVALID);
+    let report = |field, fix| move |_: &Errno| report_bad_attribute(qpn, field, fix);
+    let rnr_timer = || {
+        let timer = RnrTimer::from_code(given.min_rnr_timer).ok_or(Errno::INVALID);
+        timer.inspect_err(report("min_rnr_timer", "give a code from 0 to 31."))
+    };
+    let path_mtu = || {
+        let fix = "give one of IBV_MTU_256 to IBV_MTU_4096, not a number of bytes.";
+        path_mtu_of(given.path_mtu).inspect_err(report("path_mtu", fix))
+    };
+    let route = || {
+        let fix = "set port_num and is_global to 1, grh.dgid to the peer's GID, and \
+                   grh.sgid_index to a GID of the same IP version.";
+        route_of(device, &given.ah_attr).inspect_err(report("ah_attr", fix))
+    };
     Ok(QpChanges {
         state: has(IBV_QP_STATE).then(|| state_of(given.qp_state)).transpose()?,
         assumed_state: has(IBV_QP_CUR_STATE).then(|| state_of(given.cur_qp_state)).transpose()?,
@@ -37,8 +51,8 @@ fn changes_of(device: &Device, given: &ibv_qp_attr, mask: c_int) -> Result<QpCha
         partition_index: has(IBV_QP_PKEY_INDEX).then_some(given.pkey_index),
         port: has(IBV_QP_PORT).then_some(given.port_num),
         qkey: has(IBV_QP_QKEY).then_some(QKey(given.qkey)),
-        route: has(IBV_QP_AV).then(|| route_of(device, &given.ah_attr)).transpose()?,
-        path_mtu: has(IBV_QP_PATH_MTU).then(|| path_mtu_of(given.path_mtu)).transpose()?,
+        route: has(IBV_QP_AV).then(route).transpose()?,
+        path_mtu: has(IBV_QP_PATH_MTU).then(path_mtu).transpose()?,
         peer: has(IBV_QP_DEST_QPN).then_some(Qpn::new(given.dest_qp_num)),
         receive_psn: has(IBV_QP_RQ_PSN).then_some(Psn::new(given.rq_psn)),
         send_psn: has(IBV_QP_SQ_PSN).then_some(Psn::new(given.sq_psn)),
@@ -86,7 +100,7 @@ pub unsafe extern "C" fn ibv_modify_qp(
     // SAFETY: the caller's promise.
     errno_or_zero(|| unsafe {
         let pair = Object::<Qp>::from_c(qp)?;
-        let changes = changes_of(pair.device(), input(attributes)?, mask)?;
+        let changes = changes_of(pair.device(), pair.qpn, input(attributes)?, mask)?;
         pair.device().modify_qp(pair.qpn, &changes)?;
         if let Some(state) = changes.state {
             (*qp).state = state as u32;

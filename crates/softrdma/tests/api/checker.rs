@@ -36,7 +36,8 @@ fn a_finding_names_the_callers_line_and_fails_the_tests() {
     let (status, report) = write("11");
     assert_eq!(status, Some(66), "{report}");
     assert!(report.contains("ends 3 bytes past the end of the region"), "{report}");
-    let line = include_str!("checker.rs").lines().position(|it| it.contains(".expose(")).unwrap() + 1;
+    let line =
+        include_str!("checker.rs").lines().position(|it| it.contains(".expose(")).unwrap() + 1;
     let (_, sites) = report.split_once("Region registered at: ").unwrap();
     let first = sites.split_inclusive(')').next().unwrap();
     assert!(first.ends_with(&format!("checker.rs:{line})")), "{report}");

@@ -3,7 +3,7 @@
 use std::fs;
 
 use super::{FAILURE, program, reports};
-use crate::harness::{COMPILER, Host, Suite, project_file};
+use crate::harness::{COMPILER, Host, Suite, compile, project_file};
 
 /// Device options, and the rig's way of running its two sides.
 const WAYS: [(&str, &str); 3] = [("", "processes"), ("--link udp", "processes"), ("", "threads")];
@@ -38,6 +38,7 @@ const FINDINGS: &[Mistake] = &[
     ("too_many_sges", "too-many-sges", "it has 3 SGEs, and may have 2"),
     ("inline_too_long", "invalid-request", "the inline length is 512"),
     ("missing_attribute", "invalid-transition", "missing IBV_QP_ACCESS_FLAGS | IBV_QP_PKEY_INDEX"),
+    ("bad_attribute", "invalid-transition", "its path_mtu is not valid"),
     ("wrong_transition", "invalid-transition", "from RTS to INIT"),
     ("psn_ahead", "psn-mismatch", "sq_psn 1000 (0x3e8), but the peer expects PSN 0 "),
     (
@@ -72,6 +73,7 @@ pub fn register(suite: &mut Suite) {
     }
     suite.add("checker::mistakes::on_the_direct_path", COMPILER, on_the_direct_path);
     suite.add("checker::mistakes::without_debug_information", COMPILER, without_debug_information);
+    suite.add("checker::mistakes::of_the_walk_through", COMPILER, walk_through);
 }
 
 /// The file and line that the program marks.
@@ -131,4 +133,18 @@ fn without_debug_information() {
         assert_eq!(bare.wait().code(), FAILURE);
         assert!(reports(&bare.output())[0].contains(frame));
     }
+}
+
+/// As in `docs/testing-your-code.md`.
+fn walk_through() {
+    let host = Host::loopback_only();
+    let mut faulty = host.verbs_with("--check", &program("upload"));
+    assert_eq!(faulty.wait().code(), FAILURE);
+    assert!(reports(&faulty.output()).iter().any(|it| it.contains("ends 16 bytes past the end")));
+    let repair =
+        "sed 's/buffer_bytes = BUFFER_BYTES/buffer_bytes = sizeof file/' mistakes/upload.c";
+    let build = format!("{repair} | cc -Imistakes -xc - mistakes/rig.c -pthread -libverbs");
+    let output = host.verbs_with("--check", &compile("repaired", &build)).finish();
+    assert_eq!(output.lines().filter(|line| line.ends_with(": success")).count(), 4);
+    assert_eq!(output.lines().count(), 4);
 }
