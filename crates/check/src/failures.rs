@@ -83,7 +83,8 @@ impl Checker {
             (Refusal::RemoteKey(error), _, Some(target)) => {
                 let RemoteAddress { address, key } = target.start;
                 let range = Sge { address, length: target.length, key };
-                self.regions.report(Violation { who, range, needed, error, posted: None }, world);
+                self.regions
+                    .report(Violation { who, range, needed, error, posted: None, created }, world);
             }
             (Refusal::RemoteKey(_), _, None) => {
                 let what = format!("{who} asks to invalidate a key that it may not.");
@@ -146,7 +147,7 @@ fn explain_list(
             Err(error) => error,
         };
         let who = format!("SGE {index} of {name}");
-        Some(Violation { who, range, needed, error, posted: Some(site) })
+        Some(Violation { who, range, needed, error, posted: Some(site), created: None })
     };
     if let Some(violation) = request.list.iter().enumerate().find_map(violation) {
         regions.report(violation, world);

@@ -37,6 +37,8 @@ pub(crate) struct Violation<'a> {
     pub error: KeyError,
     /// `None` for a peer's request.
     pub posted: Option<&'a Site>,
+    /// For a peer's request, where the queue pair was created.
+    pub created: Option<&'a Site>,
 }
 
 fn describe(noun: &str, key: Key, region: &Region) -> String {
@@ -71,10 +73,13 @@ impl Regions {
     }
 
     /// The key that the program probably meant.
-    fn suggest(&self, range: Sge) -> Option<Key> {
+    fn suggest(&self, range: Sge, needed: Access) -> Option<Key> {
         let covers = |region: &Region| {
             let offset = range.address.checked_sub(region.iova);
-            offset.is_some_and(|offset| offset.saturating_add(range.length.into()) <= region.length)
+            region.access.contains(needed)
+                && offset.is_some_and(|offset| {
+                    offset.saturating_add(range.length.into()) <= region.length
+                })
         };
         let swapped = Key({ range.key }.0.swap_bytes());
         let covering = || self.live.iter().find(|(_, it)| covers(&it.region)).map(|(key, _)| *key);
@@ -82,11 +87,17 @@ impl Regions {
     }
 
     pub fn report(&self, violation: Violation<'_>, world: &impl World) {
-        let Violation { who, range, needed, error, posted } = violation;
+        let Violation { who, range, needed, error, posted, created } = violation;
         let Sge { address, length, key } = range;
         let access = format!("{who} names {} at {address:#x}", bytes(length));
         let view = world.resources().view(key).filter(|_| error != KeyError::Unknown);
         let (report, shown) = match (view, self.deregistration(key)) {
+            (Some(Region { length: 0, .. }), _) if !self.live.contains_key(&key) => {
+                let what = format!("{access} with key {:#x}, whose window is not bound.", key.0);
+                let fix =
+                    "use a window only after its bind has completed, and until it is invalidated.";
+                (Report::finding(Kind::BadKey, what, fix), None)
+            }
             (Some(view), _) => {
                 let noun = if self.live.contains_key(&key) { "region" } else { "window" };
                 let view = self.live.get(&key).map_or(view, |registered| registered.region);
@@ -102,14 +113,13 @@ impl Regions {
                 (report.at("Deregistered", site), Some(key))
             }
             (None, None) => {
-                let meant = self.suggest(range);
+                let meant = self.suggest(range, needed);
                 (self.unknown_key(&access, key, meant, posted.is_some()), meant)
             }
         };
-        report
-            .at("Posted", posted)
-            .at("Region registered", shown.and_then(|key| self.site(key)))
-            .file();
+        let registered = shown.and_then(|key| self.site(key));
+        let report = report.at("Posted", posted).at("Region registered", registered);
+        report.at("QP created", created.filter(|_| registered.is_none())).file();
     }
 
     fn unknown_key(&self, access: &str, key: Key, meant: Option<Key>, is_local: bool) -> Report {

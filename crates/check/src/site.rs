@@ -73,7 +73,7 @@ fn resolve(address: usize, in_binary: &str, frames: &mut Vec<Frame>) {
     let mut is_known = false;
     backtrace::resolve(std::ptr::without_provenance_mut(address), |symbol| {
         is_known = true;
-        let function = symbol.name().map(|name| format!("{name:#}"));
+        let function = symbol.name().map(|name| without_generics(format!("{name:#}")));
         let (is_foreign, place) = match symbol.filename().zip(symbol.lineno()) {
             Some((file, line)) => (is_foreign_file(file), format!("{}:{line}", shorten(file))),
             None => (function.as_deref().is_some_and(is_foreign_name), in_binary.to_owned()),
@@ -85,6 +85,14 @@ fn resolve(address: usize, in_binary: &str, frames: &mut Vec<Frame>) {
     if !is_known {
         frames.push(Frame { function: None, place: in_binary.to_owned() });
     }
+}
+
+/// Rust's can fill several lines.
+fn without_generics(mut function: String) -> String {
+    if let (Some(start @ 1..), true) = (function.find('<'), function.ends_with('>')) {
+        function.truncate(start);
+    }
+    function
 }
 
 fn is_foreign_file(file: &Path) -> bool {

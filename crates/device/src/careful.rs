@@ -1,8 +1,6 @@
 //! Copies to and from memory that the program may unmap at any moment. The kernel makes them, so
 //! that they fail where the processor's own would end the process.
 
-use std::ptr;
-
 use libc::iovec;
 use softrdma_link::SharedBytes;
 use softrdma_transport::Span;
@@ -21,17 +19,19 @@ const MOST_PIECES: usize = 256;
 /// What is mapped at `into` may be written. Both ranges have just been found to be mapped.
 unsafe fn copy(from: SharedBytes<'_>, into: *mut u8) -> bool {
     let vector = |start: *const u8, iov_len| iovec { iov_base: start.cast_mut().cast(), iov_len };
-    let (local, remote) = (vector(into, from.len()), vector(from.as_ptr(), from.len()));
+    let body = from.len().saturating_sub(TAIL);
+    let local = [vector(into, body), vector(into.wrapping_add(body), from.len() - body)];
+    let remote = [vector(from.as_ptr(), from.len())];
     // Unlike the process's id, the thread's serves after the first thread has ended.
     let thread = libc::c_long::from(rustix::thread::gettid().as_raw_nonzero().get());
     // SAFETY: the kernel checks both ranges, and the caller vouches for the rest.
     unsafe {
-        let (local, remote) = (ptr::from_ref(&local), ptr::from_ref(&remote));
+        let (local, remote) = (local.as_ptr(), remote.as_ptr());
         let copied = libc::syscall(
             libc::SYS_process_vm_readv,
             thread,
             local,
-            1usize,
+            2usize,
             remote,
             1usize,
             0usize,
@@ -48,9 +48,8 @@ unsafe fn copy(from: SharedBytes<'_>, into: *mut u8) -> bool {
 #[cold]
 pub(crate) fn place(into: Span, bytes: SharedBytes<'_>) {
     let (bytes, _) = bytes.split(into.length() as usize);
-    let (body, tail) = bytes.split(bytes.len().saturating_sub(TAIL));
     // SAFETY: the transport has checked the span's key and its mapping, and `bytes` fits it.
-    unsafe { _ = copy(body, pointer(into)) && copy(tail, pointer(into).wrapping_add(body.len())) };
+    unsafe { copy(bytes, pointer(into)) };
 }
 
 /// A copy of a run's payload, in `room`. Memory that has just gone reads as zeroes.
