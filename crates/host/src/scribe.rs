@@ -26,7 +26,8 @@ pub struct Scribe {
 }
 
 impl Scribe {
-    pub const LONGEST_PIECE: usize = 160 << 10;
+    /// The longest datagram fits, with its headers.
+    pub const LONGEST_PIECE: usize = 68 << 10;
 
     /// Creates the file if need be. What it holds already must start with `magic`.
     pub fn start(program: &HelperProgram, path: &Path, magic: [u8; 4]) -> Result<Self, HostError> {
@@ -36,7 +37,6 @@ impl Scribe {
             let (kind, flags) = (SocketType::SEQPACKET, SocketFlags::CLOEXEC);
             let (ours, theirs) = net::socketpair(AddressFamily::UNIX, kind, flags, None)?;
             let (ours, theirs) = (Connection(ours.into()), theirs.into());
-            net::sockopt::set_socket_send_buffer_size(&ours, Self::LONGEST_PIECE)?;
             ours.send(&true, &[file.as_fd()]).map(|()| (ours, theirs))
         };
         let (ours, theirs) = pair().map_err(|error| failed(error.into()))?;

@@ -19,6 +19,8 @@ const USUAL_HOP_LIMIT: u8 = 64;
 /// A socket does not see the Ethernet header. Linux's loopback interface has this address too.
 const NO_MAC: [u8; 6] = [0; 6];
 const NO_LENGTH_LIMIT: u32 = 0;
+/// More than a packet block's own fields and padding take.
+const BLOCK_OVERHEAD: usize = 64;
 
 /// The discriminants are those of pcapng's `epb_flags`.
 #[derive(Clone, Copy)]
@@ -84,7 +86,7 @@ impl Capture {
         let ip = PacketBuilder::ethernet2(NO_MAC, NO_MAC).ip(ip_header(route, identification));
         // Fails only for a length that no datagram has.
         let _ = ip.udp(source_port, ROCE_PORT).write(&mut self.frame, payload);
-        if self.blocks.get_ref().len() + 2 * self.frame.len() > Scribe::LONGEST_PIECE {
+        if self.blocks.get_ref().len() + self.frame.len() + BLOCK_OVERHEAD > Scribe::LONGEST_PIECE {
             self.flush();
         }
         // Fails only for a time that the format cannot hold.
