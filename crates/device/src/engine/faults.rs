@@ -116,12 +116,13 @@ impl Outlets {
     /// Narrows a clearance to what the port and the rate limit allow. A sender waits for the rate
     /// limit, as on an adapter, so its timers do not run on packets that have yet to leave.
     #[cold]
-    pub(super) fn hinder(
+    pub(super) fn clear_hindered(
         &mut self,
         pair: &mut Pair,
-        mut clearance: Clearance,
+        has_turn: bool,
         now: Instant,
     ) -> Option<Clearance> {
+        let mut clearance = self.clear_link(pair, has_turn, now)?;
         if self.is_port_down {
             return Some(Clearance { link: Link::Nowhere, ..clearance });
         }

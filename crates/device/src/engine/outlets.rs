@@ -98,15 +98,19 @@ impl Outlets {
         has_turn: bool,
         now: Instant,
     ) -> Option<Clearance> {
-        let clearance = self.clear_link(pair, has_turn, now)?;
         if self.is_port_down | self.udp.has_faults() {
-            return self.hinder(pair, clearance, now);
+            return self.clear_hindered(pair, has_turn, now);
         }
-        Some(clearance)
+        self.clear_link(pair, has_turn, now)
     }
 
-    #[inline]
-    fn clear_link(&mut self, pair: &mut Pair, has_turn: bool, now: Instant) -> Option<Clearance> {
+    #[inline(always)]
+    pub(super) fn clear_link(
+        &mut self,
+        pair: &mut Pair,
+        has_turn: bool,
+        now: Instant,
+    ) -> Option<Clearance> {
         let (mtu, service) = (pair.qp.mtu(), pair.qp.setup().kind.service());
         if service == Service::Ud {
             return self.clear_datagram(pair, now);

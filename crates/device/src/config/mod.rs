@@ -1,12 +1,15 @@
 //! The device options: one table that gives each its flag, its variable and its meaning.
 
-use std::net::{IpAddr, ToSocketAddrs};
+mod values;
+
+use std::net::IpAddr;
 use std::path::PathBuf;
-use std::time::Duration;
 
 use softrdma_host::HelperProgram;
-use softrdma_link::{BitsPerSecond, Faults};
+use softrdma_link::Faults;
 
+pub(crate) use self::values::duration;
+use self::values::{address, buffer, burst, delay, link, parse, rate, switch};
 use crate::{Profile, Rules};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -228,70 +231,10 @@ impl Config {
     }
 }
 
-fn parse<T: std::str::FromStr<Err: ToString>>(text: &str) -> Result<T, String> {
-    text.parse().map_err(|error: T::Err| error.to_string())
-}
-
-fn switch(text: &str) -> Result<bool, String> {
-    match text.to_ascii_lowercase().as_str() {
-        "1" | "true" | "yes" | "on" => Ok(true),
-        "0" | "false" | "no" | "off" => Ok(false),
-        _ => Err("expected 1 or 0".into()),
-    }
-}
-
-fn link(text: &str) -> Result<LinkChoice, String> {
-    match text.to_ascii_lowercase().as_str() {
-        "auto" => Ok(LinkChoice::Auto),
-        "udp" => Ok(LinkChoice::Udp),
-        _ => Err("expected auto or udp".into()),
-    }
-}
-
-/// Of a name's addresses, IPv4 comes first, as it does among the GIDs.
-fn address(text: &str) -> Result<IpAddr, String> {
-    let host = text.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')).unwrap_or(text);
-    let found = (host, 0).to_socket_addrs().into_iter().flatten();
-    (found.map(|address| address.ip().to_canonical()).min_by_key(IpAddr::is_ipv6))
-        .ok_or_else(|| "it is neither an IP address nor a name that resolves to one".into())
-}
-
-fn delay(text: &str) -> Result<Duration, String> {
-    duration(text, Duration::from_secs(60))
-        .ok_or_else(|| "expected a time of up to 60s, such as 500us or 2ms".into())
-}
-
-pub(crate) fn duration(text: &str, longest: Duration) -> Option<Duration> {
-    humantime::parse_duration(&text.to_lowercase()).ok().filter(|time| *time <= longest)
-}
-
-fn burst(text: &str) -> Result<u32, String> {
-    (text.parse().ok().filter(|packets| (1..=1_000_000).contains(packets)))
-        .ok_or_else(|| "expected a number of packets from 1 to 1000000".into())
-}
-
-/// Only a capital B means bytes, and zero means no limit.
-fn rate(text: &str) -> Result<Option<BitsPerSecond>, String> {
-    let amount = ["/s", "ps"].iter().find_map(|end| text.strip_suffix(end)).unwrap_or(text);
-    let unit = if amount.ends_with('B') { 8 } else { 1 };
-    let amount = amount.to_ascii_lowercase();
-    let amount = ["bits", "bit"].iter().find_map(|end| amount.strip_suffix(end)).unwrap_or(&amount);
-    match parse_size::parse_size(amount).map(|amount| amount.saturating_mul(unit)) {
-        Ok(0) => Ok(None),
-        Ok(rate @ 10_000..=1_000_000_000_000) => Ok(Some(BitsPerSecond(rate))),
-        _ => Err("expected 0, or a rate from 10kbit to 1Tbit, such as 100Mbit or 10MB/s".into()),
-    }
-}
-
-fn buffer(text: &str) -> Result<ByteCount, String> {
-    match parse_size::parse_size(text) {
-        Ok(size @ 0x4000..=0x4000_0000) => Ok(ByteCount(size as u32)),
-        _ => Err("expected a size from 16KiB to 1GiB, such as 212992 or 4MiB".into()),
-    }
-}
-
 #[cfg(test)]
 mod tests {
+    use softrdma_link::BitsPerSecond;
+
     use super::*;
 
     fn with(flag: &str, value: &str) -> Result<Config, ConfigError> {
