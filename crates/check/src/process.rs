@@ -44,7 +44,10 @@ extern "C" fn ask_for_the_last_word() {
 extern "C" fn conclude(status: c_int, _: *mut c_void) {
     let succeeded = status & 0xff == 0;
     let has_findings = panic::catch_unwind(|| {
-        handles::report_leftovers();
+        // A program that gives up seldom tidies, and its leaks would bury the cause.
+        if succeeded {
+            handles::report_leftovers();
+        }
         journal::close()
     });
     if succeeded && has_findings.unwrap_or(true) {

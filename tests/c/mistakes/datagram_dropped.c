@@ -8,7 +8,7 @@ void sender(struct side *side) {
     struct ibv_sge data = piece(side, 0, 64);
     post(side, request(side, IBV_WR_SEND, &data));
     MUST(await(side) == IBV_WC_SUCCESS);
-    meet(side);
+    catch_up(side);
 }
 
 void receiver(struct side *side) {
@@ -17,7 +17,7 @@ void receiver(struct side *side) {
     if (fixed)
         post_receive(side, piece(side, 0, 40 + 64));
     meet(side);
-    meet(side);
+    catch_up(side);
     struct ibv_wc completion;
     MUST(ibv_poll_cq(side->cq, 1, &completion) == fixed);
 }

@@ -6,7 +6,7 @@ void sender(struct side *side) {
     meet(side);
     struct ibv_sge data = piece(side, 0, 64);
     post(side, request(side, IBV_WR_SEND, &data));
-    meet(side);
+    catch_up(side);
     MUST(await(side) == IBV_WC_SUCCESS);
 }
 
@@ -15,12 +15,8 @@ void receiver(struct side *side) {
     if (fixed)
         post_receive(side, piece(side, 0, 64));
     meet(side);
-    meet(side);
-    /* A poll lets the device look at the message, which has been sent by now. */
-    struct ibv_wc none;
-    if (!fixed) {
-        MUST(ibv_poll_cq(side->cq, 1, &none) == 0);
+    catch_up(side);
+    if (!fixed)
         post_receive(side, piece(side, 0, 64)); /* here */
-    }
     MUST(await(side) == IBV_WC_SUCCESS);
 }

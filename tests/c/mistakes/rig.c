@@ -136,6 +136,17 @@ static void run(void (*half)(struct side *), int socket) {
     MUST(!side.context || ibv_close_device(side.context) == 0);
 }
 
+static void write_nothing(struct side *side) {
+    join(side);
+    struct ibv_sge nothing = piece(side, 0, 0);
+    post(side, request(side, IBV_WR_RDMA_WRITE, &nothing));
+    MUST(await(side) == IBV_WC_SUCCESS);
+}
+
+void catch_up(struct side *side) {
+    run(write_nothing, side->socket);
+}
+
 static void *run_receiver(void *socket) {
     run(receiver, *(int *)socket);
     return NULL;

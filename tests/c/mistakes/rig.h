@@ -51,6 +51,8 @@ _Noreturn void fail(const char *condition, const char *file, int line);
 void join(struct side *);
 /* Returns when the other side has called it too. */
 void meet(struct side *);
+/* Like `meet`, and by then each device has seen what the other has sent. */
+void catch_up(struct side *);
 struct ibv_sge piece(struct side *, int offset, uint32_t length);
 /* A signalled request with wr_id 7, for the start of the peer's buffer. */
 struct ibv_send_wr request(struct side *, enum ibv_wr_opcode, struct ibv_sge *);

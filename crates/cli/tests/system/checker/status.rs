@@ -68,6 +68,8 @@ fn injected_faults(host: &Host) {
         let mut struck = host.verbs_with(&options, &format!("{} fixed", program(name)));
         assert_eq!(struck.wait().code(), Some(1));
         assert!(struck.output().contains("FAILED"));
-        assert!(reports(&struck.output()).iter().all(|report| report.starts_with("note")));
+        let is_harmless =
+            |report: &String| report.starts_with("note") && !report.contains("[leak]");
+        assert!(reports(&struck.output()).iter().all(is_harmless));
     }
 }
