@@ -2,6 +2,7 @@
 
 mod bench;
 mod devices;
+mod ipoib;
 mod options;
 mod output;
 mod run;
@@ -18,6 +19,7 @@ enum Command {
     Run(run::Run),
     Bench(bench::Bench),
     Devices(devices::Devices),
+    Ipoib(ipoib::Ipoib),
 }
 
 fn main() -> ExitCode {
@@ -25,6 +27,7 @@ fn main() -> ExitCode {
         Command::Run(run) => run.execute(),
         Command::Bench(bench) => bench.execute(),
         Command::Devices(devices) => devices.execute(),
+        Command::Ipoib(ipoib) => ipoib.execute(),
     };
     outcome.unwrap_or_else(|error| {
         eprintln!("softrdma: {error:#}");

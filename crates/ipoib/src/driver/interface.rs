@@ -1,0 +1,231 @@
+//! A station behind a TUN device, kept in step with the kernel's addresses, routes and groups.
+
+use std::net::IpAddr;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+use std::{fmt, mem, thread};
+
+use ipnet::IpNet;
+use softrdma::{Device, DeviceOptions, ErrorKind};
+
+use super::line::Turn;
+use super::netlink::Netlink;
+use super::routes::Routes;
+use super::station::{Station, StationSettings};
+use super::tun::Tun;
+use crate::error::failed_to;
+use crate::ip::{LEAST_IPV6_MTU, Packet};
+use crate::node::MOST_PEERS;
+use crate::wire::{CONNECTED_MTU, HEADER_LENGTH, groups};
+use crate::{Counter, Counters, Error};
+
+const DESCRIPTORS: usize = 256;
+/// The kernel tells nobody of a redirect, and leaves some groups in silence.
+const REFRESH_INTERVAL: Duration = Duration::from_secs(5);
+/// However fast the kernel's state changes, it is read no more often than this.
+const LEAST_REFRESH_INTERVAL: Duration = Duration::from_millis(2);
+
+#[derive(Clone, Debug)]
+pub struct Settings {
+    pub name: String,
+    pub networks: Vec<IpNet>,
+    pub is_connected: bool,
+    /// Each host as the user named it, with its addresses.
+    pub peers: Vec<(String, Vec<IpAddr>)>,
+}
+
+/// Dropping it removes the interface. It displays as a line for the user.
+pub struct Interface {
+    tun: Tun,
+    name: String,
+    mtu: usize,
+    device: Device,
+    station: Station,
+    netlink: Netlink,
+    routes: Routes,
+    refreshed: Instant,
+    refresh_at: Instant,
+    has_warned_of_loop: bool,
+    has_warned_of_groups: bool,
+}
+
+impl Interface {
+    /// When this returns, the interface is up and has its addresses.
+    pub fn open(options: &DeviceOptions, settings: &Settings) -> Result<Self, Error> {
+        let tun = Tun::create(&settings.name)?;
+        // The TUN device has no address yet, so none of the device's can be on it.
+        let (device, gid) = open_on_one_address(options)?;
+        let peers = choose_peers(&settings.peers, gid)?;
+        settings.networks.iter().try_for_each(|network| check_network(*network, gid, &peers))?;
+        let (now, is_connected) = (Instant::now(), settings.is_connected);
+        let station = StationSettings { gid, is_connected, peers, descriptors: DESCRIPTORS };
+        let station = Station::new(now, &device, station)?;
+
+        let datagram_mtu = LEAST_IPV6_MTU.max(device.limits().datagram_length - HEADER_LENGTH);
+        let mtu = if is_connected { CONNECTED_MTU } else { datagram_mtu };
+        let mut netlink = Netlink::open(tun.index).map_err(failed_to("open a netlink socket"))?;
+        tun.bring_up(mtu)?;
+        for network in &settings.networks {
+            netlink
+                .add_address(*network)
+                .map_err(failed_to(format!("add the address {network}")))?;
+        }
+        let mut interface = Self {
+            tun,
+            name: settings.name.clone(),
+            mtu,
+            device,
+            station,
+            netlink,
+            routes: Routes::default(),
+            refreshed: now,
+            refresh_at: now,
+            has_warned_of_loop: false,
+            has_warned_of_groups: false,
+        };
+        interface.refresh(now)?;
+        Ok(interface)
+    }
+
+    pub fn counters(&self) -> Arc<Counters> {
+        Arc::clone(self.station.counters())
+    }
+
+    /// Carries packets until `stop` is readable.
+    pub fn run(mut self, stop: BorrowedFd<'_>) -> Result<(), Error> {
+        let counters = self.counters();
+        loop {
+            let (now, node) = (Instant::now(), &self.station.node);
+            let timeout = node.poll_timeout().min(self.refresh_at).saturating_duration_since(now);
+            let tun = node.accepts_packets(now).then(|| self.tun.as_fd());
+            let [is_stopped, has_changed, has_packets] =
+                self.station.wait(timeout, [Some(stop), Some(self.netlink.changes()), tun])?;
+            if is_stopped {
+                return Ok(());
+            }
+            let now = Instant::now();
+            if has_changed {
+                self.netlink.clear_changes();
+                self.routes.forget();
+                self.refresh_soon();
+            }
+            if now >= self.refresh_at {
+                self.refresh(now)?;
+            }
+            if has_packets {
+                self.read_packets(now)?;
+            }
+            let has_moved = self.station.turn(now, |packet| {
+                counters.add(Counter::HostRefused, self.tun.write(packet).is_err().into());
+            })?;
+            if !has_moved && !has_packets {
+                // The programs whose packets we carry may be waiting for this core.
+                thread::yield_now();
+            }
+        }
+    }
+
+    fn read_packets(&mut self, now: Instant) -> Result<(), Error> {
+        let mut turn = Turn::default();
+        while turn.goes_on()
+            && self.station.node.accepts_packets(now)
+            && let Some(frame) = self.tun.read(&self.device)?
+        {
+            turn.spend(frame.len());
+            if Packet::parse(&frame[HEADER_LENGTH..]).is_some_and(|it| it.is_membership_report()) {
+                self.refresh_soon();
+            }
+            let route = |packet: &Packet<'_>| self.routes.next_hop(packet, &mut self.netlink);
+            self.station.node.handle_packet(now, frame, route);
+        }
+        if self.station.counters().get(Counter::RoutingLoop) > 0
+            && !mem::replace(&mut self.has_warned_of_loop, true)
+        {
+            tracing::warn!(
+                "a route sends the device's own packets into {}, where they are dropped; \
+                 give the other nodes' hosts a route by another interface",
+                self.name
+            );
+        }
+        Ok(())
+    }
+
+    fn refresh_soon(&mut self) {
+        self.refresh_at = self.refreshed + LEAST_REFRESH_INTERVAL;
+    }
+
+    fn refresh(&mut self, now: Instant) -> Result<(), Error> {
+        (self.refreshed, self.refresh_at) = (now, now + REFRESH_INTERVAL);
+        self.routes.forget();
+        let addresses = self.netlink.addresses().map_err(failed_to("list the addresses"))?;
+        // The kernel does no neighbour discovery on a TUN device, and so has not joined these.
+        let solicited = addresses.iter().filter_map(|address| match address {
+            IpAddr::V4(_) => None,
+            IpAddr::V6(address) => Some(groups::solicited_node(*address).into()),
+        });
+        if let Err(error) = self.station.set_groups(solicited.chain(self.tun.groups()))
+            && !mem::replace(&mut self.has_warned_of_groups, true)
+        {
+            tracing::warn!("{error}; without multicast, nodes find each other only by --peer");
+        }
+        self.station.node.set_addresses(now, addresses);
+        Ok(())
+    }
+}
+
+impl fmt::Display for Interface {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let address = self.station.address();
+        let mode = if address.takes_connections { "connected" } else { "datagram" };
+        write!(f, "{} is up in {mode} mode with MTU {}, ", self.name, self.mtu)?;
+        let (device, node) = (self.device.name(), address.node);
+        write!(f, "on {device} at {}, queue pair {:#08x}", node.ip(), node.number())
+    }
+}
+
+/// A connection must come from the GID in our link address, whatever the routes would choose.
+fn open_on_one_address(options: &DeviceOptions) -> Result<(Device, IpAddr), Error> {
+    let device = options.open()?;
+    let reaches_others = |ip: &&IpAddr| match ip {
+        IpAddr::V4(ip) => !ip.is_loopback(),
+        IpAddr::V6(ip) => !ip.is_loopback() && !ip.is_unicast_link_local(),
+    };
+    let gid = device.addresses().iter().find(reaches_others).or(device.addresses().first());
+    let gid = *gid.ok_or_else(|| Error::NoAddress(device.name().into()))?;
+    if device.addresses().len() == 1 {
+        return Ok((device, gid));
+    }
+    match options.clone().address(gid).open() {
+        // A system device takes no options, and makes no connections here.
+        Err(error) if error.kind() == ErrorKind::Unsupported => Ok((device, gid)),
+        narrowed => Ok((narrowed?, gid)),
+    }
+}
+
+fn choose_peers(peers: &[(String, Vec<IpAddr>)], own: IpAddr) -> Result<Vec<IpAddr>, Error> {
+    if peers.len() > MOST_PEERS {
+        return Err(Error::TooManyPeers(MOST_PEERS));
+    }
+    let choose = |(name, addresses): &(String, Vec<IpAddr>)| {
+        let mut addresses = addresses.iter().map(IpAddr::to_canonical);
+        let usable = addresses.find(|ip| ip.is_ipv4() == own.is_ipv4() && is_unicast(*ip));
+        usable.ok_or_else(|| Error::UnreachablePeer { peer: name.clone(), own })
+    };
+    // Every host may be given the same list.
+    peers.iter().map(choose).filter(|peer| peer.as_ref().ok() != Some(&own)).collect()
+}
+
+fn check_network(network: IpNet, gid: IpAddr, peers: &[IpAddr]) -> Result<(), Error> {
+    if !is_unicast(network.addr()) || network.addr().is_loopback() {
+        return Err(Error::NotUnicast(network));
+    }
+    match peers.iter().chain([&gid]).find(|carrier| network.contains(*carrier)) {
+        Some(&carrier) => Err(Error::Overlap { network, carrier }),
+        None => Ok(()),
+    }
+}
+
+fn is_unicast(ip: IpAddr) -> bool {
+    !ip.is_unspecified() && !ip.is_multicast() && ip != groups::BROADCAST
+}

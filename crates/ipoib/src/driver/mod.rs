@@ -1,0 +1,13 @@
+//! The I/O around a node, all on one thread.
+
+mod greetings;
+mod interface;
+mod line;
+mod netlink;
+mod routes;
+mod station;
+mod trunks;
+mod tun;
+
+pub use interface::{Interface, Settings};
+pub use station::{Station, StationSettings};

@@ -1,0 +1,154 @@
+//! Questions to the kernel about one interface, and word of changes.
+
+use std::io;
+use std::net::IpAddr;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+
+use ipnet::IpNet;
+use netlink_packet_core::{
+    NLM_F_ACK, NLM_F_CREATE, NLM_F_DUMP, NLM_F_REPLACE, NLM_F_REQUEST, NetlinkMessage,
+    NetlinkPayload,
+};
+use netlink_packet_route::address::{AddressAttribute, AddressMessage};
+use netlink_packet_route::route::{
+    RouteAddress, RouteAttribute, RouteMessage, RouteType, RouteVia,
+};
+use netlink_packet_route::{AddressFamily, RouteNetlinkMessage as Message};
+use rustix::io::Errno;
+use rustix::net::netlink::SocketAddrNetlink;
+use rustix::net::{self, RecvFlags, SendFlags, SocketFlags, SocketType};
+
+use crate::node::Hop;
+
+/// The kernel sends no more at once.
+const LONGEST_DATAGRAM: usize = 32 << 10;
+const ALIGNMENT: usize = 4;
+const CHANGES: [u32; 8] = [
+    libc::RTNLGRP_LINK,
+    libc::RTNLGRP_IPV4_IFADDR,
+    libc::RTNLGRP_IPV4_ROUTE,
+    libc::RTNLGRP_IPV4_RULE,
+    libc::RTNLGRP_IPV6_IFADDR,
+    libc::RTNLGRP_IPV6_ROUTE,
+    libc::RTNLGRP_IPV6_RULE,
+    libc::RTNLGRP_NEXTHOP,
+];
+
+pub struct Netlink {
+    interface: u32,
+    questions: OwnedFd,
+    changes: OwnedFd,
+    buffer: Vec<u8>,
+}
+
+impl Netlink {
+    pub fn open(interface: u32) -> io::Result<Self> {
+        let open = |groups| {
+            let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
+            let socket =
+                net::socket_with(net::AddressFamily::NETLINK, SocketType::RAW, flags, None)?;
+            net::bind(&socket, &SocketAddrNetlink::new(0, groups)).map(|()| socket)
+        };
+        let changes = open(CHANGES.iter().map(|group| 1 << (group - 1)).sum())?;
+        Ok(Self { interface, questions: open(0)?, changes, buffer: vec![0; LONGEST_DATAGRAM] })
+    }
+
+    /// Readable when a link, an address, a route or a rule has changed since [`Self::clear_changes`].
+    pub fn changes(&self) -> BorrowedFd<'_> {
+        self.changes.as_fd()
+    }
+
+    pub fn clear_changes(&self) {
+        while let Ok(_) | Err(Errno::NOBUFS) =
+            net::recv(&self.changes, &mut [0], RecvFlags::empty())
+        {}
+    }
+
+    pub fn add_address(&mut self, network: IpNet) -> io::Result<()> {
+        let mut message = AddressMessage::default();
+        message.header.family = family(network.addr());
+        (message.header.index, message.header.prefix_len) = (self.interface, network.prefix_len());
+        message.attributes.push(AddressAttribute::Local(network.addr()));
+        self.ask(Message::NewAddress(message), NLM_F_ACK | NLM_F_CREATE | NLM_F_REPLACE).map(drop)
+    }
+
+    pub fn addresses(&mut self) -> io::Result<Vec<IpAddr>> {
+        let replies = self.ask(Message::GetAddress(AddressMessage::default()), NLM_F_DUMP)?;
+        let own = |reply| match reply {
+            Message::NewAddress(message) if message.header.index == self.interface => {
+                // Where there are both, `Address` is the other end's.
+                let ranked = message.attributes.into_iter().filter_map(|it| match it {
+                    AddressAttribute::Local(ip) => Some((0, ip)),
+                    AddressAttribute::Address(ip) => Some((1, ip)),
+                    _ => None,
+                });
+                ranked.min().map(|(_, ip)| ip)
+            }
+            _ => None,
+        };
+        Ok(replies.into_iter().filter_map(own).collect())
+    }
+
+    /// Where the kernel sends a packet that leaves by this interface.
+    pub fn next_hop(&mut self, source: Option<IpAddr>, destination: IpAddr) -> io::Result<Hop> {
+        let mut question = RouteMessage::default();
+        let bits = IpNet::from(destination).prefix_len();
+        question.header.address_family = family(destination);
+        question.header.destination_prefix_length = bits;
+        question.header.source_prefix_length = source.map_or(0, |_| bits);
+        question.attributes.push(RouteAttribute::Destination(destination.into()));
+        question.attributes.push(RouteAttribute::Oif(self.interface));
+        question.attributes.extend(source.map(|source| RouteAttribute::Source(source.into())));
+        let Some(Message::NewRoute(route)) =
+            self.ask(Message::GetRoute(question), NLM_F_ACK)?.pop()
+        else {
+            return Err(Errno::NETUNREACH.into());
+        };
+        let gateway = route.attributes.iter().find_map(|attribute| match *attribute {
+            RouteAttribute::Gateway(RouteAddress::Inet(ip))
+            | RouteAttribute::Via(RouteVia::Inet(ip)) => Some(ip.into()),
+            RouteAttribute::Gateway(RouteAddress::Inet6(ip))
+            | RouteAttribute::Via(RouteVia::Inet6(ip)) => Some(ip.into()),
+            _ => None,
+        });
+        Ok(match route.header.kind {
+            RouteType::Broadcast => Hop::Broadcast,
+            _ => Hop::Neighbour(gateway.unwrap_or(destination)),
+        })
+    }
+
+    /// The kernel answers within the call that asks, so this never waits, and takes all there is.
+    fn ask(&mut self, question: Message, flags: u16) -> io::Result<Vec<Message>> {
+        let mut message = NetlinkMessage::from(question);
+        message.header.flags = NLM_F_REQUEST | flags;
+        message.finalize();
+        let bytes = &mut self.buffer[..message.buffer_len()];
+        bytes.fill(0);
+        message.serialize(bytes);
+        net::send(&self.questions, bytes, SendFlags::empty())?;
+        let (mut replies, mut outcome) = (Vec::new(), Ok(()));
+        while let Ok((length, _)) = net::recv(&self.questions, &mut self.buffer, RecvFlags::empty())
+        {
+            outcome = outcome.and(parse(&self.buffer[..length], &mut replies));
+        }
+        outcome.map(|()| replies)
+    }
+}
+
+fn parse(mut datagram: &[u8], replies: &mut Vec<Message>) -> io::Result<()> {
+    while !datagram.is_empty() {
+        let message = NetlinkMessage::deserialize(datagram).map_err(io::Error::other)?;
+        let length = (message.header.length as usize).next_multiple_of(ALIGNMENT);
+        datagram = datagram.get(length..).unwrap_or_default();
+        match message.payload {
+            NetlinkPayload::InnerMessage(reply) => replies.push(reply),
+            NetlinkPayload::Error(error) if error.code.is_some() => return Err(error.to_io()),
+            _ => {}
+        }
+    }
+    Ok(())
+}
+
+fn family(ip: IpAddr) -> AddressFamily {
+    if ip.is_ipv4() { AddressFamily::Inet } else { AddressFamily::Inet6 }
+}

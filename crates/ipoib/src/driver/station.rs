@@ -1,0 +1,206 @@
+//! A node on its channels.
+
+use std::collections::hash_map::Entry;
+use std::collections::{BTreeSet, HashMap};
+use std::hash::{BuildHasher, RandomState};
+use std::net::IpAddr;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::io::Errno;
+use smallvec::SmallVec;
+use softrdma::{Channel, DatagramAddress, Destination, Device, QueueOptions};
+
+use super::greetings::Greetings;
+use super::line::{Line, Turn, work};
+use super::trunks::Trunks;
+use crate::error::failed_to;
+use crate::node::{Action, Config, MOST_NEIGHBOURS, Node, Way};
+use crate::wire::{LinkAddress, PrivateData, groups};
+use crate::{Counter, Counters, Error};
+
+/// The customary Q_Key of IPoIB's broadcast group.
+const QKEY: u32 = 0x0b1b;
+/// Nothing paces datagrams, and one packet may be 66 of them.
+const RECEIVE_DEPTH: usize = 1024;
+
+#[derive(Clone, Debug)]
+pub struct StationSettings {
+    /// One of the device's addresses.
+    pub gid: IpAddr,
+    pub is_connected: bool,
+    pub peers: Vec<IpAddr>,
+    /// The cap on each channel's pool of send descriptors.
+    pub descriptors: usize,
+}
+
+pub struct Station {
+    pub node: Node<Device>,
+    own: LinkAddress,
+    counters: Arc<Counters>,
+    unicast: Line,
+    /// Apart from the other, since a completion does not say whether a datagram was for a group.
+    multicast: Line,
+    joined: BTreeSet<IpAddr>,
+    destinations: HashMap<DatagramAddress, Destination>,
+    trunks: Trunks,
+    greetings: Greetings,
+    has_requests: bool,
+}
+
+impl Station {
+    pub fn new(now: Instant, device: &Device, settings: StationSettings) -> Result<Self, Error> {
+        let StationSettings { gid, is_connected, peers, descriptors } = settings;
+        let queues = QueueOptions::new().datagram_key(QKEY).descriptors(descriptors).sges(2);
+        let queues = queues.receive_depth(RECEIVE_DEPTH.min(device.limits().queue_depth));
+        let open = || Line::new(now, Channel::datagram(device, gid, &queues)?);
+        let (unicast, multicast) = (open()?, open()?);
+        let node = unicast.channel.datagram_address()?;
+        let own = LinkAddress { node, takes_connections: is_connected };
+        let (counters, datagram_length) = (Arc::default(), device.limits().datagram_length);
+        let trunks = Trunks::new(device, own, descriptors, Arc::clone(&counters))?;
+        let greeting = PrivateData { node, receive_mtu: datagram_length };
+        let greetings = Greetings::new(device, greeting, !peers.is_empty())?;
+        let identification = RandomState::new().hash_one(node) as u32;
+        let config = Config { own, datagram_length, peers, identification };
+        Ok(Self {
+            node: Node::new(now, &config, device.clone(), Arc::clone(&counters)),
+            own,
+            counters,
+            unicast,
+            multicast,
+            joined: BTreeSet::new(),
+            destinations: HashMap::new(),
+            trunks,
+            greetings,
+            has_requests: false,
+        })
+    }
+
+    pub fn address(&self) -> LinkAddress {
+        self.own
+    }
+
+    pub fn counters(&self) -> &Arc<Counters> {
+        &self.counters
+    }
+
+    /// Those of all its channels that belong to unfinished sends.
+    pub fn descriptors_in_use(&mut self) -> usize {
+        self.lines().map(|line| line.channel.usage().descriptors).sum()
+    }
+
+    /// Hears these IP groups, and broadcasts, from now on. After a failure it tries the rest.
+    pub fn set_groups(&mut self, wanted: impl IntoIterator<Item = IpAddr>) -> softrdma::Result<()> {
+        let wanted = wanted.into_iter().chain([groups::BROADCAST]);
+        let wanted: BTreeSet<_> =
+            wanted.map(|it| groups::carrier(self.own.node.ip(), it)).collect();
+        let channel = &self.multicast.channel;
+        self.joined.retain(|group| wanted.contains(group) || channel.leave(*group).is_err());
+        let join = |group| channel.join(group).map(|()| _ = self.joined.insert(group));
+        wanted.into_iter().map(join).fold(Ok(()), Result::and)
+    }
+
+    /// Sleeps while there is nothing to do, for at most `timeout`. Says which of `others` are readable.
+    pub fn wait<const N: usize>(
+        &mut self,
+        timeout: Duration,
+        others: [Option<BorrowedFd<'_>>; N],
+    ) -> Result<[bool; N], Error> {
+        let listeners = [&self.trunks.listener, &self.greetings.listener];
+        let listeners = listeners.map(|listener| listener.as_ref().map(AsFd::as_fd));
+        let trunks = self.trunks.table.values().map(|trunk| &trunk.line);
+        let lines = [&self.unicast, &self.multicast].into_iter().chain(trunks);
+        let alarms = lines.chain(self.greetings.unanswered.values()).map(Line::alarm);
+        let is_idle = !self.node.has_actions() && alarms.clone().all(|alarm| alarm.is_some());
+        let timeout = if is_idle { timeout } else { Duration::ZERO };
+        let ready = readable(others.into_iter().chain(listeners).chain(alarms), timeout)?;
+
+        let (of_listeners, of_lines) = ready[N..].split_at(listeners.len());
+        self.has_requests |= of_listeners.contains(&true);
+        self.lines().zip(of_lines).filter(|(_, rang)| **rang).for_each(|(line, _)| line.ring());
+        Ok(std::array::from_fn(|index| ready[index]))
+    }
+
+    /// Does a round of work, and gives `deliver` the host's packets. Says whether any frame moved.
+    pub fn turn(&mut self, now: Instant, mut deliver: impl FnMut(&[u8])) -> Result<bool, Error> {
+        self.node.handle_timeout(now);
+        while let Some(action) = self.node.poll_action() {
+            match action {
+                Action::Connect(peer) => self.trunks.connect(now, peer, &mut self.node),
+                Action::Disconnect(peer) => drop(self.trunks.table.remove(&peer)),
+                Action::Greet(host) => self.greetings.greet(now, host),
+                Action::Deliver(packet) => deliver(&packet),
+            }
+        }
+        if std::mem::take(&mut self.has_requests) {
+            self.trunks.answer(now, &mut self.node);
+            self.greetings.answer(now, &mut self.node);
+        }
+        self.greetings.take_answers(now, &mut self.node);
+        let mut has_moved = self.trunks.turn(now, &mut self.node, &mut deliver);
+        for (line, way) in
+            [(&mut self.unicast, Way::Datagram), (&mut self.multicast, Way::Multicast)]
+        {
+            has_moved |= line.begin_turn(now)
+                && line.receive(now, |message| {
+                    let from = message.arrival.source.expect("a datagram has a source");
+                    self.node.handle_frame(now, from, way, &message.data).map(&mut deliver);
+                })?;
+        }
+        Ok(self.send_datagrams(now)? || has_moved)
+    }
+
+    fn send_datagrams(&mut self, now: Instant) -> softrdma::Result<bool> {
+        let (channel, mut turn) = (&self.unicast.channel, Turn::default());
+        if self.destinations.len() > 2 * MOST_NEIGHBOURS {
+            self.destinations.clear();
+        }
+        while turn.goes_on()
+            && self.node.has_datagrams()
+            && let Some(permit) = channel.try_reserve()?
+            && let Some((to, frame)) = self.node.poll_datagram()
+        {
+            turn.spend(frame.body.len());
+            let destination = match self.destinations.entry(to) {
+                Entry::Occupied(known) => Ok(known.into_mut()),
+                Entry::Vacant(place) => channel.destination(to).map(|new| place.insert(new)),
+            };
+            let Ok(destination) = destination else {
+                self.counters.count(Counter::NoRoute);
+                continue;
+            };
+            let has_more = turn.goes_on() && self.node.has_datagrams();
+            permit.submit(work(frame, has_more).to(destination))?;
+            self.counters.count(Counter::SentDatagram);
+        }
+        if turn.has_begun() {
+            self.unicast.wake(now);
+        }
+        Ok(turn.has_begun())
+    }
+
+    /// In the order in which `wait` lists their alarms.
+    fn lines(&mut self) -> impl Iterator<Item = &mut Line> {
+        let trunks = self.trunks.table.values_mut().map(|trunk| &mut trunk.line);
+        let lines = [&mut self.unicast, &mut self.multicast].into_iter().chain(trunks);
+        lines.chain(self.greetings.unanswered.values_mut())
+    }
+}
+
+/// Waits for any of the descriptors. An error on one counts, since reading it tells what is wrong.
+fn readable<'a>(
+    descriptors: impl Iterator<Item = Option<BorrowedFd<'a>>> + Clone,
+    timeout: Duration,
+) -> Result<SmallVec<[bool; 128]>, Error> {
+    let watch = |descriptor| PollFd::from_borrowed_fd(descriptor, PollFlags::IN);
+    let mut watched: SmallVec<[_; 128]> = descriptors.clone().flatten().map(watch).collect();
+    match poll(&mut watched, Timespec::try_from(timeout).ok().as_ref()) {
+        Ok(_) | Err(Errno::INTR) => {}
+        Err(error) => return Err(failed_to("wait for traffic")(error)),
+    }
+    let mut outcomes = watched.iter().map(|it| !it.revents().is_empty());
+    Ok(descriptors.map(|it| it.is_some() && outcomes.next() == Some(true)).collect())
+}
