@@ -6,6 +6,7 @@ mod cm_tools;
 mod commands;
 mod connections;
 mod harness;
+mod ipoib;
 mod launcher;
 mod library;
 mod linux;
@@ -32,6 +33,7 @@ fn main() -> ExitCode {
     connections::register(&mut suite);
     capture::register(&mut suite);
     rust_api::register(&mut suite);
+    ipoib::register(&mut suite);
     linux::register(&mut suite);
     cm_tools::register(&mut suite);
     mpi::register(&mut suite);

@@ -18,7 +18,7 @@ pub use stage::{COMPILER, c_program, compile, project_file, publish};
 pub use suite::Suite;
 
 /// How long any one step may take. It is there to catch hangs, and measures nothing.
-const PATIENCE: Duration = Duration::from_secs(90);
+pub const PATIENCE: Duration = Duration::from_secs(90);
 
 /// Polls until `condition` holds.
 #[track_caller]

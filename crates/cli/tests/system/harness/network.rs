@@ -19,7 +19,7 @@ impl Network {
         Self::with_mtu(hosts, ETHERNET_MTU)
     }
 
-    fn with_mtu(hosts: u8, mtu: u32) -> Self {
+    pub fn with_mtu(hosts: u8, mtu: u32) -> Self {
         let switch = Host::loopback_only();
         configure(&switch, "ip link add switch up type bridge mcast_snooping 0");
         let hosts = (1..=hosts).map(|number| attach_host(&switch, number, mtu)).collect();
