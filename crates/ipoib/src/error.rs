@@ -16,7 +16,7 @@ pub enum Error {
     #[error(
         "making a network interface needs CAP_NET_ADMIN and access to /dev/net/tun ({0}). Ways out:
   run the command with sudo;
-  grant the capability once, with `sudo setcap cap_net_admin+ep \"$(command -v softrdma)\"`;
+  give a systemd service `AmbientCapabilities=CAP_NET_ADMIN`;
   start a container with `--cap-add NET_ADMIN --device /dev/net/tun`;
   or try it in a private network, under `unshare --map-root-user --net`"
     )]

@@ -66,6 +66,8 @@ enum State {
     Asleep,
     Ringing,
     Used(Instant),
+    /// Its time is up, but that may have passed while the thread had no core. It gets one more look.
+    Cooling,
 }
 
 impl Line {
@@ -92,7 +94,8 @@ impl Line {
             State::Asleep => return false,
             State::Ringing => self.wake(now),
             State::Used(used) if now < used + WARMTH => {}
-            State::Used(_) => {
+            State::Used(_) => self.state = State::Cooling,
+            State::Cooling => {
                 self.notifier.reset();
                 self.state = State::Asleep;
             }

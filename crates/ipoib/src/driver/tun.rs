@@ -16,8 +16,6 @@ const LONGEST_NAME: usize = 15;
 const LONGEST_PACKET: usize = u16::MAX as usize;
 /// A frame this short is copied, so that it does not keep a long buffer while it waits.
 const LONGEST_COPIED: usize = 2048;
-/// The packets that the kernel holds for us.
-const QUEUE_LENGTH: u32 = 1000;
 
 pub struct Tun {
     file: SyncDevice,
@@ -39,7 +37,6 @@ impl Tun {
         let create = || {
             let builder = DeviceBuilder::new().name(name).enable(false).backpressure(true);
             let file = builder.build_sync()?;
-            file.set_tx_queue_len(QUEUE_LENGTH)?;
             file.set_nonblocking(true)?;
             Ok(Self { index: getifs::ifname_to_index(name)?, file, spare: None })
         };

@@ -3,7 +3,7 @@
 use rustix::process::Signal;
 
 use super::lan::{Lan, ipv4};
-use crate::harness::{Network, Process};
+use crate::harness::{Host, Network, Process};
 
 #[track_caller]
 fn assert_refused(mut process: Process, cause: &str) {
@@ -60,4 +60,11 @@ pub fn a_system_device_has_only_datagram_mode() {
         node.signal(Signal::TERM);
         node.finish();
     }
+}
+
+pub fn the_root_of_a_user_namespace_has_enough_rights() {
+    let script = "ip link set lo up; exec softrdma ipoib ib0 --ip 10.1.0.1/24";
+    let host = Host::loopback_only();
+    let mut node = host.root(&format!("unshare --map-root-user --net sh -ec '{script}'"));
+    node.wait_for_output("ib0 is up");
 }
