@@ -27,7 +27,7 @@ pub enum Error {
         "--ip {network} covers {carrier}, which carries the interface's own traffic; choose another network"
     )]
     Overlap { network: IpNet, carrier: IpAddr },
-    #[error("the device {0} has no RoCEv2 address")]
+    #[error("the device {0} has no RoCEv2 address outside a tunnel that is not link-local")]
     NoAddress(String),
     #[error(
         "the peer {peer:?} has no unicast address of the same IP version as the device's {own}; see --address"

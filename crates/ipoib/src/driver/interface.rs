@@ -7,8 +7,9 @@ use std::time::{Duration, Instant};
 use std::{fmt, mem, thread};
 
 use ipnet::IpNet;
-use softrdma::{Device, DeviceOptions, ErrorKind};
+use softrdma::{Device, DeviceOptions};
 
+use super::carrier::{check_network, choose_peers, open_on_one_address};
 use super::line::Turn;
 use super::netlink::Netlink;
 use super::routes::Routes;
@@ -16,7 +17,6 @@ use super::station::{Station, StationSettings};
 use super::tun::Tun;
 use crate::error::failed_to;
 use crate::ip::{LEAST_IPV6_MTU, Packet};
-use crate::node::MOST_PEERS;
 use crate::wire::{CONNECTED_MTU, HEADER_LENGTH, groups};
 use crate::{Counter, Counters, Error};
 
@@ -182,50 +182,4 @@ impl fmt::Display for Interface {
         let (device, node) = (self.device.name(), address.node);
         write!(f, "on {device} at {}, queue pair {:#08x}", node.ip(), node.number())
     }
-}
-
-/// A connection must come from the GID in our link address, whatever the routes would choose.
-fn open_on_one_address(options: &DeviceOptions) -> Result<(Device, IpAddr), Error> {
-    let device = options.open()?;
-    let reaches_others = |ip: &&IpAddr| match ip {
-        IpAddr::V4(ip) => !ip.is_loopback(),
-        IpAddr::V6(ip) => !ip.is_loopback() && !ip.is_unicast_link_local(),
-    };
-    let gid = device.addresses().iter().find(reaches_others).or(device.addresses().first());
-    let gid = *gid.ok_or_else(|| Error::NoAddress(device.name().into()))?;
-    if device.addresses().len() == 1 {
-        return Ok((device, gid));
-    }
-    match options.clone().address(gid).open() {
-        // A system device takes no options, and makes no connections here.
-        Err(error) if error.kind() == ErrorKind::Unsupported => Ok((device, gid)),
-        narrowed => Ok((narrowed?, gid)),
-    }
-}
-
-fn choose_peers(peers: &[(String, Vec<IpAddr>)], own: IpAddr) -> Result<Vec<IpAddr>, Error> {
-    if peers.len() > MOST_PEERS {
-        return Err(Error::TooManyPeers(MOST_PEERS));
-    }
-    let choose = |(name, addresses): &(String, Vec<IpAddr>)| {
-        let mut addresses = addresses.iter().map(IpAddr::to_canonical);
-        let usable = addresses.find(|ip| ip.is_ipv4() == own.is_ipv4() && is_unicast(*ip));
-        usable.ok_or_else(|| Error::UnreachablePeer { peer: name.clone(), own })
-    };
-    // Every host may be given the same list.
-    peers.iter().map(choose).filter(|peer| peer.as_ref().ok() != Some(&own)).collect()
-}
-
-fn check_network(network: IpNet, gid: IpAddr, peers: &[IpAddr]) -> Result<(), Error> {
-    if !is_unicast(network.addr()) || network.addr().is_loopback() {
-        return Err(Error::NotUnicast(network));
-    }
-    match peers.iter().chain([&gid]).find(|carrier| network.contains(*carrier)) {
-        Some(&carrier) => Err(Error::Overlap { network, carrier }),
-        None => Ok(()),
-    }
-}
-
-fn is_unicast(ip: IpAddr) -> bool {
-    !ip.is_unspecified() && !ip.is_multicast() && ip != groups::BROADCAST
 }

@@ -1,5 +1,6 @@
 //! The I/O around a node, all on one thread.
 
+mod carrier;
 mod greetings;
 mod interface;
 mod line;

@@ -2,7 +2,7 @@
 
 use rustix::process::Signal;
 
-use super::lan::{Lan, ipv4};
+use super::lan::{Lan, ipv4, start};
 use crate::harness::{Host, Network, Process};
 
 #[track_caller]
@@ -67,4 +67,15 @@ pub fn the_root_of_a_user_namespace_has_enough_rights() {
     let host = Host::loopback_only();
     let mut node = host.root(&format!("unshare --map-root-user --net sh -ec '{script}'"));
     node.wait_for_output("ib0 is up");
+}
+
+pub fn one_interface_is_not_carried_by_another() {
+    let network = Network::new(1);
+    for host in [&network.hosts[0], &Host::loopback_only()] {
+        let _first = start(host, 0, "");
+        host.root("ip route replace default dev ib0").finish();
+        let mut second = host.root("softrdma ipoib ib1 --ip 10.1.0.1/24");
+        second.wait_for_output("queue pair");
+        assert!(second.output().contains(&format!(" at {},", host.ipv4)));
+    }
 }

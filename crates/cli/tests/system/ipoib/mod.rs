@@ -33,6 +33,7 @@ pub fn register(suite: &mut Suite) {
     add("malformed_frames", &[], wire::malformed_frames_are_counted);
     add("refusals", &[], command::refusals_name_their_cause);
     add("user_namespace", &[], command::the_root_of_a_user_namespace_has_enough_rights);
+    add("second_interface", &[], command::one_interface_is_not_carried_by_another);
     add("termination", &[], command::termination_removes_the_interface);
     add("system_device", &[], command::a_system_device_has_only_datagram_mode);
 }
