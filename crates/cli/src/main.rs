@@ -3,6 +3,7 @@
 mod bench;
 mod devices;
 mod fault;
+mod ipoib;
 mod options;
 mod output;
 mod run;
@@ -20,6 +21,7 @@ enum Command {
     Bench(bench::Bench),
     Devices(devices::Devices),
     Fault(fault::Fault),
+    Ipoib(ipoib::Ipoib),
 }
 
 fn main() -> ExitCode {
@@ -28,6 +30,7 @@ fn main() -> ExitCode {
         Command::Bench(bench) => bench.execute(),
         Command::Devices(devices) => devices.execute(),
         Command::Fault(fault) => fault.execute(),
+        Command::Ipoib(ipoib) => ipoib.execute(),
     };
     outcome.unwrap_or_else(|error| {
         eprintln!("softrdma: {error:#}");

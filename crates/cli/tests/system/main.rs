@@ -7,6 +7,7 @@ mod cm_tools;
 mod commands;
 mod connections;
 mod harness;
+mod ipoib;
 mod launcher;
 mod library;
 mod linux;
@@ -38,6 +39,7 @@ fn main() -> ExitCode {
     rules::register(&mut suite);
     checker::register(&mut suite);
     rust_api::register(&mut suite);
+    ipoib::register(&mut suite);
     linux::register(&mut suite);
     cm_tools::register(&mut suite);
     mpi::register(&mut suite);
