@@ -1,6 +1,10 @@
 //! Fault rules: by flag, by variable and by `softrdma fault`.
 
-use rustix::process::Signal;
+use std::io::{Read, Write};
+use std::os::unix::net::UnixStream;
+
+use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketType};
+use rustix::process::{Signal, geteuid};
 
 use crate::harness::{COMPILER, Host, Listener, Pair, Process, Setting, Suite, compile};
 use crate::tools::SIDE_CHANNEL;
@@ -20,6 +24,7 @@ pub fn register(suite: &mut Suite) {
     suite.add("rules::command_raises_events", WATCHER, command_raises_events);
     suite.add("rules::command_names_its_obstacle", WATCHER, command_names_its_obstacle);
     suite.add("rules::stopped_process_takes_no_late_rule", WATCHER, stopped_process);
+    suite.add("rules::bad_callers", WATCHER, control_socket_withstands_bad_callers);
 }
 
 #[track_caller]
@@ -101,7 +106,7 @@ fn command_names_its_obstacle() {
     ] {
         assert_fails(fault(pid, rule), words);
     }
-    if rustix::process::geteuid().is_root() {
+    if geteuid().is_root() {
         let command = format!("softrdma fault {} fatal", watcher.id());
         assert_fails(host.root(&command), "belongs to user 65534");
     }
@@ -119,4 +124,39 @@ fn stopped_process() {
     host.user(&format!("softrdma fault {pid} port down")).finish();
     watcher.wait_for_output("PORT_ERR");
     assert_eq!(events(&watcher).len(), 1);
+}
+
+/// Connects to the control socket of `user`'s first process.
+fn call(host: &Host, user: u32) -> UnixStream {
+    let name = format!("softrdma/{user}/control/1");
+    let socket = host.enter(|| net::socket(AddressFamily::UNIX, SocketType::SEQPACKET, None));
+    let socket = socket.unwrap();
+    net::connect(&socket, &SocketAddrUnix::new_abstract_name(name.as_bytes()).unwrap()).unwrap();
+    socket.into()
+}
+
+/// Empty if the device hangs up.
+fn answer_to(mut caller: UnixStream, request: &[u8]) -> Vec<u8> {
+    let mut answer = Vec::new();
+    let _ = caller.write_all(request).and_then(|()| caller.read_to_end(&mut answer));
+    answer
+}
+
+fn control_socket_withstands_bad_callers() {
+    const PORT_DOWN: &[u8] = b"\x01\x00\x09port down";
+    let (host, user) = (Host::loopback_only(), geteuid().as_raw());
+    let mut watcher = watching(host.root("softrdma run -- ibv_asyncwatch"));
+    let silent: Vec<_> = (0..40).map(|_| call(&host, user)).collect();
+    assert_eq!(answer_to(call(&host, user), b"\x01\xff\xff"), b"");
+    assert_eq!(answer_to(call(&host, user), b"\x63\x00\x05fatal"), b"\x01");
+    assert_eq!(answer_to(call(&host, user), PORT_DOWN), b"\x01");
+    watcher.wait_for_output("PORT_ERR");
+    assert_eq!(events(&watcher).len(), 1);
+    assert_eq!((&silent[0]).read(&mut [0]).unwrap(), 0, "the oldest silent caller is let go");
+
+    if geteuid().is_root() {
+        let host = Host::loopback_only();
+        let _nobodys = watching(host.verbs("ibv_asyncwatch"));
+        assert_eq!(answer_to(call(&host, 65534), PORT_DOWN), b"");
+    }
 }
