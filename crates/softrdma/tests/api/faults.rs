@@ -48,12 +48,14 @@ fn a_failed_call_on_the_data_path_closes_the_channel() {
         World::run(built_in(), |world| {
             let (near, far) = world.channels(&small());
             world.near.fault(&format!("fail {verb}")).unwrap();
-            far.send(numbered(&world.far, 0), PATIENCE).unwrap();
-            let exchange = || {
+            let exchange = |number| {
+                far.send(numbered(&world.far, number), PATIENCE)?;
                 near.receive(PATIENCE)?;
-                run(&near, Work::send(numbered(&world.near, 0)))
+                run(&near, Work::send(numbered(&world.near, number)))?;
+                far.receive(PATIENCE).map(drop)
             };
-            assert_fails(exchange(), Other, verb);
+            // A channel has a spare receive, so it need not post one for the first message.
+            assert_fails((0..DEPTH).try_for_each(exchange), Other, verb);
         });
     }
 }
