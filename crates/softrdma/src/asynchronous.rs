@@ -8,7 +8,7 @@ use std::pin::pin;
 use std::sync::OnceLock;
 use std::task::Poll;
 
-use tokio::io::unix::AsyncFd;
+use tokio::io::unix::{AsyncFd, AsyncFdReadyGuard};
 use tokio::task::coop::consume_budget;
 
 use crate::engine::{Engine, Interest, State, Turn, WaiterId};
@@ -22,8 +22,11 @@ use crate::{
 pub struct Reactor(OnceLock<AsyncFd<OwnedFd>>);
 
 impl Reactor {
-    /// Waits for a new event on the descriptor that `make` gives.
-    async fn next_edge(&self, make: impl FnOnce() -> Result<OwnedFd>) -> Result<()> {
+    /// Waits until the descriptor that `make` gives has had an event since it was last cleared.
+    async fn readable(
+        &self,
+        make: impl FnOnce() -> Result<OwnedFd>,
+    ) -> Result<AsyncFdReadyGuard<'_, OwnedFd>> {
         const ACTION: &str = "wait in the tokio runtime";
         let descriptor = match self.0.get() {
             Some(descriptor) => descriptor,
@@ -35,8 +38,7 @@ impl Reactor {
                 self.0.get_or_init(|| made)
             }
         };
-        descriptor.readable().await.map_err(Error::failed_to(ACTION))?.clear_ready();
-        Ok(())
+        descriptor.readable().await.map_err(Error::failed_to(ACTION))
     }
 }
 
@@ -73,12 +75,12 @@ impl Engine {
             }
         }
         let mut waiting = Waiting(self, None);
-        let next_edge = || self.reactor.next_edge(|| self.combined_descriptor(None));
+        let next_edge = || self.reactor.readable(|| self.combined_descriptor(None));
         let mut edge = pin!(next_edge());
         poll_fn(|context| {
             // This task may use up an edge that others wait for, so it always rearms after one.
             while let Poll::Ready(outcome) = edge.as_mut().poll(context) {
-                outcome?;
+                outcome?.clear_ready();
                 edge.set(next_edge());
             }
             let mut state = self.lock();
@@ -161,11 +163,16 @@ impl Listener {
         let copy =
             || self.as_fd().try_clone_to_owned().map_err(Error::failed_to("copy a descriptor"));
         consume_budget().await;
+        let mut edge: Option<AsyncFdReadyGuard<'_, _>> = None;
         loop {
             if let Some(request) = self.try_request()? {
                 return Ok(request);
             }
-            self.reactor.next_edge(copy).await?;
+            // Only now, since one edge may stand for other tasks' requests too.
+            if let Some(mut edge) = edge {
+                edge.clear_ready();
+            }
+            edge = Some(self.reactor.readable(copy).await?);
         }
     }
 }

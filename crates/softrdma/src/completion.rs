@@ -88,6 +88,8 @@ pub struct Arrival {
     pub invalidated: Option<u32>,
     /// The sender of a datagram.
     pub source: Option<DatagramAddress>,
+    /// Whether a datagram was sent to a group.
+    pub is_multicast: bool,
 }
 
 /// A message from a [`Channel`](crate::Channel).

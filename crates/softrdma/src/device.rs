@@ -4,8 +4,11 @@ use std::fmt;
 use std::net::IpAddr;
 use std::sync::Arc;
 
+use softrdma_device::DEVICE_NAME;
+
 use crate::backend::{self, Adapter, Description};
 use crate::memory::Pool;
+use crate::options::SYSTEM_PREFIX;
 use crate::{Access, Buffer, DeviceOptions, Region, Result, Returned};
 
 /// An RDMA device, with one protection domain and a pool of buffers.
@@ -55,9 +58,12 @@ impl Device {
     }
 
     /// The built-in device's name, then those of the system's libibverbs, if that is installed.
+    /// Each is as [`DeviceOptions::name`] takes it.
     pub fn names() -> Vec<String> {
-        let system = backend::system::names().unwrap_or_default();
-        [softrdma_device::DEVICE_NAME.to_owned()].into_iter().chain(system).collect()
+        let system = backend::system::names().unwrap_or_default().into_iter();
+        let distinct =
+            |name| if name == DEVICE_NAME { format!("{SYSTEM_PREFIX}{name}") } else { name };
+        [DEVICE_NAME.to_owned()].into_iter().chain(system.map(distinct)).collect()
     }
 
     pub(crate) fn new(adapter: Arc<dyn Adapter>, description: Description) -> Self {

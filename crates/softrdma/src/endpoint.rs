@@ -93,6 +93,9 @@ impl Endpoint {
     /// Asks a listener for a connection, and does not wait. Sends and writes may be submitted at
     /// once, and go out in order when it is made.
     ///
+    /// The attempt advances only during calls on this endpoint, and the server's
+    /// [`accept`](Self::accept) waits for those. On a system device, so does the listener.
+    ///
     /// An endpoint connects only once. To give up or to try again, drop it.
     pub fn start_connect(
         &self,
@@ -113,13 +116,18 @@ impl Endpoint {
         self.engine.until(Interest::Connected, timeout.into())?.connected_peer()
     }
 
+    /// As [`Self::wait_connected`], but does not wait.
+    pub fn try_connected(&self) -> Result<Option<Peer>> {
+        self.engine.check(Interest::Connected).map(|state| state.connected_peer()).transpose()
+    }
+
     /// Opens a buffer to this connection's peer, as for one command.
     ///
     /// Where the device has [`invalidation`](crate::Limits::invalidation), this binds a memory window:
     /// no other peer can use the key, and this one can close it with
     /// [`Work::invalidating`](crate::Work::invalidating). The key works for the peer from when it
     /// receives anything that you send after this call, until the endpoint closes at the latest. The
-    /// binding takes a place in the send queue, and no permit.
+    /// binding goes through the send queue, but takes no permit and never makes a post fail.
     ///
     /// On other devices, this is [`Device::expose`].
     pub fn expose(&self, buffer: Buffer, access: Access) -> Result<Region, Returned<Buffer>> {
@@ -165,8 +173,8 @@ impl Endpoint {
         self.engine.lock().leave(group.into().to_canonical())
     }
 
-    /// Waits until all the work that was submitted before this call has completed. Fails if any of
-    /// it has.
+    /// Waits until all the work that was submitted before this call has finished. Fails unless all
+    /// of it succeeded.
     pub fn flush(&self, timeout: impl Into<Option<Duration>>) -> Result<()> {
         let count = self.engine.lock().sends.submitted();
         self.engine.until(Interest::FinishedFirst(count), timeout.into())?.outcome_of_first(count)

@@ -22,6 +22,8 @@ enum Detail {
     Fixed(&'static str),
     Text(Arc<str>),
     Status(Status),
+    /// With the failure of another request, unless none has failed.
+    Flushed(Option<Status>),
     Rejection(Arc<[u8]>),
 }
 
@@ -49,7 +51,7 @@ pub enum ErrorKind {
     Rejected,
     /// The endpoint has no connection yet.
     NotConnected,
-    /// The peer has ended the connection.
+    /// The peer has ended the connection, or given up making it.
     Disconnected,
     /// This end has closed the endpoint.
     Closed,
@@ -68,6 +70,7 @@ impl Error {
     pub(crate) const CLOSED: Self = Self::fixed(ErrorKind::Closed, "the endpoint is closed");
     pub(crate) const DISCONNECTED: Self =
         Self::fixed(ErrorKind::Disconnected, "the peer has disconnected");
+    const GIVEN_UP: Self = Self::fixed(ErrorKind::Disconnected, "the peer has given up connecting");
     pub(crate) const NO_ANSWER: Self =
         Self::fixed(ErrorKind::Unreachable, "the peer's connection manager does not answer");
     pub(crate) const NOT_CONNECTED: Self =
@@ -80,7 +83,11 @@ impl Error {
 
     /// For [`ErrorKind::Failed`], how the request failed.
     pub fn status(&self) -> Option<Status> {
-        if let Detail::Status(status) = self.detail { Some(status) } else { None }
+        match self.detail {
+            Detail::Status(status) => Some(status),
+            Detail::Flushed(_) => Some(Status::Flushed),
+            _ => None,
+        }
     }
 
     /// For [`ErrorKind::Rejected`], the peer's private data, padded with zeroes.
@@ -99,6 +106,12 @@ impl Error {
     #[cold]
     pub(crate) fn new(kind: ErrorKind, message: impl fmt::Display) -> Self {
         Self { kind, detail: Detail::Text(message.to_string().into()) }
+    }
+
+    /// The error for work that was flushed because its endpoint closed with `self`.
+    pub(crate) fn for_flushed_work(self) -> Self {
+        let Detail::Status(status) = self.detail else { return self };
+        Self { detail: Detail::Flushed(Some(status).filter(|it| *it != Status::Flushed)), ..self }
     }
 
     /// Passes a `value` that is at most `limit`.
@@ -129,6 +142,7 @@ impl Error {
             Reason::CONSUMER => {
                 Self { kind: ErrorKind::Rejected, detail: Detail::Rejection(data.into()) }
             }
+            Reason::TIMEOUT => Self::GIVEN_UP,
             Reason::NO_LISTENER => Self::fixed(ErrorKind::Refused, "nobody listens there"),
             Reason::INVALID_MTU => {
                 Self::fixed(ErrorKind::Refused, "the peer's interface has a smaller MTU")
@@ -156,6 +170,8 @@ impl Error {
         match error {
             softrdma_cm::Error::Device(error) => Self::of_device(error),
             softrdma_cm::Error::DataTooLong { .. } => Self::new(ErrorKind::LimitExceeded, error),
+            // This crate takes each step once and in order, so only the peer can make one wrong.
+            softrdma_cm::Error::Protocol(_) if error.errno() == libc::EINVAL => Self::GIVEN_UP,
             softrdma_cm::Error::Port(_) => Self::new(ErrorKind::AddressInUse, error),
             softrdma_cm::Error::NoRoute { .. } => Self::new(ErrorKind::Unreachable, error),
             _ => Self::new(kind_of_errno(error.errno()), error),
@@ -186,6 +202,11 @@ impl fmt::Display for Error {
             Detail::Fixed(message) => f.write_str(message),
             Detail::Text(message) => f.write_str(message),
             Detail::Status(status) => write!(f, "a work request failed: {status}"),
+            Detail::Flushed(Some(status)) => write!(f, "another work request failed: {status}"),
+            Detail::Flushed(None) => f.write_str(
+                "the device stopped the queue pair, as when the peer misuses a key or sends an \
+                 invalid request",
+            ),
             Detail::Rejection(_) => f.write_str("the peer rejected the connection"),
         }
     }

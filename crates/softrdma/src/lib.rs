@@ -129,7 +129,7 @@ pub use device::{Device, Limits};
 pub use endpoint::{Endpoint, Usage};
 pub use error::{Error, ErrorKind, Result, Returned};
 pub use listener::{ConnectRequest, Listener};
-pub use memory::{Access, Buffer, BufferList, Region, RemoteBuffer};
+pub use memory::{Access, Buffer, BufferList, IntoBuffers, Region, RemoteBuffer};
 pub use notifier::Notifier;
 pub use options::{ConnectOptions, DeviceOptions, Link, Profile, QueueOptions};
 pub use queue_pair::QueuePair;

@@ -4,7 +4,7 @@ pub mod built_in;
 pub mod system;
 
 use std::any::Any;
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::ops::Range;
 use std::os::fd::BorrowedFd;
 use std::sync::Arc;
@@ -195,7 +195,12 @@ pub trait Queues: Send {
     /// Takes the last notification, and asks for the next.
     fn rearm(&mut self) -> Result<()>;
 
-    fn connect(&mut self, address: Address, parameters: Parameters) -> Result<()>;
+    fn connect(
+        &mut self,
+        source: Option<SocketAddr>,
+        address: Address,
+        parameters: Parameters,
+    ) -> Result<()>;
 
     fn accept(&mut self, request: Box<dyn Incoming>, parameters: Parameters) -> Result<()>;
 

@@ -135,10 +135,9 @@ impl State {
             Error::at_most(what, work.buffers.sges().count(), sges)?;
             Error::at_most("the message's length", length, shape.message_length)?;
         }
-        require(
-            shape.is_fed || self.sends.posted() + self.sends.waiting() < shape.send_depth,
-            || Error::fixed(ErrorKind::QueueFull, "the send queue is full"),
-        )
+        require(shape.is_fed || self.sends.has_room(), || {
+            Error::fixed(ErrorKind::QueueFull, "the send queue is full")
+        })
     }
 
     #[inline]

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::State;
 use crate::backend::{ConnectionEvent, Quick};
-use crate::{Address, ConnectOptions, ConnectRequest, Error, Peer, Result};
+use crate::{Address, ConnectOptions, ConnectRequest, Error, ErrorKind, Peer, Result};
 
 /// Room for private data in a request, behind its IP header, and in a reply (12.6).
 const REQUEST_DATA: usize = 92;
@@ -25,7 +25,12 @@ impl State {
     pub fn connect(&mut self, address: Address, options: &ConnectOptions) -> Result<()> {
         self.check_idle()?;
         let room = REQUEST_DATA - if address.port().is_some() { IP_HEADER } else { 0 };
-        self.queues.connect(address, options.parameters(self.device.limits(), room)?)?;
+        let (own, to) =
+            (options.parameters(self.device.limits(), room)?, address.ip().to_canonical());
+        if let Some(from) = options.source.filter(|from| from.is_ipv4() != to.is_ipv4()) {
+            return Err(Error::new(ErrorKind::Unreachable, format!("{from} cannot reach {to}")));
+        }
+        self.queues.connect(options.source.map(|ip| (ip, 0).into()), address, own)?;
         self.phase = Phase::Connecting;
         Ok(())
     }
@@ -72,7 +77,7 @@ impl State {
         self.check_open()?;
         if !group.is_multicast() {
             let message = format!("{group} is not a multicast address");
-            return Err(Error::new(crate::ErrorKind::InvalidInput, message));
+            return Err(Error::new(ErrorKind::InvalidInput, message));
         }
         if !self.groups.contains(&group) {
             self.queues.join(group)?;

@@ -159,19 +159,21 @@ fn arrival(details: Details, first: Option<&Buffer>, header: usize) -> Arrival {
         Trailer::Invalidate(key) => (None, Some(key.0)),
     };
     let route = first.filter(|_| header > 0).and_then(|first| first.first_chunk());
-    let sender = route.and_then(sender_in);
+    let ends = route.map(ends_in);
     Arrival {
         length: if details.is_write { 0 } else { length },
         immediate,
         written: details.is_write.then_some(length),
         invalidated,
-        source: sender.map(|ip| DatagramAddress::new(ip, details.source.get())),
+        source: ends.map(|[from, _]| DatagramAddress::new(from, details.source.get())),
+        is_multicast: ends.is_some_and(|[_, to]| to.is_multicast()),
     }
 }
 
-/// Between queue pairs of one host, Linux's rxe leaves the IPv4 header without its checksum.
-fn sender_in(header: &[u8; GRH_LENGTH]) -> Option<IpAddr> {
-    const IPV4_SOURCE: usize = 32;
-    let checked = Route::from_grh(header).map(|route| route.source.ip());
-    checked.or_else(|| header[IPV4_SOURCE..].first_chunk::<4>().map(|ip| IpAddr::from(*ip)))
+/// The source and the destination. Between queue pairs of one host, Linux's rxe leaves the IPv4
+/// header without its checksum.
+fn ends_in(header: &[u8; GRH_LENGTH]) -> [IpAddr; 2] {
+    let [.., a, b, c, d, e, f, g, h] = *header;
+    let checked = Route::from_grh(header).map(|route| [route.source.ip(), route.destination.ip()]);
+    checked.unwrap_or([[a, b, c, d].into(), [e, f, g, h].into()])
 }

@@ -107,6 +107,20 @@ impl Sends {
         self.waiting.len()
     }
 
+    /// Whether a queue pair may take more work. Bindings do not count, since they give the program
+    /// no completion that would tell it when to try again.
+    #[inline]
+    pub fn has_room(&self) -> bool {
+        let (unfinished, depth) = (self.posted() + self.waiting(), self.shape.send_depth);
+        unfinished < depth || unfinished - self.unfinished_bindings() < depth
+    }
+
+    #[cold]
+    fn unfinished_bindings(&self) -> usize {
+        let posted = self.posted.iter().map(|posted| &posted.descriptor);
+        posted.chain(&self.waiting).filter(|it| self.descriptors[**it].window.is_some()).count()
+    }
+
     pub fn signalled(&self) -> u64 {
         self.signalled
     }

@@ -10,7 +10,7 @@ use super::receives::{RECEIVE_FLAG, Receives};
 use super::sends::Sends;
 use super::waiting::Waiters;
 use crate::backend::{Done, POLL_BATCH, Polled, Queues, Quick, Shape};
-use crate::{Completion, Device, Error, ErrorKind, Message, Peer, Result, Status};
+use crate::{Completion, Device, Error, Message, Peer, Result, Status};
 
 pub struct State {
     pub sends: Sends,
@@ -57,8 +57,8 @@ impl State {
 
     /// The error for work that has failed. A flush only says that something else went wrong.
     pub fn explain(&self, status: Status) -> Error {
-        let end = self.end.clone().filter(|end| end.kind() != ErrorKind::Failed);
-        end.filter(|_| status == Status::Flushed).unwrap_or(status.into())
+        let end = self.end.clone().filter(|_| status == Status::Flushed);
+        end.map_or(status.into(), Error::for_flushed_work)
     }
 
     /// Takes completions, and posts what there is then room for.
@@ -221,6 +221,9 @@ impl State {
             if cause.status() == Some(Status::Flushed) {
                 cause = *failure;
             }
+        }
+        if cause.status() == Some(Status::Flushed) {
+            cause = cause.for_flushed_work();
         }
         self.sends.end_windows();
         self.groups.drain(..).for_each(|group| _ = self.queues.leave(group));

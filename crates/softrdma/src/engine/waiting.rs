@@ -13,6 +13,7 @@ use std::time::{Duration, Instant};
 
 use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec, eventfd, poll};
 use smallvec::SmallVec;
+use softrdma_os::Process;
 
 use super::permits::Turn;
 use super::{Engine, State};
@@ -186,10 +187,13 @@ impl Signal {
     }
 
     fn of_this_thread() -> Option<Arc<Self>> {
-        thread_local!(static SIGNAL: Cell<Option<Arc<Signal>>> = const { Cell::new(None) });
-        let get = |slot: &Cell<Option<Arc<Self>>>| {
-            let signal = slot.take().or_else(|| Self::new().ok());
-            slot.set(signal.clone());
+        type Slot = Cell<Option<(Process, Arc<Signal>)>>;
+        thread_local!(static SIGNAL: Slot = const { Cell::new(None) });
+        let get = |slot: &Slot| {
+            // A forked child that kept its parent's descriptor would take its wake-ups.
+            let kept = slot.take().filter(|(owner, _)| owner.is_current());
+            let signal = kept.map(|(_, signal)| signal).or_else(|| Self::new().ok());
+            slot.set(signal.clone().map(|signal| (Process::current(), signal)));
             signal
         };
         SIGNAL.try_with(get).ok().flatten()
@@ -289,5 +293,26 @@ impl Engine {
         let mut state = self.lock();
         state.waiters.remove(id);
         state
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_forked_child_does_not_take_its_parents_wake_up() {
+        let signal = Signal::of_this_thread().unwrap();
+        signal.wake_by_ref();
+        // SAFETY: the child takes no lock but the allocator's, which glibc prepares for a fork.
+        unsafe {
+            let child = libc::fork();
+            if child == 0 {
+                Signal::of_this_thread().inspect(|signal| signal.clear());
+                libc::_exit(0);
+            }
+            assert_eq!(libc::waitpid(child, std::ptr::null_mut(), 0), child);
+        }
+        assert!(sleep_on([signal.as_fd()], Some(Duration::ZERO)));
     }
 }

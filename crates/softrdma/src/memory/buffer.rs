@@ -13,8 +13,8 @@ use crate::backend::{Adapter, Extent, Keys};
 /// Bytes that a [`Device`](crate::Device) can send from and receive into. It is a `[u8]` for as long
 /// as you hold it: neither the device nor a peer touches it until you give it away.
 ///
-/// Dropping it returns it to the device's pool. It starts on a multiple of 64 bytes, and of 4096 if
-/// its length is one. Its pieces can go different ways without a copy:
+/// Dropping it returns it to the device's pool. A newly allocated one starts on a multiple of 64
+/// bytes, and of 4096 if its length is one. Its pieces can go different ways without a copy:
 ///
 /// ```
 /// # let device = softrdma::DeviceOptions::new().address([127, 0, 0, 1]).open()?;

@@ -12,7 +12,7 @@ use crate::{Buffer, Result};
 ///
 /// A buffer, an array or a `Vec` converts to one. Up to two buffers need no heap memory, and a longer
 /// list keeps its memory on the way through a queue. Iterating over `&list` borrows the buffers, and
-/// [`drain`](Self::drain) takes them.
+/// over `list` takes them. So does [`drain`](Self::drain), which keeps the list's memory.
 #[derive(Debug, Default)]
 pub struct BufferList(SmallVec<[Buffer; 2]>);
 
@@ -109,6 +109,31 @@ impl From<Vec<Buffer>> for BufferList {
 impl FromIterator<Buffer> for BufferList {
     fn from_iter<I: IntoIterator<Item = Buffer>>(buffers: I) -> Self {
         Self(buffers.into_iter().collect())
+    }
+}
+
+/// The buffers of a [`BufferList`], in order.
+#[derive(Debug)]
+pub struct IntoBuffers(smallvec::IntoIter<[Buffer; 2]>);
+
+impl Iterator for IntoBuffers {
+    type Item = Buffer;
+
+    fn next(&mut self) -> Option<Buffer> {
+        self.0.next()
+    }
+
+    fn size_hint(&self) -> (usize, Option<usize>) {
+        self.0.size_hint()
+    }
+}
+
+impl IntoIterator for BufferList {
+    type Item = Buffer;
+    type IntoIter = IntoBuffers;
+
+    fn into_iter(self) -> IntoBuffers {
+        IntoBuffers(self.0.into_iter())
     }
 }
 

@@ -10,7 +10,7 @@ mod remote;
 
 pub use buffer::Buffer;
 pub(crate) use keys::{Registration, Window};
-pub use list::BufferList;
+pub use list::{BufferList, IntoBuffers};
 pub(crate) use pool::Pool;
 pub use region::{Access, Region};
 pub use remote::RemoteBuffer;

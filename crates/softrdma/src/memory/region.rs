@@ -134,8 +134,9 @@ impl Region {
 
     /// Shuts peers out, and returns the bytes. A peer that then uses the key breaks its connection.
     ///
-    /// This never waits. If the request that opens an endpoint's region is still in the send queue,
-    /// you get a copy, and the original is revoked when that request completes.
+    /// It waits only for a process of this host that is in the middle of copying the bytes. If the
+    /// request that opens an endpoint's region is still in the send queue, you get a copy, and the
+    /// original is revoked when that request completes.
     pub fn revoke(mut self) -> Result<Buffer> {
         if let Keeper::Window(engine, descriptor) = &self.keeper
             && !engine.is_finished(*descriptor)

@@ -1,5 +1,6 @@
 //! One end's terms for a connection.
 
+use std::net::IpAddr;
 use std::time::Duration;
 
 use softrdma_cm::{Parameters, Timeout};
@@ -18,6 +19,7 @@ pub struct ConnectOptions {
     read_depth: Option<u8>,
     served_read_depth: Option<u8>,
     ack_delay: Duration,
+    pub(crate) source: Option<IpAddr>,
 }
 
 impl ConnectOptions {
@@ -59,6 +61,11 @@ impl ConnectOptions {
     /// timeout. A system device sends its own figure instead.
     pub fn ack_delay(self, delay: Duration) -> Self {
         Self { ack_delay: delay, ..self }
+    }
+
+    /// When connecting, the device's address to connect from. By default the host's routes choose.
+    pub fn source(self, ip: impl Into<IpAddr>) -> Self {
+        Self { source: Some(ip.into().to_canonical()), ..self }
     }
 
     pub(crate) fn parameters(&self, limits: &Limits, data_limit: usize) -> Result<Parameters> {

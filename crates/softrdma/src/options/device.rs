@@ -10,7 +10,7 @@ use crate::backend::{built_in, system};
 use crate::{Device, Error, ErrorKind, Result};
 
 const NAME_VARIABLE: &str = "SOFTRDMA_DEVICE";
-const SYSTEM_PREFIX: &str = "system:";
+pub(crate) const SYSTEM_PREFIX: &str = "system:";
 
 /// Which device to open, and the built-in device's options. Whatever is not set here comes from the
 /// `SOFTRDMA_*` variables. A process may open many devices, each with options of its own.

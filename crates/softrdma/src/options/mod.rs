@@ -5,5 +5,6 @@ mod device;
 mod queue;
 
 pub use connect::ConnectOptions;
+pub(crate) use device::SYSTEM_PREFIX;
 pub use device::{DeviceOptions, Link, Profile};
 pub use queue::QueueOptions;

@@ -13,6 +13,7 @@ in_every_setting! {
     a_port_without_a_listener_refuses,
     messages_come_before_the_disconnection,
     misuse_is_named,
+    one_thread_connects_both_ends_without_waiting,
 }
 
 fn channel(device: &Device) -> Channel {
@@ -40,6 +41,21 @@ fn private_data_travels_both_ways_and_early_sends_wait(world: &World) {
         );
     });
     assert!(listener.try_request().unwrap().is_none());
+}
+
+fn one_thread_connects_both_ends_without_waiting(world: &World) {
+    let (listener, near, far) = (world.listen(), channel(&world.near), channel(&world.far));
+    assert_fails(near.try_connected(), ErrorKind::NotConnected, "not connected");
+    near.start_connect(listener.address(), &ConnectOptions::new().source(world.ip())).unwrap();
+    wait_until(|| {
+        assert_eq!(near.try_connected().unwrap(), None);
+        let request = listener.try_request().unwrap();
+        request.map(|it| far.start_accept(it, &ConnectOptions::new()).unwrap()).is_some()
+    });
+    wait_until(|| {
+        near.try_connected().unwrap().is_some() && far.try_connected().unwrap().is_some()
+    });
+    assert_eq!(near.try_connected().unwrap().unwrap().local_address.ip(), world.ip());
 }
 
 fn a_rejection_brings_its_data(world: &World) {
@@ -130,4 +146,32 @@ fn a_server_keeps_its_own_retry_counts_as_configured() {
         assert_fails(far.flush(Duration::from_millis(50)), ErrorKind::TimedOut, "timed out");
         assert_eq!(take_numbers(&near, 1), [1]);
     });
+}
+
+#[test]
+fn answering_a_client_that_has_given_up_says_so() {
+    World::run(built_in(), |world| {
+        let (listener, terms) = (world.listen(), ConnectOptions::new());
+        let ask_and_leave = || {
+            let near = channel(&world.near);
+            near.start_connect(listener.address(), &terms).unwrap();
+            listener.request(PATIENCE).unwrap()
+        };
+        // A later request takes the same way as the news that the others have left.
+        let [first, second, _] = [(); 3].map(|()| ask_and_leave());
+        let accepted = channel(&world.far).accept(first, &terms, PATIENCE);
+        assert_fails(accepted, ErrorKind::Disconnected, "given up");
+        assert_fails(second.reject(b""), ErrorKind::Disconnected, "given up");
+    });
+}
+
+#[test]
+fn the_source_must_be_the_devices_and_of_the_servers_family() {
+    let (near, other) = (built_in().open().unwrap(), [127, 0, 0, 77]);
+    let listener = Listener::bind(&built_in().address(other).open().unwrap(), (other, 0)).unwrap();
+    let connect = |terms| channel(&near).start_connect(listener.address(), &terms);
+    let foreign = connect(ConnectOptions::new().source(other));
+    assert_fails(foreign, ErrorKind::AddressNotAvailable, "127.0.0.77");
+    let ipv6 = connect(ConnectOptions::new().source(std::net::Ipv6Addr::LOCALHOST));
+    assert_fails(ipv6, ErrorKind::Unreachable, "::1 cannot reach 127.0.0.77");
 }

@@ -25,7 +25,7 @@ fn a_datagram_says_where_to_reply(world: &World) {
         let data = world.near.allocate_from(&pattern(length)).unwrap();
         send(&near, far.datagram_address().unwrap(), data);
         let Message { data, arrival, .. } = far.receive(PATIENCE).unwrap();
-        assert_eq!(arrival.source, near.datagram_address().ok());
+        assert_eq!((arrival.source, arrival.is_multicast), (near.datagram_address().ok(), false));
         assert_eq!(far.usage().receives_posted, DEPTH);
         send(&far, arrival.source.unwrap(), data);
         assert!(near.receive(PATIENCE).unwrap().data[..] == pattern(length), "{length}");
@@ -71,6 +71,7 @@ fn a_group_reaches_its_members_only_as_configured() {
         for member in [&staying, &leaving] {
             let Message { data, arrival, .. } = member.receive(PATIENCE).unwrap();
             assert_eq!((number_in(&data), arrival.source), (1, sender.datagram_address().ok()));
+            assert!(arrival.is_multicast);
         }
         leaving.leave(group.ip()).unwrap();
         send(&sender, group, numbered(&world.near, 2));

@@ -158,6 +158,14 @@ fn live_buffers_never_overlap_and_new_ones_are_zero() {
 }
 
 #[test]
+fn iterating_over_a_list_takes_its_buffers_in_order() {
+    let device = built_in().open().unwrap();
+    let list = BufferList::from([0, 1, 2].map(|number| numbered(&device, number)));
+    let taken: Vec<Buffer> = list.into_iter().take(2).collect();
+    assert_eq!((number_in(&taken[0]), number_in(&taken[1]), device.buffers_in_use()), (0, 1, 2));
+}
+
+#[test]
 fn only_neighbouring_pieces_of_one_buffer_are_joined() {
     let device = built_in().open().unwrap();
     let (mut first, second) = (device.allocate(64).unwrap(), device.allocate(64).unwrap());

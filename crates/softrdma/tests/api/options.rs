@@ -46,3 +46,9 @@ fn handles_can_be_shared_between_threads() {
     shared::<(Device, Buffer, Region, Listener, ConnectRequest, Destination, Notifier)>();
     shared::<(Channel, QueuePair, Permit<'_>, Transfer, Work, Error, Returned<Work>)>();
 }
+
+#[test]
+fn no_two_devices_are_listed_by_one_name_as_configured() {
+    let names = Device::names();
+    assert_eq!(names.iter().filter(|name| *name == "soft0").count(), 1, "{names:?}");
+}

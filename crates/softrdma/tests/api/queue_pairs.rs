@@ -7,6 +7,7 @@ use crate::support::*;
 in_every_setting! {
     completions_return_their_ids_and_buffers,
     full_queues_refuse_and_closing_completes_everything,
+    exposing_does_not_fill_the_send_queue,
 }
 
 fn pairs(world: &World) -> [QueuePair; 2] {
@@ -51,4 +52,18 @@ fn full_queues_refuse_and_closing_completes_everything(world: &World) {
         assert_eq!((*status, *arrival), (Err(Status::Flushed), None));
     }
     assert_fails(near.poll(), ErrorKind::Closed, "closed");
+}
+
+/// A binding gives no completion, so a program that was refused would have nothing to wait for.
+fn exposing_does_not_fill_the_send_queue(world: &World) {
+    let [near, far] = pairs(world);
+    let expose = |number| near.expose(numbered(&world.near, number), Access::READ).unwrap();
+    let _regions = Vec::from_iter((0..DEPTH).map(expose));
+    let send = |number| near.post(number as u64, Work::send(numbered(&world.near, number)));
+    (0..DEPTH).for_each(|number| send(number).unwrap());
+    assert_fails(send(99), ErrorKind::QueueFull, "send queue");
+    std::thread::scope(|scope| {
+        scope.spawn(|| near.flush(PATIENCE).unwrap());
+        assert_eq!(take_numbers(&far, DEPTH), Vec::from_iter(0..DEPTH));
+    });
 }

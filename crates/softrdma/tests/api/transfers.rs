@@ -16,6 +16,7 @@ in_every_setting! {
     closing_returns_every_buffer_once,
     bad_work_is_refused_whole_and_harms_nothing,
     a_message_too_long_for_its_receive_fails_at_both_ends,
+    flushed_work_names_the_failure_before_it,
 }
 
 fn messages_of_every_size_arrive_whole(world: &World) {
@@ -171,4 +172,25 @@ fn a_message_too_long_for_its_receive_fails_at_both_ends(world: &World) {
     let transfer = near.submit(Work::send(world.near.allocate(101).unwrap()), PATIENCE).unwrap();
     assert_eq!(transfer.wait(PATIENCE).unwrap_err().kind(), ErrorKind::Failed);
     assert_ne!(far.receive(PATIENCE).unwrap_err().kind(), ErrorKind::TimedOut);
+}
+
+fn flushed_work_names_the_failure_before_it(world: &World) {
+    let (near, _far) = world.channels(&small());
+    let closed = world.far.expose(numbered(&world.far, 0), Access::READ).unwrap();
+    let bad = Work::write(numbered(&world.near, 1), closed.remote()).more();
+    drop(near.submit(bad, PATIENCE).unwrap());
+    let late = run(&near, Work::send(numbered(&world.near, 2)));
+    assert_eq!(late.as_ref().unwrap_err().status(), Some(Status::Flushed));
+    assert_fails(late, ErrorKind::Failed, "key does not allow");
+}
+
+#[test]
+fn an_endpoint_that_its_peer_has_stopped_says_so() {
+    World::run(built_in(), |world| {
+        // Until it is polled, the near end does not disconnect.
+        let (near, far) = world.channels(&small());
+        let closed = world.far.expose(numbered(&world.far, 0), Access::READ).unwrap();
+        let _bad = near.submit(Work::write(numbered(&world.near, 1), closed.remote()), PATIENCE);
+        assert_fails(far.receive(PATIENCE), ErrorKind::Failed, "the peer misuses a key");
+    });
 }

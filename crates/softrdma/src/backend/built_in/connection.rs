@@ -112,11 +112,12 @@ impl Connection {
     pub fn connect(
         &mut self,
         manager: &ConnectionManager,
+        source: Option<SocketAddr>,
         address: Address,
         own: Parameters,
     ) -> Result<()> {
         let (id, peer) = create_id(manager, &self.events, address).map_err(Error::of_manager)?;
-        id.resolve_address(None, peer).map_err(Error::of_manager)?;
+        id.resolve_address(source, peer).map_err(Error::of_manager)?;
         if self.events.try_take().is_some_and(|event| event.kind == EventKind::NoSourceAddress) {
             let message = format!("none of the device's addresses can reach {}", peer.ip());
             return Err(Error::new(ErrorKind::Unreachable, message));

@@ -1,6 +1,6 @@
 //! A queue pair of the built-in device.
 
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -154,9 +154,14 @@ impl Queues for Pair {
         self.adapter.device.arm_cq(self.cq, Arm::Any).map_err(Error::of_device)
     }
 
-    fn connect(&mut self, address: Address, parameters: Parameters) -> Result<()> {
+    fn connect(
+        &mut self,
+        source: Option<SocketAddr>,
+        address: Address,
+        parameters: Parameters,
+    ) -> Result<()> {
         let parameters = Parameters { qpn: self.qpn, ..parameters };
-        self.connection.connect(&self.adapter.manager()?, address, parameters)
+        self.connection.connect(&self.adapter.manager()?, source, address, parameters)
     }
 
     fn accept(&mut self, request: Box<dyn Incoming>, parameters: Parameters) -> Result<()> {

@@ -119,9 +119,14 @@ impl Connection {
         self.events.descriptor()
     }
 
-    pub fn connect(&mut self, address: Address, own: Parameters) -> Result<()> {
+    pub fn connect(
+        &mut self,
+        source: Option<SocketAddr>,
+        address: Address,
+        own: Parameters,
+    ) -> Result<()> {
         let (address, id) = (self.system.port_of(address)?, self.events.create_id()?);
-        id.resolve_address(address)?;
+        id.resolve_address(source, address)?;
         self.id = Some((id, own));
         Ok(())
     }

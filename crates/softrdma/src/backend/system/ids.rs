@@ -141,9 +141,10 @@ impl Id {
         call!(self, "listen", rdma_listen(BACKLOG))
     }
 
-    pub fn resolve_address(&self, peer: SocketAddr) -> Result<()> {
-        let peer = SockAddr::from(peer);
-        let (source, peer) = (ptr::null(), peer.as_ptr().cast());
+    pub fn resolve_address(&self, source: Option<SocketAddr>, peer: SocketAddr) -> Result<()> {
+        let (source, peer) = (source.map(SockAddr::from), SockAddr::from(peer));
+        let source = source.as_ref().map_or(ptr::null(), |source| source.as_ptr().cast());
+        let peer = peer.as_ptr().cast();
         call!(self, "resolve the address", rdma_resolve_addr(source, peer, RESOLVE_MILLISECONDS))
     }
 

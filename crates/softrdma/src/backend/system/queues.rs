@@ -1,7 +1,7 @@
 //! A queue pair of a system device.
 
 use std::ffi::c_int;
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::os::fd::BorrowedFd;
 use std::sync::Arc;
 use std::{io, mem, ptr};
@@ -209,8 +209,13 @@ impl Queues for Pair {
         }
     }
 
-    fn connect(&mut self, address: Address, parameters: Parameters) -> Result<()> {
-        self.connection.connect(address, Parameters { qpn: self.number, ..parameters })
+    fn connect(
+        &mut self,
+        source: Option<SocketAddr>,
+        address: Address,
+        parameters: Parameters,
+    ) -> Result<()> {
+        self.connection.connect(source, address, Parameters { qpn: self.number, ..parameters })
     }
 
     fn accept(&mut self, request: Box<dyn Incoming>, parameters: Parameters) -> Result<()> {
