@@ -1,0 +1,237 @@
+//! Negotiating a session's operational keys, at either end (RFC 7143 §6.2).
+
+mod table;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::num::NonZeroU32;
+
+pub use table::MAX_LENGTH;
+use table::{Key, Rule};
+
+use crate::chap::is_security_key;
+use crate::text::Keys;
+
+/// Keys that say who logs in to what. The login reads them itself, and they get no answer.
+const IDENTITY: [&str; 7] = [
+    "InitiatorName",
+    "InitiatorAlias",
+    "SessionType",
+    "TargetName",
+    "TargetAlias",
+    "TargetAddress",
+    "TargetPortalGroupTag",
+];
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    Initiator,
+    Target,
+}
+
+/// The most that one end will agree to. Both keep to one connection and error recovery level 0.
+#[derive(Clone, Copy, Debug)]
+pub struct Preferences {
+    /// Whether the connection is over RDMA.
+    pub rdma: bool,
+    /// Whether to offer CRC32C ahead of None, and to accept it. Never over RDMA.
+    pub digests: bool,
+    pub initial_r2t: bool,
+    pub immediate_data: bool,
+    pub max_burst_length: u32,
+    pub first_burst_length: u32,
+    pub max_outstanding_r2t: u32,
+    /// The longest data segment that we can receive.
+    pub receive_segment_length: u32,
+    /// The longest data segment that we would send. Only iSER negotiates it.
+    pub send_segment_length: u32,
+    /// How many unexpected PDUs we have receives for: 2 or more. Only iSER declares it.
+    pub unexpected_pdus: u32,
+}
+
+/// What a login settled, as one end sees it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Parameters {
+    pub rdma_extensions: bool,
+    pub header_digest: bool,
+    pub data_digest: bool,
+    pub initial_r2t: bool,
+    pub immediate_data: bool,
+    pub max_burst_length: u32,
+    pub first_burst_length: u32,
+    pub max_outstanding_r2t: u32,
+    /// The longest data segment that the peer may send.
+    pub receive_segment_length: u32,
+    /// The longest data segment that we may send.
+    pub send_segment_length: u32,
+    /// How many unexpected PDUs we may have outstanding, if the peer declared a limit.
+    pub peer_unexpected_pdus: Option<NonZeroU32>,
+    /// Whether the initiator will send an iSER Hello.
+    pub hello_required: bool,
+    /// Whether the initiator's write address points past its immediate and unsolicited data.
+    pub tagged_buffer_for_solicited_data_only: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("the peer's {key}={value:?} is not allowed")]
+pub struct NegotiationError {
+    key: &'static str,
+    value: String,
+}
+
+/// An initiator calls `offer` once in the operational stage. Both ends `absorb` every list of keys
+/// that they get, and end with `finish`.
+#[derive(Clone, Debug)]
+pub struct Negotiation {
+    role: Role,
+    preferences: Preferences,
+    /// Keys that we have offered or declared.
+    sent: BTreeSet<Key>,
+    /// Results, and what the peer declared.
+    settled: BTreeMap<Key, u32>,
+}
+
+impl Negotiation {
+    pub fn new(role: Role, preferences: Preferences) -> Self {
+        Self { role, preferences, sent: BTreeSet::new(), settled: BTreeMap::new() }
+    }
+
+    /// Adds our offers and declarations. A discovery session uses TCP's keys even over RDMA, as
+    /// Linux's does.
+    pub fn offer(&mut self, is_discovery: bool, out: &mut Keys) {
+        use Key::*;
+        let mut keys = vec![DefaultTime2Wait, DefaultTime2Retain, ErrorRecoveryLevel];
+        if !is_discovery {
+            keys.extend([MaxConnections, InitialR2T, ImmediateData, MaxBurstLength]);
+            keys.extend([FirstBurstLength, MaxOutstandingR2T, DataPDUInOrder, DataSequenceInOrder]);
+        }
+        if self.preferences.rdma && !is_discovery {
+            keys.extend([RDMAExtensions, TargetRecvDataSegmentLength]);
+            keys.extend([InitiatorRecvDataSegmentLength, MaxOutstandingUnexpectedPDUs]);
+        } else {
+            keys.extend([HeaderDigest, DataDigest, MaxRecvDataSegmentLength]);
+        }
+        keys.into_iter().for_each(|key| self.send(key, out));
+    }
+
+    /// Adds the target's declarations, once. It calls this after `absorb` in the operational stage.
+    pub fn declare(&mut self, out: &mut Keys) {
+        match self.value(Key::RDMAExtensions) {
+            0 => self.send(Key::MaxRecvDataSegmentLength, out),
+            _ => self.send(Key::MaxOutstandingUnexpectedPDUs, out),
+        }
+    }
+
+    /// Takes the answers to our offers, and answers the peer's in `out`. Keys of authentication and
+    /// identity are left to the caller.
+    pub fn absorb(&mut self, keys: &Keys, out: &mut Keys) -> Result<(), NegotiationError> {
+        for (name, value) in keys.iter() {
+            let is_refusal = ["NotUnderstood", "Irrelevant", "Reject"].contains(&value);
+            if is_refusal || is_security_key(name) || IDENTITY.contains(&name) {
+                continue;
+            }
+            match Key::ALL.iter().find(|key| key.name() == name) {
+                Some(&key) => self.settle(key, value, out)?,
+                // RFC 7143 §13.25.
+                None if ["IFMarkInt", "OFMarkInt"].contains(&name) => out.push(name, "Reject"),
+                None => out.push(name, "NotUnderstood"),
+            }
+        }
+        Ok(())
+    }
+
+    pub fn finish(&self) -> Parameters {
+        let flag = |key| self.value(key) == 1;
+        let (receive_segment_length, send_segment_length) = if flag(Key::RDMAExtensions) {
+            let ours = self.own_segment_key();
+            let both = [Key::InitiatorRecvDataSegmentLength, Key::TargetRecvDataSegmentLength];
+            (self.value(ours), self.value(both[usize::from(both[0] == ours)]))
+        } else {
+            let key = Key::MaxRecvDataSegmentLength;
+            let is_declared = self.sent.contains(&key);
+            (if is_declared { self.preference(key) } else { key.default() }, self.value(key))
+        };
+        let max_burst_length = self.value(Key::MaxBurstLength);
+        Parameters {
+            rdma_extensions: flag(Key::RDMAExtensions),
+            header_digest: flag(Key::HeaderDigest),
+            data_digest: flag(Key::DataDigest),
+            initial_r2t: flag(Key::InitialR2T),
+            immediate_data: flag(Key::ImmediateData),
+            max_burst_length,
+            first_burst_length: self.value(Key::FirstBurstLength).min(max_burst_length),
+            max_outstanding_r2t: self.value(Key::MaxOutstandingR2T),
+            receive_segment_length,
+            send_segment_length,
+            peer_unexpected_pdus: NonZeroU32::new(self.value(Key::MaxOutstandingUnexpectedPDUs)),
+            hello_required: flag(Key::iSERHelloRequired),
+            tagged_buffer_for_solicited_data_only: flag(Key::TaggedBufferForSolicitedDataOnly),
+        }
+    }
+
+    fn send(&mut self, key: Key, out: &mut Keys) {
+        if self.settled.contains_key(&key) && !key.rule().is_declared() || !self.sent.insert(key) {
+            return;
+        }
+        match (key.rule(), self.preference(key)) {
+            (Rule::Digest, 1) => out.push(key.name(), "CRC32C,None"),
+            (rule, value) => out.push(key.name(), rule.spell(value)),
+        }
+    }
+
+    fn settle(&mut self, key: Key, value: &str, out: &mut Keys) -> Result<(), NegotiationError> {
+        let rule = key.rule();
+        let wants_answer = !rule.is_declared() && !self.sent.contains(&key);
+        match rule.settle(self.preference(key), value) {
+            Some(result) => {
+                self.settled.insert(key, result);
+                if wants_answer {
+                    out.push(key.name(), rule.spell(result));
+                }
+            }
+            None if wants_answer => out.push(key.name(), "Reject"),
+            None => return Err(NegotiationError { key: key.name(), value: value.into() }),
+        }
+        Ok(())
+    }
+
+    fn value(&self, key: Key) -> u32 {
+        self.settled.get(&key).copied().unwrap_or(key.default())
+    }
+
+    fn own_segment_key(&self) -> Key {
+        match self.role {
+            Role::Initiator => Key::InitiatorRecvDataSegmentLength,
+            Role::Target => Key::TargetRecvDataSegmentLength,
+        }
+    }
+
+    fn preference(&self, key: Key) -> u32 {
+        use Key::*;
+        let ours = &self.preferences;
+        match key {
+            HeaderDigest | DataDigest => (ours.digests && !ours.rdma).into(),
+            DefaultTime2Wait | DefaultTime2Retain => 0,
+            InitialR2T => ours.initial_r2t.into(),
+            ImmediateData => ours.immediate_data.into(),
+            MaxBurstLength => ours.max_burst_length,
+            FirstBurstLength => ours.first_burst_length.min(self.burst_limit()),
+            MaxOutstandingR2T => ours.max_outstanding_r2t,
+            RDMAExtensions => ours.rdma.into(),
+            MaxRecvDataSegmentLength => ours.receive_segment_length,
+            _ if key == self.own_segment_key() => ours.receive_segment_length,
+            TargetRecvDataSegmentLength | InitiatorRecvDataSegmentLength => {
+                ours.send_segment_length
+            }
+            MaxOutstandingUnexpectedPDUs => ours.unexpected_pdus,
+            _ => key.default(),
+        }
+    }
+
+    /// RFC 7143 §13.14: the first burst may not exceed the longest.
+    fn burst_limit(&self) -> u32 {
+        *self.settled.get(&Key::MaxBurstLength).unwrap_or(&self.preferences.max_burst_length)
+    }
+}
+
+#[cfg(test)]
+mod tests;
