@@ -1,0 +1,15 @@
+//! What iSER's two ends share. Internal to softrdma: nothing here is a stable interface.
+//!
+//! No input makes a function of this crate panic. Section numbers refer to RFC 7143 (iSCSI) unless
+//! they name RFC 7145 (iSER).
+
+#![forbid(unsafe_code)]
+
+pub mod iser;
+mod numbers;
+pub mod pdu;
+
+pub use numbers::{CmdSn, Lun, StatSn, TaskTag, TransferTag};
+
+/// The port of iSCSI, and of iSER.
+pub const PORT: u16 = 3260;
