@@ -181,7 +181,7 @@ impl Sense {
             data.extend([0, 10, VALID, 0]);
             data.extend(information.to_be_bytes());
         }
-        if let [a @ VALID.., b, c] = self.specific {
+        if let [a @ VALID..=u8::MAX, b, c] = self.specific {
             data.extend([2, 6, 0, 0, a, b, c, 0]);
         }
         data[7] = data.len() as u8 - 8;
