@@ -5,10 +5,16 @@
 
 #![forbid(unsafe_code)]
 
+pub mod chap;
 pub mod iser;
+mod name;
+pub mod negotiation;
 mod numbers;
 pub mod pdu;
+pub mod secrets;
+pub mod text;
 
+pub use name::{Name, NameError};
 pub use numbers::{CmdSn, Lun, StatSn, TaskTag, TransferTag};
 
 /// The port of iSCSI, and of iSER.

@@ -7,11 +7,11 @@
 //! target USER SECRET
 //! ```
 
+use std::fmt;
 use std::fs::File;
 use std::io::{self, Read};
 use std::path::Path;
 use std::str::FromStr;
-use std::fmt;
 
 const MAX_FILE_LENGTH: u64 = 1 << 20;
 const MAX_FIELD_LENGTH: usize = 255;

@@ -22,7 +22,8 @@ impl TargetAuth {
         request: &Keys,
         response: &mut Keys,
     ) -> Result<(), AuthError> {
-        let offers = |method| request.get(METHOD).map(|list| list.split(',').any(|it| it == method));
+        let offers =
+            |method| request.get(METHOD).map(|list| list.split(',').any(|it| it == method));
         let Some(secrets) = secrets else {
             match offers("None") {
                 Some(true) => response.push(METHOD, "None"),

@@ -63,7 +63,9 @@ fn a_target_cannot_skip_its_proof() {
 #[test]
 fn responses_are_digests_of_identifier_secret_and_challenge() {
     let credential = Credential { user: "ann".into(), secret: "b".into() };
-    for (algorithm, start) in [(Algorithm::Md5, "900150983cd2"), (Algorithm::Sha256, "ba7816bf8f01")] {
+    for (algorithm, start) in
+        [(Algorithm::Md5, "900150983cd2"), (Algorithm::Sha256, "ba7816bf8f01")]
+    {
         let challenge = Challenge { algorithm, identifier: b'a', value: b"c".to_vec() };
         assert!(hex::encode(challenge.response(&credential)).starts_with(start));
     }

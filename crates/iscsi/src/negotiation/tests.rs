@@ -37,7 +37,9 @@ fn linuxs_iser_offer_is_answered_key_by_key() {
          MaxOutstandingUnexpectedPDUs=16 "
     );
     assert_eq!((settled.receive_segment_length, settled.send_segment_length), (8192, 4096));
-    assert!(settled.tagged_buffer_for_solicited_data_only && settled.peer_unexpected_pdus.is_none());
+    assert!(
+        settled.tagged_buffer_for_solicited_data_only && settled.peer_unexpected_pdus.is_none()
+    );
 }
 
 #[test]
