@@ -15,7 +15,8 @@ pub mod secrets;
 pub mod text;
 
 pub use name::{Name, NameError};
-pub use numbers::{CmdSn, Lun, StatSn, TaskTag, TransferTag};
+pub use numbers::{CmdSn, StatSn, TaskTag, TransferTag};
+pub use softrdma_scsi::Lun;
 
 /// The port of iSCSI, and of iSER.
 pub const PORT: u16 = 3260;

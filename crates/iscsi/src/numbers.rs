@@ -1,4 +1,4 @@
-//! Sequence numbers, tags and LUNs.
+//! Sequence numbers and tags.
 
 macro_rules! serial_number {
     ($(#[$doc:meta])* $name:ident) => {
@@ -62,31 +62,5 @@ impl TransferTag {
 impl Default for TransferTag {
     fn default() -> Self {
         Self::RESERVED
-    }
-}
-
-/// A logical unit's eight-byte address (SAM-5 4.7).
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-pub struct Lun(pub [u8; 8]);
-
-impl Lun {
-    /// The highest number that one level of addressing holds.
-    pub const MAX_NUMBER: u16 = 0x3fff;
-    const FLAT_SPACE: u16 = 0x4000;
-
-    /// Peripheral addressing up to 255, and flat space addressing above.
-    pub fn from_number(number: u16) -> Option<Self> {
-        let method = if number > 0xff { Self::FLAT_SPACE } else { 0 };
-        (number <= Self::MAX_NUMBER).then(|| Self((u64::from(method | number) << 48).to_be_bytes()))
-    }
-
-    /// The number, if the address has one level and uses one of those two methods.
-    pub fn number(self) -> Option<u16> {
-        match self.0 {
-            [high @ ..0x80, low, 0, 0, 0, 0, 0, 0] => {
-                Some(u16::from_be_bytes([high, low]) & Self::MAX_NUMBER)
-            }
-            _ => None,
-        }
     }
 }

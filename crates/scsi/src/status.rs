@@ -51,8 +51,9 @@ impl Transfer {
 }
 
 /// How a command's data compares with what its initiator expected (RFC 7143 11.4.5).
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Residual {
+    #[default]
     None,
     /// This many of the expected bytes did not move.
     Underflow(u32),

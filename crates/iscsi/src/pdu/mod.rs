@@ -11,6 +11,7 @@ mod responses;
 pub use codes::*;
 pub use requests::*;
 pub use responses::*;
+pub use softrdma_scsi::Residual;
 
 use crate::{CmdSn, StatSn};
 
@@ -52,17 +53,6 @@ pub struct Numbering {
     pub stat_sn: StatSn,
     pub exp_cmd_sn: CmdSn,
     pub max_cmd_sn: CmdSn,
-}
-
-/// By how much a command's data missed the expected length (11.4.5).
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Residual {
-    #[default]
-    None,
-    /// So many of the expected bytes were not moved.
-    Underflow(u32),
-    /// The command had so many bytes more.
-    Overflow(u32),
 }
 
 /// The sense data in the data segment of a SCSI Response (11.4.7), as far as it is there.
