@@ -1,0 +1,230 @@
+//! One connection of a session: its login, and then the commands that are in flight on it.
+
+use std::time::{Duration, Instant};
+
+use slab::Slab;
+use softrdma::{Access, Notifier, Region};
+use softrdma_iscsi::TaskTag;
+use softrdma_iscsi::iser::{self, SteeringTag};
+use softrdma_iscsi::pdu::{self, Attribute, CommandResponse, RejectReason, Request, Response};
+
+use crate::command::{Command, Verdict};
+use crate::initiator::Terms;
+use crate::protocol::{Flow, Login, Progress, SESSION_TAG};
+use crate::wire::{Received, Wire};
+use crate::{Error, Result};
+
+/// A tag's low bits are its task's index. The others count, so that a stale tag names no task.
+const INDEX_BITS: u32 = 12;
+
+enum Phase {
+    Login { login: Box<Login>, deadline: Instant },
+    FullFeature { flow: Flow, immediate_length: usize },
+}
+
+struct Task {
+    command: Command,
+    tag: TaskTag,
+    region: Option<Region>,
+    sent: Instant,
+}
+
+pub enum Event {
+    LoggedIn,
+    LoggedOut,
+    Answered(Command, Verdict),
+    /// The connection cannot go on, since a rejected command leaves a gap in the numbers (7.3).
+    Rejected(Option<Command>, Error),
+}
+
+/// After any error, take the unfinished commands with `close`.
+pub struct Connection {
+    wire: Wire,
+    phase: Phase,
+    tasks: Slab<Task>,
+    issued: u32,
+    /// Made when a program first sleeps by itself.
+    pub notifier: Option<Notifier>,
+    unexpected_limit: u32,
+}
+
+impl Connection {
+    pub fn start(now: Instant, terms: &Terms) -> Result<Self> {
+        let wire = Wire::connect(&terms.device, terms.portal, terms.depths)?;
+        let unexpected_limit = terms.depths.unexpected;
+        let (login, request, text) = Login::start(&terms.identity, unexpected_limit);
+        wire.send(request, &text)?;
+        let phase = Phase::Login { login: Box::new(login), deadline: now + terms.login_timeout() };
+        Ok(Self { wire, phase, tasks: Slab::new(), issued: 0, notifier: None, unexpected_limit })
+    }
+
+    pub fn wire(&self) -> &Wire {
+        &self.wire
+    }
+
+    pub fn in_flight(&self) -> usize {
+        self.tasks.len()
+    }
+
+    pub fn commands(&self) -> impl Iterator<Item = &Command> {
+        self.tasks.iter().map(|(_, task)| &task.command)
+    }
+
+    pub fn is_logged_in(&self) -> bool {
+        matches!(self.phase, Phase::FullFeature { .. })
+    }
+
+    pub fn admits_command(&self) -> bool {
+        matches!(&self.phase, Phase::FullFeature { flow, .. } if flow.admits_command())
+    }
+
+    /// Sends a command that is admitted, and keeps it even if that fails.
+    pub fn issue(&mut self, now: Instant, command: Command) -> Result<()> {
+        let Phase::FullFeature { flow, immediate_length } = &mut self.phase else {
+            unreachable!("no command is admitted during the login");
+        };
+        self.issued = self.issued.wrapping_add(1);
+        let entry = self.tasks.vacant_entry();
+        let tag = TaskTag((self.issued << INDEX_BITS | entry.key() as u32) % SESSION_TAG.0);
+        let Task { command, region, .. } = entry.insert(Task { command, tag, region: None, sent: now });
+
+        let (length, writes) = (command.data.as_ref().map_or(0, |data| data.len()), command.writes);
+        let mut header = iser::Header::default();
+        if let Some(data) = command.data.take_if(|_| !writes || length > *immediate_length) {
+            let access = if writes { Access::READ } else { Access::WRITE };
+            let opened = self.wire.expose(data, access).map_err(|refused| {
+                let error = Error::connection(&refused);
+                command.data = Some(refused.into_inner());
+                error
+            })?;
+            let remote = region.insert(opened).remote();
+            let tag = Some(SteeringTag { key: remote.key(), address: remote.address() });
+            *(if writes { &mut header.write } else { &mut header.read }) = tag;
+        }
+        let (cmd_sn, exp_stat_sn) = flow.number_command();
+        let request = pdu::Command {
+            is_immediate: false,
+            is_final: true,
+            reads: length > 0 && !writes,
+            writes,
+            attribute: Attribute::SIMPLE,
+            lun: command.lun,
+            tag,
+            expected_length: length as u32,
+            cmd_sn,
+            exp_stat_sn,
+            cdb: command.cdb.0,
+        };
+        self.wire.send_with(header, request.into(), command.data.as_deref().unwrap_or_default())
+    }
+
+    /// Sends the ping or the logout that is due.
+    pub fn transmit(&mut self, now: Instant) -> Result<()> {
+        let Phase::FullFeature { flow, .. } = &mut self.phase else { return Ok(()) };
+        let request = flow.poll_transmit(now, self.tasks.is_empty());
+        request.map_or(Ok(()), |request| self.wire.send(request, &[]))
+    }
+
+    pub fn handle(&mut self, now: Instant, received: Received) -> Result<Option<Event>> {
+        let flow = match &mut self.phase {
+            Phase::FullFeature { flow, .. } => flow,
+            Phase::Login { login, .. } => {
+                let progress = login.handle(&received.response, &received.data)?;
+                return self.continue_login(now, progress);
+            }
+        };
+        if let Some(pong) = flow.handle(now, &received.response)? {
+            self.wire.send(pong, &[])?;
+        }
+        match &received.response {
+            Response::CommandResponse(response) => self.finish(response, &received).map(Some),
+            Response::Reject(reject) => Ok(Some(self.reject(reject.reason, &received.data))),
+            _ => Ok(flow.is_logged_out().then_some(Event::LoggedOut)),
+        }
+    }
+
+    /// A command may be outstanding for `patience`. A reset by another initiator, say, can end it
+    /// without a word.
+    pub fn check_alive(&self, now: Instant, patience: Duration) -> Result<()> {
+        match &self.phase {
+            Phase::Login { deadline, .. } if now >= *deadline => {
+                Err(Error::connection("the target does not answer"))
+            }
+            Phase::Login { .. } => Ok(()),
+            _ if self.tasks.iter().any(|(_, task)| now >= task.sent + patience) => {
+                Err(Error::connection("the target does not answer a command"))
+            }
+            Phase::FullFeature { flow, .. } => flow.check_alive(now),
+        }
+    }
+
+    pub fn log_out(&mut self, deadline: Instant) {
+        if let Phase::FullFeature { flow, .. } = &mut self.phase {
+            flow.log_out(deadline);
+        }
+    }
+
+    /// Disconnects, and gives the unfinished commands, oldest first, each with whether it has its
+    /// buffer back.
+    pub fn close(mut self) -> impl DoubleEndedIterator<Item = (Command, Result<()>)> {
+        self.wire.channel.close();
+        let mut tasks: Vec<_> = self.tasks.drain().collect();
+        tasks.sort_by_key(|task| task.sent);
+        tasks.into_iter().map(Task::revoke)
+    }
+
+    fn continue_login(&mut self, now: Instant, progress: Progress) -> Result<Option<Event>> {
+        let established = match progress {
+            Progress::Send(request, text) => return self.wire.send(request, &text).map(|()| None),
+            Progress::Done(established) => established,
+        };
+        let agreed = established.parameters;
+        let longest = agreed.send_segment_length.min(agreed.first_burst_length);
+        self.phase = Phase::FullFeature {
+            flow: Flow::new(now, &established, self.unexpected_limit),
+            immediate_length: if agreed.immediate_data { longest as usize } else { 0 },
+        };
+        Ok(Some(Event::LoggedIn))
+    }
+
+    fn find(&self, tag: TaskTag) -> Option<usize> {
+        let index = (tag.0 % (1 << INDEX_BITS)) as usize;
+        self.tasks.get(index).filter(|task| task.tag == tag).map(|_| index)
+    }
+
+    fn finish(&mut self, response: &CommandResponse, received: &Received) -> Result<Event> {
+        let index = self.find(response.tag);
+        let index = index.ok_or_else(|| Error::protocol("it answered an unknown command"))?;
+        let key = self.tasks[index].region.as_ref().map(|region| region.remote().key());
+        if received.invalidated.is_some_and(|closed| Some(closed) != key) {
+            return Err(Error::protocol("it invalidated another command's key"));
+        }
+        let (command, revoked) = self.tasks.remove(index).revoke();
+        let verdict = match revoked {
+            Ok(()) => command.judge(response, &received.data),
+            failed => Verdict::Final(failed),
+        };
+        Ok(Event::Answered(command, verdict))
+    }
+
+    fn reject(&mut self, reason: RejectReason, header: &[u8]) -> Event {
+        let is_passing =
+            [RejectReason::OUT_OF_RESOURCES, RejectReason::WAITING_FOR_LOGOUT].contains(&reason);
+        let index = match header.first_chunk().map(Request::parse) {
+            Some(Ok(Request::Command(command))) if !is_passing => self.find(command.tag),
+            _ => None,
+        };
+        let error = Error::other(format_args!("the target rejected a PDU: {reason}"));
+        Event::Rejected(index.map(|index| self.tasks.remove(index).revoke().0), error)
+    }
+}
+
+impl Task {
+    fn revoke(mut self) -> (Command, Result<()>) {
+        let outcome = self.region.map_or(Ok(()), |region| {
+            self.command.data = Some(region.revoke().map_err(Error::other)?);
+            Ok(())
+        });
+        (self.command, outcome)
+    }
+}

@@ -1,0 +1,227 @@
+//! One client's socket, which is never waited on.
+
+use std::io::{self, BufReader, ErrorKind, Read};
+use std::mem;
+use std::os::unix::net::UnixStream;
+use std::time::{Duration, Instant};
+
+use rustix::event::{PollFd, PollFlags};
+use softrdma::{Buffer, Device};
+use softrdma_iser::Request;
+
+use crate::Export;
+use crate::handshake::{GREETING, Handshake, Next};
+use crate::outbox::{Outbox, Piece};
+use crate::transmission::{Command, Errno, Header, REQUEST_LENGTH};
+
+/// A client's next request is left in its socket while it has this many unanswered, or while they
+/// would hold more than this many bytes. A longer request waits until it is alone.
+const MAX_REQUESTS: usize = 256;
+const MAX_BYTES: usize = 16 << 20;
+const HANDSHAKE_TIME: Duration = Duration::from_secs(30);
+/// What one client may read before the others, and the disk, have their turn.
+const STEPS_PER_TURN: usize = 128;
+
+enum Input {
+    Handshake { handshake: Handshake, bytes: Vec<u8>, deadline: Instant },
+    Header([u8; REQUEST_LENGTH]),
+    /// The request waits for the client's earlier ones to make room.
+    Admission(Header),
+    Payload(Header, Buffer),
+    Ended,
+}
+
+pub struct Client {
+    socket: BufReader<UnixStream>,
+    input: Input,
+    /// The bytes of the input that have arrived.
+    filled: usize,
+    /// Whether there may be bytes to read.
+    is_readable: bool,
+    outbox: Outbox,
+    is_writable: bool,
+    /// Nobody reads the replies any more.
+    is_broken: bool,
+    /// The requests that the disk has, and their cost.
+    requests: usize,
+    bytes: usize,
+    steps: usize,
+}
+
+impl Client {
+    pub fn new(socket: UnixStream) -> io::Result<Self> {
+        socket.set_nonblocking(true)?;
+        let mut outbox = Outbox::default();
+        outbox.push(Piece::Handshake(GREETING.to_vec()));
+        let deadline = Instant::now() + HANDSHAKE_TIME;
+        Ok(Self {
+            socket: BufReader::new(socket),
+            input: Input::Handshake { handshake: Handshake::default(), bytes: Vec::new(), deadline },
+            filled: 0,
+            is_readable: false,
+            outbox,
+            is_writable: true,
+            is_broken: false,
+            requests: 0,
+            bytes: 0,
+            steps: 0,
+        })
+    }
+
+    /// What to wait for, if anything.
+    pub fn interest(&self) -> Option<PollFd<'_>> {
+        let mut flags = PollFlags::empty();
+        flags.set(PollFlags::IN, !self.is_readable && !matches!(self.input, Input::Ended));
+        flags.set(PollFlags::OUT, !self.is_writable && !self.is_broken);
+        (!flags.is_empty()).then(|| PollFd::new(self.socket.get_ref(), flags))
+    }
+
+    pub fn notice(&mut self, events: PollFlags) {
+        let has_ended = events.intersects(PollFlags::HUP | PollFlags::ERR);
+        self.is_readable |= has_ended || events.contains(PollFlags::IN);
+        self.is_writable |= has_ended || events.contains(PollFlags::OUT);
+    }
+
+    /// Whether [`Self::next_request`] would get somewhere without a wait.
+    pub fn can_read(&self) -> bool {
+        match &self.input {
+            Input::Handshake { .. } => self.is_readable && self.outbox.pieces() == 0,
+            Input::Header(_) | Input::Payload(..) => self.is_readable,
+            Input::Admission(header) => {
+                let held = self.bytes + self.outbox.bytes();
+                self.requests + self.outbox.pieces() < MAX_REQUESTS
+                    && (held == 0 || held + header.cost() <= MAX_BYTES)
+            }
+            Input::Ended => false,
+        }
+    }
+
+    /// Each request that this gives must be answered by [`Self::finish`]. `None` ends the turn.
+    pub fn next_request(&mut self, export: &Export, device: &Device) -> Option<(Header, Request)> {
+        while self.can_read() && self.steps < STEPS_PER_TURN {
+            self.steps += 1;
+            match self.fill() {
+                Ok(()) => {}
+                Err(error) if error.kind() == ErrorKind::WouldBlock => {
+                    self.is_readable = false;
+                    break;
+                }
+                Err(_) => self.end_input(),
+            }
+            if let Some((header, request)) = self.advance(export, device) {
+                self.requests += 1;
+                self.bytes += header.cost();
+                return Some((header, if header.is_durable { request.durable() } else { request }));
+            }
+        }
+        self.steps = 0;
+        None
+    }
+
+    pub fn finish(&mut self, header: &Header, result: Result<Option<Buffer>, Errno>) {
+        self.requests -= 1;
+        self.bytes -= header.cost();
+        self.reply(header, result);
+    }
+
+    pub fn send(&mut self) {
+        if self.is_writable && self.outbox.pieces() > 0 {
+            if self.outbox.send(self.socket.get_ref()).is_err() {
+                (self.is_broken, self.outbox) = (true, Outbox::default());
+            }
+            self.is_writable = self.outbox.pieces() == 0;
+        }
+    }
+
+    /// Reads no more. What the disk already has is still answered.
+    pub fn end_input(&mut self) {
+        self.input = Input::Ended;
+    }
+
+    pub fn is_done(&self, now: Instant) -> bool {
+        match self.input {
+            Input::Handshake { deadline, .. } => now >= deadline,
+            Input::Ended => self.requests == 0 && self.outbox.pieces() == 0,
+            _ => false,
+        }
+    }
+
+    fn reply(&mut self, header: &Header, result: Result<Option<Buffer>, Errno>) {
+        if !self.is_broken {
+            self.outbox.push(Piece::Reply(header.reply(result.as_ref().err().copied())));
+            result.into_iter().flatten().for_each(|data| self.outbox.push(Piece::Data(data)));
+        }
+    }
+
+    /// Reads until the input has all its bytes.
+    fn fill(&mut self) -> io::Result<()> {
+        let room: &mut [u8] = match &mut self.input {
+            Input::Handshake { handshake, bytes, .. } => {
+                bytes.resize(handshake.wanted(), 0);
+                bytes
+            }
+            Input::Header(bytes) => bytes,
+            Input::Payload(_, data) => data,
+            Input::Admission(_) | Input::Ended => &mut [],
+        };
+        while self.filled < room.len() {
+            match self.socket.read(&mut room[self.filled..])? {
+                0 => return Err(ErrorKind::UnexpectedEof.into()),
+                length => self.filled += length,
+            }
+        }
+        self.filled = 0;
+        Ok(())
+    }
+
+    /// Acts on an input that is complete.
+    fn advance(&mut self, export: &Export, device: &Device) -> Option<(Header, Request)> {
+        match mem::replace(&mut self.input, Input::Header([0; _])) {
+            Input::Handshake { mut handshake, bytes, deadline } => {
+                let mut reply = Vec::new();
+                match handshake.handle(&bytes, export, &mut reply) {
+                    Next::Continue => self.input = Input::Handshake { handshake, bytes, deadline },
+                    Next::Transmit => {}
+                    Next::Close => self.end_input(),
+                }
+                if !reply.is_empty() && !self.is_broken {
+                    self.outbox.push(Piece::Handshake(reply));
+                }
+            }
+            Input::Header(bytes) => self.input = Header::parse(&bytes).map_or(Input::Ended, Input::Admission),
+            Input::Admission(header) if header.payload == 0 && header.command != Command::Write => {
+                return self.translate(header, None);
+            }
+            Input::Admission(header) => match device.allocate_dirty(header.payload as usize) {
+                Ok(room) => self.input = Input::Payload(header, room),
+                Err(_) => {
+                    self.reply(&header, Err(Errno::NoMemory));
+                    self.end_input();
+                }
+            },
+            Input::Payload(header, data) => return self.translate(header, Some(data)),
+            Input::Ended => self.end_input(),
+        }
+        None
+    }
+
+    fn translate(&mut self, header: Header, data: Option<Buffer>) -> Option<(Header, Request)> {
+        let Header { offset, length, .. } = header;
+        let request = match (header.command, data) {
+            (Command::Read, _) => Request::read(offset, length as usize),
+            (Command::Write, Some(data)) => Request::write(offset, data),
+            (Command::Flush, _) => Request::flush(),
+            (Command::Trim, _) => Request::discard(offset, length.into()),
+            (Command::WriteZeroes { may_unmap }, _) => Request::zero(offset, length.into(), may_unmap),
+            (Command::Disconnect, _) => {
+                self.end_input();
+                return None;
+            }
+            (Command::Invalid | Command::Write, _) => {
+                self.reply(&header, Err(Errno::Invalid));
+                return None;
+            }
+        };
+        Some((header, request))
+    }
+}

@@ -1,0 +1,79 @@
+//! What a client has yet to be sent.
+
+use std::collections::VecDeque;
+use std::io::{self, ErrorKind, IoSlice};
+use std::os::unix::net::UnixStream;
+
+use rustix::net::{SendAncillaryBuffer, SendFlags, sendmsg};
+use softrdma::Buffer;
+
+use crate::transmission::REPLY_LENGTH;
+
+const SLICES_PER_CALL: usize = 64;
+
+pub enum Piece {
+    Handshake(Vec<u8>),
+    Reply([u8; REPLY_LENGTH]),
+    Data(Buffer),
+}
+
+impl Piece {
+    fn bytes(&self) -> &[u8] {
+        match self {
+            Self::Handshake(bytes) => bytes,
+            Self::Reply(bytes) => bytes,
+            Self::Data(bytes) => bytes,
+        }
+    }
+}
+
+#[derive(Default)]
+pub struct Outbox {
+    pieces: VecDeque<Piece>,
+    /// Of the first piece.
+    sent: usize,
+    /// In all the pieces.
+    bytes: usize,
+}
+
+impl Outbox {
+    pub fn push(&mut self, piece: Piece) {
+        self.bytes += piece.bytes().len();
+        self.pieces.push_back(piece);
+    }
+
+    pub fn pieces(&self) -> usize {
+        self.pieces.len()
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    /// Sends as much as the socket takes.
+    pub fn send(&mut self, socket: &UnixStream) -> io::Result<()> {
+        while !self.pieces.is_empty() {
+            let mut slices = [IoSlice::new(&[]); SLICES_PER_CALL];
+            let count = self.pieces.len().min(SLICES_PER_CALL);
+            for (slice, piece) in slices.iter_mut().zip(&self.pieces) {
+                *slice = IoSlice::new(piece.bytes());
+            }
+            slices[0].advance(self.sent);
+            let nothing_else = &mut SendAncillaryBuffer::default();
+            match sendmsg(socket, &slices[..count], nothing_else, SendFlags::NOSIGNAL) {
+                Ok(length) => self.advance(length),
+                Err(error) if error.kind() == ErrorKind::WouldBlock => break,
+                Err(error) => return Err(error.into()),
+            }
+        }
+        Ok(())
+    }
+
+    fn advance(&mut self, length: usize) {
+        self.sent += length;
+        while let Some(piece) = self.pieces.pop_front_if(|piece| piece.bytes().len() <= self.sent) {
+            self.sent -= piece.bytes().len();
+            self.bytes -= piece.bytes().len();
+        }
+    }
+}

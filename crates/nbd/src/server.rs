@@ -1,0 +1,143 @@
+//! The loop that joins the clients to the disk.
+
+use std::io;
+use std::os::fd::BorrowedFd;
+use std::os::unix::net::UnixListener;
+use std::time::{Duration, Instant};
+
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use slab::Slab;
+use smallvec::SmallVec;
+use softrdma_iser::{Completion, Disk};
+
+use crate::Export;
+use crate::client::Client;
+use crate::transmission::{Errno, Header};
+
+const MAX_CLIENTS: usize = 16;
+/// Arming the disk and sleeping cost more than polling for this long.
+const SPIN: Duration = Duration::from_micros(50);
+/// How long requests that have begun may take to finish, once the server is told to stop.
+const GRACE: Duration = Duration::from_secs(10);
+/// A client can make errors far faster than anyone reads them.
+const WARNING_INTERVAL: Duration = Duration::from_secs(10);
+
+struct Server<'a> {
+    disk: &'a mut Disk,
+    export: Export,
+    clients: Slab<Client>,
+    /// The client and the header of each request that the disk has, by its id.
+    requests: Slab<(usize, Header)>,
+    last_warning: Option<Instant>,
+}
+
+/// Serves until `stop` is readable.
+pub fn serve(disk: &mut Disk, listener: &UnixListener, stop: BorrowedFd<'_>) -> io::Result<()> {
+    listener.set_nonblocking(true)?;
+    let info = disk.info();
+    let export = Export {
+        size: info.size(),
+        block_size: info.block_size(),
+        is_read_only: info.is_read_only(),
+        can_trim: info.can_discard(),
+    };
+    let (clients, requests) = (Slab::new(), Slab::new());
+    let mut server = Server { disk, export, clients, requests, last_warning: None };
+
+    let mut last_traffic = Instant::now();
+    loop {
+        let watched = [PollFd::new(listener, PollFlags::IN), PollFd::new(&stop, PollFlags::IN)];
+        match server.turn(&watched, &mut last_traffic)? {
+            [_, true] => break,
+            [true, _] => server.accept(listener)?,
+            _ => {}
+        }
+    }
+    server.clients.iter_mut().for_each(|(_, client)| client.end_input());
+    let deadline = Instant::now() + GRACE;
+    while !server.clients.is_empty() && Instant::now() < deadline {
+        server.turn(&[], &mut Instant::now())?;
+    }
+    Ok(())
+}
+
+impl Server<'_> {
+    /// Waits for anything to happen, and deals with it. Says which of `watched` are ready.
+    fn turn<const N: usize>(&mut self, watched: &[PollFd<'_>; N], last_traffic: &mut Instant) -> io::Result<[bool; N]> {
+        let is_busy = last_traffic.elapsed() < SPIN || self.clients.iter().any(|(_, it)| it.can_read());
+        let timeout = if is_busy { Duration::ZERO } else { self.disk.arm() };
+        let ready = self.wait(watched, timeout)?;
+        let has_traffic = self.take_requests() | self.take_completions();
+        let now = Instant::now();
+        self.clients.retain(|_, client| {
+            client.send();
+            !client.is_done(now)
+        });
+        if has_traffic {
+            *last_traffic = now;
+        }
+        Ok(ready)
+    }
+
+    fn wait<const N: usize>(&mut self, watched: &[PollFd<'_>; N], timeout: Duration) -> io::Result<[bool; N]> {
+        let mut set = SmallVec::<[PollFd<'_>; MAX_CLIENTS + 3]>::from(&watched[..]);
+        let interests = || self.clients.iter().filter_map(|(key, it)| Some((key, it.interest()?)));
+        set.extend(interests().map(|(_, interest)| interest));
+        set.extend((!timeout.is_zero()).then(|| PollFd::new(&*self.disk, PollFlags::IN)));
+        match poll(&mut set, Timespec::try_from(timeout).ok().as_ref()) {
+            Ok(_) | Err(rustix::io::Errno::INTR) => {}
+            Err(error) => return Err(error.into()),
+        }
+        let ready = std::array::from_fn(|index| !set[index].revents().is_empty());
+        let mut events = [PollFlags::empty(); MAX_CLIENTS];
+        interests().zip(&set[N..]).for_each(|((key, _), polled)| events[key] = polled.revents());
+        drop(set);
+        self.clients.iter_mut().for_each(|(key, client)| client.notice(events[key]));
+        Ok(ready)
+    }
+
+    fn accept(&mut self, listener: &UnixListener) -> io::Result<()> {
+        match listener.accept() {
+            Ok(_) if self.clients.len() >= MAX_CLIENTS => {
+                self.warn(format_args!("refused an NBD client: there are {MAX_CLIENTS} already"));
+            }
+            Ok((socket, _)) => drop(self.clients.insert(Client::new(socket)?)),
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
+            Err(error) => return Err(error),
+        }
+        Ok(())
+    }
+
+    fn take_requests(&mut self) -> bool {
+        let before = self.requests.len();
+        for (key, client) in &mut self.clients {
+            while let Some((header, request)) = client.next_request(&self.export, self.disk.device()) {
+                self.disk.submit(self.requests.insert((key, header)) as u64, request);
+            }
+        }
+        self.requests.len() > before
+    }
+
+    fn take_completions(&mut self) -> bool {
+        let before = self.requests.len();
+        while let Some(Completion { id, result, .. }) = self.disk.complete(Duration::ZERO) {
+            let (key, header) = self.requests.remove(id as usize);
+            let result = result.map_err(|error| {
+                let errno = header.errno(error.kind());
+                if errno == Errno::Io {
+                    self.warn(format_args!("a request at byte {} failed: {error}", header.offset));
+                }
+                errno
+            });
+            self.clients[key].finish(&header, result);
+        }
+        self.requests.len() < before
+    }
+
+    fn warn(&mut self, message: std::fmt::Arguments<'_>) {
+        if self.last_warning.is_none_or(|last| last.elapsed() >= WARNING_INTERVAL) {
+            self.last_warning = Some(Instant::now());
+            tracing::warn!("{message}");
+        }
+    }
+}
