@@ -24,3 +24,23 @@ pub fn text(bytes: &[u8]) -> String {
     let end = bytes.iter().position(|&byte| byte == 0).unwrap_or(bytes.len());
     bytes[..end].trim_ascii().escape_ascii().to_string()
 }
+
+/// Appends `value` as a field of `width` bytes.
+pub fn push(bytes: &mut Vec<u8>, width: usize, value: u64) {
+    let start = bytes.len();
+    bytes.resize(start + width, 0);
+    store(&mut bytes[start..], value);
+}
+
+/// Fills the field at `at` with the number of bytes from offset `from` to the end.
+pub fn store_length(bytes: &mut [u8], at: Range<usize>, from: usize) {
+    let length = bytes.len() - from;
+    store(&mut bytes[at], length as u64);
+}
+
+/// `text`, then at least one zero, in a multiple of four bytes.
+pub fn terminated(text: &str) -> Vec<u8> {
+    let mut bytes = text.as_bytes().to_vec();
+    bytes.resize((text.len() + 1).next_multiple_of(4), 0);
+    bytes
+}

@@ -64,7 +64,8 @@ impl Cdb {
         Self::new(0x8a, if durable { FUA } else { 0 }).with(2..10, lba).with(10..14, blocks)
     }
 
-    /// WRITE SAME (16), whose data is one block. A count of 0 means all blocks to the end.
+    /// WRITE SAME (16), whose data is one block. Some disks refuse a count of 0, and others fill
+    /// every block to the end.
     pub fn write_same(lba: u64, blocks: u32, may_unmap: bool) -> Self {
         Self::new(0x93, if may_unmap { UNMAP } else { 0 }).with(2..10, lba).with(10..14, blocks)
     }

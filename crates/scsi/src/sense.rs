@@ -67,7 +67,6 @@ macro_rules! conditions {
 
 conditions! {
     NONE = NO_SENSE 0x0000 "no further information",
-    STOPPED = NOT_READY 0x0402 "the unit must be started",
     WRITE_ERROR = MEDIUM_ERROR 0x0c00 "write error",
     READ_ERROR = MEDIUM_ERROR 0x1100 "unrecovered read error",
     INVALID_FIELD_IN_COMMAND_UNIT = ILLEGAL_REQUEST 0x0e03 "the transfer does not match the command",
@@ -83,10 +82,8 @@ conditions! {
     WRITE_PROTECTED = DATA_PROTECT 0x2700 "write protected",
     SOFTWARE_WRITE_PROTECTED = DATA_PROTECT 0x2702 "write protected by an initiator",
     OUT_OF_SPACE = DATA_PROTECT 0x2707 "no space left on the target",
-    POWER_ON = UNIT_ATTENTION 0x2900 "power on or reset",
-    TARGET_RESET = UNIT_ATTENTION 0x2902 "the target was reset",
+    RESET = UNIT_ATTENTION 0x2900 "power on or reset",
     UNIT_RESET = UNIT_ATTENTION 0x2903 "the unit was reset",
-    NEXUS_LOST = UNIT_ATTENTION 0x2907 "the previous session was lost",
     MODE_CHANGED = UNIT_ATTENTION 0x2a01 "mode parameters changed",
     RESERVATIONS_PREEMPTED = UNIT_ATTENTION 0x2a03 "reservations preempted",
     RESERVATIONS_RELEASED = UNIT_ATTENTION 0x2a04 "reservations released",
