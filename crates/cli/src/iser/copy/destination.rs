@@ -1,0 +1,146 @@
+//! Where a copy goes. Opening it changes nothing that exists.
+
+use std::fs::{self, File, Metadata, Permissions};
+use std::io::{ErrorKind, Seek, Write};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt, fchown};
+use std::path::{self, Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use softrdma::Buffer;
+use softrdma_iser::{Disk, Initiator, Request};
+use tempfile::NamedTempFile;
+
+use super::{Place, size_of};
+use crate::iser::login;
+
+pub struct Destination {
+    kind: Kind,
+    /// Bytes that are written, and that `advance` has not yet reported.
+    written: u64,
+}
+
+enum Kind {
+    Disk(Box<Disk>),
+    /// A regular file is made beside `path`, and takes its place only when it is complete.
+    Replacement { file: NamedTempFile, path: PathBuf },
+    /// A device or a pipe.
+    InPlace { file: File, is_storage: bool },
+}
+
+impl Destination {
+    pub fn open(place: &Place, size: u64, initiator: &Initiator) -> Result<Self> {
+        let kind = match place {
+            Place::File(path) => open_file(path, size)?,
+            Place::Disk(url) => {
+                let disk = login::open(initiator, url)?;
+                ensure!(!disk.info().is_read_only(), "it is read-only");
+                check_room(size, disk.info().size())?;
+                Kind::Disk(disk.into())
+            }
+        };
+        Ok(Self { kind, written: 0 })
+    }
+
+    /// The chunks that are on their way.
+    pub fn pending(&self) -> usize {
+        if let Kind::Disk(disk) = &self.kind { disk.pending() } else { 0 }
+    }
+
+    /// Chunks come in order. One of zeroes becomes a hole, where there can be one.
+    pub fn put(&mut self, offset: u64, chunk: Buffer) -> Result<()> {
+        let length = chunk.len() as u64;
+        match &mut self.kind {
+            Kind::Disk(disk) => {
+                let is_hole = disk.info().can_discard() && is_zero(&chunk);
+                let request = if is_hole { Request::zero(offset, length, true) } else { Request::write(offset, chunk) };
+                disk.submit(length, request);
+                return Ok(());
+            }
+            Kind::Replacement { file, .. } if is_zero(&chunk) => file.seek_relative(length as i64)?,
+            Kind::Replacement { file, .. } => file.as_file().write_all(&chunk)?,
+            Kind::InPlace { file, .. } => file.write_all(&chunk)?,
+        }
+        self.written += length;
+        Ok(())
+    }
+
+    /// Waits up to `timeout` for a chunk to arrive. Returns the bytes written since the last call.
+    pub fn advance(&mut self, mut timeout: Duration) -> Result<u64> {
+        while let Kind::Disk(disk) = &mut self.kind
+            && let Some(done) = disk.complete(std::mem::take(&mut timeout))
+        {
+            self.written += done.result.map(|_| done.id)?;
+        }
+        Ok(std::mem::take(&mut self.written))
+    }
+
+    /// Puts the copy on stable storage.
+    pub fn finish(self) -> Result<()> {
+        match self.kind {
+            Kind::Disk(mut disk) => {
+                disk.flush()?;
+                // The copy is safe whether or not the logout works.
+                let _ = disk.close();
+            }
+            Kind::Replacement { file, path } => {
+                file.as_file().sync_all()?;
+                file.persist(&path).map_err(|failure| failure.error)?;
+                // A directory that may be written but not read cannot be synchronised.
+                File::open(directory_of(&path)?).map_or(Ok(()), |directory| directory.sync_all())?;
+            }
+            Kind::InPlace { file, is_storage: true } => file.sync_all()?,
+            Kind::InPlace { .. } => {}
+        }
+        Ok(())
+    }
+}
+
+fn open_file(path: &Path, size: u64) -> Result<Kind> {
+    // Without O_CREAT, O_EXCL refuses a block device that is mounted, and means nothing elsewhere.
+    let file = match File::options().write(true).custom_flags(libc::O_EXCL).open(path) {
+        Err(error) if error.kind() == ErrorKind::NotFound => {
+            ensure!(!path.is_symlink(), "it is a link to nothing");
+            ensure!(!path.as_os_str().as_encoded_bytes().ends_with(b"/"), error);
+            return replacement(path::absolute(path)?, size, None);
+        }
+        file => file?,
+    };
+    let metadata = file.metadata()?;
+    if metadata.is_file() {
+        return replacement(fs::canonicalize(path)?, size, Some(metadata));
+    }
+    let room = size_of(&file)?;
+    room.map_or(Ok(()), |room| check_room(size, room))?;
+    Ok(Kind::InPlace { file, is_storage: room.is_some() })
+}
+
+fn replacement(path: PathBuf, size: u64, old: Option<Metadata>) -> Result<Kind> {
+    let mode = if old.is_some() { 0o600 } else { 0o666 };
+    let file = (tempfile::Builder::new().prefix(".softrdma-copy-"))
+        .permissions(Permissions::from_mode(mode))
+        .tempfile_in(directory_of(&path)?)
+        .context("cannot make a file in its directory")?;
+    if let Some(old) = old {
+        // Only root may give a file away, and others keep the copy as their own.
+        let _ = fchown(&file, Some(old.uid()), Some(old.gid()))
+            .or_else(|_| fchown(&file, None, Some(old.gid())));
+        file.as_file().set_permissions(Permissions::from_mode(old.mode() & 0o777))?;
+    }
+    file.as_file().set_len(size)?;
+    Ok(Kind::Replacement { file, path })
+}
+
+fn directory_of(path: &Path) -> Result<&Path> {
+    path.parent().context("it is not a file")
+}
+
+fn check_room(size: u64, room: u64) -> Result<()> {
+    ensure!(size <= room, "the source is larger: {size} bytes do not fit in {room}");
+    Ok(())
+}
+
+fn is_zero(bytes: &[u8]) -> bool {
+    const ZEROES: [u8; 4096] = [0; _];
+    bytes.chunks(ZEROES.len()).all(|part| part == &ZEROES[..part.len()])
+}

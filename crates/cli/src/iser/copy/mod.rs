@@ -1,0 +1,127 @@
+//! `softrdma iser copy`.
+
+mod destination;
+mod source;
+
+use std::ffi::OsString;
+use std::fs::File;
+use std::io::{self, Seek, SeekFrom};
+use std::os::unix::fs::FileTypeExt;
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
+use std::fmt;
+
+use anyhow::{Context, Result, ensure};
+use indicatif::{HumanBytes, ProgressBar, ProgressFinish, ProgressStyle};
+
+use self::destination::Destination;
+use self::source::Source;
+use super::login::Login;
+use super::url::Url;
+use crate::service;
+
+/// Each is one command on most targets, and the unit in which zeroes are noticed.
+const CHUNK: usize = 512 << 10;
+/// The chunks in flight to or from one disk.
+const DEPTH: usize = 32;
+/// How long one end is waited for before the other, and a signal, are looked at.
+const TURN: Duration = Duration::from_millis(50);
+const PROGRESS: &str = "{wide_bar} {bytes}/{total_bytes} {bytes_per_sec} {eta}";
+
+static IS_INTERRUPTED: AtomicBool = AtomicBool::new(false);
+
+/// Copies a file to a target's disk, a disk to a file, or one disk to another
+#[derive(clap::Args)]
+#[command(after_help = "Example:
+  softrdma iser copy disk.img iser://127.0.0.1/iqn.2000-01.com.example:disk/0")]
+pub struct Copy {
+    /// A file, a block device, or iser://HOST[:PORT]/IQN/LUN
+    from: OsString,
+    /// The same. A file is replaced, and a disk or device keeps what lies past the copy
+    to: OsString,
+    #[command(flatten)]
+    login: Login,
+}
+
+enum Place {
+    File(PathBuf),
+    Disk(Url),
+}
+
+impl Copy {
+    pub fn execute(self) -> Result<ExitCode> {
+        let (from, to) = (Place::new(self.from)?, Place::new(self.to)?);
+        ensure!(
+            matches!(from, Place::Disk(_)) || matches!(to, Place::Disk(_)),
+            "one of the two must be a disk, as iser://HOST[:PORT]/IQN/LUN"
+        );
+        service::start_log();
+        let device = self.login.open_device()?;
+        let initiator = self.login.initiator(&device)?;
+        let (mut source, size) =
+            Source::open(&from, &initiator, &device).with_context(|| format!("cannot read {from}"))?;
+        let (reading, writing) = (|| format!("cannot read {from}"), || format!("cannot write {to}"));
+        let mut destination = Destination::open(&to, size, &initiator).with_context(writing)?;
+        service::on_termination(|| IS_INTERRUPTED.store(true, Ordering::Relaxed))?;
+
+        let start = Instant::now();
+        let progress = ProgressBar::new(size)
+            .with_style(ProgressStyle::with_template(PROGRESS)?)
+            .with_finish(ProgressFinish::AndClear);
+        let mut offset = 0;
+        while offset < size || destination.pending() > 0 {
+            ensure!(!IS_INTERRUPTED.load(Ordering::Relaxed), "interrupted before the copy was complete");
+            let wants_more = offset < size && destination.pending() < DEPTH;
+            let (for_source, for_destination) =
+                if wants_more { (TURN, Duration::ZERO) } else { (Duration::ZERO, TURN) };
+            source.advance(for_source).with_context(reading)?;
+            if wants_more && let Some(chunk) = source.take() {
+                let length = chunk.len() as u64;
+                destination.put(offset, chunk).with_context(writing)?;
+                offset += length;
+            }
+            progress.inc(destination.advance(for_destination).with_context(writing)?);
+        }
+        source.close();
+        destination.finish().with_context(writing)?;
+        drop(progress);
+        eprintln!("copied {} ({size} bytes) in {:.1} s", HumanBytes(size), start.elapsed().as_secs_f64());
+        Ok(ExitCode::SUCCESS)
+    }
+}
+
+impl Place {
+    /// A mistyped URL must not be taken for the name of a file to make.
+    fn new(argument: OsString) -> Result<Self> {
+        let is_url = |text: &&str| {
+            text.split_once(':').is_some_and(|(scheme, rest)| {
+                scheme.eq_ignore_ascii_case("iser") || !scheme.contains('/') && rest.starts_with("//")
+            })
+        };
+        match argument.to_str().filter(is_url) {
+            Some(text) => text.parse().map(Self::Disk),
+            None => Ok(Self::File(argument.into())),
+        }
+    }
+}
+
+impl fmt::Display for Place {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::File(path) => write!(f, "{path:?}"),
+            Self::Disk(url) => url.fmt(f),
+        }
+    }
+}
+
+/// The size of a regular file or a block device. Nothing else has one.
+fn size_of(mut file: &File) -> io::Result<Option<u64>> {
+    let kind = file.metadata()?.file_type();
+    if !kind.is_file() && !kind.is_block_device() {
+        return Ok(None);
+    }
+    let size = file.seek(SeekFrom::End(0))?;
+    file.rewind().map(|()| Some(size))
+}

@@ -1,0 +1,58 @@
+//! The options of every command that logs in to a target.
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use softrdma_iser::{Disk, Initiator};
+
+use super::url::Url;
+use crate::service::{DeviceChoice, resolve};
+
+#[derive(clap::Args)]
+pub struct Login {
+    /// The name that targets see [default: iqn.2000-01.invalid.softrdma:initiator]
+    #[arg(long, value_name = "IQN", env = "SOFTRDMA_INITIATOR", hide_env_values = true)]
+    initiator: Option<String>,
+    /// For CHAP: a line "initiator USER SECRET", and for mutual CHAP also "target USER SECRET"
+    #[arg(long, value_name = "FILE")]
+    secrets: Option<PathBuf>,
+    /// How long a command may take, with any reconnecting, such as 30s or 1h [default: 2m]
+    #[arg(long, value_name = "TIME", value_parser = parse_timeout)]
+    timeout: Option<Duration>,
+    #[command(flatten)]
+    device: DeviceChoice,
+}
+
+impl Login {
+    pub fn open_device(&self) -> Result<softrdma::Device> {
+        self.device.open()
+    }
+
+    pub fn initiator(&self, device: &softrdma::Device) -> Result<Initiator> {
+        let mut initiator = Initiator::new(device);
+        if let Some(name) = self.initiator.as_deref().map(str::trim).filter(|name| !name.is_empty()) {
+            initiator = initiator.name(name)?;
+        }
+        if let Some(path) = &self.secrets {
+            initiator = initiator.secrets_file(path)?;
+        }
+        Ok(self.timeout.into_iter().fold(initiator, Initiator::timeout))
+    }
+}
+
+pub fn addresses(portal: &str) -> Result<Vec<SocketAddr>> {
+    resolve(portal, softrdma_iscsi::PORT)
+}
+
+pub fn open(initiator: &Initiator, url: &Url) -> Result<Disk> {
+    Ok(initiator.open(&addresses(&url.portal)?[..], &url.target, url.lun)?)
+}
+
+/// A bare number is seconds.
+fn parse_timeout(text: &str) -> Result<Duration> {
+    let timeout = text.parse().map(Duration::from_secs).or_else(|_| humantime::parse_duration(text))?;
+    ensure!(timeout >= Duration::from_secs(1), "the least is 1s");
+    Ok(timeout)
+}
