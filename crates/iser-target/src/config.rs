@@ -1,0 +1,92 @@
+//! What a target serves, to whom, and within which limits.
+
+use std::net::IpAddr;
+use std::str::FromStr;
+use std::time::Duration;
+
+use ipnet::IpNet;
+use softrdma_iscsi::secrets::Secrets;
+use softrdma_iscsi::{Name, NameError};
+use softrdma_scsi::{Storage, Target, TooManyDisks};
+
+pub struct Config {
+    pub(crate) name: Name,
+    pub(crate) disks: Target,
+    /// With these, every login needs CHAP.
+    pub secrets: Option<Secrets>,
+    /// An initiator must match one of the names, if there are any, and likewise the networks.
+    pub allowed: Vec<Allowed>,
+    /// Whether a write's first bytes may come before they are asked for.
+    pub unsolicited_data: bool,
+    pub max_sessions: usize,
+    pub timeouts: Timeouts,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Timeouts {
+    /// From connecting until the login is complete, and again for a whole discovery session.
+    pub login: Duration,
+    /// The silence after which the initiator is pinged.
+    pub idle: Duration,
+    /// The further silence after which it is given up.
+    pub ping: Duration,
+    /// For the initiator to log out when asked, and to take the last PDUs of a connection.
+    pub logout: Duration,
+}
+
+impl Config {
+    pub const DEFAULT_MAX_SESSIONS: usize = 256;
+
+    /// The disks become LUNs, counted from 0.
+    pub fn new(name: Name, disks: Vec<Box<dyn Storage>>) -> Result<Self, TooManyDisks> {
+        let [login, idle, ping, logout] = [30, 15, 45, 5].map(Duration::from_secs);
+        Ok(Self {
+            disks: Target::new(name.as_str(), disks)?,
+            name,
+            secrets: None,
+            allowed: Vec::new(),
+            unsolicited_data: true,
+            max_sessions: Self::DEFAULT_MAX_SESSIONS,
+            timeouts: Timeouts { login, idle, ping, logout },
+        })
+    }
+
+    pub(crate) fn allows_name(&self, initiator: &Name) -> bool {
+        self.allows(|entry| match entry {
+            Allowed::Name(name) => Some(name == initiator),
+            Allowed::Network(_) => None,
+        })
+    }
+
+    pub(crate) fn allows_address(&self, address: IpAddr) -> bool {
+        self.allows(|entry| match entry {
+            Allowed::Name(_) => None,
+            Allowed::Network(network) => Some(network.contains(&address.to_canonical())),
+        })
+    }
+
+    fn allows(&self, verdict: impl Fn(&Allowed) -> Option<bool>) -> bool {
+        self.allowed.iter().filter_map(verdict).max().unwrap_or(true)
+    }
+}
+
+/// An entry of the allow list.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Allowed {
+    Name(Name),
+    Network(IpNet),
+}
+
+impl FromStr for Allowed {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        if let Ok(address) = text.parse::<IpAddr>() {
+            return Ok(Self::Network(address.to_canonical().into()));
+        }
+        text.parse().map(Self::Network).or_else(|_| {
+            let explain = |error: NameError| format!("it is no address or network, and {error}");
+            text.parse().map(Self::Name).map_err(explain)
+        })
+    }
+}

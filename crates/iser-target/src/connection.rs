@@ -1,0 +1,129 @@
+//! A connection's thread, which carries PDUs and jobs between a session, a mover and the workers.
+
+use std::convert::Infallible;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::thread;
+use std::time::Instant;
+
+use crate::mover::{Buffer, Mover};
+use crate::seats::Seat;
+use crate::session::{Action, End, Finished, Job, Session};
+use crate::workers::Workers;
+
+/// The PDUs that are taken between two looks at the workers, the orders and the clock.
+const PDUS_PER_TURN: usize = 16;
+
+pub struct Connection<M: Mover> {
+    session: Session<M::Memory>,
+    mover: M,
+    workers: Workers<Buffer<M>>,
+    jobs: Vec<Job<Buffer<M>>>,
+    finished: Vec<Finished<Buffer<M>>>,
+    /// Jobs whose results the session has yet to get.
+    unfinished: usize,
+    seat: Arc<Seat>,
+    /// For the log.
+    peer: String,
+}
+
+impl<M: Mover> Connection<M> {
+    pub fn new(seat: Arc<Seat>, mover: M, local: SocketAddr, peer: String) -> Self {
+        let session =
+            Session::new(Arc::clone(&seat), mover.memory(), mover.capacity(), local, Instant::now());
+        let (workers, jobs, finished) = (Workers::new(Arc::clone(&seat)), Vec::new(), Vec::new());
+        Self { session, mover, workers, jobs, finished, unfinished: 0, seat, peer }
+    }
+
+    pub fn run(mut self) {
+        let Err(end) = self.serve();
+        let Self { session, mut mover, seat, peer, .. } = self;
+        let is_worth_a_line = session.is_normal() || !matches!(end, End::Closed | End::LoggedOut);
+        // The disks forget the session before the initiator can learn that it is over.
+        drop(session);
+        if end.has_last_words() {
+            mover.close(seat.seats.config.timeouts.logout);
+        }
+        if is_worth_a_line {
+            seat.seats.log.note(peer, end);
+        }
+    }
+
+    fn serve(&mut self) -> Result<Infallible, End> {
+        let (mut last_busy, mut is_armed) = (Instant::now(), false);
+        loop {
+            let now = Instant::now();
+            if self.turn(now)? {
+                (last_busy, is_armed) = (Instant::now(), false);
+            } else if now - last_busy < M::SPIN {
+                // Whoever we wait for may need this core.
+                thread::yield_now();
+            } else if !is_armed {
+                self.seat.orders.bell.arm();
+                self.mover.arm();
+                is_armed = true;
+            } else {
+                let timeout = self.session.poll_timeout().saturating_duration_since(now);
+                self.seat.orders.bell.sleep([self.mover.sleep_on()], Some(timeout));
+                is_armed = false;
+            }
+        }
+    }
+
+    /// Does what is ready, and says whether anything was.
+    fn turn(&mut self, now: Instant) -> Result<bool, End> {
+        let orders = &self.seat.orders;
+        if let Some(&why) = orders.eviction.get() {
+            return Err(End::Evicted(why));
+        }
+        if orders.should_log_out.load(Ordering::Relaxed) {
+            self.session.request_logout(now);
+        }
+        let mut is_busy = false;
+        for _ in 0..PDUS_PER_TURN {
+            if !self.mover.receive(&mut self.session)? {
+                break;
+            }
+            is_busy = true;
+            self.act()?;
+        }
+        if self.unfinished > 0 {
+            self.workers.exchange(&mut self.jobs, &mut self.finished)?;
+            self.unfinished -= self.finished.len();
+            self.finished.drain(..).for_each(|finished| self.session.handle_finished(finished));
+        }
+        self.session.handle_time(now);
+        is_busy |= self.act()?;
+        is_busy |= self.mover.flush(&mut self.session)?;
+        while self.session.start_waiting_command() {
+            self.act()?;
+            is_busy = true;
+        }
+        Ok(self.act()? || is_busy)
+    }
+
+    /// Does what the session asks for, and says whether there was anything.
+    fn act(&mut self) -> Result<bool, End> {
+        let mut has_acted = false;
+        while let Some(action) = self.session.poll_action() {
+            has_acted = true;
+            match action {
+                Action::Move(outgoing) => self.mover.send(outgoing)?,
+                Action::Run(job) => {
+                    self.jobs.push(job);
+                    self.unfinished += 1;
+                }
+                Action::Begin { initiator, parameters } => {
+                    self.mover.begin(&parameters);
+                    self.peer = format!("{initiator} at {}", self.peer);
+                    if self.session.is_normal() {
+                        self.seat.seats.log.note(&self.peer, "logged in");
+                    }
+                }
+                Action::End(end) => return Err(end),
+            }
+        }
+        Ok(has_acted)
+    }
+}

@@ -1,0 +1,21 @@
+//! A storage target for iSER and iSCSI/TCP. Internal to softrdma: nothing here is a stable interface.
+//!
+//! Each connection has a thread, which joins a `Session` (the protocol, without I/O) to a `Mover`
+//! (TCP or RDMA). Commands that would block go to that connection's own workers. Section numbers
+//! refer to RFC 7143 unless they name another.
+
+#![forbid(unsafe_code)]
+
+mod bell;
+mod config;
+mod connection;
+mod log;
+mod memory;
+mod mover;
+mod seats;
+mod server;
+mod session;
+mod workers;
+
+pub use config::{Allowed, Config, Timeouts};
+pub use server::{BindError, Server, Stopper};

@@ -1,0 +1,122 @@
+//! The connections of a target: their number, who has logged in, and orders to end.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::sync::{Arc, Condvar, Mutex, OnceLock};
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use softrdma_iscsi::Name;
+use softrdma_scsi::Nexus;
+
+use crate::Config;
+use crate::bell::Bell;
+use crate::log::Log;
+
+/// Connections beyond the sessions: those that log in, discover or end.
+const SPARE_SEATS: usize = 64;
+
+/// What all connections share.
+pub struct Seats {
+    pub config: Config,
+    pub log: Log,
+    taken: Mutex<BTreeMap<u16, Occupant>>,
+    vacated: Condvar,
+}
+
+struct Occupant {
+    orders: Arc<Orders>,
+    session: Option<(Name, [u8; 6])>,
+}
+
+/// What other threads ask of a connection.
+pub struct Orders {
+    pub bell: Bell,
+    pub should_log_out: AtomicBool,
+    pub eviction: OnceLock<Eviction>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Eviction {
+    #[error("the initiator has logged in again")]
+    Reinstated,
+    #[error("an initiator has reset the target")]
+    ColdReset,
+}
+
+impl Orders {
+    fn evict(&self, why: Eviction) {
+        self.eviction.get_or_init(|| why);
+        self.bell.ring();
+    }
+}
+
+impl Seats {
+    pub fn new(config: Config) -> Arc<Self> {
+        Arc::new(Self { config, log: Log::new(), taken: Mutex::default(), vacated: Condvar::new() })
+    }
+
+    pub fn take(self: &Arc<Self>) -> io::Result<Arc<Seat>> {
+        let mut taken = self.taken.lock().unwrap();
+        let limit = self.config.max_sessions.saturating_add(SPARE_SEATS);
+        let number = (1..=u16::MAX).take(limit).find(|number| !taken.contains_key(number));
+        let number = number.ok_or_else(|| io::Error::other("there are too many connections"))?;
+        let (should_log_out, eviction) = Default::default();
+        let orders = Arc::new(Orders { bell: Bell::new()?, should_log_out, eviction });
+        taken.insert(number, Occupant { orders: Arc::clone(&orders), session: None });
+        Ok(Arc::new(Seat { number, orders, seats: Arc::clone(self) }))
+    }
+
+    /// Asks every connection to end, and waits until all have, with their workers.
+    pub fn empty(&self) {
+        let taken = self.taken.lock().unwrap();
+        for Occupant { orders, .. } in taken.values() {
+            orders.should_log_out.store(true, Ordering::Relaxed);
+            orders.bell.ring();
+        }
+        drop(self.vacated.wait_while(taken, |taken| !taken.is_empty()));
+    }
+}
+
+/// One connection's place, which its thread and its workers hold.
+pub struct Seat {
+    /// Also the session's handle, the TSIH.
+    pub number: u16,
+    pub orders: Arc<Orders>,
+    pub seats: Arc<Seats>,
+}
+
+impl Seat {
+    /// Starts a session, in place of any with this name and ISID (6.3.5), if there is room.
+    pub fn log_in(&self, initiator: &Name, isid: [u8; 6]) -> Option<Nexus> {
+        let session = Some((initiator.clone(), isid));
+        let mut taken = self.seats.taken.lock().unwrap();
+        if let Some(old) = taken.values_mut().find(|other| other.session == session) {
+            old.session = None;
+            old.orders.evict(Eviction::Reinstated);
+        }
+        let sessions = taken.values().filter(|other| other.session.is_some()).count();
+        if sessions >= self.seats.config.max_sessions {
+            return None;
+        }
+        taken.get_mut(&self.number)?.session = session;
+        // Under the lock, so that the disks agree with us on which login came last.
+        Some(self.seats.config.disks.connect(initiator.as_str(), isid))
+    }
+
+    pub fn log_out(&self) {
+        self.seats.taken.lock().unwrap().entry(self.number).and_modify(|it| it.session = None);
+    }
+
+    pub fn evict_others(&self) {
+        let taken = self.seats.taken.lock().unwrap();
+        let others = taken.iter().filter(|(number, _)| **number != self.number);
+        others.for_each(|(_, other)| other.orders.evict(Eviction::ColdReset));
+    }
+}
+
+impl Drop for Seat {
+    fn drop(&mut self) {
+        self.seats.taken.lock().unwrap().remove(&self.number);
+        self.seats.vacated.notify_all();
+    }
+}

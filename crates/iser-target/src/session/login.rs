@@ -1,0 +1,187 @@
+//! The login phase (6.3).
+
+use softrdma_iscsi::chap::{AuthError, TargetAuth};
+use softrdma_iscsi::negotiation::{Negotiation, NegotiationError, Parameters, Role};
+use softrdma_iscsi::pdu::{LoginRequest, LoginStatus, Stage};
+use softrdma_iscsi::text::{self, Keys, TextError};
+use softrdma_iscsi::{Name, NameError};
+
+use super::{Capacity, PORTAL_GROUP};
+use crate::Config;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Refusal {
+    #[error("{0}")]
+    Malformed(&'static str),
+    #[error(transparent)]
+    Text(#[from] TextError),
+    #[error(transparent)]
+    Name(#[from] NameError),
+    #[error(transparent)]
+    Negotiation(#[from] NegotiationError),
+    #[error(transparent)]
+    Authentication(#[from] AuthError),
+    #[error("the initiator needs a later version of iSCSI")]
+    Version,
+    #[error("a session has only one connection")]
+    SecondConnection,
+    #[error("{0} is missing")]
+    Missing(&'static str),
+    #[error("the session's type is unknown")]
+    SessionType,
+    #[error("there is no target {0}")]
+    NoSuchTarget(Name),
+    #[error("{0} is not on the allow list")]
+    NotAllowed(Name),
+    #[error("there are too many sessions")]
+    TooManySessions,
+}
+
+impl Refusal {
+    pub fn status(&self) -> LoginStatus {
+        match self {
+            Self::Malformed(_) | Self::Text(_) | Self::Name(_) | Self::Negotiation(_) => {
+                LoginStatus::INITIATOR_ERROR
+            }
+            Self::Authentication(_) => LoginStatus::AUTHENTICATION_FAILED,
+            Self::Version => LoginStatus::UNSUPPORTED_VERSION,
+            Self::SecondConnection => LoginStatus::NO_SUCH_SESSION,
+            Self::Missing(_) => LoginStatus::MISSING_PARAMETER,
+            Self::SessionType => LoginStatus::SESSION_TYPE_NOT_SUPPORTED,
+            Self::NoSuchTarget(_) => LoginStatus::TARGET_NOT_FOUND,
+            Self::NotAllowed(_) => LoginStatus::AUTHORIZATION_FAILED,
+            Self::TooManySessions => LoginStatus::OUT_OF_RESOURCES,
+        }
+    }
+}
+
+#[derive(Clone)]
+pub struct Identity {
+    pub initiator: Name,
+    pub is_discovery: bool,
+}
+
+/// The answer to one request.
+#[derive(Default)]
+pub struct Reply {
+    pub text: Vec<u8>,
+    /// Whether the login moves on to the stage that the request names.
+    pub transits: bool,
+    /// If that is the full feature phase.
+    pub result: Option<(Identity, Parameters)>,
+}
+
+pub struct Login {
+    is_rdma: bool,
+    stage: Option<Stage>,
+    identity: Option<Identity>,
+    authentication: TargetAuth,
+    negotiation: Negotiation,
+    /// From requests that said that they continue.
+    text: Vec<u8>,
+}
+
+impl Login {
+    pub fn new(config: &Config, capacity: Capacity) -> Self {
+        let preferences = capacity.preferences(config.unsolicited_data);
+        Self {
+            is_rdma: capacity.is_rdma(),
+            stage: None,
+            identity: None,
+            authentication: TargetAuth::default(),
+            negotiation: Negotiation::new(Role::Target, preferences),
+            text: Vec::new(),
+        }
+    }
+
+    pub fn has_begun(&self) -> bool {
+        self.stage.is_some()
+    }
+
+    pub fn step(
+        &mut self,
+        config: &Config,
+        request: &LoginRequest,
+        data: &[u8],
+    ) -> Result<Reply, Refusal> {
+        self.check(request)?;
+        self.text.extend_from_slice(data);
+        require(self.text.len() <= text::MAX_LENGTH, "the keys are too long")?;
+        if request.continues {
+            return Ok(Reply::default());
+        }
+        let (keys, mut answer) = (Keys::parse(&std::mem::take(&mut self.text))?, Keys::new());
+        let identity = match &self.identity {
+            Some(identity) => identity.clone(),
+            None => self.identity.insert(identify(config, &keys, &mut answer)?).clone(),
+        };
+        if request.stage == Stage::SECURITY {
+            self.authentication.step(config.secrets.as_ref(), &keys, &mut answer)?;
+        }
+        let is_trusted = config.secrets.is_none() || self.authentication.is_proven();
+        self.negotiation.absorb(&keys, &mut answer)?;
+        if request.stage == Stage::OPERATIONAL {
+            is_trusted.then_some(()).ok_or(AuthError::ChapRequired)?;
+            self.negotiation.declare(&mut answer);
+        }
+        let (text, transits) = (answer.encode(), request.transits && is_trusted);
+        require(text.len() <= Capacity::DEFAULT_SEGMENT, "there are too many keys")?;
+        if transits {
+            self.stage = Some(request.next_stage);
+        }
+        let is_over = self.stage == Some(Stage::FULL_FEATURE);
+        let result = is_over.then(|| self.finish(identity)).transpose()?;
+        Ok(Reply { text, transits, result })
+    }
+
+    fn check(&mut self, request: &LoginRequest) -> Result<(), Refusal> {
+        let LoginRequest { stage, next_stage, transits, continues, .. } = *request;
+        let is_expected = stage == *self.stage.get_or_insert(stage);
+        if request.version_min > 0 {
+            return Err(Refusal::Version);
+        }
+        if request.tsih != 0 {
+            return Err(Refusal::SecondConnection);
+        }
+        let leads_on = next_stage == Stage::FULL_FEATURE
+            || (stage, next_stage) == (Stage::SECURITY, Stage::OPERATIONAL);
+        let is_stage = matches!(stage, Stage::SECURITY | Stage::OPERATIONAL);
+        let is_sound = is_expected && is_stage && (!transits || leads_on && !continues);
+        require(is_sound, "the stages are out of order")
+    }
+
+    fn finish(&self, identity: Identity) -> Result<(Identity, Parameters), Refusal> {
+        let parameters = self.negotiation.finish();
+        // Linux discovers over RDMA without negotiating that.
+        if self.is_rdma && !parameters.rdma_extensions && !identity.is_discovery {
+            return Err(Refusal::Missing("RDMAExtensions=Yes"));
+        }
+        require(!parameters.hello_required, "the iSER Hello exchange is not supported")?;
+        Ok((identity, parameters))
+    }
+}
+
+fn identify(config: &Config, keys: &Keys, answer: &mut Keys) -> Result<Identity, Refusal> {
+    let name = |key| Ok::<_, Refusal>(Name::of_peer(keys.get(key).ok_or(Refusal::Missing(key))?)?);
+    let initiator = name("InitiatorName")?;
+    if !config.allows_name(&initiator) {
+        return Err(Refusal::NotAllowed(initiator));
+    }
+    let is_discovery = match keys.get("SessionType") {
+        Some("Discovery") => true,
+        Some("Normal") | None => false,
+        Some(_) => return Err(Refusal::SessionType),
+    };
+    if !is_discovery {
+        let target = name("TargetName")?;
+        if target != config.name {
+            return Err(Refusal::NoSuchTarget(target));
+        }
+        answer.push("TargetPortalGroupTag", PORTAL_GROUP);
+    }
+    Ok(Identity { initiator, is_discovery })
+}
+
+fn require(condition: bool, complaint: &'static str) -> Result<(), Refusal> {
+    condition.then_some(()).ok_or(Refusal::Malformed(complaint))
+}
