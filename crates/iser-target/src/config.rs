@@ -7,7 +7,7 @@ use std::time::Duration;
 use ipnet::IpNet;
 use softrdma_iscsi::secrets::Secrets;
 use softrdma_iscsi::{Name, NameError};
-use softrdma_scsi::{Storage, Target, TooManyDisks};
+use softrdma_scsi::{Storage, Target, TargetError};
 
 pub struct Config {
     pub(crate) name: Name,
@@ -38,7 +38,7 @@ impl Config {
     pub const DEFAULT_MAX_SESSIONS: usize = 256;
 
     /// The disks become LUNs, counted from 0.
-    pub fn new(name: Name, disks: Vec<Box<dyn Storage>>) -> Result<Self, TooManyDisks> {
+    pub fn new(name: Name, disks: Vec<Box<dyn Storage>>) -> Result<Self, TargetError> {
         let [login, idle, ping, logout] = [30, 15, 45, 5].map(Duration::from_secs);
         Ok(Self {
             disks: Target::new(name.as_str(), disks)?,

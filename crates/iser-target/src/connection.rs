@@ -30,8 +30,13 @@ pub struct Connection<M: Mover> {
 
 impl<M: Mover> Connection<M> {
     pub fn new(seat: Arc<Seat>, mover: M, local: SocketAddr, peer: String) -> Self {
-        let session =
-            Session::new(Arc::clone(&seat), mover.memory(), mover.capacity(), local, Instant::now());
+        let session = Session::new(
+            Arc::clone(&seat),
+            mover.memory(),
+            mover.capacity(),
+            local,
+            Instant::now(),
+        );
         let (workers, jobs, finished) = (Workers::new(Arc::clone(&seat)), Vec::new(), Vec::new());
         Self { session, mover, workers, jobs, finished, unfinished: 0, seat, peer }
     }

@@ -62,7 +62,13 @@ impl Server {
         let (address, tcp, bell) = listen().map_err(|error| BindError::Tcp(address, error))?;
         let rdma = device.map(|device| Listener::bind(device, address)).transpose()?;
         let stopper = Stopper(Arc::new((AtomicBool::new(false), bell)));
-        Ok(Self { seats: Seats::new(config), address, tcp, rdma: device.cloned().zip(rdma), stopper })
+        Ok(Self {
+            seats: Seats::new(config),
+            address,
+            tcp,
+            rdma: device.cloned().zip(rdma),
+            stopper,
+        })
     }
 
     pub fn address(&self) -> SocketAddr {
@@ -97,7 +103,9 @@ impl Server {
 
     fn accept_tcp(&self) -> io::Result<()> {
         match self.tcp.accept() {
-            Ok((stream, peer)) => self.start("TCP", stream.local_addr()?, peer, || Tcp::new(stream)),
+            Ok((stream, peer)) => {
+                self.start("TCP", stream.local_addr()?, peer, || Tcp::new(stream))
+            }
             Err(error) if error.kind() == ErrorKind::WouldBlock => {}
             Err(error) => return Err(error),
         }
@@ -123,7 +131,8 @@ impl Server {
         peer: SocketAddr,
         accept: impl FnOnce() -> io::Result<M> + Send + 'static,
     ) {
-        let [local, peer] = [local, peer].map(|it| SocketAddr::new(it.ip().to_canonical(), it.port()));
+        let [local, peer] =
+            [local, peer].map(|it| SocketAddr::new(it.ip().to_canonical(), it.port()));
         let label = format!("{peer} ({transport})");
         if !self.seats.config.allows_address(peer.ip()) {
             return self.seats.log.note(label, "refused: the address is not on the allow list");

@@ -41,7 +41,11 @@ impl<B: DerefMut<Target = [u8]> + Send + 'static> Workers<B> {
     }
 
     /// Takes all of `jobs`, and puts the results so far in `finished`, which is empty.
-    pub fn exchange(&self, jobs: &mut Vec<Job<B>>, finished: &mut Vec<Finished<B>>) -> io::Result<()> {
+    pub fn exchange(
+        &self,
+        jobs: &mut Vec<Job<B>>,
+        finished: &mut Vec<Finished<B>>,
+    ) -> io::Result<()> {
         let mut state = self.0.state.lock().unwrap();
         state.queued.extend(jobs.drain(..));
         mem::swap(&mut state.finished, finished);
@@ -59,7 +63,8 @@ impl<B: DerefMut<Target = [u8]> + Send + 'static> Workers<B> {
             shared.called.notify_one();
         } else if state.threads < MAX_THREADS {
             let shared = Arc::clone(shared);
-            match thread::Builder::new().name("iser-disk".into()).spawn(move || Self::work(&shared)) {
+            match thread::Builder::new().name("iser-disk".into()).spawn(move || Self::work(&shared))
+            {
                 Ok(_) => (state.threads, state.is_calling) = (state.threads + 1, true),
                 Err(error) if state.threads == 0 => return Err(error),
                 Err(_) => {}

@@ -107,3 +107,23 @@ pdus! {
         run_length: u32 = 44,
     }
 }
+
+impl Request {
+    /// The CmdSN, if the PDU takes a place in the command window, and the ExpStatSN.
+    pub fn numbers(&self) -> (Option<CmdSn>, StatSn) {
+        match *self {
+            Self::Command(Command { is_immediate, cmd_sn, exp_stat_sn, .. })
+            | Self::TaskRequest(TaskRequest { is_immediate, cmd_sn, exp_stat_sn, .. })
+            | Self::TextRequest(TextRequest { is_immediate, cmd_sn, exp_stat_sn, .. })
+            | Self::LogoutRequest(LogoutRequest { is_immediate, cmd_sn, exp_stat_sn, .. }) => {
+                ((!is_immediate).then_some(cmd_sn), exp_stat_sn)
+            }
+            Self::NopOut(NopOut { is_immediate, tag, cmd_sn, exp_stat_sn, .. }) => {
+                ((!is_immediate && tag != TaskTag::RESERVED).then_some(cmd_sn), exp_stat_sn)
+            }
+            Self::DataOut(DataOut { exp_stat_sn, .. })
+            | Self::LoginRequest(LoginRequest { exp_stat_sn, .. })
+            | Self::Snack(Snack { exp_stat_sn, .. }) => (None, exp_stat_sn),
+        }
+    }
+}

@@ -134,7 +134,8 @@ pub struct Frame {
 
 impl Frame {
     pub fn slices(&self) -> impl Iterator<Item = IoSlice<'_>> {
-        let parts = [&self.head[..self.head_length], self.body.bytes(), &self.tail[..self.tail_length]];
+        let parts =
+            [&self.head[..self.head_length], self.body.bytes(), &self.tail[..self.tail_length]];
         parts.into_iter().filter(|part| !part.is_empty()).map(IoSlice::new)
     }
 

@@ -44,8 +44,14 @@ pub struct Iser {
 
 enum Purpose {
     /// The write before it, if there is one, has then finished with its buffer.
-    Send { _lease: Option<Lease> },
-    Read { tag: TaskTag, before: Leased<Buffer>, after: Buffer },
+    Send {
+        _lease: Option<Lease>,
+    },
+    Read {
+        tag: TaskTag,
+        before: Leased<Buffer>,
+        after: Buffer,
+    },
 }
 
 impl Iser {
@@ -160,7 +166,8 @@ impl Mover for Iser {
 
     fn flush(&mut self, session: &mut Session<Device>) -> Result<bool, End> {
         let count = self.unfinished.len();
-        while let Some((transfer, purpose)) = self.unfinished.pop_front_if(|it| it.0.is_finished()) {
+        while let Some((transfer, purpose)) = self.unfinished.pop_front_if(|it| it.0.is_finished())
+        {
             let mut buffers = transfer.finish(Duration::ZERO)?;
             if let Purpose::Read { tag, mut before, after } = purpose {
                 for piece in buffers.drain().chain([after]) {

@@ -16,14 +16,17 @@ const RDMA_PDUS_PER_COMMAND: usize = 2;
 pub enum Capacity {
     Stream,
     /// Every PDU that the initiator may send must find one of these (RFC 7145 8.1.1).
-    Rdma { receives: usize },
+    Rdma {
+        receives: usize,
+    },
 }
 
 impl Capacity {
     /// The longest data segment during a login (13.12), and always over RDMA.
     pub const DEFAULT_SEGMENT: usize = 8192;
     /// Enough for the full window.
-    pub const RDMA_RECEIVES: usize = WINDOW * RDMA_PDUS_PER_COMMAND + UNEXPECTED_PDUS + PING_ANSWERS;
+    pub const RDMA_RECEIVES: usize =
+        WINDOW * RDMA_PDUS_PER_COMMAND + UNEXPECTED_PDUS + PING_ANSWERS;
 
     pub fn is_rdma(self) -> bool {
         self != Self::Stream

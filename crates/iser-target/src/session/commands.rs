@@ -47,7 +47,9 @@ impl<B> Held<B> {
 
     fn expected(&self) -> Transfer {
         match self.command {
-            Command { writes: true, expected_length, .. } => Transfer::Out(expected_length as usize),
+            Command { writes: true, expected_length, .. } => {
+                Transfer::Out(expected_length as usize)
+            }
             Command { reads: true, expected_length, .. } => Transfer::In(expected_length as usize),
             _ => Transfer::None,
         }
@@ -72,12 +74,16 @@ impl<M: Memory> Session<M> {
         }
         let immediates = self.commands.iter().filter(|held| held.command.is_immediate);
         if command.is_immediate && immediates.count() >= self.capacity.unexpected_pdus() {
-            self.notify(Notice::Reject(RejectReason::TOO_MANY_IMMEDIATE_COMMANDS, *incoming.header));
+            self.notify(Notice::Reject(
+                RejectReason::TOO_MANY_IMMEDIATE_COMMANDS,
+                *incoming.header,
+            ));
             return Ok(());
         }
         let intake = Intake::new(&command, incoming.data.len(), &self.parameters)?;
         let (steering, stage) = (incoming.steering, Stage::Waiting(Vec::new()));
-        let (index, is_next) = (self.commands.len(), !self.commands.back().is_some_and(Held::is_waiting));
+        let (index, is_next) =
+            (self.commands.len(), !self.commands.back().is_some_and(Held::is_waiting));
         self.commands.push_back(Held { command, is_aborted: false, steering, intake, stage });
         if is_next && self.may_start(index) {
             self.start(index, incoming.data);
@@ -129,7 +135,8 @@ impl<M: Memory> Session<M> {
 
     /// Starts the first command that waits, if it now can start, and says whether it did.
     pub fn start_waiting_command(&mut self) -> bool {
-        let index = self.commands.iter().rposition(|held| !held.is_waiting()).map_or(0, |it| it + 1);
+        let index =
+            self.commands.iter().rposition(|held| !held.is_waiting()).map_or(0, |it| it + 1);
         let may_start = index < self.commands.len() && self.may_start(index);
         if may_start && let Stage::Waiting(early) = &mut self.commands[index].stage {
             let early = mem::take(early);
@@ -155,10 +162,13 @@ impl<M: Memory> Session<M> {
 
     fn may_start(&self, index: usize) -> bool {
         // An ordered command runs alone (SAM-5 8.6.3), so it can only ever be the first.
-        let is_ordered = |index: usize| self.commands[index].command.attribute == Attribute::ORDERED;
+        let is_ordered =
+            |index: usize| self.commands[index].command.attribute == Attribute::ORDERED;
         (index == 0 || !is_ordered(0) && !is_ordered(index))
             && !self.is_managing()
-            && self.allowance.has_room_for(self.commands[index].expected().bytes().min(MAX_TRANSFER))
+            && self
+                .allowance
+                .has_room_for(self.commands[index].expected().bytes().min(MAX_TRANSFER))
     }
 
     fn start(&mut self, index: usize, early: &[u8]) {
@@ -191,10 +201,14 @@ impl<M: Memory> Session<M> {
                 self.finish(index, Outcome::Done(task.fail(Sense::PROTOCOL_CRC_ERROR)), None);
             }
             Stage::Receiving(mut ready) => match ready.task.transfer() {
-                Transfer::Out(length) if held.intake.received < length => self.solicit(index, ready),
+                Transfer::Out(length) if held.intake.received < length => {
+                    self.solicit(index, ready)
+                }
                 _ => match ready.run(Task::try_run) {
                     Some(outcome) => self.finish(index, outcome, ready.buffer),
-                    None => self.actions.push_back(Action::Run(Job::Command(held.command.tag, ready))),
+                    None => {
+                        self.actions.push_back(Action::Run(Job::Command(held.command.tag, ready)))
+                    }
                 },
             },
             stage => held.stage = stage,
@@ -213,8 +227,15 @@ impl<M: Memory> Session<M> {
             held.intake.expect(transfer_tag, range.end);
             held.stage = Stage::Receiving(ready);
             let (offset, length) = (range.start as u32, range.len() as u32);
-            let r2t =
-                |numbering| ReadyToTransfer { lun, tag, transfer_tag, numbering, r2t_sn, offset, length };
+            let r2t = |numbering| ReadyToTransfer {
+                lun,
+                tag,
+                transfer_tag,
+                numbering,
+                r2t_sn,
+                offset,
+                length,
+            };
             self.send(|numbering| r2t(numbering).into(), Vec::new());
         } else if let (Some(base), Some(buffer)) = (held.steering.write, ready.buffer) {
             // RFC 7145 6.9.

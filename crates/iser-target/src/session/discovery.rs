@@ -13,7 +13,11 @@ use crate::memory::Memory;
 const GO_ON: TransferTag = TransferTag(0);
 
 impl<M: Memory> Session<M> {
-    pub(super) fn handle_text(&mut self, request: TextRequest, data: &[u8]) -> Result<(), Violation> {
+    pub(super) fn handle_text(
+        &mut self,
+        request: TextRequest,
+        data: &[u8],
+    ) -> Result<(), Violation> {
         if request.transfer_tag == TransferTag::RESERVED {
             self.text.clear();
         }
@@ -35,7 +39,8 @@ impl<M: Memory> Session<M> {
         }
         let is_final = request.is_final && !request.continues;
         let transfer_tag = if is_final { TransferTag::RESERVED } else { GO_ON };
-        let response = TextResponse { is_final, tag: request.tag, transfer_tag, ..Default::default() };
+        let response =
+            TextResponse { is_final, tag: request.tag, transfer_tag, ..Default::default() };
         self.send(|numbering| TextResponse { numbering, ..response }.into(), answer);
         Ok(())
     }

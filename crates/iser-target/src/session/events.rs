@@ -28,7 +28,10 @@ pub enum Action<B> {
     /// To be answered by `handle_finished`.
     Run(Job<B>),
     /// The login is over, and its results apply to all later PDUs.
-    Begin { initiator: Name, parameters: Parameters },
+    Begin {
+        initiator: Name,
+        parameters: Parameters,
+    },
     End(End),
 }
 

@@ -39,7 +39,8 @@ impl Intake {
         if has_more && agreed.initial_r2t {
             return Err("a command announces unsolicited data, though none was agreed");
         }
-        let sequence = has_more.then_some(Sequence { tag: TransferTag::RESERVED, end, next_data_sn: 0 });
+        let sequence =
+            has_more.then_some(Sequence { tag: TransferTag::RESERVED, end, next_data_sn: 0 });
         Ok(Self { received: immediate, unsolicited: immediate, sequence, ..Self::default() })
     }
 

@@ -68,7 +68,8 @@ impl<M: Memory> Session<M> {
         if self.commands.iter().any(|held| held.is_aborted) {
             return;
         }
-        while let Some(Manager { tag, kind, .. }) = self.managers.pop_front_if(|it| !it.is_running) {
+        while let Some(Manager { tag, kind, .. }) = self.managers.pop_front_if(|it| !it.is_running)
+        {
             match kind {
                 Kind::Logout => {
                     self.send_logout_response(tag, LogoutOutcome::CLOSED);

@@ -107,13 +107,18 @@ impl<M: Memory> Session<M> {
 
     pub fn handle_pdu(&mut self, incoming: Incoming) {
         self.timers.has_heard = true;
-        let (length, limit) = (incoming.data.len(), self.parameters.receive_segment_length as usize);
+        let (length, limit) =
+            (incoming.data.len(), self.parameters.receive_segment_length as usize);
         if length > limit {
             return self.end(End::Oversized { length, limit });
         }
         match (&self.phase, Request::parse(incoming.header)) {
-            (Phase::Login(_), Ok(Request::LoginRequest(login))) => self.log_in(&login, incoming.data),
-            (Phase::Login(_), _) => self.end(End::Violation("a PDU came before the login was over")),
+            (Phase::Login(_), Ok(Request::LoginRequest(login))) => {
+                self.log_in(&login, incoming.data)
+            }
+            (Phase::Login(_), _) => {
+                self.end(End::Violation("a PDU came before the login was over"))
+            }
             (Phase::FullFeature, Ok(request)) => {
                 if let Err(violation) = self.handle_request(request, &incoming) {
                     self.give_up(RejectReason::PROTOCOL_ERROR, incoming.header, violation);

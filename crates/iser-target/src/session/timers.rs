@@ -17,7 +17,13 @@ pub struct Timers {
 
 impl Timers {
     pub fn new(now: Instant) -> Self {
-        Self { has_heard: false, silent_since: now, has_pinged: false, started: now, logout_due: None }
+        Self {
+            has_heard: false,
+            silent_since: now,
+            has_pinged: false,
+            started: now,
+            logout_due: None,
+        }
     }
 }
 

@@ -1,0 +1,96 @@
+//! `softrdma iser serve`.
+
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use anyhow::{Context, Result};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use softrdma_iscsi::secrets::Secrets;
+use softrdma_iscsi::{Name, PORT};
+use softrdma_iser_target::{Allowed, Config, Server};
+use softrdma_scsi::{Image, Storage};
+
+use crate::service::{self, DeviceChoice};
+
+const EXAMPLES: &str = "Examples:
+  softrdma iser serve disk.img
+  softrdma iser serve a.img b.img --listen 0.0.0.0 --target iqn.2000-01.com.example:disk --secrets chap.txt";
+
+/// Export files or block devices as SCSI disks, over iSER and iSCSI/TCP
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Serve {
+    /// The disks, which become LUNs 0, 1 and so on
+    #[arg(required = true, value_name = "FILE")]
+    files: Vec<PathBuf>,
+    /// Where to listen, for both iSER and TCP
+    #[arg(long, value_name = "ADDR[:PORT]", default_value = "127.0.0.1:3260")]
+    listen: String,
+    /// The target's iSCSI name [default: made from the host's name and the first file's path]
+    #[arg(long, value_name = "IQN")]
+    target: Option<Name>,
+    /// Refuse all writes
+    #[arg(long)]
+    read_only: bool,
+    /// Require CHAP. The file has lines "initiator USER SECRET", and for mutual CHAP one line
+    /// "target USER SECRET"
+    #[arg(long, value_name = "FILE")]
+    secrets: Option<PathBuf>,
+    /// Admit only this initiator name, or only this address or network. It may be repeated; with
+    /// both names and networks, an initiator must match one of each
+    #[arg(long, value_name = "IQN|CIDR", value_delimiter = ',')]
+    allow: Vec<Allowed>,
+    /// The most sessions at once
+    #[arg(long, value_name = "N", default_value_t = Config::DEFAULT_MAX_SESSIONS as u16)]
+    #[arg(value_parser = clap::value_parser!(u16).range(1..=10_000))]
+    max_sessions: u16,
+    /// Negotiate ImmediateData=No and InitialR2T=Yes, which libiscsi 1.19 needs to write over iSER
+    #[arg(long)]
+    no_unsolicited_data: bool,
+    #[command(flatten)]
+    device: DeviceChoice,
+}
+
+impl Serve {
+    pub fn execute(self) -> Result<ExitCode> {
+        service::start_log();
+        // A session over iSER takes several descriptors.
+        let limit = getrlimit(Resource::Nofile);
+        setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit })?;
+
+        let addresses = service::resolve(&self.listen, PORT)?;
+        let address = *addresses.iter().find(|address| address.is_ipv4()).unwrap_or(&addresses[0]);
+        let open =
+            |path: &PathBuf| Ok(Box::new(Image::open(path, self.read_only)?) as Box<dyn Storage>);
+        let disks = self.files.iter().map(open).collect::<Result<_>>()?;
+        let name = self.target.map_or_else(|| default_name(&self.files[0]), Ok)?;
+        let load = |path: PathBuf| {
+            Secrets::load(&path).with_context(|| format!("cannot use the secrets in {path:?}"))
+        };
+        let mut config = Config::new(name.clone(), disks)?;
+        config.secrets = self.secrets.map(load).transpose()?;
+        config.allowed = self.allow;
+        config.max_sessions = self.max_sessions.into();
+        config.unsolicited_data = !self.no_unsolicited_data;
+
+        let server = Server::bind(config, Some(&self.device.open()?), address)?;
+        let stopper = server.stopper();
+        service::on_termination(move || stopper.stop())?;
+        println!("listening at {} for iSER and iSCSI/TCP as {name}", server.address());
+        server.run().context("not all writes have reached the disks")?;
+        Ok(ExitCode::SUCCESS)
+    }
+}
+
+/// Initiators take disks with the same target name and LUN for one disk, so the name differs from
+/// host to host and from file to file. It stays the same from run to run.
+fn default_name(file: &Path) -> Result<Name> {
+    let (system, path) = (rustix::system::uname(), file.canonicalize()?);
+    let host = system.nodename().to_string_lossy();
+    let checksum = crc32fast::hash(format!("{host}:{}", path.display()).as_bytes());
+    let plain = |text: &str| -> String {
+        text.chars().map(|c| if c.is_ascii_alphanumeric() { c } else { '-' }).take(64).collect()
+    };
+    let stem = plain(&path.file_stem().unwrap_or_default().to_string_lossy());
+    Ok(format!("iqn.2000-01.invalid.softrdma:{}.{stem}.{checksum:08x}", plain(&host)).parse()?)
+}
