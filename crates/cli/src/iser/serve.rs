@@ -1,5 +1,6 @@
 //! `softrdma iser serve`.
 
+use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
@@ -85,12 +86,13 @@ impl Serve {
 /// Initiators take disks with the same target name and LUN for one disk, so the name differs from
 /// host to host and from file to file. It stays the same from run to run.
 fn default_name(file: &Path) -> Result<Name> {
-    let (system, path) = (rustix::system::uname(), file.canonicalize()?);
-    let host = system.nodename().to_string_lossy();
+    let host = fs::read_to_string("/proc/sys/kernel/hostname")
+        .context("cannot read the host's name: give --target")?;
+    let (host, path) = (host.trim(), file.canonicalize()?);
     let checksum = crc32fast::hash(format!("{host}:{}", path.display()).as_bytes());
     let plain = |text: &str| -> String {
         text.chars().map(|c| if c.is_ascii_alphanumeric() { c } else { '-' }).take(64).collect()
     };
     let stem = plain(&path.file_stem().unwrap_or_default().to_string_lossy());
-    Ok(format!("iqn.2000-01.invalid.softrdma:{}.{stem}.{checksum:08x}", plain(&host)).parse()?)
+    Ok(format!("iqn.2000-01.invalid.softrdma:{}.{stem}.{checksum:08x}", plain(host)).parse()?)
 }
