@@ -6,6 +6,7 @@ mod cm_tools;
 mod commands;
 mod connections;
 mod harness;
+mod iser_target;
 mod launcher;
 mod library;
 mod linux;
