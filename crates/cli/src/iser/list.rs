@@ -13,7 +13,7 @@ use super::login::{self, Login};
 use super::url::{self, Url};
 use crate::output;
 
-/// Lists a host's targets and their disks
+/// List a host's targets and their disks
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  softrdma iser list 127.0.0.1")]
 pub struct List {

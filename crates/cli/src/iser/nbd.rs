@@ -15,7 +15,7 @@ use super::login::{self, Login};
 use super::url::Url;
 use crate::service;
 
-/// Hands a target's disk to QEMU and other NBD clients
+/// Hand a target's disk to QEMU and other NBD clients
 #[derive(clap::Args)]
 #[command(after_help = "Example:
   softrdma iser nbd iser://127.0.0.1/iqn.2000-01.com.example:disk/0 --socket disk.sock &

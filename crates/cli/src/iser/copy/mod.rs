@@ -32,7 +32,7 @@ const PROGRESS: &str = "{wide_bar} {bytes}/{total_bytes} {bytes_per_sec} {eta}";
 
 static IS_INTERRUPTED: AtomicBool = AtomicBool::new(false);
 
-/// Copies a file to a target's disk, a disk to a file, or one disk to another
+/// Copy a file to a target's disk, a disk to a file, or one disk to another
 #[derive(clap::Args)]
 #[command(after_help = "Example:
   softrdma iser copy disk.img iser://127.0.0.1/iqn.2000-01.com.example:disk/0")]
