@@ -86,7 +86,8 @@ impl Connection {
         self.issued = self.issued.wrapping_add(1);
         let entry = self.tasks.vacant_entry();
         let tag = TaskTag((self.issued << INDEX_BITS | entry.key() as u32) % SESSION_TAG.0);
-        let Task { command, region, .. } = entry.insert(Task { command, tag, region: None, sent: now });
+        let Task { command, region, .. } =
+            entry.insert(Task { command, tag, region: None, sent: now });
 
         let (length, writes) = (command.data.as_ref().map_or(0, |data| data.len()), command.writes);
         let mut header = iser::Header::default();
@@ -181,7 +182,7 @@ impl Connection {
         let agreed = established.parameters;
         let longest = agreed.send_segment_length.min(agreed.first_burst_length);
         self.phase = Phase::FullFeature {
-            flow: Flow::new(now, &established, self.unexpected_limit),
+            flow: Flow::new(now, established.cmd_sn, established.numbering, self.unexpected_limit),
             immediate_length: if agreed.immediate_data { longest as usize } else { 0 },
         };
         Ok(Some(Event::LoggedIn))

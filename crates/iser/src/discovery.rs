@@ -21,13 +21,15 @@ pub fn targets(terms: &Terms) -> Result<Vec<String>> {
     let discovery = Discovery { wire, deadline: Instant::now() + terms.login_timeout() };
     let keys = discovery.send_targets(discovery.log_in(terms)?)?;
     let names = keys.iter().filter(|(key, _)| *key == "TargetName");
-    let check = |(_, name)| Name::of_peer(name).map(|name| name.to_string()).map_err(Error::protocol);
+    let check =
+        |(_, name)| Name::of_peer(name).map(|name| name.to_string()).map_err(Error::protocol);
     names.map(check).collect()
 }
 
 impl Discovery {
     fn log_in(&self, terms: &Terms) -> Result<Established> {
-        let (mut login, mut request, mut text) = Login::start(&terms.identity, terms.depths.unexpected);
+        let (mut login, mut request, mut text) =
+            Login::start(&terms.identity, terms.depths.unexpected);
         loop {
             self.wire.send(request, &text)?;
             let Received { response, data, .. } = self.receive()?;
@@ -69,7 +71,8 @@ impl Discovery {
 
     /// The answer is complete, so a failure here costs nothing.
     fn log_out(&self, &TextRequest { tag, cmd_sn, exp_stat_sn, .. }: &TextRequest) {
-        let request = LogoutRequest { is_immediate: true, tag, cmd_sn, exp_stat_sn, ..Default::default() };
+        let request =
+            LogoutRequest { is_immediate: true, tag, cmd_sn, exp_stat_sn, ..Default::default() };
         let _ = self.wire.send(request, &[]).and_then(|()| self.wire.receive(LOGOUT_PATIENCE));
     }
 

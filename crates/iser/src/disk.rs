@@ -105,7 +105,9 @@ impl Disk {
                 None if self.pending() == 0 => break,
                 None => TICK,
                 Some(Duration::ZERO) => Duration::ZERO,
-                Some(timeout) => timeout.saturating_sub(start.get_or_insert_with(Instant::now).elapsed()),
+                Some(timeout) => {
+                    timeout.saturating_sub(start.get_or_insert_with(Instant::now).elapsed())
+                }
             };
             overtime += usize::from(left.is_zero());
             if !self.step(left) && left.is_zero() {

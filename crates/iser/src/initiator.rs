@@ -64,7 +64,8 @@ impl Initiator {
 
     /// The iSCSI name that targets see. The default is `iqn.2000-01.invalid.softrdma:initiator`.
     pub fn name(self, name: &str) -> Result<Self> {
-        let invalid = |error| Error::invalid(format_args!("{name:?} is no initiator name: {error}"));
+        let invalid =
+            |error| Error::invalid(format_args!("{name:?} is no initiator name: {error}"));
         Ok(Self { name: name.parse().map_err(invalid)?, ..self })
     }
 
@@ -77,7 +78,8 @@ impl Initiator {
     /// Reads [`Self::secrets`] from a file.
     pub fn secrets_file(self, path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
-        let invalid = |error| Error::invalid(format_args!("cannot use the secrets in {path:?}: {error}"));
+        let invalid =
+            |error| Error::invalid(format_args!("cannot use the secrets in {path:?}: {error}"));
         Ok(Self { secrets: Some(Secrets::load(path).map_err(invalid)?), ..self })
     }
 
@@ -118,7 +120,8 @@ impl Initiator {
 
     /// Logs in. Unlike later logins, this one is tried only once.
     pub fn open(&self, portal: impl ToSocketAddrs, target: &str, lun: u16) -> Result<Disk> {
-        let too_high = || Error::invalid(format_args!("LUN {lun} is above the highest, {}", Lun::MAX));
+        let too_high =
+            || Error::invalid(format_args!("LUN {lun} is above the highest, {}", Lun::MAX));
         let address = Lun::new(lun).ok_or_else(too_high)?;
         let mut session = self.connect(portal, Some(target), Session::open)?;
         match probe::disk(&mut session, address) {
@@ -137,13 +140,15 @@ impl Initiator {
         attempt: impl Fn(Terms) -> Result<T>,
     ) -> Result<T> {
         let parse = |name| {
-            Name::of_peer(name)
-                .map_err(|error| Error::invalid(format_args!("{name:?} is no target name: {error}")))
+            Name::of_peer(name).map_err(|error| {
+                Error::invalid(format_args!("{name:?} is no target name: {error}"))
+            })
         };
         let mut isid: [u8; 6] = rand::random();
         isid[0] = RANDOM_ISID;
         let (initiator, secrets) = (self.name.clone(), self.secrets.clone());
-        let identity = Identity { initiator, target: target.map(parse).transpose()?, secrets, isid };
+        let identity =
+            Identity { initiator, target: target.map(parse).transpose()?, secrets, isid };
         let unresolved = |error| Error::invalid(format_args!("cannot resolve the portal: {error}"));
         let mut first_error = None;
         for portal in portal.to_socket_addrs().map_err(unresolved)? {
@@ -154,8 +159,11 @@ impl Initiator {
                 depths: Depths::new(&self.device, self.queue_depth),
                 timeout: self.timeout,
             });
-            match outcome.map_err(|error| error.context(format_args!("cannot log in to {portal}"))) {
-                Err(error) if error.kind() == ErrorKind::Connection => first_error.get_or_insert(error),
+            match outcome.map_err(|error| error.context(format_args!("cannot log in to {portal}")))
+            {
+                Err(error) if error.kind() == ErrorKind::Connection => {
+                    first_error.get_or_insert(error)
+                }
                 outcome => return outcome,
             };
         }

@@ -77,10 +77,14 @@ impl Fingerprint {
 
     pub fn check(&self, reply: &[u8]) -> Result<()> {
         let Geometry { size, block_size, .. } = self.0;
-        let fits = |now: Capacity| u64::from(now.block_size) == block_size && now.blocks >= size / block_size;
+        let fits = |now: Capacity| {
+            u64::from(now.block_size) == block_size && now.blocks >= size / block_size
+        };
         match Capacity::parse(reply).is_some_and(fits) {
             true => Ok(()),
-            false => Err(Error::other("the target came back with a smaller disk, or another block size")),
+            false => {
+                Err(Error::other("the target came back with a smaller disk, or another block size"))
+            }
         }
     }
 }
@@ -88,7 +92,8 @@ impl Fingerprint {
 pub fn all(session: &mut Session) -> Result<Vec<DiskInfo>> {
     let cdb = Cdb::report_luns(LUN_LIST_LENGTH);
     let list = ask(session, Lun::default(), cdb, LUN_LIST_LENGTH as usize)?;
-    let mut luns = parse_luns(&list).ok_or_else(|| Error::protocol("its list of LUNs is malformed"))?;
+    let mut luns =
+        parse_luns(&list).ok_or_else(|| Error::protocol("its list of LUNs is malformed"))?;
     luns.retain(|lun| lun.number().is_some());
     luns.sort_by_key(|lun| lun.number());
     let disks = luns.into_iter().map(|lun| disk(session, lun));
@@ -96,7 +101,8 @@ pub fn all(session: &mut Session) -> Result<Vec<DiskInfo>> {
 }
 
 pub fn disk(session: &mut Session, lun: Lun) -> Result<DiskInfo> {
-    let no_disk = || Error::new(ErrorKind::NotFound, format_args!("the target has no disk at LUN {lun}"));
+    let no_disk =
+        || Error::new(ErrorKind::NotFound, format_args!("the target has no disk at LUN {lun}"));
     let inquiry = match ask(session, lun, Cdb::inquiry(Inquiry::LENGTH), Inquiry::LENGTH.into()) {
         Err(error) if error.kind() == ErrorKind::NotFound => None,
         reply => Inquiry::parse(&reply?),
@@ -113,7 +119,8 @@ pub fn disk(session: &mut Session, lun: Lun) -> Result<DiskInfo> {
     };
     let mode = optional(Cdb::mode_sense(MODE_DATA_LENGTH), MODE_DATA_LENGTH.into())?;
     let mut page = |page, length| optional(Cdb::inquiry_page(page, length), length);
-    let limits = BlockLimits::parse(&page(BlockLimits::PAGE, BlockLimits::LENGTH)?).unwrap_or_default();
+    let limits =
+        BlockLimits::parse(&page(BlockLimits::PAGE, BlockLimits::LENGTH)?).unwrap_or_default();
     let provisioning = match capacity.thin {
         true => Provisioning::parse(&page(Provisioning::PAGE, Provisioning::LENGTH)?),
         false => None,
@@ -122,7 +129,13 @@ pub fn disk(session: &mut Session, lun: Lun) -> Result<DiskInfo> {
     Ok(DiskInfo { inquiry, geometry })
 }
 
-fn geometry(lun: Lun, capacity: Capacity, limits: BlockLimits, thin: Provisioning, mode: &[u8]) -> Geometry {
+fn geometry(
+    lun: Lun,
+    capacity: Capacity,
+    limits: BlockLimits,
+    thin: Provisioning,
+    mode: &[u8],
+) -> Geometry {
     let block_size = u64::from(capacity.block_size);
     let bytes = |stated: u64, unstated: u64, longest: u64| {
         let blocks = if stated == 0 { unstated / block_size } else { stated };

@@ -235,7 +235,9 @@ impl Session {
             let message = format_args!("gave up after {timeout:?}: {cause}");
             self.give_up(Error::new(ErrorKind::TimedOut, message));
         }
-        self.connection.as_ref().map_or(Ok(()), |connection| connection.check_alive(now, timeout / 2))
+        self.connection
+            .as_ref()
+            .map_or(Ok(()), |connection| connection.check_alive(now, timeout / 2))
     }
 
     #[cold]
@@ -253,7 +255,9 @@ impl Session {
 
     /// Puts what was in flight back in line.
     fn disconnect(&mut self) {
-        for (command, revoked) in self.connection.take().into_iter().flat_map(Connection::close).rev() {
+        for (command, revoked) in
+            self.connection.take().into_iter().flat_map(Connection::close).rev()
+        {
             match revoked {
                 Err(error) if !self.is_checking => self.finished.push_back((command, Err(error))),
                 _ => self.waiting.push_front(command),

@@ -23,7 +23,11 @@ const HANDSHAKE_TIME: Duration = Duration::from_secs(30);
 const STEPS_PER_TURN: usize = 128;
 
 enum Input {
-    Handshake { handshake: Handshake, bytes: Vec<u8>, deadline: Instant },
+    Handshake {
+        handshake: Handshake,
+        bytes: Vec<u8>,
+        deadline: Instant,
+    },
     Header([u8; REQUEST_LENGTH]),
     /// The request waits for the client's earlier ones to make room.
     Admission(Header),
@@ -56,7 +60,11 @@ impl Client {
         let deadline = Instant::now() + HANDSHAKE_TIME;
         Ok(Self {
             socket: BufReader::new(socket),
-            input: Input::Handshake { handshake: Handshake::default(), bytes: Vec::new(), deadline },
+            input: Input::Handshake {
+                handshake: Handshake::default(),
+                bytes: Vec::new(),
+                deadline,
+            },
             filled: 0,
             is_readable: false,
             outbox,
@@ -188,7 +196,9 @@ impl Client {
                     self.outbox.push(Piece::Handshake(reply));
                 }
             }
-            Input::Header(bytes) => self.input = Header::parse(&bytes).map_or(Input::Ended, Input::Admission),
+            Input::Header(bytes) => {
+                self.input = Header::parse(&bytes).map_or(Input::Ended, Input::Admission)
+            }
             Input::Admission(header) if header.payload == 0 && header.command != Command::Write => {
                 return self.translate(header, None);
             }
@@ -212,7 +222,9 @@ impl Client {
             (Command::Write, Some(data)) => Request::write(offset, data),
             (Command::Flush, _) => Request::flush(),
             (Command::Trim, _) => Request::discard(offset, length.into()),
-            (Command::WriteZeroes { may_unmap }, _) => Request::zero(offset, length.into(), may_unmap),
+            (Command::WriteZeroes { may_unmap }, _) => {
+                Request::zero(offset, length.into(), may_unmap)
+            }
             (Command::Disconnect, _) => {
                 self.end_input();
                 return None;

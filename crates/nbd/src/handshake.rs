@@ -51,7 +51,10 @@ enum Awaits {
     #[default]
     Flags,
     Header,
-    Data { option: u32, length: usize },
+    Data {
+        option: u32,
+        length: usize,
+    },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -129,7 +132,8 @@ impl Handshake {
 
 /// A counted name, and then a counted list of 16-bit items.
 fn is_request_for_export(data: &[u8]) -> bool {
-    let list = data.split_at_checked(4).and_then(|(length, rest)| rest.get(number(length) as usize..));
+    let list =
+        data.split_at_checked(4).and_then(|(length, rest)| rest.get(number(length) as usize..));
     let list = list.and_then(|list| list.split_at_checked(2));
     list.is_some_and(|(count, items)| items.len() as u64 == 2 * number(count))
 }
@@ -150,11 +154,13 @@ mod tests {
 
     use super::*;
 
-    const EXPORT: Export = Export { size: 1 << 20, block_size: 520, is_read_only: true, can_trim: true };
+    const EXPORT: Export =
+        Export { size: 1 << 20, block_size: 520, is_read_only: true, can_trim: true };
 
     fn run(client_flags: u32, option: u32, data: &[u8]) -> (Next, Vec<u8>) {
         let (mut handshake, mut out) = (Handshake::default(), Vec::new());
-        let header = [OPTION_MAGIC, &option.to_be_bytes(), &(data.len() as u32).to_be_bytes()].concat();
+        let header =
+            [OPTION_MAGIC, &option.to_be_bytes(), &(data.len() as u32).to_be_bytes()].concat();
         let inputs = [&client_flags.to_be_bytes()[..], &header, data];
         let mut steps = inputs.into_iter().map(|bytes| handshake.handle(bytes, &EXPORT, &mut out));
         (steps.find(|next| *next != Next::Continue).unwrap_or(Next::Continue), out)

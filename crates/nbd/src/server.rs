@@ -63,8 +63,13 @@ pub fn serve(disk: &mut Disk, listener: &UnixListener, stop: BorrowedFd<'_>) -> 
 
 impl Server<'_> {
     /// Waits for anything to happen, and deals with it. Says which of `watched` are ready.
-    fn turn<const N: usize>(&mut self, watched: &[PollFd<'_>; N], last_traffic: &mut Instant) -> io::Result<[bool; N]> {
-        let is_busy = last_traffic.elapsed() < SPIN || self.clients.iter().any(|(_, it)| it.can_read());
+    fn turn<const N: usize>(
+        &mut self,
+        watched: &[PollFd<'_>; N],
+        last_traffic: &mut Instant,
+    ) -> io::Result<[bool; N]> {
+        let is_busy =
+            last_traffic.elapsed() < SPIN || self.clients.iter().any(|(_, it)| it.can_read());
         let timeout = if is_busy { Duration::ZERO } else { self.disk.arm() };
         let ready = self.wait(watched, timeout)?;
         let has_traffic = self.take_requests() | self.take_completions();
@@ -79,7 +84,11 @@ impl Server<'_> {
         Ok(ready)
     }
 
-    fn wait<const N: usize>(&mut self, watched: &[PollFd<'_>; N], timeout: Duration) -> io::Result<[bool; N]> {
+    fn wait<const N: usize>(
+        &mut self,
+        watched: &[PollFd<'_>; N],
+        timeout: Duration,
+    ) -> io::Result<[bool; N]> {
         let mut set = SmallVec::<[PollFd<'_>; MAX_CLIENTS + 3]>::from(&watched[..]);
         let interests = || self.clients.iter().filter_map(|(key, it)| Some((key, it.interest()?)));
         set.extend(interests().map(|(_, interest)| interest));
@@ -111,7 +120,9 @@ impl Server<'_> {
     fn take_requests(&mut self) -> bool {
         let before = self.requests.len();
         for (key, client) in &mut self.clients {
-            while let Some((header, request)) = client.next_request(&self.export, self.disk.device()) {
+            while let Some((header, request)) =
+                client.next_request(&self.export, self.disk.device())
+            {
                 self.disk.submit(self.requests.insert((key, header)) as u64, request);
             }
         }

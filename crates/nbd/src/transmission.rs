@@ -29,7 +29,9 @@ pub enum Command {
     Disconnect,
     Flush,
     Trim,
-    WriteZeroes { may_unmap: bool },
+    WriteZeroes {
+        may_unmap: bool,
+    },
     /// It gets [`Errno::Invalid`].
     Invalid,
 }
@@ -48,7 +50,8 @@ pub struct Header {
 impl Header {
     /// `None` means that the next request cannot be found, so the connection must end.
     pub fn parse(bytes: &[u8; REQUEST_LENGTH]) -> Option<Self> {
-        let (flags, kind, length) = (number(&bytes[4..6]), number(&bytes[6..8]), number(&bytes[24..]) as u32);
+        let (flags, kind, length) =
+            (number(&bytes[4..6]), number(&bytes[6..8]), number(&bytes[24..]) as u32);
         let (command, allowed) = match kind {
             0 if length <= MAX_PAYLOAD => (Command::Read, FUA),
             1 => (Command::Write, FUA),

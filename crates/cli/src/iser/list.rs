@@ -58,10 +58,12 @@ impl List {
         let initiator = self.login.initiator(&self.login.open_device()?)?;
         let describe = |name: String| {
             let found = initiator.disks(&addresses[..], &name);
-            let disks = found.iter().flatten().map(|info| Disk::new(&portal, &name, info)).collect();
+            let disks =
+                found.iter().flatten().map(|info| Disk::new(&portal, &name, info)).collect();
             Target { name, disks, error: found.err().map(|error| error.to_string()) }
         };
-        let targets: Vec<_> = initiator.targets(&addresses[..])?.into_iter().map(describe).collect();
+        let targets: Vec<_> =
+            initiator.targets(&addresses[..])?.into_iter().map(describe).collect();
         let is_complete = targets.iter().all(|target| target.error.is_none());
         let code = output::print(&Listing { targets }, self.json)?;
         Ok(if is_complete { code } else { ExitCode::FAILURE })

@@ -32,7 +32,8 @@ impl Login {
 
     pub fn initiator(&self, device: &softrdma::Device) -> Result<Initiator> {
         let mut initiator = Initiator::new(device);
-        if let Some(name) = self.initiator.as_deref().map(str::trim).filter(|name| !name.is_empty()) {
+        if let Some(name) = self.initiator.as_deref().map(str::trim).filter(|name| !name.is_empty())
+        {
             initiator = initiator.name(name)?;
         }
         if let Some(path) = &self.secrets {
@@ -52,7 +53,8 @@ pub fn open(initiator: &Initiator, url: &Url) -> Result<Disk> {
 
 /// A bare number is seconds.
 fn parse_timeout(text: &str) -> Result<Duration> {
-    let timeout = text.parse().map(Duration::from_secs).or_else(|_| humantime::parse_duration(text))?;
+    let timeout =
+        text.parse().map(Duration::from_secs).or_else(|_| humantime::parse_duration(text))?;
     ensure!(timeout >= Duration::from_secs(1), "the least is 1s");
     Ok(timeout)
 }

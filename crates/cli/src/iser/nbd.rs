@@ -38,7 +38,10 @@ impl Nbd {
         let (stop, stopper) = io::pipe()?;
         service::on_termination(|| drop(stopper))?;
         let listener = listen(path).with_context(|| format!("cannot listen on {path:?}"))?;
-        tracing::info!("listening on {path:?} for NBD clients of {url} ({})", HumanBytes(disk.info().size()));
+        tracing::info!(
+            "listening on {path:?} for NBD clients of {url} ({})",
+            HumanBytes(disk.info().size())
+        );
 
         let served = softrdma_nbd::serve(&mut disk, &listener, stop.as_fd());
         // Somebody may have removed it already.
@@ -55,7 +58,8 @@ impl Nbd {
 fn listen(path: &Path) -> Result<UnixListener> {
     if let Ok(existing) = fs::symlink_metadata(path) {
         ensure!(existing.file_type().is_socket(), "it exists, and is not a socket");
-        let is_dead = UnixStream::connect(path).is_err_and(|it| it.kind() == ErrorKind::ConnectionRefused);
+        let is_dead =
+            UnixStream::connect(path).is_err_and(|it| it.kind() == ErrorKind::ConnectionRefused);
         ensure!(is_dead, "another server uses it");
         fs::remove_file(path)?;
     }

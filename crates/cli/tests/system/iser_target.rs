@@ -8,7 +8,8 @@ pub const TARGET: &str = "iqn.2000-01.com.example:disk";
 #[track_caller]
 pub fn serve(host: &Host, arguments: &str) -> Process {
     let options = &host.options;
-    let mut target = host.user(&format!("softrdma iser serve --target {TARGET} {options} {arguments}"));
+    let mut target =
+        host.user(&format!("softrdma iser serve --target {TARGET} {options} {arguments}"));
     target.wait_for_output("listening at ");
     target
 }

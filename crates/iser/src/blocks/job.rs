@@ -60,7 +60,9 @@ impl Job {
             }
             Operation::Read if length == 0 => offset..offset,
             Operation::Read => disk.round_down(offset)..disk.round_up(end),
-            _ if disk.is_read_only => return Err(Error::new(ErrorKind::ReadOnly, "the disk is read-only")),
+            _ if disk.is_read_only => {
+                return Err(Error::new(ErrorKind::ReadOnly, "the disk is read-only"));
+            }
             Operation::Discard if disk.max_unmap == 0 => offset..offset,
             Operation::Discard => disk.round_up(offset)..disk.round_down(end),
             Operation::Write | Operation::Zero { .. } => offset..end,
@@ -160,7 +162,11 @@ impl Job {
         Command { part: Some(Part { job: self.index, start, step }), ..command }
     }
 
-    fn make_command(&mut self, disk: &Geometry, device: &Device) -> softrdma::Result<(Command, Step)> {
+    fn make_command(
+        &mut self,
+        disk: &Geometry,
+        device: &Device,
+    ) -> softrdma::Result<(Command, Step)> {
         if self.rest.is_empty() {
             self.owes_flush = false;
             return Ok((Command::new(disk.lun, Cdb::synchronize_cache()), Step::Flush));
@@ -225,7 +231,8 @@ impl Job {
         while let Some((_, piece)) = pieces.next() {
             // Revoking a region can give a copy, which is no part of the first buffer.
             let Err(stray) = whole.unsplit(piece) else { continue };
-            let all: Vec<_> = [whole, stray].into_iter().chain(pieces.by_ref().map(|it| it.1)).collect();
+            let all: Vec<_> =
+                [whole, stray].into_iter().chain(pieces.by_ref().map(|it| it.1)).collect();
             whole = concatenate(&all, device)?;
         }
         if self.asked.start > first {

@@ -109,7 +109,9 @@ impl<Id> Queue<Id> {
         let (ours, patches) = (job.changes(&self.disk), job.patches(&self.disk));
         self.entries.iter().filter(|(_, other)| other.has_started).any(|(_, other)| {
             let theirs = other.job.changes(&self.disk);
-            ours.start < theirs.end && theirs.start < ours.end && (patches || other.job.patches(&self.disk))
+            ours.start < theirs.end
+                && theirs.start < ours.end
+                && (patches || other.job.patches(&self.disk))
         })
     }
 }

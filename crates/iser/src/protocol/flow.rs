@@ -9,7 +9,7 @@ use softrdma_iscsi::pdu::{
 };
 use softrdma_iscsi::{CmdSn, StatSn, TaskTag, TransferTag};
 
-use super::{Established, PING_TAG, SESSION_TAG};
+use super::{PING_TAG, SESSION_TAG};
 use crate::{Error, Result};
 
 /// The silence after which the target is pinged.
@@ -53,11 +53,12 @@ pub struct Flow {
 }
 
 impl Flow {
-    pub fn new(now: Instant, login: &Established, unexpected_limit: u32) -> Self {
+    /// `login` is from the last login response.
+    pub fn new(now: Instant, cmd_sn: CmdSn, login: Numbering, unexpected_limit: u32) -> Self {
         let mut flow = Self {
-            cmd_sn: login.cmd_sn,
-            max_cmd_sn: login.cmd_sn.advance(u32::MAX),
-            exp_stat_sn: login.numbering.stat_sn.next(),
+            cmd_sn,
+            max_cmd_sn: cmd_sn.advance(u32::MAX),
+            exp_stat_sn: login.stat_sn.next(),
             last_heard: now,
             unexpected_limit,
             unasked: 0,
@@ -65,7 +66,7 @@ impl Flow {
             awaits_pong: false,
             logout: Logout::NotWanted,
         };
-        flow.widen_window(login.numbering);
+        flow.widen_window(login);
         flow
     }
 
@@ -106,7 +107,10 @@ impl Flow {
             Logout::Wanted(deadline) if is_idle || now >= deadline => {
                 self.logout = Logout::Sent(now + LOGOUT_PATIENCE);
                 let (is_immediate, tag) = (true, SESSION_TAG);
-                Some(LogoutRequest { is_immediate, tag, cmd_sn, exp_stat_sn, ..Default::default() }.into())
+                Some(
+                    LogoutRequest { is_immediate, tag, cmd_sn, exp_stat_sn, ..Default::default() }
+                        .into(),
+                )
             }
             Logout::Sent(_) | Logout::Done => None,
             _ if self.awaits_pong => None,

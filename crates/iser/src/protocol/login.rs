@@ -147,7 +147,10 @@ impl Login {
 /// Adds a PDU's text to that of those which it continues, and gives the keys once all is there.
 pub fn gather(text: &mut Vec<u8>, data: &[u8], continues: bool) -> Result<Option<Keys>> {
     if text.len() + data.len() > text::MAX_LENGTH {
-        return Err(Error::other(format_args!("the target's text exceeds {} bytes", text::MAX_LENGTH)));
+        return Err(Error::other(format_args!(
+            "the target's text exceeds {} bytes",
+            text::MAX_LENGTH
+        )));
     }
     text.extend(data);
     if continues {
@@ -165,7 +168,10 @@ fn refusal(status: LoginStatus, data: &[u8]) -> Error {
         LoginStatus::MOVED_TEMPORARILY | LoginStatus::MOVED_PERMANENTLY => {
             let keys = Keys::parse(data).unwrap_or_default();
             let place = keys.get("TargetAddress").unwrap_or_default();
-            return Error::new(ErrorKind::NotFound, format_args!("the target has moved to {place:?}"));
+            return Error::new(
+                ErrorKind::NotFound,
+                format_args!("the target has moved to {place:?}"),
+            );
         }
         LoginStatus::AUTHENTICATION_FAILED => {
             (ErrorKind::Authentication, " (the CHAP secrets are missing or wrong)")

@@ -23,9 +23,15 @@ pub struct Destination {
 enum Kind {
     Disk(Box<Disk>),
     /// A regular file is made beside `path`, and takes its place only when it is complete.
-    Replacement { file: NamedTempFile, path: PathBuf },
+    Replacement {
+        file: NamedTempFile,
+        path: PathBuf,
+    },
     /// A device or a pipe.
-    InPlace { file: File, is_storage: bool },
+    InPlace {
+        file: File,
+        is_storage: bool,
+    },
 }
 
 impl Destination {
@@ -53,11 +59,17 @@ impl Destination {
         match &mut self.kind {
             Kind::Disk(disk) => {
                 let is_hole = disk.info().can_discard() && is_zero(&chunk);
-                let request = if is_hole { Request::zero(offset, length, true) } else { Request::write(offset, chunk) };
+                let request = if is_hole {
+                    Request::zero(offset, length, true)
+                } else {
+                    Request::write(offset, chunk)
+                };
                 disk.submit(length, request);
                 return Ok(());
             }
-            Kind::Replacement { file, .. } if is_zero(&chunk) => file.seek_relative(length as i64)?,
+            Kind::Replacement { file, .. } if is_zero(&chunk) => {
+                file.seek_relative(length as i64)?
+            }
             Kind::Replacement { file, .. } => file.as_file().write_all(&chunk)?,
             Kind::InPlace { file, .. } => file.write_all(&chunk)?,
         }
@@ -87,7 +99,8 @@ impl Destination {
                 file.as_file().sync_all()?;
                 file.persist(&path).map_err(|failure| failure.error)?;
                 // A directory that may be written but not read cannot be synchronised.
-                File::open(directory_of(&path)?).map_or(Ok(()), |directory| directory.sync_all())?;
+                File::open(directory_of(&path)?)
+                    .map_or(Ok(()), |directory| directory.sync_all())?;
             }
             Kind::InPlace { file, is_storage: true } => file.sync_all()?,
             Kind::InPlace { .. } => {}

@@ -4,6 +4,7 @@ mod destination;
 mod source;
 
 use std::ffi::OsString;
+use std::fmt;
 use std::fs::File;
 use std::io::{self, Seek, SeekFrom};
 use std::os::unix::fs::FileTypeExt;
@@ -11,7 +12,6 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
-use std::fmt;
 
 use anyhow::{Context, Result, ensure};
 use indicatif::{HumanBytes, ProgressBar, ProgressFinish, ProgressStyle};
@@ -60,9 +60,10 @@ impl Copy {
         service::start_log();
         let device = self.login.open_device()?;
         let initiator = self.login.initiator(&device)?;
-        let (mut source, size) =
-            Source::open(&from, &initiator, &device).with_context(|| format!("cannot read {from}"))?;
-        let (reading, writing) = (|| format!("cannot read {from}"), || format!("cannot write {to}"));
+        let (mut source, size) = Source::open(&from, &initiator, &device)
+            .with_context(|| format!("cannot read {from}"))?;
+        let (reading, writing) =
+            (|| format!("cannot read {from}"), || format!("cannot write {to}"));
         let mut destination = Destination::open(&to, size, &initiator).with_context(writing)?;
         service::on_termination(|| IS_INTERRUPTED.store(true, Ordering::Relaxed))?;
 
@@ -72,7 +73,10 @@ impl Copy {
             .with_finish(ProgressFinish::AndClear);
         let mut offset = 0;
         while offset < size || destination.pending() > 0 {
-            ensure!(!IS_INTERRUPTED.load(Ordering::Relaxed), "interrupted before the copy was complete");
+            ensure!(
+                !IS_INTERRUPTED.load(Ordering::Relaxed),
+                "interrupted before the copy was complete"
+            );
             let wants_more = offset < size && destination.pending() < DEPTH;
             let (for_source, for_destination) =
                 if wants_more { (TURN, Duration::ZERO) } else { (Duration::ZERO, TURN) };
@@ -87,7 +91,11 @@ impl Copy {
         source.close();
         destination.finish().with_context(writing)?;
         drop(progress);
-        eprintln!("copied {} ({size} bytes) in {:.1} s", HumanBytes(size), start.elapsed().as_secs_f64());
+        eprintln!(
+            "copied {} ({size} bytes) in {:.1} s",
+            HumanBytes(size),
+            start.elapsed().as_secs_f64()
+        );
         Ok(ExitCode::SUCCESS)
     }
 }
@@ -97,7 +105,8 @@ impl Place {
     fn new(argument: OsString) -> Result<Self> {
         let is_url = |text: &&str| {
             text.split_once(':').is_some_and(|(scheme, rest)| {
-                scheme.eq_ignore_ascii_case("iser") || !scheme.contains('/') && rest.starts_with("//")
+                scheme.eq_ignore_ascii_case("iser")
+                    || !scheme.contains('/') && rest.starts_with("//")
             })
         };
         match argument.to_str().filter(is_url) {

@@ -65,7 +65,9 @@ impl Source {
         }
         let Origin::Disk(disk) = &mut self.origin else { return Ok(()) };
         let lacks_next = |window: &VecDeque<_>| matches!(window.front(), Some(None));
-        while let Some(done) = disk.complete(if lacks_next(&self.window) { timeout } else { Duration::ZERO }) {
+        while let Some(done) =
+            disk.complete(if lacks_next(&self.window) { timeout } else { Duration::ZERO })
+        {
             self.window[(done.id - self.taken) as usize] = done.result?;
         }
         Ok(())
@@ -88,7 +90,9 @@ impl Source {
 
 fn read(file: &mut File, mut chunk: Buffer) -> Result<Buffer> {
     match file.read_exact(&mut chunk) {
-        Err(error) if error.kind() == ErrorKind::UnexpectedEof => bail!("it shrank during the copy"),
+        Err(error) if error.kind() == ErrorKind::UnexpectedEof => {
+            bail!("it shrank during the copy")
+        }
         result => Ok(result.map(|()| chunk)?),
     }
 }
