@@ -37,5 +37,6 @@ fn main() -> ExitCode {
     cm_tools::register(&mut suite);
     mpi::register(&mut suite);
     applications::register(&mut suite);
+    iser_target::register(&mut suite);
     suite.run()
 }
