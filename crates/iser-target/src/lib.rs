@@ -12,10 +12,12 @@ mod connection;
 mod log;
 mod memory;
 mod mover;
+mod replay;
 mod seats;
 mod server;
 mod session;
 mod workers;
 
 pub use config::{Allowed, Config, Timeouts};
+pub use replay::replay;
 pub use server::{BindError, Server, Stopper};

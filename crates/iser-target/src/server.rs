@@ -18,6 +18,8 @@ use crate::seats::Seats;
 
 /// After a failure to accept, as for lack of descriptors, which would at once recur.
 const PAUSE: Duration = Duration::from_millis(100);
+/// A port that is free for TCP may be taken for RDMA.
+const ATTEMPTS_AT_ANY_PORT: u32 = 8;
 
 #[derive(Debug, thiserror::Error)]
 pub enum BindError {
@@ -59,8 +61,16 @@ impl Server {
             tcp.set_nonblocking(true)?;
             Ok((tcp.local_addr()?, tcp, Bell::new()?))
         };
-        let (address, tcp, bell) = listen().map_err(|error| BindError::Tcp(address, error))?;
-        let rdma = device.map(|device| Listener::bind(device, address)).transpose()?;
+        let mut attempts = if address.port() == 0 { ATTEMPTS_AT_ANY_PORT } else { 1 };
+        let (address, tcp, bell, rdma) = loop {
+            let (address, tcp, bell) = listen().map_err(|error| BindError::Tcp(address, error))?;
+            attempts -= 1;
+            match device.map(|device| Listener::bind(device, address)).transpose() {
+                Err(error) if error.kind() == softrdma::ErrorKind::AddressInUse && attempts > 0 => {
+                }
+                rdma => break (address, tcp, bell, rdma?),
+            }
+        };
         let stopper = Stopper(Arc::new((AtomicBool::new(false), bell)));
         Ok(Self {
             seats: Seats::new(config),

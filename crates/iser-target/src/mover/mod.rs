@@ -6,6 +6,7 @@ mod tcp;
 
 use std::time::Duration;
 
+pub use framing::{Format, Input};
 pub use iser::Iser;
 use rustix::event::PollFd;
 use softrdma_iscsi::negotiation::Parameters;

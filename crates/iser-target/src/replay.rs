@@ -1,0 +1,39 @@
+//! A session fed from memory, for fuzzers and property tests.
+
+use std::time::Instant;
+
+use crate::Config;
+use crate::memory::Heap;
+use crate::mover::{Format, Input};
+use crate::seats::Seats;
+use crate::session::{Action, Capacity, Job, Session};
+
+/// Gives a session `stream` as if it had come over TCP, and says whether it logged in. Jobs finish
+/// one PDU late, and what the session sends is dropped. No stream may make this panic or hang.
+pub fn replay(config: Config, mut stream: &[u8]) -> bool {
+    let Ok(seat) = Seats::new(config).take() else { return false };
+    let portal = ([127, 0, 0, 1], softrdma_iscsi::PORT).into();
+    let mut session = Session::new(seat, Heap, Capacity::Stream, portal, Instant::now());
+    let (mut input, mut format, mut jobs) = (Input::default(), Format::LOGIN, Vec::<Job<_>>::new());
+    while input.fill(format, &mut stream).is_ok() {
+        while let Some(incoming) = input.next(format).transpose() {
+            let Ok(incoming) = incoming else { return session.is_normal() };
+            session.handle_pdu(incoming);
+            let mut due = std::mem::take(&mut jobs);
+            loop {
+                match session.poll_action() {
+                    Some(Action::Move(_)) => {}
+                    Some(Action::Run(job)) => jobs.push(job),
+                    Some(Action::Begin { parameters, .. }) => format = Format::of(&parameters),
+                    Some(Action::End(_)) => return session.is_normal(),
+                    None if session.start_waiting_command() => {}
+                    None => match due.pop() {
+                        Some(job) => session.handle_finished(job.run()),
+                        None => break,
+                    },
+                }
+            }
+        }
+    }
+    session.is_normal()
+}

@@ -1,0 +1,173 @@
+use std::time::Duration;
+
+use softrdma_iscsi::TaskTag;
+use softrdma_iscsi::pdu::*;
+use softrdma_scsi::Status;
+
+use crate::initiator::Initiator;
+use crate::rig::{self, Rig, TARGET, pattern, wait_until};
+use crate::wire::{BOTH, Transport, Wire};
+
+const BRIEF: Duration = Duration::from_millis(50);
+
+impl Initiator {
+    #[track_caller]
+    fn log_out(&mut self) {
+        self.send(LogoutRequest { is_immediate: true, ..Default::default() }, &[]);
+        let words = self.last_words();
+        let [Response::LogoutResponse(response)] = words[..] else { panic!("{words:?}") };
+        assert_eq!(response.outcome, LogoutOutcome::CLOSED);
+    }
+}
+
+#[test]
+fn a_login_that_cannot_succeed_says_why() {
+    let rig = Rig::new();
+    let usual = Initiator::connect(&rig, Transport::Tcp).login_request();
+    let named = |rest: &str| format!("InitiatorName=a TargetName={TARGET} {rest}");
+    for (request, offer, expected) in [
+        (usual, "InitiatorName=a TargetName=b".into(), LoginStatus::TARGET_NOT_FOUND),
+        (usual, "InitiatorName=a".into(), LoginStatus::MISSING_PARAMETER),
+        (usual, "InitiatorName=\x1b[2J".into(), LoginStatus::INITIATOR_ERROR),
+        (usual, named("SessionType=Other"), LoginStatus::SESSION_TYPE_NOT_SUPPORTED),
+        (usual, named("RDMAExtensions=No"), LoginStatus::MISSING_PARAMETER),
+        (usual, named("RDMAExtensions=Yes iSERHelloRequired=Yes"), LoginStatus::INITIATOR_ERROR),
+        (usual, named(&"a=1 ".repeat(1000)), LoginStatus::INITIATOR_ERROR),
+        (LoginRequest { tsih: 1, ..usual }, named(""), LoginStatus::NO_SUCH_SESSION),
+        (LoginRequest { version_min: 1, ..usual }, named(""), LoginStatus::UNSUPPORTED_VERSION),
+        (
+            LoginRequest { stage: Stage::FULL_FEATURE, ..usual },
+            named(""),
+            LoginStatus::INITIATOR_ERROR,
+        ),
+    ] {
+        let mut initiator = Initiator::connect(&rig, Transport::Iser);
+        assert_eq!(initiator.exchange(request, &offer).status, expected, "{offer:.80}");
+        assert!(initiator.last_words().is_empty());
+    }
+}
+
+#[test]
+fn chap_cannot_be_skipped() {
+    let rig = Rig::with(rig::device(), |config| config.secrets = "initiator a b".parse().ok());
+    let offer = format!("InitiatorName=a TargetName={TARGET} AuthMethod=CHAP,None");
+    let mut initiator = Initiator::connect(&rig, Transport::Tcp);
+    let hasty = LoginRequest { stage: Stage::SECURITY, ..initiator.login_request() };
+    assert!(!initiator.exchange(hasty, &offer).transits);
+    assert!(!initiator.exchange(hasty, "CHAP_A=5").transits);
+    assert_eq!(initiator.exchange(hasty, "").status, LoginStatus::AUTHENTICATION_FAILED);
+    let status = Initiator::connect(&rig, Transport::Tcp).log_in("");
+    assert_eq!(status, LoginStatus::AUTHENTICATION_FAILED);
+}
+
+#[test]
+fn keys_may_continue_from_one_pdu_to_the_next() {
+    let rig = Rig::new();
+    for transport in BOTH {
+        let mut initiator = Initiator::connect(&rig, transport);
+        let last = initiator.login_request();
+        initiator.exchange(LoginRequest { transits: false, continues: true, ..last }, "InitiatorN");
+        assert!(initiator.exchange(last, "ame=a SessionType=Discovery ").transits);
+        let text = TextRequest { is_immediate: true, ..Default::default() };
+        initiator.send(TextRequest { continues: true, ..text }, b"SendTar");
+        let Response::TextResponse(TextResponse { transfer_tag, .. }) = initiator.receive().pdu
+        else {
+            panic!("no text response");
+        };
+        initiator.send(TextRequest { is_final: true, transfer_tag, ..text }, b"gets=All\0");
+        let expected = format!("TargetName={TARGET}\0TargetAddress={},1\0", rig.address);
+        assert_eq!(initiator.receive().data, expected.as_bytes());
+        initiator.start_read(0, 0, 512);
+        assert!(
+            matches!(initiator.last_words()[..], [Response::Reject(_)]),
+            "discovery has no disks"
+        );
+    }
+}
+
+#[test]
+fn sessions_are_capped_but_a_new_login_replaces_its_own_old_one() {
+    let rig = Rig::with(rig::device(), |config| config.max_sessions = 2);
+    let [mut first, mut second] = BOTH.map(|transport| Initiator::new(&rig, transport, ""));
+    let log_in = |isid: Option<[u8; 6]>| {
+        let mut initiator = Initiator::connect(&rig, Transport::Tcp);
+        initiator.isid = isid.unwrap_or(initiator.isid);
+        (initiator.log_in(""), initiator)
+    };
+    assert_eq!(log_in(None).0, LoginStatus::OUT_OF_RESOURCES);
+    let (status, _heir) = log_in(Some(second.isid));
+    assert!(status == LoginStatus::SUCCESS && second.last_words().is_empty());
+    first.log_out();
+    assert_eq!(log_in(None).0, LoginStatus::SUCCESS);
+}
+
+#[test]
+fn connections_are_capped() {
+    let rig = Rig::with(rig::device(), |config| config.max_sessions = 1);
+    let mut session = Initiator::new(&rig, Transport::Iser, "");
+    let _silent: Vec<_> = (0..64).map(|_| Wire::connect(&rig, Transport::Tcp)).collect();
+    assert!(Wire::connect(&rig, Transport::Tcp).receive().is_none());
+    session.ping();
+}
+
+#[test]
+fn many_sessions_work_at_once() {
+    let rig = Rig::new();
+    let mut all: Vec<_> = (0..100).map(|index| Initiator::new(&rig, BOTH[index % 2], "")).collect();
+    for (index, initiator) in all.iter_mut().enumerate() {
+        initiator.start_write(0, index << 16, &pattern(index, 1 << 16));
+    }
+    assert!(all.iter_mut().all(|initiator| initiator.finish().status == Status::GOOD.0));
+    let expected: Vec<_> = (0..100).flat_map(|index| pattern(index, 1 << 16)).collect();
+    assert!(rig.disks[0].bytes.lock().unwrap().starts_with(&expected));
+}
+
+#[test]
+fn a_login_has_a_deadline() {
+    let rig = Rig::with(rig::device(), |config| config.timeouts.login = Duration::from_secs(1));
+    assert!(Wire::connect(&rig, Transport::Tcp).receive().is_none());
+}
+
+#[test]
+fn an_idle_initiator_is_pinged_and_a_silent_one_dropped() {
+    for transport in BOTH {
+        let rig = Rig::with(rig::device(), |config| config.timeouts.idle = BRIEF);
+        let mut initiator = Initiator::connect(&rig, transport);
+        initiator.log_in("");
+        for _ in 0..3 {
+            let Response::NopIn(ping) = initiator.receive().pdu else { panic!("no ping") };
+            initiator.send(initiator.nop(TaskTag::RESERVED, ping.transfer_tag), &[]);
+        }
+        let rig = Rig::with(rig::device(), |it| [it.timeouts.idle, it.timeouts.ping] = [BRIEF; 2]);
+        let mut silent = Initiator::connect(&rig, transport);
+        silent.log_in("");
+        assert!(matches!(silent.last_words()[..], [Response::NopIn(_)]));
+    }
+}
+
+#[test]
+fn at_shutdown_initiators_are_asked_to_log_out_and_served_until_they_do() {
+    let rig = Rig::new();
+    let all = BOTH.map(|transport| Initiator::new(&rig, transport, ""));
+    rig.stopper.stop();
+    for mut initiator in all {
+        let Response::AsyncMessage(message) = initiator.receive().pdu else { panic!("no request") };
+        assert_eq!(message.event, AsyncEvent::LOGOUT_REQUESTED);
+        initiator.round_trip(&rig, 0, &pattern(1, 65536));
+        assert!(!rig.thread.is_finished());
+        initiator.log_out();
+    }
+}
+
+#[test]
+fn shutdown_waits_for_the_disk_but_not_for_a_deaf_initiator() {
+    let rig = Rig::with(rig::device(), |config| config.timeouts.logout = BRIEF);
+    let mut initiator = Initiator::new(&rig, Transport::Iser, "");
+    let gate = rig.disks[0].gate.write();
+    initiator.start_write(0, 0, &pattern(1, 512));
+    wait_until(|| rig.disks[0].calls() == 1);
+    rig.stopper.stop();
+    assert!(matches!(initiator.last_words()[..], [Response::AsyncMessage(_)]));
+    assert!(!rig.thread.is_finished());
+    drop(gate);
+}
