@@ -12,6 +12,7 @@ mod library;
 mod linux;
 mod mpi;
 mod rust_api;
+mod scsi;
 mod sharing;
 mod tools;
 mod users;
@@ -33,6 +34,7 @@ fn main() -> ExitCode {
     connections::register(&mut suite);
     capture::register(&mut suite);
     rust_api::register(&mut suite);
+    scsi::register(&mut suite);
     linux::register(&mut suite);
     cm_tools::register(&mut suite);
     mpi::register(&mut suite);

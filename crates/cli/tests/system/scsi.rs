@@ -4,9 +4,10 @@ use std::fs::{self, File};
 
 use rustix::process::geteuid;
 
-use crate::harness::{Host, Listener, Process, Suite, compile};
+use crate::harness::{Host, Process, Suite, compile};
+use crate::iser_target::TARGET;
 
-const TARGET: &str = "iqn.2000-01.com.example:disk";
+const READY: &str = "listening at ";
 const CLIENT: &[&str] = &["cc", "/usr/include/iscsi/iscsi.h"];
 
 /// The SKIPPED lines that the SCSI family prints for tgt 1.0.85.
@@ -34,7 +35,8 @@ pub fn register(suite: &mut Suite) {
         suite.add(&name("full_disk"), CLIENT, || full_disk(scheme));
     }
     // Only root makes loop devices. No program is called "root", so others skip the test.
-    let loop_devices = client_and(&[if geteuid().is_root() { "/dev/loop-control" } else { "root" }]);
+    let loop_devices =
+        client_and(&[if geteuid().is_root() { "/dev/loop-control" } else { "root" }]);
     suite.add("scsi::block_device", &loop_devices, block_device);
 }
 
@@ -46,16 +48,17 @@ fn serve_command(arguments: &str) -> String {
     format!("softrdma iser serve --target {TARGET} {arguments}")
 }
 
-#[track_caller]
-fn ready(host: &Host, mut server: Process) -> Process {
-    server.wait_until("listens", |_| host.has(Listener::Tcp(3260)) && host.has(Listener::Cm(3260)));
-    server
-}
-
 /// Makes `image`, and serves it under `wrapper`.
 fn serve(host: &Host, wrapper: &str, image: &str, options: &str) -> Process {
     host.user(&format!("truncate --size 64M {image}")).finish();
-    ready(host, host.user(&format!("{wrapper} {}", serve_command(&format!("{image} {options}")))))
+    let mut server = host.user(&format!("{wrapper} {} {options}", serve_command(image)));
+    server.wait_for_output(READY);
+    server
+}
+
+/// What the target needs for libiscsi to write to it.
+fn options_for(scheme: &str) -> &'static str {
+    if scheme == "iser" { "--no-unsolicited-data" } else { "" }
 }
 
 fn client_command(scheme: &str, commands: &[&str]) -> String {
@@ -76,10 +79,12 @@ fn mount_small(host: &Host) {
 /// Runs tests of libiscsi's suite. Gives how many passed, and the lines that tell of skips.
 fn run_suite(host: &Host, tests: &str, paths: usize) -> (usize, Vec<String>) {
     let urls = vec![url("iscsi"); paths].join(" ");
-    let output = host.user(&format!("iscsi-test-cu --dataloss --normal --test {tests} {urls}")).finish();
+    let output =
+        host.user(&format!("iscsi-test-cu --dataloss --normal --test {tests} {urls}")).finish();
     // Total, ran, passed, failed.
     let summary = output.lines().find_map(|line| line.trim().strip_prefix("tests ")).unwrap();
-    let counts: Vec<usize> = summary.split_whitespace().map(|count| count.parse().unwrap()).collect();
+    let counts: Vec<usize> =
+        summary.split_whitespace().map(|count| count.parse().unwrap()).collect();
     assert_eq!((counts[2], counts[3]), (counts[0], 0), "{output}");
     (counts[2], output.lines().filter(|line| line.contains("SKIPPED")).map(String::from).collect())
 }
@@ -90,7 +95,6 @@ fn conformance() {
     let (passed, skips) = run_suite(&host, "SCSI", 1);
     assert_eq!(passed, 215);
     assert!(skips.len() <= SKIPS_OF_TGT, "{skips:#?}");
-    println!("{} SKIPPED lines", skips.len());
     assert_eq!(run_suite(&host, "SCSI.MultipathIO", 2), (4, Vec::new()));
 }
 
@@ -105,16 +109,27 @@ fn pages_decode() {
     let _server = serve(&host, "", "disk.img", "");
     let port = format!("{TARGET},t,0x0001");
     for (decoder, page, facts) in [
-        ("sg_inq -d", "0000", &["SPC-4", "SBC-3", "CmdQue=1", "Vendor identification: SOFTRDMA"][..]),
+        (
+            "sg_inq -d",
+            "0000",
+            &["SPC-4", "SBC-3", "CmdQue=1", "Vendor identification: SOFTRDMA"][..],
+        ),
         ("sg_vpd", "0183", &["designator type: NAA", "Relative target port: 0x1", &port]),
         ("sg_vpd", "0186", &["SIMPSUP=1", "V_SUP=1"]),
-        ("sg_vpd", "01b0", &["Maximum transfer length: 8192 blocks", "Optimal unmap granularity: 8 blocks"]),
+        (
+            "sg_vpd",
+            "01b0",
+            &["Maximum transfer length: 8192 blocks", "Optimal unmap granularity: 8 blocks"],
+        ),
         ("sg_vpd", "01b2", &["(LBPU): 1", "(LBPWS): 1", "(LBPRZ): 1", "thin provisioned"]),
     ] {
         let reply = send(&host, "iscsi", &[&format!("12{page}010000:in=256")]).remove(0);
         fs::write(host.directory().join("page"), reply.strip_prefix("good ").unwrap()).unwrap();
         let decoded = host.user(&format!("{decoder} --inhex=page")).finish();
-        assert!(facts.iter().all(|fact| decoded.contains(fact)) && !decoded.contains("<<"), "{decoded}");
+        assert!(
+            facts.iter().all(|fact| decoded.contains(fact)) && !decoded.contains("<<"),
+            "{decoded}"
+        );
     }
 }
 
@@ -128,13 +143,16 @@ fn strace(host: &Host, options: &str) -> String {
 /// fdatasync is held up, which gives an early status time to arrive.
 fn status_follows_fdatasync(scheme: &str) {
     let host = Host::loopback_only();
-    let options = "--successful-only --trace pwrite64,fdatasync --inject fdatasync:delay_enter=200ms";
-    let _server = serve(&host, &strace(&host, options), "disk.img", "");
+    let options =
+        "--successful-only --trace pwrite64,fdatasync --inject fdatasync:delay_enter=200ms";
+    let _server = serve(&host, &strace(&host, options), "disk.img", options_for(scheme));
     let commands = [WRITE, SYNCHRONIZE_CACHE, WRITE_FUA, "91020000000000000000000000000000"];
     host.verbs(&format!("sh -c '{} >> log'", client_command(scheme, &commands))).finish();
 
     let log = fs::read_to_string(host.directory().join("log")).unwrap();
-    let event = |line: &str| ["pwrite64", "fdatasync", "good"].into_iter().find(|event| line.contains(event));
+    let event = |line: &str| {
+        ["pwrite64", "fdatasync", "good"].into_iter().find(|event| line.contains(event))
+    };
     let events: Vec<_> = log.lines().map(|line| event(line).unwrap_or(line)).collect();
     let expected = "pwrite64 good, fdatasync good, pwrite64 fdatasync good, fdatasync good";
     assert_eq!(events.join(" "), expected.replace(',', ""), "{log}");
@@ -149,7 +167,7 @@ fn io_errors(scheme: &str) {
     ] {
         let host = Host::loopback_only();
         let failing = strace(&host, &format!("--trace {calls} --inject {calls}:error={error}"));
-        let server = serve(&host, &failing, "disk.img", "");
+        let server = serve(&host, &failing, "disk.img", options_for(scheme));
         assert_eq!(send(&host, scheme, &commands), expected, "{calls} fails with {error}");
         assert!(server.output().contains("disk.img\": "), "the log does not tell of the error");
     }
@@ -158,7 +176,7 @@ fn io_errors(scheme: &str) {
 fn full_disk(scheme: &str) {
     let host = Host::loopback_only();
     mount_small(&host);
-    let _server = serve(&host, "", "small/disk.img", "");
+    let _server = serve(&host, "", "small/disk.img", options_for(scheme));
     let (first, second) = ("2a000000000000018000:out=196608", "2a000000100000018000:out=196608");
     let unmap_first = "41080000000000018000:zeros=512";
     let results = send(&host, scheme, &[first, second, unmap_first, second]);
@@ -175,7 +193,8 @@ fn block_device() {
     let witness = File::open(device.trim()).unwrap();
     host.root(&format!("losetup --detach {device}")).finish();
 
-    let _server = ready(&host, host.root(&serve_command(&device)));
+    let mut server = host.root(&serve_command(&device));
+    server.wait_for_output(READY);
     let mut rival = host.root(&serve_command(&format!("{device} --listen 127.0.0.1:3261")));
     assert!(!rival.wait().success() && rival.output().contains("in use by another program"));
 
