@@ -89,10 +89,7 @@ conditions! {
     RESERVATIONS_RELEASED = UNIT_ATTENTION 0x2a04 "reservations released",
     REGISTRATIONS_PREEMPTED = UNIT_ATTENTION 0x2a05 "registrations preempted",
     CAPACITY_CHANGED = UNIT_ATTENTION 0x2a09 "the capacity changed",
-    UNEXPECTED_DATA = ABORTED_COMMAND 0x0c0c "unexpected unsolicited data",
-    WRONG_AMOUNT_OF_DATA = ABORTED_COMMAND 0x0c0d "wrong amount of data",
     PROTOCOL_CRC_ERROR = ABORTED_COMMAND 0x4705 "data digest error",
-    DATA_PHASE_ERROR = ABORTED_COMMAND 0x4b00 "data phase error",
     MISCOMPARE = MISCOMPARE 0x1d00 "the data differs",
 }
 

@@ -24,8 +24,14 @@ const READ_ERROR: &str = "sense 3/1100";
 
 pub fn register(suite: &mut Suite) {
     let client_and = |programs: &[&'static str]| [CLIENT, programs].concat();
-    suite.add("scsi::conformance", &["iscsi-test-cu"], conformance);
-    suite.add("scsi::conformance_when_read_only", &["iscsi-test-cu"], conformance_when_read_only);
+    let test_cu = &["iscsi-test-cu"];
+    suite.add("scsi::conformance", test_cu, conformance);
+    suite.add(
+        "scsi::conformance_on_disk_with_two_paths",
+        test_cu,
+        conformance_on_disk_with_two_paths,
+    );
+    suite.add("scsi::conformance_when_read_only", test_cu, conformance_when_read_only);
     suite.add("scsi::pages_decode", &client_and(&["sg_vpd"]), pages_decode);
     for scheme in ["iscsi", "iser"] {
         let name = |test| format!("scsi::{test}::{scheme}");
@@ -91,11 +97,19 @@ fn run_suite(host: &Host, tests: &str, paths: usize) -> (usize, Vec<String>) {
 
 fn conformance() {
     let host = Host::loopback_only();
-    let _server = serve(&host, "", "disk.img", "");
+    // The suite causes thousands of flushes, which are slow on a real disk.
+    let _server = serve(&host, "", "/dev/shm/disk.img", "");
     let (passed, skips) = run_suite(&host, "SCSI", 1);
     assert_eq!(passed, 215);
     assert!(skips.len() <= SKIPS_OF_TGT, "{skips:#?}");
-    assert_eq!(run_suite(&host, "SCSI.MultipathIO", 2), (4, Vec::new()));
+}
+
+/// Here writes go through the workers, and holes through a real file system.
+fn conformance_on_disk_with_two_paths() {
+    let host = Host::loopback_only();
+    let _server = serve(&host, "", "disk.img", "");
+    let tests = "SCSI.MultipathIO,SCSI.Write10,SCSI.Unmap,SCSI.GetLBAStatus";
+    assert_eq!(run_suite(&host, tests, 2), (16, Vec::new()));
 }
 
 fn conformance_when_read_only() {

@@ -84,10 +84,15 @@ impl State {
 impl Unit {
     pub fn new(storage: Box<dyn Storage>) -> io::Result<Self> {
         let medium = Medium::new(storage)?;
-        let persistent =
-            Persistent::restore(&medium.storage.load_reservations()?, medium.properties.identity);
-        let persistent =
-            persistent.ok_or_else(|| io::Error::other("its saved reservations are damaged"))?;
+        let record = medium.storage.load_reservations()?;
+        let persistent = Persistent::restore(&record, medium.properties.identity)
+            .ok_or_else(|| io::Error::other("its saved reservations are damaged"))?;
+        if !record.is_empty() && persistent == Persistent::default() {
+            let name = &medium.properties.name;
+            tracing::warn!(
+                "ignoring the reservations saved in {name}: it had another path or host then"
+            );
+        }
         let reservations = Reservations { plain: None, persistent };
         let state =
             State { tasks: TaskSet::default(), modes: Modes::DEFAULT, reservations, waiters: 0 };
