@@ -115,9 +115,11 @@ impl Negotiation {
 
     /// Adds the target's declarations, once. It calls this after `absorb` in the operational stage.
     pub fn declare(&mut self, out: &mut Keys) {
-        match self.value(Key::RDMAExtensions) {
-            0 => self.send(Key::MaxRecvDataSegmentLength, out),
-            _ => self.send(Key::MaxOutstandingUnexpectedPDUs, out),
+        if self.value(Key::RDMAExtensions) == 0 {
+            self.send(Key::MaxRecvDataSegmentLength, out);
+        } else if self.settled.contains_key(&Key::MaxOutstandingUnexpectedPDUs) {
+            // Only to an initiator that knows the key: open-iscsi fails a login over any other.
+            self.send(Key::MaxOutstandingUnexpectedPDUs, out);
         }
     }
 

@@ -33,13 +33,19 @@ fn linuxs_iser_offer_is_answered_key_by_key() {
     assert_eq!(
         text,
         "InitialR2T=No MaxBurstLength=1048576 FirstBurstLength=65536 RDMAExtensions=Yes \
-         InitiatorRecvDataSegmentLength=4096 TargetRecvDataSegmentLength=8192 \
-         MaxOutstandingUnexpectedPDUs=16 "
+         InitiatorRecvDataSegmentLength=4096 TargetRecvDataSegmentLength=8192 "
     );
     assert_eq!((settled.receive_segment_length, settled.send_segment_length), (8192, 4096));
     assert!(
         settled.tagged_buffer_for_solicited_data_only && settled.peer_unexpected_pdus.is_none()
     );
+}
+
+#[test]
+fn a_declared_limit_on_unexpected_pdus_draws_ours() {
+    let (text, settled) = answer(OURS, "RDMAExtensions=Yes MaxOutstandingUnexpectedPDUs=4");
+    assert_eq!(text, "RDMAExtensions=Yes MaxOutstandingUnexpectedPDUs=16 ");
+    assert_eq!(settled.peer_unexpected_pdus, NonZeroU32::new(4));
 }
 
 #[test]

@@ -67,10 +67,10 @@ fn the_target_keeps_to_the_initiators_limit_on_unexpected_pdus() {
 /// The initiator's RNR retry count is 0, so one missing receive would end the connection.
 #[test]
 fn the_targets_receives_never_run_dry_within_its_window_and_its_declared_limit() {
+    let offer = "InitialR2T=No FirstBurstLength=65536 MaxOutstandingUnexpectedPDUs=2";
     for profile in ["rxe", "minimal"] {
         let rig = Rig::with(rig::device().set("profile", profile), |_| {});
-        let mut initiator =
-            Initiator::new(&rig, Transport::Iser, "InitialR2T=No FirstBurstLength=65536");
+        let mut initiator = Initiator::new(&rig, Transport::Iser, offer);
         let (limit, data) =
             (initiator.number("MaxOutstandingUnexpectedPDUs", 0), pattern(1, 16384));
         assert!(limit >= 2);

@@ -14,7 +14,7 @@ configure() {
     rm -rf /etc/iscsi/nodes/* /etc/iscsi/send_targets/*
     printf '%s\n' node.session.initial_login_retry_max=1 'node.conn[0].timeo.login_timeout=60' \
         'node.conn[0].timeo.noop_out_interval=1' 'node.conn[0].timeo.noop_out_timeout=60' "$@" \
-        > /etc/iscsi/iscsid.conf
+        | sed 's/=/ = /' > /etc/iscsi/iscsid.conf
 }
 log_in() {
     iscsiadm -m discovery -t sendtargets -I $1 -p $2
