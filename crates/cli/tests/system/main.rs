@@ -6,6 +6,7 @@ mod cm_tools;
 mod commands;
 mod connections;
 mod harness;
+mod iser_initiator;
 mod iser_target;
 mod launcher;
 mod library;
@@ -40,5 +41,6 @@ fn main() -> ExitCode {
     mpi::register(&mut suite);
     applications::register(&mut suite);
     iser_target::register(&mut suite);
+    iser_initiator::register(&mut suite);
     suite.run()
 }

@@ -48,6 +48,11 @@ impl Linux {
         linux_peer(&["guest", "a", "--", script])
     }
 
+    /// Runs one of `tests/linux-peer/recipes`, with its arguments.
+    pub fn recipe(&self, words: &[&str]) -> Process {
+        rig_script(&format!("recipes/{}", words[0]), &words[1..])
+    }
+
     #[track_caller]
     pub fn serve(&self, script: &str, listener: Listener) -> Process {
         let (list, port) = match listener {
@@ -80,7 +85,11 @@ fn namespace() -> String {
 }
 
 fn linux_peer(arguments: &[&str]) -> Process {
-    let mut command = Command::new(project_file("tests/linux-peer/linux-peer"));
+    rig_script("linux-peer", arguments)
+}
+
+fn rig_script(name: &str, arguments: &[&str]) -> Process {
+    let mut command = Command::new(project_file("tests/linux-peer").join(name));
     command.args(arguments).env("LINUX_PEER_NS", namespace());
-    Process::start(&format!("linux-peer {}", arguments.join(" ")), command)
+    Process::start(&format!("{name} {}", arguments.join(" ")), command)
 }

@@ -1,0 +1,134 @@
+//! Listing and copying.
+
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+
+use rustix::process::Signal;
+
+use super::{MEBIBYTE, get, iser, put, put_random, refused, url};
+use crate::harness::{Host, Pair, Setting, Suite};
+use crate::iser_target::{TARGET, serve};
+
+const LOCAL: &str = "127.0.0.1";
+const PARTIAL: &str = ".softrdma-copy-";
+
+pub fn register(suite: &mut Suite) {
+    suite.add_each("iser_initiator::copy", Setting::ALL, &[], |setting| round_trip(&Pair::new(setting)));
+    suite.add("iser_initiator::copy_is_exact_at_two_percent_loss", &[], || {
+        round_trip(&Pair::new(Setting::Veth).with_options("--drop 0.02"));
+    });
+    suite.add("iser_initiator::a_refused_copy_changes_nothing", &[], refusals);
+    suite.add("iser_initiator::a_broken_off_copy_leaves_the_old_file", &[], broken_off);
+    suite.add("iser_initiator::copy_keeps_links_modes_and_holes", &[], destinations);
+}
+
+/// File to LUN, LUN to LUN and LUN to file, by the URLs that `list` gives.
+fn round_trip(pair: &Pair) {
+    let (server, client) = (pair.server(), pair.client());
+    let mut first = put_random(server, "first", 4 * MEBIBYTE);
+    let mut second = put_random(server, "second", 4 * MEBIBYTE + 1024);
+    let _target = serve(server, &format!("first second --listen {}", pair.gid_address()));
+    let listing = iser(client, &format!("list --json {}", pair.gid_address())).finish();
+    let listing: serde_json::Value = listing.parse().unwrap();
+    let disks = &listing["targets"][0]["disks"];
+    assert_eq!(listing["targets"][0]["name"], TARGET);
+    assert_eq!([&disks[0]["size"], &disks[1]["size"]], [first.len(), second.len()]);
+    let [from, to] = [0, 1].map(|lun| disks[lun]["url"].as_str().unwrap());
+
+    let mut source = put_random(client, "source", 3 * MEBIBYTE + 777);
+    source[MEBIBYTE - 5..2 * MEBIBYTE].fill(0);
+    put(client, "source", &source);
+    iser(client, &format!("copy source {from}")).finish();
+    first[..source.len()].copy_from_slice(&source);
+    assert!(get(server, "first") == first);
+
+    iser(client, &format!("copy {from} {to}")).finish();
+    second[..first.len()].copy_from_slice(&first);
+    assert!(get(server, "second") == second);
+
+    iser(client, &format!("copy {to} source")).finish();
+    assert!(get(client, "source") == second);
+}
+
+fn refusals() {
+    let host = Host::loopback_only();
+    let sizes = [("small", MEBIBYTE), ("large", MEBIBYTE + 512), ("locked", MEBIBYTE), ("one-more", MEBIBYTE + 1), ("kept", 100), ("protected", 100)];
+    let files = sizes.map(|(name, size)| (name, put_random(&host, name, size)));
+    host.user("sh -ec 'chmod 444 protected; mkfifo pipe; ln -s nowhere dangling; echo hunter2 > bad'").finish();
+    let _targets = [serve(&host, "small large"), serve(&host, "locked --read-only --listen 127.0.0.1:3261")];
+    let (small, large) = (url(LOCAL, 0), url(LOCAL, 1));
+    let names = listing(&host);
+    for (arguments, cause) in [
+        (format!("one-more {small}"), "1048577 bytes do not fit in 1048576"),
+        (format!("{large} {small}"), "1049088 bytes do not fit in 1048576"),
+        (format!("kept {}", url("127.0.0.1:3261", 0)), "read-only"),
+        (format!("missing {small}"), "No such file"),
+        (format!("pipe {small}"), "size is not known"),
+        (format!(". {small}"), "neither a file nor a block device"),
+        (format!("{} kept", url(LOCAL, 2)), "no disk at LUN 2"),
+        (format!("{} kept", url("127.0.0.1:3262", 0)), "nobody listens"),
+        (format!("iser://{LOCAL}/iqn.2000-01.com.example:other/0 kept"), "target not found"),
+        (format!("{small} kept --secrets bad"), "line 1"),
+        (format!("{small} kept --initiator host"), "no initiator name"),
+        (format!("{small} protected"), "Permission denied"),
+        (format!("{small} ."), "Is a directory"),
+        (format!("{small} missing/"), "No such file"),
+        (format!("{small} dangling"), "link to nothing"),
+        (format!("{small} iser:/{LOCAL}"), "has the form"),
+        ("small kept".into(), "must be a disk"),
+    ] {
+        refused(&host, &format!("copy {arguments}"), cause);
+    }
+    files.iter().for_each(|(name, bytes)| assert!(get(&host, name) == *bytes, "{name} changed"));
+    assert_eq!(listing(&host), names);
+}
+
+/// By a signal, and by the target's death.
+fn broken_off() {
+    let host = Host::loopback_only();
+    let kept = put_random(&host, "kept", 1000);
+    host.user("truncate -s 1T endless").finish();
+    let target = serve(&host, "endless");
+    let has_partial = || listing(&host).iter().any(|name| name.starts_with(PARTIAL));
+    for cause in ["interrupted", "gave up after 4s"] {
+        let mut copy = iser(&host, &format!("copy {} kept --timeout 4s", url(LOCAL, 0)));
+        copy.wait_until("has begun", |_| has_partial());
+        if cause == "interrupted" { copy.signal(Signal::INT) } else { target.signal(Signal::KILL) }
+        assert_eq!(copy.wait().code(), Some(1));
+        assert!(copy.output().contains(cause) && !has_partial());
+        assert_eq!(get(&host, "kept"), kept);
+    }
+}
+
+fn destinations() {
+    let host = Host::loopback_only();
+    let mut disk = put_random(&host, "disk", 16 * MEBIBYTE);
+    disk[MEBIBYTE..].fill(0);
+    put(&host, "disk", &disk);
+    put_random(&host, "private", 20 * MEBIBYTE);
+    host.user("sh -ec 'chmod 640 private; ln -s private link; mkfifo pipe; touch empty'").finish();
+    let (_target, url) = (serve(&host, "disk"), url("localhost", 0));
+
+    iser(&host, &format!("copy {url} link")).finish();
+    assert!(host.directory().join("link").is_symlink() && get(&host, "private") == disk);
+    let metadata = fs::metadata(host.directory().join("private")).unwrap();
+    assert_eq!(metadata.mode() & 0o777, 0o640);
+    assert!(metadata.blocks() * 512 < 2 * MEBIBYTE as u64);
+
+    let mut reader = host.user("cmp pipe disk");
+    iser(&host, &format!("copy {url} pipe")).finish();
+    reader.finish();
+
+    // Even onto the disk itself, or the file behind it.
+    for arguments in [format!("empty {url}"), format!("{url} {url}"), format!("{url} disk")] {
+        iser(&host, &format!("copy {arguments}")).finish();
+        assert!(get(&host, "disk") == disk);
+    }
+}
+
+fn listing(host: &Host) -> Vec<String> {
+    let entries = fs::read_dir(host.directory()).unwrap();
+    let mut names: Vec<_> = entries.map(|entry| entry.unwrap().file_name().into_string().unwrap()).collect();
+    names.sort();
+    names
+}
