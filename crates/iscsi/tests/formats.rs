@@ -8,7 +8,9 @@ use pcap_file::pcap::PcapReader;
 use proptest::collection::vec;
 use proptest::prelude::*;
 use softrdma_iscsi::iser::{HEADER_LENGTH, Message, PrivateData};
-use softrdma_iscsi::pdu::{self, Lengths, LoginStatus, LogoutReason, Request, Residual, Response, Stage};
+use softrdma_iscsi::pdu::{
+    self, Lengths, LoginStatus, LogoutReason, Request, Residual, Response, Stage,
+};
 use softrdma_scsi::{Sense, SenseKey};
 use softrdma_wire::{Body, Packet, Position, Service};
 
@@ -16,14 +18,19 @@ use softrdma_wire::{Body, Packet, Position, Service};
 fn sends(name: &str) -> Vec<(u32, Vec<u8>)> {
     let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../tests/captures").join(name);
     let mut sends: Vec<(u32, Vec<u8>)> = Vec::new();
-    for (frame, number) in PcapReader::new(File::open(path).unwrap()).unwrap().into_iter().zip(1..) {
+    for (frame, number) in PcapReader::new(File::open(path).unwrap()).unwrap().into_iter().zip(1..)
+    {
         let frame = frame.unwrap();
-        let Some(TransportSlice::Udp(udp)) = SlicedPacket::from_ethernet(frame.data()).unwrap().transport else {
+        let Some(TransportSlice::Udp(udp)) =
+            SlicedPacket::from_ethernet(frame.data()).unwrap().transport
+        else {
             panic!("frame {number} is not UDP");
         };
         let Packet { headers, payload } = Packet::parse(udp.payload()).unwrap();
         match (headers.service, headers.body, headers.position) {
-            (Service::Rc, Body::Send(_), Position::First | Position::Only) => sends.push((number, payload.into())),
+            (Service::Rc, Body::Send(_), Position::First | Position::Only) => {
+                sends.push((number, payload.into()))
+            }
             (Service::Rc, Body::Send(_), _) => sends.last_mut().unwrap().1.extend(payload),
             _ => {}
         }
@@ -33,14 +40,16 @@ fn sends(name: &str) -> Vec<(u32, Vec<u8>)> {
 
 #[test]
 fn every_recorded_pdu_encodes_to_the_bytes_that_it_came_from() {
-    for (name, least) in [("iser-lio.pcap", 80), ("iser-tgt.pcap", 80), ("iser-discovery.pcap", 4)] {
+    for (name, least) in [("iser-lio.pcap", 80), ("iser-tgt.pcap", 80), ("iser-discovery.pcap", 4)]
+    {
         let sends = sends(name);
         assert!(sends.len() >= least, "{name} has {} sends", sends.len());
         for (frame, bytes) in sends {
             let message = Message::parse(&bytes).unwrap();
             let length = message.data.len();
             let basic = Request::parse(message.basic).map(|request| request.encode(length));
-            let basic = basic.or_else(|_| Response::parse(message.basic).map(|it| it.encode(length)));
+            let basic =
+                basic.or_else(|_| Response::parse(message.basic).map(|it| it.encode(length)));
             assert_eq!(basic.as_ref(), Ok(message.basic), "{name}, frame {frame}");
             assert_eq!(message.header.encode(), bytes[..HEADER_LENGTH], "{name}, frame {frame}");
             assert!(bytes.len() - message.data_offset() - length <= pdu::padding(length));
@@ -51,15 +60,25 @@ fn every_recorded_pdu_encodes_to_the_bytes_that_it_came_from() {
 #[test]
 fn the_fields_are_what_the_captures_say() {
     let sends = sends("iser-lio.pcap");
-    let frame = |wanted| Message::parse(&sends.iter().find(|(it, _)| *it == wanted).unwrap().1).unwrap();
+    let frame =
+        |wanted| Message::parse(&sends.iter().find(|(it, _)| *it == wanted).unwrap().1).unwrap();
 
     let Ok(Request::LoginRequest(login)) = Request::parse(frame(4).basic) else { panic!() };
-    assert_eq!((login.transits, login.stage, login.next_stage), (true, Stage::OPERATIONAL, Stage::FULL_FEATURE));
+    assert_eq!(
+        (login.transits, login.stage, login.next_stage),
+        (true, Stage::OPERATIONAL, Stage::FULL_FEATURE)
+    );
     let Ok(Response::LoginResponse(answer)) = Response::parse(frame(6).basic) else { panic!() };
-    assert_eq!((answer.status, answer.isid, answer.numbering.exp_cmd_sn), (LoginStatus::SUCCESS, login.isid, login.cmd_sn));
+    assert_eq!(
+        (answer.status, answer.isid, answer.numbering.exp_cmd_sn),
+        (LoginStatus::SUCCESS, login.isid, login.cmd_sn)
+    );
 
     let Ok(Request::Command(inquiry)) = Request::parse(frame(8).basic) else { panic!() };
-    assert_eq!((inquiry.reads, inquiry.writes, inquiry.expected_length, inquiry.cdb[0]), (true, false, 36, 0x12));
+    assert_eq!(
+        (inquiry.reads, inquiry.writes, inquiry.expected_length, inquiry.cdb[0]),
+        (true, false, 36, 0x12)
+    );
     assert!(frame(8).header.read.is_some() && frame(8).header.write.is_none());
     let Ok(Response::CommandResponse(good)) = Response::parse(frame(11).basic) else { panic!() };
     assert_eq!((good.tag, good.status, good.residual), (inquiry.tag, 0, Residual::None));
@@ -76,7 +95,10 @@ fn the_fields_are_what_the_captures_say() {
 #[test]
 fn private_data_is_linuxs() {
     assert_eq!(PrivateData { invalidation: true }.encode(), [0x80, 0, 0, 0]);
-    assert_eq!([[0x80], [0xc0]].map(|bytes| PrivateData::parse(&bytes).invalidation), [true, false]);
+    assert_eq!(
+        [[0x80], [0xc0]].map(|bytes| PrivateData::parse(&bytes).invalidation),
+        [true, false]
+    );
 }
 
 proptest! {

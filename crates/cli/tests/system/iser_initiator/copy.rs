@@ -13,7 +13,9 @@ const LOCAL: &str = "127.0.0.1";
 const PARTIAL: &str = ".softrdma-copy-";
 
 pub fn register(suite: &mut Suite) {
-    suite.add_each("iser_initiator::copy", Setting::ALL, &[], |setting| round_trip(&Pair::new(setting)));
+    suite.add_each("iser_initiator::copy", Setting::ALL, &[], |setting| {
+        round_trip(&Pair::new(setting))
+    });
     suite.add("iser_initiator::copy_is_exact_at_two_percent_loss", &[], || {
         round_trip(&Pair::new(Setting::Veth).with_options("--drop 0.02"));
     });
@@ -52,10 +54,21 @@ fn round_trip(pair: &Pair) {
 
 fn refusals() {
     let host = Host::loopback_only();
-    let sizes = [("small", MEBIBYTE), ("large", MEBIBYTE + 512), ("locked", MEBIBYTE), ("one-more", MEBIBYTE + 1), ("kept", 100), ("protected", 100)];
+    let sizes = [
+        ("small", MEBIBYTE),
+        ("large", MEBIBYTE + 512),
+        ("locked", MEBIBYTE),
+        ("one-more", MEBIBYTE + 1),
+        ("kept", 100),
+        ("protected", 100),
+    ];
     let files = sizes.map(|(name, size)| (name, put_random(&host, name, size)));
-    host.user("sh -ec 'chmod 444 protected; mkfifo pipe; ln -s nowhere dangling; echo hunter2 > bad'").finish();
-    let _targets = [serve(&host, "small large"), serve(&host, "locked --read-only --listen 127.0.0.1:3261")];
+    host.user(
+        "sh -ec 'chmod 444 protected; mkfifo pipe; ln -s nowhere dangling; echo hunter2 > bad'",
+    )
+    .finish();
+    let _targets =
+        [serve(&host, "small large"), serve(&host, "locked --read-only --listen 127.0.0.1:3261")];
     let (small, large) = (url(LOCAL, 0), url(LOCAL, 1));
     let names = listing(&host);
     for (arguments, cause) in [
@@ -93,7 +106,11 @@ fn broken_off() {
     for cause in ["interrupted", "gave up after 4s"] {
         let mut copy = iser(&host, &format!("copy {} kept --timeout 4s", url(LOCAL, 0)));
         copy.wait_until("has begun", |_| has_partial());
-        if cause == "interrupted" { copy.signal(Signal::INT) } else { target.signal(Signal::KILL) }
+        if cause == "interrupted" {
+            copy.signal(Signal::INT)
+        } else {
+            target.signal(Signal::KILL)
+        }
         assert_eq!(copy.wait().code(), Some(1));
         assert!(copy.output().contains(cause) && !has_partial());
         assert_eq!(get(&host, "kept"), kept);
@@ -128,7 +145,8 @@ fn destinations() {
 
 fn listing(host: &Host) -> Vec<String> {
     let entries = fs::read_dir(host.directory()).unwrap();
-    let mut names: Vec<_> = entries.map(|entry| entry.unwrap().file_name().into_string().unwrap()).collect();
+    let mut names: Vec<_> =
+        entries.map(|entry| entry.unwrap().file_name().into_string().unwrap()).collect();
     names.sort();
     names
 }

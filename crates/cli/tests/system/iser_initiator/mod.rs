@@ -28,7 +28,10 @@ fn url(host: impl std::fmt::Display, lun: u16) -> String {
 }
 
 fn iser(host: &Host, arguments: &str) -> Process {
-    host.user(&format!("env SOFTRDMA_INITIATOR={INITIATOR} softrdma iser {arguments} {}", host.options))
+    host.user(&format!(
+        "env SOFTRDMA_INITIATOR={INITIATOR} softrdma iser {arguments} {}",
+        host.options
+    ))
 }
 
 /// The command must fail, and name `cause`.

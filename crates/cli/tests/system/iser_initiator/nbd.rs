@@ -90,7 +90,8 @@ fn shared_blocks() {
             scope.spawn(move || {
                 let runs = changed.chunks(RUN).enumerate().skip(first).step_by(CLIENTS);
                 for (index, run) in runs.clone() {
-                    let (kind, payload) = if index % 7 == 0 { (WRITE_ZEROES, &[][..]) } else { (WRITE, run) };
+                    let (kind, payload) =
+                        if index % 7 == 0 { (WRITE_ZEROES, &[][..]) } else { (WRITE, run) };
                     client.send(kind, 0, (index * RUN) as u64, RUN, payload);
                 }
                 runs.for_each(|_| assert_eq!(client.reply().0, 0));
@@ -200,7 +201,8 @@ fn killed_under_load(setting: Setting) {
     let mut bridge = bridge(client, &url(pair.address(), 0));
     let mut nbd = NbdClient::connect(client).unwrap();
 
-    let (mut unsent, mut in_flight, mut acknowledged): (VecDeque<_>, _, _) = ((0..LIVES * PER_LIFE).collect(), 0, Vec::new());
+    let (mut unsent, mut in_flight, mut acknowledged): (VecDeque<_>, _, _) =
+        ((0..LIVES * PER_LIFE).collect(), 0, Vec::new());
     while acknowledged.len() < LIVES * PER_LIFE {
         while in_flight < DEPTH
             && let Some(slot) = unsent.pop_front()

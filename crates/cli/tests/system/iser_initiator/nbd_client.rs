@@ -39,7 +39,10 @@ impl NbdClient {
         let mut reply = [0; 16];
         self.0.read_exact(&mut reply).unwrap();
         assert_eq!(reply[..4], *b"\x67\x44\x66\x98");
-        (u32::from_be_bytes(reply[4..8].try_into().unwrap()), u64::from_be_bytes(reply[8..].try_into().unwrap()))
+        (
+            u32::from_be_bytes(reply[4..8].try_into().unwrap()),
+            u64::from_be_bytes(reply[8..].try_into().unwrap()),
+        )
     }
 
     pub fn read(&mut self, offset: u64, length: usize) -> Vec<u8> {

@@ -41,7 +41,11 @@ fn chap(host: &Host, url: &str, require: impl Fn(bool)) {
     refused(host, &copy("initiator ann not-anns-secret"), "authentication failed");
     iser(host, &copy(&format!("initiator ann {ANN}"))).finish();
     require(true);
-    refused(host, &copy(&format!("initiator ann {ANN}\ntarget disk not-the-disks-secret")), "secret is wrong");
+    refused(
+        host,
+        &copy(&format!("initiator ann {ANN}\ntarget disk not-the-disks-secret")),
+        "secret is wrong",
+    );
     iser(host, &copy(&format!("initiator ann {ANN}\ntarget disk {DISK}"))).finish();
 }
 
@@ -50,7 +54,8 @@ fn tgt() {
     let host = Host::loopback_only();
     let control = "env TGT_IPC_SOCKET=tgtd";
     let _tgtd = host.serve(&format!("{control} tgtd -f --iser pool_sz_mb=64"), Listener::Cm(3260));
-    let administer = |step: &str| host.user(&format!("{control} tgtadm --lld iser {step}")).finish();
+    let administer =
+        |step: &str| host.user(&format!("{control} tgtadm --lld iser {step}")).finish();
     put_random(&host, "disk", 2 * SIZE);
     for step in [
         &format!("--mode target --op new --targetname {TARGET}"),
@@ -66,7 +71,8 @@ fn tgt() {
     iser(&host, &format!("copy {} whole", url("127.0.0.1", 1))).finish();
     assert!(get(&host, "whole") == get(&host, "disk"));
     chap(&host, &url("127.0.0.1", 1), |is_mutual| {
-        let (user, secret, way) = if is_mutual { ("disk", DISK, "--outgoing") } else { ("ann", ANN, "") };
+        let (user, secret, way) =
+            if is_mutual { ("disk", DISK, "--outgoing") } else { ("ann", ANN, "") };
         administer(&format!("--mode account --op new --user {user} --password {secret}"));
         administer(&format!("--mode account --op bind --tid 1 --user {user} {way}"));
     });
@@ -83,8 +89,10 @@ fn in_linux(name: &str, lun: u16) {
     if name == "lio" {
         let group = format!("/sys/kernel/config/target/iscsi/{TARGET}/tpgt_1");
         chap(&linux.host, &url(&address, lun), |is_mutual| {
-            let (user, secret, way) = if is_mutual { ("disk", DISK, "_mutual") } else { ("ann", ANN, "") };
-            let set = format!("printf {user} > auth/userid{way} && printf {secret} > auth/password{way}");
+            let (user, secret, way) =
+                if is_mutual { ("disk", DISK, "_mutual") } else { ("ann", ANN, "") };
+            let set =
+                format!("printf {user} > auth/userid{way} && printf {secret} > auth/password{way}");
             linux.start(&format!("cd {group} && {set} && echo 1 > attrib/authentication")).finish();
         });
     }
