@@ -1,10 +1,10 @@
 //! A connection's thread, which carries PDUs and jobs between a session, a mover and the workers.
 
 use std::convert::Infallible;
+use std::hint;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
-use std::thread;
 use std::time::Instant;
 
 use crate::mover::{Buffer, Mover};
@@ -61,9 +61,9 @@ impl<M: Mover> Connection<M> {
             let now = Instant::now();
             if self.turn(now)? {
                 (last_busy, is_armed) = (Instant::now(), false);
-            } else if now - last_busy < M::SPIN {
-                // Whoever we wait for may need this core.
-                thread::yield_now();
+            } else if self.unfinished == 0 && now.saturating_duration_since(last_busy) < M::SPIN {
+                // Not while there are jobs, since their workers may need this core.
+                hint::spin_loop();
             } else if !is_armed {
                 self.seat.orders.bell.arm();
                 self.mover.arm();

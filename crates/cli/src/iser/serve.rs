@@ -27,7 +27,7 @@ pub struct Serve {
     /// Where to listen, for both iSER and TCP
     #[arg(long, value_name = "ADDR[:PORT]", default_value = "127.0.0.1:3260")]
     listen: String,
-    /// The target's iSCSI name [default: made from the host's name and the first file's path]
+    /// The target's iSCSI name [default: made from the host's name and the first file's]
     #[arg(long, value_name = "IQN")]
     target: Option<Name>,
     /// Refuse all writes
@@ -83,16 +83,14 @@ impl Serve {
     }
 }
 
-/// Initiators take disks with the same target name and LUN for one disk, so the name differs from
-/// host to host and from file to file. It stays the same from run to run.
+/// It differs from host to host, and stays the same from run to run.
 fn default_name(file: &Path) -> Result<Name> {
     let host = fs::read_to_string("/proc/sys/kernel/hostname")
         .context("cannot read the host's name: give --target")?;
-    let (host, path) = (host.trim(), file.canonicalize()?);
-    let checksum = crc32fast::hash(format!("{host}:{}", path.display()).as_bytes());
-    let plain = |text: &str| -> String {
-        text.chars().map(|c| if c.is_ascii_alphanumeric() { c } else { '-' }).take(64).collect()
-    };
-    let stem = plain(&path.file_stem().unwrap_or_default().to_string_lossy());
-    Ok(format!("iqn.2000-01.invalid.softrdma:{}.{stem}.{checksum:08x}", plain(host)).parse()?)
+    let stem = file.file_stem().unwrap_or_default().to_string_lossy();
+    let [host, stem] = [host.trim(), &stem].map(|text| {
+        let plain = text.chars().map(|c| if c.is_ascii_alphanumeric() { c } else { '-' });
+        plain.take(64).collect::<String>()
+    });
+    Ok(format!("iqn.2000-01.invalid.softrdma:{host}.{stem}").parse()?)
 }

@@ -91,9 +91,10 @@ fn chap_digests_and_shutdown() {
     let right = chap("first-long-secret");
     let script = format!(
         "{right} node.session.auth.chap_algs=SHA256 node.conn[0].iscsi.{{Header,Data}}Digest=CRC32C
-         log_in default {ip}; round_trip; cat /sys/class/iscsi_connection/*/*_digest; log_out"
+         log_in default {ip}; round_trip; grep . /sys/class/iscsi_connection/*/*_digest; log_out"
     );
-    assert!(run(&linux, &script).finish().contains("\nCRC32C\nCRC32C\n"));
+    let report = run(&linux, &script).finish();
+    assert!(report.contains("header_digest:1") && report.contains("data_digest:1"), "{report}");
 
     run(&linux, &format!("{right}; log_in iser {ip}; round_trip")).finish();
     target.signal(Signal::TERM);

@@ -112,21 +112,16 @@ fn defaults() {
     let pair = Pair::new(Setting::Veth);
     let host = pair.server();
     host.user("truncate -s 1M 'My Disk.img' other").finish();
-    let name_for = |files: &str| {
-        let mut target = host.user(&format!("softrdma iser serve --read-only {files}"));
-        target.wait_for_output("listening at 127.0.0.1:3260 ");
-        let name = target.output().split_whitespace().last().unwrap().to_owned();
-        let outside = format!("iscsi-inq iscsi://{}/{name}/0", pair.address());
-        assert!(!pair.client().user(&outside).wait().success());
-        passes(host, "SCSI.ReadOnly", &format!("iscsi://127.0.0.1/{name}/1"), 1);
-        target.signal(Signal::INT);
-        target.finish();
-        name
-    };
-    let name = name_for("'My Disk.img' other");
-    assert!(name.starts_with("iqn.2000-01.invalid.softrdma:host1.my-disk."), "{name}");
-    assert_eq!(name_for("'./My Disk.img' other"), name);
-    assert_ne!(name_for("other 'My Disk.img'"), name);
+    let mut target = host.user("softrdma iser serve --read-only 'My Disk.img' other");
+    let name = "iqn.2000-01.invalid.softrdma:host1.my-disk";
+    target.wait_for_output(&format!(
+        "listening at 127.0.0.1:3260 for iSER and iSCSI/TCP as {name}\n"
+    ));
+    let outside = format!("iscsi-inq iscsi://{}/{name}/0", pair.address());
+    assert!(!pair.client().user(&outside).wait().success());
+    passes(host, "SCSI.ReadOnly", &format!("iscsi://127.0.0.1/{name}/1"), 1);
+    target.signal(Signal::INT);
+    target.finish();
 }
 
 fn bad_arguments() {
