@@ -4,6 +4,7 @@ use std::fs::{self, File, Metadata, Permissions};
 use std::io::{ErrorKind, Seek, Write};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt, fchown};
 use std::path::{self, Path, PathBuf};
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
@@ -11,8 +12,9 @@ use softrdma::Buffer;
 use softrdma_iser::{Disk, Initiator, Request};
 use tempfile::NamedTempFile;
 
-use super::{Place, size_of};
+use super::{IS_INTERRUPTED, Place, size_of};
 use crate::iser::login;
+use crate::service;
 
 pub struct Destination {
     kind: Kind,
@@ -129,6 +131,7 @@ fn open_file(path: &Path, size: u64) -> Result<Kind> {
 }
 
 fn replacement(path: PathBuf, size: u64, old: Option<Metadata>) -> Result<Kind> {
+    service::on_termination(|| IS_INTERRUPTED.store(true, Ordering::Relaxed))?;
     let mode = if old.is_some() { 0o600 } else { 0o666 };
     let file = (tempfile::Builder::new().prefix(".softrdma-copy-"))
         .permissions(Permissions::from_mode(mode))

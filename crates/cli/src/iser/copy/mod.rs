@@ -30,6 +30,7 @@ const DEPTH: usize = 32;
 const TURN: Duration = Duration::from_millis(50);
 const PROGRESS: &str = "{wide_bar} {bytes}/{total_bytes} {bytes_per_sec} {eta}";
 
+/// Set only while there is a partial file to remove. Otherwise a signal ends the process at once.
 static IS_INTERRUPTED: AtomicBool = AtomicBool::new(false);
 
 /// Copy a file to a target's disk, a disk to a file, or one disk to another
@@ -65,7 +66,6 @@ impl Copy {
         let (reading, writing) =
             (|| format!("cannot read {from}"), || format!("cannot write {to}"));
         let mut destination = Destination::open(&to, size, &initiator).with_context(writing)?;
-        service::on_termination(|| IS_INTERRUPTED.store(true, Ordering::Relaxed))?;
 
         let start = Instant::now();
         let progress = ProgressBar::new(size)
