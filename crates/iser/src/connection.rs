@@ -12,7 +12,7 @@ use crate::command::{Command, Verdict};
 use crate::initiator::Terms;
 use crate::protocol::{Flow, Login, Progress, SESSION_TAG};
 use crate::wire::{Received, Wire};
-use crate::{Error, Result};
+use crate::{Error, ErrorKind, Result};
 
 /// A tag's low bits are its task's index. The others count, so that a stale tag names no task.
 const INDEX_BITS: u32 = 12;
@@ -60,6 +60,14 @@ impl Connection {
 
     pub fn wire(&self) -> &Wire {
         &self.wire
+    }
+
+    pub fn receive(&self, timeout: Duration) -> Result<Option<Received>> {
+        match self.phase {
+            // A target that is starting or stopping hangs up too, and is worth another try.
+            Phase::Login { .. } => self.wire.receive_login(timeout, ErrorKind::Connection),
+            Phase::FullFeature { .. } => self.wire.receive(timeout),
+        }
     }
 
     pub fn in_flight(&self) -> usize {

@@ -9,7 +9,7 @@ use softrdma_iscsi::{Name, TransferTag};
 use crate::initiator::Terms;
 use crate::protocol::{Established, LOGOUT_PATIENCE, Login, Progress, SESSION_TAG, gather};
 use crate::wire::{Received, Wire};
-use crate::{Error, Result};
+use crate::{Error, ErrorKind, Result};
 
 struct Discovery {
     wire: Wire,
@@ -78,7 +78,8 @@ impl Discovery {
 
     fn receive(&self) -> Result<Received> {
         let left = self.deadline.checked_duration_since(Instant::now());
-        let received = left.map_or(Ok(None), |left| self.wire.receive(left))?;
+        let received =
+            left.map_or(Ok(None), |left| self.wire.receive_login(left, ErrorKind::Authentication))?;
         received.ok_or_else(|| Error::connection("the target does not answer"))
     }
 }

@@ -143,7 +143,7 @@ impl Session {
     fn try_step(&mut self, timeout: Duration) -> Result<bool> {
         let timeout = if timeout.is_zero() { timeout } else { timeout.min(self.time_to_sleep()) };
         let received = match &self.connection {
-            Some(connection) => connection.wire().receive(timeout)?,
+            Some(connection) => connection.receive(timeout)?,
             None => {
                 thread::sleep(timeout);
                 None

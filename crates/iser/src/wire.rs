@@ -8,7 +8,7 @@ use softrdma_iscsi::iser::{self, HEADERS_LENGTH, PrivateData};
 use softrdma_iscsi::pdu::{self, Request, Response};
 
 use crate::protocol::SEGMENT_LENGTH;
-use crate::{Error, Result};
+use crate::{Error, ErrorKind, Result};
 
 const MAX_UNEXPECTED: usize = 16;
 /// The answers to one ping and one logout.
@@ -94,6 +94,19 @@ impl Wire {
         self.channel.send(message, Duration::ZERO).map_err(|refused| match refused.error().kind() {
             softrdma::ErrorKind::TimedOut => Error::connection("the target takes no more PDUs"),
             _ => Error::connection(refused),
+        })
+    }
+
+    /// As `receive`. LIO's refusals can be lost in its haste to disconnect, so the end of a connection
+    /// that was made is an error of the kind `hang_up`, which says so.
+    pub fn receive_login(&self, timeout: Duration, hang_up: ErrorKind) -> Result<Option<Received>> {
+        self.receive(timeout).map_err(|error| {
+            let was_connected = self.channel.wait_connected(Duration::ZERO).is_ok();
+            if error.kind() != ErrorKind::Connection || !was_connected {
+                return error;
+            }
+            let advice = "some targets hang up to refuse a name or the CHAP secrets";
+            Error::new(hang_up, format_args!("{error} ({advice})"))
         })
     }
 

@@ -31,14 +31,15 @@ fn exercise(host: &Host, address: &str, lun: u16) -> Vec<u8> {
 }
 
 /// `require` makes the target ask for one-way CHAP, or with `true` also prove itself.
-fn chap(host: &Host, url: &str, require: impl Fn(bool)) {
+fn chap(host: &Host, address: &str, lun: u16, require: impl Fn(bool)) {
+    let url = url(address, lun);
     let copy = |lines: &str| {
         put(host, "secrets", lines.as_bytes());
         format!("copy secrets {url} --secrets secrets")
     };
     require(false);
     refused(host, &format!("copy source {url}"), "CHAP");
-    refused(host, &copy("initiator ann not-anns-secret"), "authentication failed");
+    refused(host, &copy("initiator ann not-anns-secret"), "CHAP secrets");
     iser(host, &copy(&format!("initiator ann {ANN}"))).finish();
     require(true);
     refused(
@@ -47,6 +48,7 @@ fn chap(host: &Host, url: &str, require: impl Fn(bool)) {
         "secret is wrong",
     );
     iser(host, &copy(&format!("initiator ann {ANN}\ntarget disk {DISK}"))).finish();
+    assert!(iser(host, &format!("list {address} --secrets secrets")).finish().contains(&url));
 }
 
 /// On our own device.
@@ -70,7 +72,7 @@ fn tgt() {
     assert!(get(&host, "disk")[..SIZE] == image);
     iser(&host, &format!("copy {} whole", url("127.0.0.1", 1))).finish();
     assert!(get(&host, "whole") == get(&host, "disk"));
-    chap(&host, &url("127.0.0.1", 1), |is_mutual| {
+    chap(&host, "127.0.0.1", 1, |is_mutual| {
         let (user, secret, way) =
             if is_mutual { ("disk", DISK, "--outgoing") } else { ("ann", ANN, "") };
         administer(&format!("--mode account --op new --user {user} --password {secret}"));
@@ -88,7 +90,7 @@ fn in_linux(name: &str, lun: u16) {
     linux.start(&format!("cmp -n {SIZE} /run/{name}.img /host{}", image.display())).finish();
     if name == "lio" {
         let group = format!("/sys/kernel/config/target/iscsi/{TARGET}/tpgt_1");
-        chap(&linux.host, &url(&address, lun), |is_mutual| {
+        chap(&linux.host, &address, lun, |is_mutual| {
             let (user, secret, way) =
                 if is_mutual { ("disk", DISK, "_mutual") } else { ("ann", ANN, "") };
             let set =
