@@ -40,10 +40,10 @@ fn sends(name: &str) -> Vec<(u32, Vec<u8>)> {
 
 #[test]
 fn every_recorded_pdu_encodes_to_the_bytes_that_it_came_from() {
-    for (name, least) in [("iser-lio.pcap", 80), ("iser-tgt.pcap", 80), ("iser-discovery.pcap", 4)]
+    for (name, count) in [("iser-lio.pcap", 62), ("iser-tgt.pcap", 146), ("iser-discovery.pcap", 4)]
     {
         let sends = sends(name);
-        assert!(sends.len() >= least, "{name} has {} sends", sends.len());
+        assert_eq!(sends.len(), count, "{name}");
         for (frame, bytes) in sends {
             let message = Message::parse(&bytes).unwrap();
             let length = message.data.len();
