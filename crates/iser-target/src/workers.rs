@@ -47,7 +47,13 @@ impl<B: DerefMut<Target = [u8]> + Send + 'static> Workers<B> {
         finished: &mut Vec<Finished<B>>,
     ) -> io::Result<()> {
         let mut state = self.0.state.lock().unwrap();
-        state.queued.extend(jobs.drain(..));
+        for job in jobs.drain(..) {
+            match job {
+                Job::Command(..) => state.queued.push_back(job),
+                // Ahead of the commands that it is to abort.
+                Job::Manage(..) => state.queued.push_front(job),
+            }
+        }
         mem::swap(&mut state.finished, finished);
         Self::call(&self.0, state)
     }

@@ -11,6 +11,7 @@ use softrdma_iscsi::{Name, PORT};
 use softrdma_iser_target::{Allowed, Config, Server};
 use softrdma_scsi::{Image, Storage};
 
+use crate::output;
 use crate::service::{self, DeviceChoice};
 
 const EXAMPLES: &str = "Examples:
@@ -77,7 +78,8 @@ impl Serve {
         let server = Server::bind(config, Some(&self.device.open()?), address)?;
         let stopper = server.stopper();
         service::on_termination(move || stopper.stop())?;
-        println!("listening at {} for iSER and iSCSI/TCP as {name}", server.address());
+        let ready = format!("listening at {} for iSER and iSCSI/TCP as {name}", server.address());
+        output::print(&ready, false)?;
         server.run().context("not all writes have reached the disks")?;
         Ok(ExitCode::SUCCESS)
     }

@@ -1,11 +1,11 @@
-use std::io::Write;
+use std::io::{Read, Write};
 use std::time::Duration;
 
 use proptest::prelude::*;
 use softrdma_iscsi::iser::{self, SteeringTag};
 use softrdma_iscsi::pdu::*;
 use softrdma_iscsi::{CmdSn, TaskTag, TransferTag};
-use softrdma_scsi::Cdb;
+use softrdma_scsi::{Cdb, Sense};
 
 use crate::initiator::Initiator;
 use crate::rig::{self, Rig, TARGET, pattern};
@@ -95,6 +95,30 @@ fn nothing_but_a_short_login_is_taken_first() {
         wire.send_bytes(&header);
         assert!(wire.receive().is_none());
     }
+}
+
+#[test]
+fn a_write_whose_data_fail_their_digest_is_rejected_and_writes_nothing() {
+    let rig = Rig::new();
+    let mut initiator = Initiator::connect(&rig, Transport::Tcp);
+    initiator.log_in("DataDigest=CRC32C InitialR2T=No");
+    let receive = |initiator: &mut Initiator| {
+        let received = initiator.receive();
+        let Wire::Tcp(stream) = &mut initiator.wire else { unreachable!() };
+        stream.read_exact(&mut [0; 4]).unwrap();
+        received
+    };
+    initiator.start(0, Cdb::TEST_UNIT_READY, &[], 0);
+    receive(&mut initiator);
+
+    let command = initiator.command(0, Cdb::write(0, 1, false), 512, 0);
+    initiator.send(Command { is_final: false, ..command }, &[]);
+    initiator.send(DataOut { is_final: true, tag: command.tag, ..Default::default() }, &[1; 512]);
+    initiator.wire.send_bytes(b"junk");
+    let Response::Reject(reject) = receive(&mut initiator).pdu else { panic!("no rejection") };
+    assert_eq!(reject.reason, RejectReason::DATA_DIGEST_ERROR);
+    let sense = Sense::parse(sense_of(&receive(&mut initiator).data)).unwrap();
+    assert!(sense.is(Sense::PROTOCOL_CRC_ERROR) && rig.disks[0].calls() == 0);
 }
 
 #[test]

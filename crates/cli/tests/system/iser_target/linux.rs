@@ -101,7 +101,7 @@ fn chap_digests_and_shutdown() {
     let log = target.finish();
     let aftermath = run(&linux, "cat /run/iscsid.log; log_out").finish();
     assert!(aftermath.contains("Target requests logout within 5 seconds"), "{aftermath}");
-    assert!(!log.contains("dropped: a"), "{log}");
+    assert!(log.ends_with("(iSER): logged out\n"), "{log}");
 }
 
 fn system_back_end_on_rxe() {
