@@ -2,6 +2,7 @@
 
 mod bench;
 mod devices;
+mod ipoib;
 mod iser;
 mod options;
 mod output;
@@ -21,6 +22,7 @@ enum Command {
     Devices(devices::Devices),
     #[command(subcommand)]
     Iser(iser::Iser),
+    Ipoib(ipoib::Ipoib),
 }
 
 fn main() -> ExitCode {
@@ -29,6 +31,7 @@ fn main() -> ExitCode {
         Command::Bench(bench) => bench.execute(),
         Command::Devices(devices) => devices.execute(),
         Command::Iser(iser) => iser.execute(),
+        Command::Ipoib(ipoib) => ipoib.execute(),
     };
     outcome.unwrap_or_else(|error| {
         eprintln!("softrdma: {error:#}");

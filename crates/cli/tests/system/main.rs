@@ -6,6 +6,7 @@ mod cm_tools;
 mod commands;
 mod connections;
 mod harness;
+mod ipoib;
 mod iser_initiator;
 mod iser_target;
 mod launcher;
@@ -36,6 +37,7 @@ fn main() -> ExitCode {
     capture::register(&mut suite);
     rust_api::register(&mut suite);
     scsi::register(&mut suite);
+    ipoib::register(&mut suite);
     linux::register(&mut suite);
     cm_tools::register(&mut suite);
     mpi::register(&mut suite);
