@@ -3,6 +3,7 @@
 mod bench;
 mod devices;
 mod ipoib;
+mod iser;
 mod options;
 mod output;
 mod run;
@@ -19,6 +20,8 @@ enum Command {
     Run(run::Run),
     Bench(bench::Bench),
     Devices(devices::Devices),
+    #[command(subcommand)]
+    Iser(iser::Iser),
     Ipoib(ipoib::Ipoib),
 }
 
@@ -27,6 +30,7 @@ fn main() -> ExitCode {
         Command::Run(run) => run.execute(),
         Command::Bench(bench) => bench.execute(),
         Command::Devices(devices) => devices.execute(),
+        Command::Iser(iser) => iser.execute(),
         Command::Ipoib(ipoib) => ipoib.execute(),
     };
     outcome.unwrap_or_else(|error| {
