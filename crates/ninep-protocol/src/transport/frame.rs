@@ -1,0 +1,91 @@
+//! The memory of one message.
+
+use std::ops::{Deref, DerefMut};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::{fmt, mem};
+
+use softrdma::Buffer;
+
+/// Shorter frames are cheap to get from the heap.
+const WORTH_KEEPING: usize = 16 << 10;
+const MOST_SPARES: usize = 16;
+
+/// The bytes of one message, where its transport can use them without a copy.
+pub struct Frame(pub(super) Memory);
+
+pub(super) enum Memory {
+    Registered(Buffer),
+    Heap(HeapFrame),
+}
+
+impl Frame {
+    /// Keeps only the first `length` bytes, if there are more.
+    pub fn truncate(&mut self, length: usize) {
+        match &mut self.0 {
+            Memory::Registered(buffer) => buffer.truncate(length),
+            Memory::Heap(heap) => heap.length = heap.length.min(length),
+        }
+    }
+}
+
+impl Deref for Frame {
+    type Target = [u8];
+
+    #[inline]
+    fn deref(&self) -> &[u8] {
+        match &self.0 {
+            Memory::Registered(buffer) => buffer,
+            Memory::Heap(heap) => &heap.bytes[..heap.length],
+        }
+    }
+}
+
+impl DerefMut for Frame {
+    #[inline]
+    fn deref_mut(&mut self) -> &mut [u8] {
+        match &mut self.0 {
+            Memory::Registered(buffer) => buffer,
+            Memory::Heap(heap) => &mut heap.bytes[..heap.length],
+        }
+    }
+}
+
+impl fmt::Debug for Frame {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Frame").field("length", &self.len()).finish_non_exhaustive()
+    }
+}
+
+/// Long frames that have been used, which need neither clearing nor new pages.
+#[derive(Clone, Default)]
+pub(super) struct Spares(Arc<Mutex<Vec<Vec<u8>>>>);
+
+impl Spares {
+    pub fn take(&self, length: usize) -> Frame {
+        let home = (length >= WORTH_KEEPING).then(|| self.clone());
+        let mut bytes = home.as_ref().and_then(|home| home.lock().pop()).unwrap_or_default();
+        if bytes.len() < length {
+            bytes = vec![0; length];
+        }
+        Frame(Memory::Heap(HeapFrame { bytes, length, home }))
+    }
+
+    fn lock(&self) -> MutexGuard<'_, Vec<Vec<u8>>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+pub(super) struct HeapFrame {
+    bytes: Vec<u8>,
+    length: usize,
+    home: Option<Spares>,
+}
+
+impl Drop for HeapFrame {
+    fn drop(&mut self) {
+        let spares = self.home.as_ref().map(Spares::lock);
+        if let Some(mut spares) = spares.filter(|spares| spares.len() < MOST_SPARES) {
+            spares.push(mem::take(&mut self.bytes));
+        }
+    }
+}

@@ -1,0 +1,133 @@
+//! Carries whole 9P messages over RDMA or TCP, for a client or a server.
+
+mod frame;
+mod rdma;
+mod tcp;
+
+use std::io;
+use std::net::{SocketAddr, TcpStream};
+use std::os::fd::BorrowedFd;
+use std::time::Duration;
+
+use rustix::event::{PollFd, Timespec, poll};
+use softrdma::{ConnectRequest, Device};
+
+pub use frame::Frame;
+use rdma::Rdma;
+use tcp::Tcp;
+
+/// The port of 9P over RDMA.
+pub const RDMA_PORT: u16 = 5640;
+/// The port of 9P over TCP.
+pub const TCP_PORT: u16 = 564;
+/// The largest msize.
+pub const MAX_MESSAGE: usize = 1 << 20;
+
+/// What one end of a connection has room for.
+#[derive(Clone, Copy, Debug)]
+pub struct Capacity {
+    /// The longest message that it receives. A longer one ends the connection.
+    pub message_length: usize,
+    /// The receives that it keeps posted, and the sends that may be unfinished.
+    pub depth: usize,
+}
+
+/// One end of a connection. Any number of threads may send at once, while one receives.
+///
+/// It has no thread: sends that could not finish at once go on during later calls, so keep a thread
+/// in [`receive`](Self::receive). An error from that means that the connection is over. Its kind is
+/// `ConnectionReset` if the peer has left, and `NotConnected` after [`close`](Self::close).
+pub struct Connection(Carrier);
+
+enum Carrier {
+    Rdma(Rdma),
+    Tcp(Tcp),
+}
+
+impl Connection {
+    /// Connects to a server over RDMA.
+    pub fn connect(
+        device: &Device,
+        server: SocketAddr,
+        capacity: Capacity,
+        timeout: Duration,
+    ) -> io::Result<Self> {
+        Rdma::connect(device, server, capacity, timeout).map(|rdma| Self(Carrier::Rdma(rdma)))
+    }
+
+    /// Posts the receives and answers an RDMA client. This does not wait.
+    pub fn accept(
+        device: &Device,
+        request: ConnectRequest,
+        capacity: Capacity,
+    ) -> io::Result<Self> {
+        Rdma::accept(device, request, capacity).map(|rdma| Self(Carrier::Rdma(rdma)))
+    }
+
+    /// Takes over either end of a TCP connection.
+    pub fn over_tcp(stream: TcpStream, capacity: Capacity) -> io::Result<Self> {
+        Tcp::new(stream, capacity).map(|tcp| Self(Carrier::Tcp(tcp)))
+    }
+
+    /// Room to build a message in. It may hold another connection's bytes, so
+    /// [`truncate`](Frame::truncate) it to what you have written.
+    pub fn allocate(&self, length: usize) -> io::Result<Frame> {
+        match &self.0 {
+            Carrier::Rdma(rdma) => rdma.allocate(length),
+            Carrier::Tcp(tcp) => Ok(tcp.allocate(length)),
+        }
+    }
+
+    /// Queues one message, in a frame of this connection, behind all earlier ones. It waits only
+    /// while `depth` sends are unfinished, and past `timeout` fails with `TimedOut`.
+    pub fn send(&self, frame: Frame, timeout: Option<Duration>) -> io::Result<()> {
+        match &self.0 {
+            Carrier::Rdma(rdma) => rdma.send(frame, timeout),
+            Carrier::Tcp(tcp) => tcp.send(frame, timeout),
+        }
+    }
+
+    /// The next message, with its size field, or `None` after `timeout`, which may be zero. Over
+    /// RDMA, that field may disagree with the length: the decoder checks it.
+    pub fn receive(&self, timeout: Option<Duration>) -> io::Result<Option<Frame>> {
+        match &self.0 {
+            Carrier::Rdma(rdma) => rdma.receive(timeout),
+            Carrier::Tcp(tcp) => tcp.receive(timeout),
+        }
+    }
+
+    /// For an event loop: gives a message that has arrived, or else sleeps until one may have, or
+    /// `other` is readable, or `timeout` has passed.
+    pub fn receive_or_sleep(
+        &self,
+        other: BorrowedFd<'_>,
+        timeout: Option<Duration>,
+    ) -> io::Result<Option<Frame>> {
+        match &self.0 {
+            Carrier::Rdma(rdma) => rdma.receive_or_sleep(other, timeout),
+            Carrier::Tcp(tcp) => tcp.receive_or_sleep(Some(other), timeout),
+        }
+    }
+
+    /// Waits until all that was sent has left.
+    pub fn flush(&self, timeout: Option<Duration>) -> io::Result<()> {
+        match &self.0 {
+            Carrier::Rdma(rdma) => rdma.flush(timeout),
+            Carrier::Tcp(tcp) => tcp.flush(timeout),
+        }
+    }
+
+    /// Disconnects at once, as dropping does, and ends every wait.
+    pub fn close(&self) {
+        match &self.0 {
+            Carrier::Rdma(rdma) => rdma.close(),
+            Carrier::Tcp(tcp) => tcp.close(),
+        }
+    }
+}
+
+/// Callers look again whatever has ended the sleep, so a signal is no error.
+fn sleep_on(descriptors: &mut [PollFd<'_>], timeout: Option<Duration>) {
+    let timeout = timeout.and_then(|timeout| Timespec::try_from(timeout).ok());
+    let _ = poll(descriptors, timeout.as_ref());
+}

@@ -1,0 +1,244 @@
+//! Messages in a stream, told apart by their size fields.
+//!
+//! Sends are queued, as on a channel. Two ends that both blocked in `write` would never read again.
+
+use std::collections::VecDeque;
+use std::io::{self, BufReader, ErrorKind, Read};
+use std::net::{Shutdown, TcpStream};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+
+use rustix::event::{EventfdFlags, PollFd, PollFlags, eventfd};
+use rustix::io::Errno;
+use rustix::net::{SendFlags, sockopt};
+
+use super::frame::Spares;
+use super::{Capacity, Frame, sleep_on};
+
+/// The size, type and tag.
+const SHORTEST_MESSAGE: usize = 7;
+/// A peer whose host has vanished is given up after the idle time and all the probes.
+const KEEPALIVE_IDLE: Duration = Duration::from_secs(10);
+const KEEPALIVE_INTERVAL: Duration = Duration::from_secs(5);
+const KEEPALIVE_PROBES: u32 = 4;
+
+pub struct Tcp {
+    stream: Arc<TcpStream>,
+    capacity: Capacity,
+    spares: Spares,
+    incoming: Mutex<Incoming>,
+    outgoing: Mutex<Outgoing>,
+    /// Tells a sleeping receiver that there is now something to write.
+    backlog_began: OwnedFd,
+    is_closed: AtomicBool,
+}
+
+struct Incoming {
+    reader: BufReader<Shared>,
+    size: [u8; 4],
+    /// `None` until the size is whole.
+    frame: Option<Frame>,
+    filled: usize,
+}
+
+#[derive(Default)]
+struct Outgoing {
+    frames: VecDeque<Frame>,
+    /// Of the first frame.
+    written: usize,
+}
+
+struct Shared(Arc<TcpStream>);
+
+impl Read for Shared {
+    fn read(&mut self, bytes: &mut [u8]) -> io::Result<usize> {
+        (&*self.0).read(bytes)
+    }
+}
+
+impl Tcp {
+    pub fn new(stream: TcpStream, capacity: Capacity) -> io::Result<Self> {
+        stream.set_nodelay(true)?;
+        stream.set_nonblocking(true)?;
+        sockopt::set_socket_keepalive(&stream, true)?;
+        sockopt::set_tcp_keepidle(&stream, KEEPALIVE_IDLE)?;
+        sockopt::set_tcp_keepintvl(&stream, KEEPALIVE_INTERVAL)?;
+        sockopt::set_tcp_keepcnt(&stream, KEEPALIVE_PROBES)?;
+        let stream = Arc::new(stream);
+        let reader = BufReader::new(Shared(Arc::clone(&stream)));
+        Ok(Self {
+            stream,
+            capacity,
+            spares: Spares::default(),
+            incoming: Mutex::new(Incoming { reader, size: [0; 4], frame: None, filled: 0 }),
+            outgoing: Mutex::default(),
+            backlog_began: eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?,
+            is_closed: AtomicBool::new(false),
+        })
+    }
+
+    pub fn allocate(&self, length: usize) -> Frame {
+        self.spares.take(length)
+    }
+
+    pub fn send(&self, frame: Frame, timeout: Option<Duration>) -> io::Result<()> {
+        let mut outgoing = self.drain_to(self.capacity.depth.saturating_sub(1), timeout)?;
+        outgoing.frames.push_back(frame);
+        if outgoing.frames.len() == 1 {
+            self.write_some(&mut outgoing)?;
+            if !outgoing.frames.is_empty() {
+                // A counter that is too full to take this is readable already.
+                let _ = rustix::io::write(&self.backlog_began, &1u64.to_ne_bytes());
+            }
+        }
+        Ok(())
+    }
+
+    pub fn flush(&self, timeout: Option<Duration>) -> io::Result<()> {
+        self.drain_to(0, timeout).map(drop)
+    }
+
+    /// Waits until at most `most` frames are queued.
+    fn drain_to(
+        &self,
+        most: usize,
+        timeout: Option<Duration>,
+    ) -> io::Result<MutexGuard<'_, Outgoing>> {
+        let start = Instant::now();
+        loop {
+            let mut outgoing = lock(&self.outgoing);
+            self.write_some(&mut outgoing)?;
+            if outgoing.frames.len() <= most {
+                return Ok(outgoing);
+            }
+            drop(outgoing);
+            let left = time_left(start, timeout);
+            if left == Some(Duration::ZERO) {
+                return Err(io::Error::new(ErrorKind::TimedOut, "the peer does not read"));
+            }
+            sleep_on(&mut [PollFd::new(&self.stream, PollFlags::OUT)], left);
+        }
+    }
+
+    fn write_some(&self, outgoing: &mut Outgoing) -> io::Result<()> {
+        self.check_open()?;
+        while let Some(frame) = outgoing.frames.front() {
+            match rustix::net::send(&self.stream, &frame[outgoing.written..], SendFlags::NOSIGNAL) {
+                Ok(count) => outgoing.written += count,
+                Err(Errno::AGAIN) => break,
+                Err(Errno::INTR) => continue,
+                Err(Errno::PIPE) => return Err(disconnected()),
+                Err(error) => return Err(error.into()),
+            }
+            if outgoing.written == frame.len() {
+                outgoing.frames.pop_front();
+                outgoing.written = 0;
+            }
+        }
+        Ok(())
+    }
+
+    pub fn receive(&self, timeout: Option<Duration>) -> io::Result<Option<Frame>> {
+        let start = Instant::now();
+        loop {
+            let left = time_left(start, timeout);
+            let frame = self.receive_or_sleep(None, left)?;
+            if frame.is_some() || left == Some(Duration::ZERO) {
+                return Ok(frame);
+            }
+        }
+    }
+
+    pub fn receive_or_sleep(
+        &self,
+        other: Option<BorrowedFd<'_>>,
+        timeout: Option<Duration>,
+    ) -> io::Result<Option<Frame>> {
+        let mut interest = PollFlags::IN;
+        let mut outgoing = lock(&self.outgoing);
+        let written = self.write_some(&mut outgoing);
+        interest.set(PollFlags::OUT, !outgoing.frames.is_empty());
+        drop(outgoing);
+        // What has arrived is given out even if the peer no longer reads.
+        match self.read_some() {
+            Ok(None) => written?,
+            Err(error) => return self.check_open().and(Err(error)),
+            frame => return frame,
+        }
+        if timeout != Some(Duration::ZERO) {
+            let other = other.unwrap_or(self.backlog_began.as_fd());
+            let mut watched = [
+                PollFd::new(&self.backlog_began, PollFlags::IN),
+                PollFd::new(&self.stream, interest),
+                PollFd::new(&other, PollFlags::IN),
+            ];
+            sleep_on(&mut watched, timeout);
+            if !watched[0].revents().is_empty() {
+                // It fails if another thread has cleared it.
+                let _ = rustix::io::read(&self.backlog_began, &mut [0; 8]);
+            }
+        }
+        Ok(None)
+    }
+
+    fn read_some(&self) -> io::Result<Option<Frame>> {
+        self.check_open()?;
+        let Incoming { reader, size, frame, filled } = &mut *lock(&self.incoming);
+        loop {
+            let room = &mut frame.as_deref_mut().unwrap_or(size)[*filled..];
+            if !room.is_empty() {
+                match reader.read(room) {
+                    Ok(0) => return Err(disconnected()),
+                    Ok(count) => *filled += count,
+                    Err(error) if error.kind() == ErrorKind::WouldBlock => return Ok(None),
+                    Err(error) if error.kind() == ErrorKind::Interrupted => {}
+                    Err(error) => return Err(error),
+                }
+            } else if frame.is_some() {
+                *filled = 0;
+                return Ok(frame.take());
+            } else {
+                *frame = Some(self.begin_frame(*size)?);
+            }
+        }
+    }
+
+    fn begin_frame(&self, size: [u8; 4]) -> io::Result<Frame> {
+        let (length, limit) = (u32::from_le_bytes(size) as usize, self.capacity.message_length);
+        if !(SHORTEST_MESSAGE..=limit).contains(&length) {
+            let why =
+                format!("a message of {length} bytes is outside {SHORTEST_MESSAGE} to {limit}");
+            return Err(io::Error::new(ErrorKind::InvalidData, why));
+        }
+        let mut frame = self.allocate(length);
+        frame[..size.len()].copy_from_slice(&size);
+        Ok(frame)
+    }
+
+    pub fn close(&self) {
+        self.is_closed.store(true, Ordering::Release);
+        // It fails if the peer has already gone.
+        let _ = self.stream.shutdown(Shutdown::Both);
+    }
+
+    fn check_open(&self) -> io::Result<()> {
+        match self.is_closed.load(Ordering::Acquire) {
+            true => Err(io::Error::new(ErrorKind::NotConnected, "the connection is closed")),
+            false => Ok(()),
+        }
+    }
+}
+
+fn disconnected() -> io::Error {
+    io::Error::new(ErrorKind::ConnectionReset, "the peer has disconnected")
+}
+
+fn time_left(start: Instant, timeout: Option<Duration>) -> Option<Duration> {
+    timeout.map(|timeout| timeout.saturating_sub(start.elapsed()))
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
