@@ -12,6 +12,7 @@ mod frame;
 mod lock;
 mod reply;
 mod request;
+pub mod transport;
 mod types;
 
 pub use attributes::{AttributeMask, Attributes, ChangeMask, Changes, FileSystem, Time};

@@ -1,10 +1,12 @@
 //! The memory of one message.
 
 use std::ops::{Deref, DerefMut};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::{fmt, mem};
 
 use softrdma::Buffer;
+
+use super::lock;
 
 /// Shorter frames are cheap to get from the heap.
 const WORTH_KEEPING: usize = 16 << 10;
@@ -63,15 +65,11 @@ pub(super) struct Spares(Arc<Mutex<Vec<Vec<u8>>>>);
 impl Spares {
     pub fn take(&self, length: usize) -> Frame {
         let home = (length >= WORTH_KEEPING).then(|| self.clone());
-        let mut bytes = home.as_ref().and_then(|home| home.lock().pop()).unwrap_or_default();
+        let mut bytes = home.as_ref().and_then(|home| lock(&home.0).pop()).unwrap_or_default();
         if bytes.len() < length {
             bytes = vec![0; length];
         }
         Frame(Memory::Heap(HeapFrame { bytes, length, home }))
-    }
-
-    fn lock(&self) -> MutexGuard<'_, Vec<Vec<u8>>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
@@ -83,7 +81,7 @@ pub(super) struct HeapFrame {
 
 impl Drop for HeapFrame {
     fn drop(&mut self) {
-        let spares = self.home.as_ref().map(Spares::lock);
+        let spares = self.home.as_ref().map(|home| lock(&home.0));
         if let Some(mut spares) = spares.filter(|spares| spares.len() < MOST_SPARES) {
             spares.push(mem::take(&mut self.bytes));
         }

@@ -7,7 +7,8 @@ mod tcp;
 use std::io;
 use std::net::{SocketAddr, TcpStream};
 use std::os::fd::BorrowedFd;
-use std::time::Duration;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, Timespec, poll};
 use softrdma::{ConnectRequest, Device};
@@ -16,19 +17,13 @@ pub use frame::Frame;
 use rdma::Rdma;
 use tcp::Tcp;
 
-/// The port of 9P over RDMA.
-pub const RDMA_PORT: u16 = 5640;
-/// The port of 9P over TCP.
-pub const TCP_PORT: u16 = 564;
-/// The largest msize.
-pub const MAX_MESSAGE: usize = 1 << 20;
-
 /// What one end of a connection has room for.
 #[derive(Clone, Copy, Debug)]
 pub struct Capacity {
     /// The longest message that it receives. A longer one ends the connection.
     pub message_length: usize,
-    /// The receives that it keeps posted, and the sends that may be unfinished.
+    /// The receives that it keeps posted, and the sends that may be unfinished. A device
+    /// with shorter queues lowers it.
     pub depth: usize,
 }
 
@@ -67,6 +62,14 @@ impl Connection {
     /// Takes over either end of a TCP connection.
     pub fn over_tcp(stream: TcpStream, capacity: Capacity) -> io::Result<Self> {
         Tcp::new(stream, capacity).map(|tcp| Self(Carrier::Tcp(tcp)))
+    }
+
+    /// The depth that it got.
+    pub fn depth(&self) -> usize {
+        match &self.0 {
+            Carrier::Rdma(rdma) => rdma.depth,
+            Carrier::Tcp(tcp) => tcp.capacity.depth,
+        }
     }
 
     /// Room to build a message in. It may hold another connection's bytes, so
@@ -125,6 +128,17 @@ impl Connection {
         }
     }
 }
+
+fn time_left(start: Instant, timeout: Option<Duration>) -> Option<Duration> {
+    timeout.map(|timeout| timeout.saturating_sub(start.elapsed()))
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// A peer that has been silent so long is checked on, in case its host has vanished.
+const KEEPALIVE_IDLE: Duration = Duration::from_secs(10);
 
 /// Callers look again whatever has ended the sleep, so a signal is no error.
 fn sleep_on(descriptors: &mut [PollFd<'_>], timeout: Option<Duration>) {

@@ -3,16 +3,17 @@
 use std::io;
 use std::net::SocketAddr;
 use std::os::fd::BorrowedFd;
-use std::sync::{Mutex, PoisonError};
-use std::time::Duration;
+use std::sync::Mutex;
+use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags};
 use softrdma::{
-    Channel, ConnectOptions, ConnectRequest, Device, ErrorKind, Notifier, QueueOptions,
+    BufferList, Channel, ConnectOptions, ConnectRequest, Device, ErrorKind, Notifier, QueueOptions,
+    RemoteBuffer, Work,
 };
 
 use super::frame::Memory;
-use super::{Capacity, Frame, sleep_on};
+use super::{Capacity, Frame, KEEPALIVE_IDLE, lock, sleep_on, time_left};
 
 /// Linux's client never retries, so one late acknowledgement ends its mount. This lengthens its
 /// timeout.
@@ -20,19 +21,24 @@ const ACK_DELAY: Duration = Duration::from_secs(8);
 
 pub struct Rdma {
     channel: Channel,
+    pub depth: usize,
+    quiet_since: Mutex<Option<Instant>>,
     /// Made on first use, since it takes descriptors.
     notifier: Mutex<Option<Notifier>>,
 }
 
 impl Rdma {
     fn new(device: &Device, capacity: Capacity) -> io::Result<Self> {
+        let depth = capacity.depth.min(device.limits().queue_depth);
         let options = QueueOptions::new()
             .sges(1)
-            .send_depth(capacity.depth.min(device.limits().queue_depth))
-            .descriptors(capacity.depth)
-            .receive_depth(capacity.depth)
+            .send_depth(depth)
+            // One more for the keep-alive.
+            .descriptors(depth + 1)
+            .receive_depth(depth)
             .receive_length(capacity.message_length);
-        Ok(Self { channel: Channel::reliable(device, &options)?, notifier: Mutex::default() })
+        let channel = Channel::reliable(device, &options)?;
+        Ok(Self { channel, depth, notifier: Mutex::default(), quiet_since: Mutex::default() })
     }
 
     pub fn connect(
@@ -68,11 +74,35 @@ impl Rdma {
     }
 
     pub fn receive(&self, timeout: Option<Duration>) -> io::Result<Option<Frame>> {
-        match self.channel.receive(timeout) {
-            Ok(message) => Ok(Some(Frame(Memory::Registered(message.data)))),
-            Err(error) if error.kind() == ErrorKind::TimedOut => Ok(None),
-            Err(error) => Err(error.into()),
+        let (start, mut left) = (Instant::now(), timeout);
+        loop {
+            match self.channel.receive(left.map_or(KEEPALIVE_IDLE, |it| it.min(KEEPALIVE_IDLE))) {
+                Ok(message) => {
+                    *lock(&self.quiet_since) = None;
+                    return Ok(Some(Frame(Memory::Registered(message.data))));
+                }
+                Err(error) if error.kind() == ErrorKind::TimedOut => self.keep_alive(start)?,
+                Err(error) => return Err(error.into()),
+            }
+            left = time_left(start, timeout);
+            if left == Some(Duration::ZERO) {
+                return Ok(None);
+            }
         }
+    }
+
+    /// A connection notices a vanished host only when a request goes unacknowledged. A write of no
+    /// bytes is such a request, and needs neither a key nor a receive (IBTA C9-88).
+    fn keep_alive(&self, waiting_since: Instant) -> io::Result<()> {
+        let mut quiet_since = lock(&self.quiet_since);
+        if quiet_since.get_or_insert(waiting_since).elapsed() >= KEEPALIVE_IDLE {
+            *quiet_since = Some(Instant::now());
+            if self.channel.usage().descriptors == 0 {
+                let nothing = Work::write(BufferList::new(), RemoteBuffer::new(0, 0, 0));
+                self.channel.try_reserve()?.map(|permit| permit.submit(nothing)).transpose()?;
+            }
+        }
+        Ok(())
     }
 
     pub fn receive_or_sleep(
@@ -80,7 +110,7 @@ impl Rdma {
         other: BorrowedFd<'_>,
         timeout: Option<Duration>,
     ) -> io::Result<Option<Frame>> {
-        let mut notifier = self.notifier.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut notifier = lock(&self.notifier);
         let notifier = match &mut *notifier {
             Some(notifier) => notifier,
             none => none.insert(self.channel.notifier()?),

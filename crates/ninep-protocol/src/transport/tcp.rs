@@ -7,7 +7,7 @@ use std::io::{self, BufReader, ErrorKind, Read};
 use std::net::{Shutdown, TcpStream};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
 use rustix::event::{EventfdFlags, PollFd, PollFlags, eventfd};
@@ -15,18 +15,16 @@ use rustix::io::Errno;
 use rustix::net::{SendFlags, sockopt};
 
 use super::frame::Spares;
-use super::{Capacity, Frame, sleep_on};
+use super::{Capacity, Frame, KEEPALIVE_IDLE, lock, sleep_on, time_left};
 
 /// The size, type and tag.
 const SHORTEST_MESSAGE: usize = 7;
-/// A peer whose host has vanished is given up after the idle time and all the probes.
-const KEEPALIVE_IDLE: Duration = Duration::from_secs(10);
 const KEEPALIVE_INTERVAL: Duration = Duration::from_secs(5);
 const KEEPALIVE_PROBES: u32 = 4;
 
 pub struct Tcp {
     stream: Arc<TcpStream>,
-    capacity: Capacity,
+    pub capacity: Capacity,
     spares: Spares,
     incoming: Mutex<Incoming>,
     outgoing: Mutex<Outgoing>,
@@ -233,12 +231,4 @@ impl Tcp {
 
 fn disconnected() -> io::Error {
     io::Error::new(ErrorKind::ConnectionReset, "the peer has disconnected")
-}
-
-fn time_left(start: Instant, timeout: Option<Duration>) -> Option<Duration> {
-    timeout.map(|timeout| timeout.saturating_sub(start.elapsed()))
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -1,0 +1,295 @@
+//! The kernel's requests. Each becomes a task.
+
+mod answers;
+
+use std::ffi::OsStr;
+use std::io;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::SystemTime;
+
+use fuser::*;
+use softrdma_ninep_protocol::{self as ninep, Durability, LockKind, UnlinkFlags};
+use softrdma_ninep_session::lock;
+
+use crate::convert;
+use crate::export::Export;
+use crate::locks::Wish;
+use answers::Answer;
+
+const LONGEST_WRITE: u32 = 1 << 20;
+const BACKGROUND_REQUESTS: u16 = 64;
+/// The kernel asks for it before each write. It has no effect on a `nosuid` mount.
+const CAPABILITIES: &[u8] = b"security.capability";
+
+pub struct Requests(pub Arc<Export>);
+
+impl Requests {
+    fn run<T, F>(&self, req: &Request, reply: impl Answer<T>, work: impl FnOnce(Arc<Export>) -> F)
+    where
+        F: Future<Output = io::Result<T>> + Send + 'static,
+    {
+        self.0.tasks.run(req.request_id(), work(Arc::clone(&self.0)), |result| reply.give(result));
+    }
+}
+
+fn owned(name: impl AsRef<OsStr>) -> Vec<u8> {
+    name.as_ref().as_bytes().to_vec()
+}
+
+// The trait's signatures would take a line for each argument.
+#[rustfmt::skip]
+impl Filesystem for Requests {
+    fn init(&mut self, _: &Request, config: &mut KernelConfig) -> io::Result<()> {
+        let wanted = InitFlags::FUSE_POSIX_LOCKS
+            | InitFlags::FUSE_FLOCK_LOCKS
+            | InitFlags::FUSE_ATOMIC_O_TRUNC
+            | InitFlags::FUSE_AUTO_INVAL_DATA
+            | InitFlags::FUSE_ASYNC_DIO
+            | InitFlags::FUSE_PARALLEL_DIROPS
+            | InitFlags::FUSE_DIRECT_IO_ALLOW_MMAP;
+        let offered = wanted & config.capabilities();
+        let can_map = offered.contains(InitFlags::FUSE_DIRECT_IO_ALLOW_MMAP);
+        self.0.can_map_uncached.store(can_map, Ordering::Relaxed);
+        let is_taken = config.add_capabilities(offered).is_ok()
+            && config.set_max_write(LONGEST_WRITE).is_ok()
+            && config.set_max_background(BACKGROUND_REQUESTS).is_ok();
+        is_taken.then_some(()).ok_or(io::Error::other("FUSE refuses the mount's settings"))
+    }
+
+    fn interrupt(&self, _: &Request, request: RequestId) -> Result<(), Errno> {
+        self.0.tasks.interrupt(request);
+        Ok(())
+    }
+
+    fn lookup(&self, req: &Request, parent: INodeNo, name: &OsStr, reply: ReplyEntry) {
+        let name = owned(name);
+        self.run(req, reply, async move |it| it.look_up(parent, &name).await);
+    }
+
+    fn forget(&self, _: &Request, inode: INodeNo, lookups: u64) {
+        lock(&self.0.nodes).forget(inode, lookups);
+    }
+
+    fn getattr(&self, req: &Request, inode: INodeNo, _: Option<FileHandle>, reply: ReplyAttr) {
+        self.run(req, reply, async move |it| it.attributes(inode).await);
+    }
+
+    fn setattr(
+        &self, req: &Request, inode: INodeNo, mode: Option<u32>, uid: Option<u32>, gid: Option<u32>,
+        size: Option<u64>, accessed: Option<TimeOrNow>, modified: Option<TimeOrNow>,
+        _: Option<SystemTime>, file: Option<FileHandle>, _: Option<SystemTime>,
+        _: Option<SystemTime>, _: Option<SystemTime>, _: Option<BsdFileFlags>, _: bool,
+        reply: ReplyAttr,
+    ) {
+        let changes = convert::changes([mode, uid, gid], size, [accessed, modified]);
+        self.run(req, reply, async move |it| it.change(inode, file, changes).await);
+    }
+
+    fn access(&self, req: &Request, inode: INodeNo, wanted: AccessFlags, reply: ReplyEmpty) {
+        self.run(req, reply, async move |it| it.check_access(inode, wanted).await);
+    }
+
+    fn statfs(&self, req: &Request, _: INodeNo, reply: ReplyStatfs) {
+        self.run(req, reply, async move |it| it.root.file_system().await);
+    }
+
+    fn readlink(&self, req: &Request, inode: INodeNo, reply: ReplyData) {
+        self.run(req, reply, async move |it| it.locate(inode).await?.read_link().await);
+    }
+
+    fn mknod(
+        &self, req: &Request, parent: INodeNo, name: &OsStr, mode: u32, _: u32, device: u32,
+        owner: Owner, reply: ReplyEntry,
+    ) {
+        let name = owned(name);
+        self.run(req, reply, async move |it| {
+            it.locate(parent).await?.make_node(&name, mode, device.into(), owner.gid).await?;
+            it.look_up(parent, &name).await
+        });
+    }
+
+    fn mkdir(
+        &self, req: &Request, parent: INodeNo, name: &OsStr, mode: u32, _: u32, owner: Owner,
+        reply: ReplyEntry,
+    ) {
+        let name = owned(name);
+        self.run(req, reply, async move |it| {
+            it.locate(parent).await?.make_directory(&name, mode, owner.gid).await?;
+            it.look_up(parent, &name).await
+        });
+    }
+
+    fn symlink(
+        &self, req: &Request, parent: INodeNo, name: &OsStr, target: &Path, owner: Owner,
+        reply: ReplyEntry,
+    ) {
+        let (name, target) = (owned(name), owned(target));
+        self.run(req, reply, async move |it| {
+            it.locate(parent).await?.make_symlink(&name, &target, owner.gid).await?;
+            it.look_up(parent, &name).await
+        });
+    }
+
+    fn link(&self, req: &Request, inode: INodeNo, parent: INodeNo, name: &OsStr, reply: ReplyEntry) {
+        let name = owned(name);
+        self.run(req, reply, async move |it| {
+            it.locate(parent).await?.make_link(&name, &it.locate(inode).await?).await?;
+            it.look_up(parent, &name).await
+        });
+    }
+
+    fn unlink(&self, req: &Request, parent: INodeNo, name: &OsStr, reply: ReplyEmpty) {
+        let name = owned(name);
+        self.run(req, reply, async move |it| it.remove(parent, &name, UnlinkFlags::empty()).await);
+    }
+
+    fn rmdir(&self, req: &Request, parent: INodeNo, name: &OsStr, reply: ReplyEmpty) {
+        let name = owned(name);
+        self.run(req, reply, async move |it| it.remove(parent, &name, UnlinkFlags::DIRECTORY).await);
+    }
+
+    fn rename(
+        &self, req: &Request, old_parent: INodeNo, old_name: &OsStr, parent: INodeNo, name: &OsStr,
+        flags: RenameFlags, _: Option<Owner>, reply: ReplyEmpty,
+    ) {
+        if !flags.is_empty() {
+            return reply.error(Errno::EINVAL);
+        }
+        let (old, name) = (owned(old_name), owned(name));
+        self.run(req, reply, async move |it| it.rename((old_parent, &old), (parent, &name)).await);
+    }
+
+    fn open(&self, req: &Request, inode: INodeNo, flags: OpenFlags, _: bool, reply: ReplyOpen) {
+        self.run(req, reply, async move |it| it.open(inode, convert::open_flags(flags.0)).await);
+    }
+
+    fn create(
+        &self, req: &Request, parent: INodeNo, name: &OsStr, mode: u32, _: u32, flags: i32, _: bool,
+        owner: Owner, reply: ReplyCreate,
+    ) {
+        let (name, flags, mode) = (owned(name), convert::open_flags(flags), mode & !libc::S_IFMT);
+        self.run(req, reply, async move |it| it.create((parent, &name), flags, mode, owner.gid).await);
+    }
+
+    fn read(
+        &self, req: &Request, _: INodeNo, file: FileHandle, offset: u64, length: u32,
+        flags: OpenFlags, _: Option<LockOwner>, reply: ReplyData,
+    ) {
+        let is_direct = flags.0 & libc::O_DIRECT != 0;
+        self.run(req, reply, async move |it| it.read(file, offset, length as usize, is_direct).await);
+    }
+
+    fn write(
+        &self, req: &Request, _: INodeNo, file: FileHandle, offset: u64, bytes: &[u8],
+        cause: WriteFlags, flags: OpenFlags, _: Option<LockOwner>, reply: ReplyWrite,
+    ) {
+        let appends = flags.0 & libc::O_APPEND != 0 && !cause.contains(WriteFlags::FUSE_WRITE_CACHE);
+        let write = self.0.start_write(file, offset, bytes, appends);
+        self.run(req, reply, async move |it| it.finish_write(file, offset, write?).await);
+    }
+
+    fn flush(&self, req: &Request, inode: INodeNo, _: FileHandle, owner: LockOwner, reply: ReplyEmpty) {
+        self.run(req, reply, async move |it| it.owners.release_owner(inode, owner).await);
+    }
+
+    fn release(
+        &self, req: &Request, inode: INodeNo, file: FileHandle, _: OpenFlags, _: Option<LockOwner>,
+        _: bool, reply: ReplyEmpty,
+    ) {
+        lock(&self.0.files).remove(file);
+        self.run(req, reply, async move |it| it.owners.release_file(inode, file).await);
+    }
+
+    fn fsync(&self, req: &Request, _: INodeNo, file: FileHandle, only_data: bool, reply: ReplyEmpty) {
+        let durability = if only_data { Durability::Data } else { Durability::All };
+        self.run(req, reply, async move |it| it.file(file)?.handle.sync(durability).await);
+    }
+
+    fn opendir(&self, req: &Request, inode: INodeNo, _: OpenFlags, reply: ReplyOpen) {
+        self.run(req, reply, async move |it| it.open(inode, ninep::OpenFlags::DIRECTORY).await);
+    }
+
+    fn readdir(&self, req: &Request, _: INodeNo, file: FileHandle, offset: u64, reply: ReplyDirectory) {
+        let room = reply.remaining_capacity();
+        self.run(req, reply, async move |it| {
+            let listing = it.file(file)?.handle.list(offset, room).await?;
+            let listed = listing.entries().map(|entry| {
+                let name = OsStr::from_bytes(entry.name).to_owned();
+                (it.number(entry.qid), entry.next, convert::entry_type(&entry), name)
+            });
+            Ok(listed.collect())
+        });
+    }
+
+    fn releasedir(&self, req: &Request, inode: INodeNo, file: FileHandle, flags: OpenFlags, reply: ReplyEmpty) {
+        self.release(req, inode, file, flags, None, false, reply);
+    }
+
+    fn fsyncdir(&self, req: &Request, inode: INodeNo, file: FileHandle, only_data: bool, reply: ReplyEmpty) {
+        self.fsync(req, inode, file, only_data, reply);
+    }
+
+    fn setxattr(
+        &self, req: &Request, inode: INodeNo, name: &OsStr, value: &[u8], flags: i32, _: u32,
+        reply: ReplyEmpty,
+    ) {
+        let (name, value) = (owned(name), value.to_vec());
+        let mut flags = ninep::XattrFlags::from_bits_truncate(flags.cast_unsigned());
+        self.run(req, reply, async move |it| {
+            let handle = it.locate_anew(inode).await?;
+            if value.is_empty() && flags == ninep::XattrFlags::REPLACE {
+                // On the wire, that would be a removal.
+                handle.extended_attribute(&name).await?;
+                flags = ninep::XattrFlags::empty();
+            }
+            handle.set_extended_attribute(&name, &value, flags).await
+        });
+    }
+
+    fn removexattr(&self, req: &Request, inode: INodeNo, name: &OsStr, reply: ReplyEmpty) {
+        let (name, flags) = (owned(name), ninep::XattrFlags::REPLACE);
+        self.run(req, reply, async move |it| {
+            it.locate_anew(inode).await?.set_extended_attribute(&name, &[], flags).await
+        });
+    }
+
+    fn getxattr(&self, req: &Request, inode: INodeNo, name: &OsStr, room: u32, reply: ReplyXattr) {
+        let name = owned(name);
+        if name == CAPABILITIES {
+            return reply.error(Errno::ENODATA);
+        }
+        self.run(req, reply, async move |it| {
+            Ok((it.locate(inode).await?.extended_attribute(&name).await?, room))
+        });
+    }
+
+    fn listxattr(&self, req: &Request, inode: INodeNo, room: u32, reply: ReplyXattr) {
+        self.getxattr(req, inode, OsStr::new(""), room, reply);
+    }
+
+    fn getlk(
+        &self, req: &Request, _: INodeNo, file: FileHandle, owner: LockOwner, first: u64, last: u64,
+        kind: i32, process: u32, reply: ReplyLock,
+    ) {
+        let wish = Wish { file, owner, process, kind: convert::lock_kind(kind), bytes: first..=last };
+        self.run(req, reply, async move |it| it.test_lock(wish).await);
+    }
+
+    /// `flock` comes here too, as a lock on all the bytes.
+    fn setlk(
+        &self, req: &Request, inode: INodeNo, file: FileHandle, owner: LockOwner, first: u64,
+        last: u64, kind: i32, process: u32, waits: bool, reply: ReplyEmpty,
+    ) {
+        let (kind, id) = (convert::lock_kind(kind), req.request_id());
+        let wish = Wish { file, owner, process, kind, bytes: first..=last };
+        let [working, answering] = [&self.0; 2].map(Arc::clone);
+        let work = async move { working.set_lock(wish, waits.then_some(id)).await };
+        self.0.tasks.run(id, work, move |result| match result {
+            Ok(()) if kind != LockKind::Unlock => answering.caches.drop_contents(inode, reply),
+            result => reply.give(result),
+        });
+    }
+}

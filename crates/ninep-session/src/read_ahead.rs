@@ -1,0 +1,172 @@
+//! Keeps reads in flight ahead of a program that reads a file in order.
+
+use std::collections::VecDeque;
+use std::io;
+use std::ops::{Deref, Range};
+use std::sync::atomic::Ordering;
+use std::sync::{Arc, Mutex, OnceLock};
+use std::time::{Duration, Instant};
+
+use rustix::io::Errno;
+
+use crate::call::{Call, Response};
+use crate::{Handle, lock};
+
+/// Large enough to hide the cost of a request, and small enough to stay in the processor's cache
+/// between its copies.
+const CHUNK: u32 = 256 << 10;
+/// How far ahead to read, at most. It starts from what has been read in order so far.
+const LONGEST_LEAD: u64 = 2 << 20;
+/// Half of the tags, so that other requests find some.
+const MOST_CHUNKS_OF_A_FILE: usize = 16;
+const MOST_CHUNKS_OF_A_SESSION: usize = 256;
+/// Another client may have written since.
+const SHELF_LIFE: Duration = Duration::from_secs(1);
+
+/// One Tread, which several readers may wait for.
+struct Chunk {
+    range: Range<u64>,
+    started: Instant,
+    call: async_lock::Mutex<Call>,
+    /// `None` after an error, which the reader meets again by asking for itself.
+    response: OnceLock<Option<Arc<Response>>>,
+}
+
+impl Chunk {
+    fn start(file: &Handle, offset: u64, count: u32) -> io::Result<Arc<Self>> {
+        let call = file.start_read(offset, count)?.into();
+        file.session.chunks_read_ahead.fetch_add(1, Ordering::Relaxed);
+        let range = offset..offset + u64::from(count);
+        Ok(Arc::new(Self { range, started: Instant::now(), call, response: OnceLock::new() }))
+    }
+
+    async fn response(&self) -> Option<&Arc<Response>> {
+        let mut call = self.call.lock().await;
+        if self.response.get().is_none() {
+            let fits = |it: &Response| it.data().len() as u64 <= self.range.end - self.range.start;
+            let response = (&mut *call).await.ok().filter(fits);
+            self.response.get_or_init(|| response.map(Arc::new));
+        }
+        self.response.get()?.as_ref()
+    }
+}
+
+impl Drop for Chunk {
+    fn drop(&mut self) {
+        self.call.get_mut().session().chunks_read_ahead.fetch_sub(1, Ordering::Relaxed);
+    }
+}
+
+/// Bytes of a file, in the memory where they arrived.
+pub struct Piece(Arc<Response>, Range<usize>);
+
+impl Deref for Piece {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        &self.0.data()[self.1.clone()]
+    }
+}
+
+/// The reads of one open file.
+#[derive(Default)]
+pub struct ReadAhead(Mutex<Window>);
+
+#[derive(Default)]
+struct Window {
+    /// Each starts where the one before it ends.
+    chunks: VecDeque<Arc<Chunk>>,
+    /// What has been read in order.
+    run: Range<u64>,
+}
+
+impl ReadAhead {
+    /// Forgets what was read ahead, since the file has changed.
+    pub fn discard(&self) {
+        *lock(&self.0) = Window::default();
+    }
+
+    /// Reads `length` bytes, or up to the end. `size` is the file's as last seen, and saves requests
+    /// past the end.
+    pub async fn read(
+        &self,
+        file: &Handle,
+        offset: u64,
+        length: usize,
+        size: u64,
+    ) -> io::Result<Vec<Piece>> {
+        let end = offset.checked_add(length as u64).filter(|end| *end <= i64::MAX as u64);
+        let end = end.ok_or(Errno::INVAL)?;
+        let chunks = lock(&self.0).plan(file, offset..end, size)?;
+        let (mut pieces, mut position) = (Vec::with_capacity(chunks.len()), offset);
+        while position < end {
+            let chunk = chunks.iter().find(|chunk| chunk.range.contains(&position));
+            let (piece, is_short) = take(chunk, file, position..end).await?;
+            position += piece.len() as u64;
+            let is_last = piece.is_empty() || (is_short && position == size);
+            pieces.push(piece);
+            if is_last {
+                // The file may grow, and the chunks past its end would then hide that.
+                lock(&self.0).chunks.clear();
+                break;
+            }
+        }
+        Ok(pieces)
+    }
+}
+
+/// The start of `wanted`, and whether the server stopped there of its own accord.
+async fn take(
+    chunk: Option<&Arc<Chunk>>,
+    file: &Handle,
+    wanted: Range<u64>,
+) -> io::Result<(Piece, bool)> {
+    if let Some(chunk) = chunk
+        && let Some(response) = chunk.response().await
+        && let data_end = chunk.range.start + response.data().len() as u64
+        && wanted.start < data_end
+    {
+        let within = |position: u64| (position.min(data_end) - chunk.range.start) as usize;
+        let piece = Piece(Arc::clone(response), within(wanted.start)..within(wanted.end));
+        return Ok((piece, data_end < chunk.range.end && data_end <= wanted.end));
+    }
+    let response = file.read(wanted.start, wanted.end - wanted.start).await?;
+    let length = response.data().len();
+    Ok((Piece(Arc::new(response), 0..length), length < file.io_size as usize))
+}
+
+impl Window {
+    /// Starts the reads for `wanted` and for what is likely to follow. Gives the former.
+    fn plan(
+        &mut self,
+        file: &Handle,
+        wanted: Range<u64>,
+        size: u64,
+    ) -> io::Result<Vec<Arc<Chunk>>> {
+        let is_stale = self.chunks.front().is_some_and(|it| it.started.elapsed() > SHELF_LIFE);
+        if is_stale || wanted.start != self.run.end {
+            *self = Self { chunks: VecDeque::new(), run: wanted.start..wanted.start };
+        }
+        let lead = (self.run.end - self.run.start).min(LONGEST_LEAD);
+        self.run.end = wanted.end;
+
+        // One byte past the end shows that it is the end.
+        let goal = wanted.end.saturating_add(lead).min(size.saturating_add(1));
+        let mut next = self.chunks.back().map_or(wanted.start, |last| last.range.end);
+        while next < goal && (next < wanted.end || self.has_room(file)) {
+            let count = if lead < CHUNK.into() { goal - next } else { CHUNK.into() };
+            let count = count.min(CHUNK.min(file.io_size).into());
+            self.chunks.push_back(Chunk::start(file, next, count as u32)?);
+            next += count;
+        }
+        let needed = self.chunks.iter().take_while(|chunk| chunk.range.start < wanted.end);
+        let needed = needed.cloned().collect();
+        self.chunks.retain(|chunk| chunk.range.end > wanted.end);
+        Ok(needed)
+    }
+
+    fn has_room(&self, file: &Handle) -> bool {
+        self.chunks.len() < MOST_CHUNKS_OF_A_FILE
+            && file.session.chunks_read_ahead.load(Ordering::Relaxed) < MOST_CHUNKS_OF_A_SESSION
+    }
+}
