@@ -2,6 +2,7 @@
 
 mod bench;
 mod devices;
+mod ninep;
 mod options;
 mod output;
 mod run;
@@ -18,6 +19,8 @@ enum Command {
     Run(run::Run),
     Bench(bench::Bench),
     Devices(devices::Devices),
+    #[command(name = "9p")]
+    NineP(ninep::NineP),
 }
 
 fn main() -> ExitCode {
@@ -25,6 +28,7 @@ fn main() -> ExitCode {
         Command::Run(run) => run.execute(),
         Command::Bench(bench) => bench.execute(),
         Command::Devices(devices) => devices.execute(),
+        Command::NineP(ninep) => ninep.execute(),
     };
     outcome.unwrap_or_else(|error| {
         eprintln!("softrdma: {error:#}");

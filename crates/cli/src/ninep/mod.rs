@@ -1,0 +1,26 @@
+//! `softrdma 9p`: a file server and its clients.
+
+mod serve;
+
+use std::process::ExitCode;
+
+/// Serve and use files with 9P, over RDMA or TCP
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  softrdma 9p serve ~/shared")]
+pub struct NineP {
+    #[command(subcommand)]
+    action: Action,
+}
+
+#[derive(clap::Subcommand)]
+enum Action {
+    Serve(serve::Serve),
+}
+
+impl NineP {
+    pub fn execute(self) -> anyhow::Result<ExitCode> {
+        match self.action {
+            Action::Serve(serve) => serve.execute(),
+        }
+    }
+}

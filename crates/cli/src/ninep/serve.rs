@@ -1,0 +1,102 @@
+//! `softrdma 9p serve`.
+
+use std::net::{IpAddr, SocketAddr};
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use signal_hook::consts::SIGXFSZ;
+use softrdma_ninep_protocol::{RDMA_PORT, TCP_PORT};
+use softrdma_ninep_server::{IpNet, Options, Policy, Server};
+
+use crate::service::{DeviceChoice, on_termination, resolve, start_log};
+
+const EXAMPLES: &str = "\
+Examples:
+  softrdma 9p serve ~/shared
+  softrdma 9p serve /srv/data --read-only --listen 0.0.0.0 --tcp 0.0.0.0:564 --allow 10.0.0.0/24";
+
+/// Export a directory with 9P2000.L
+///
+/// Every client acts as the user who runs this. Nothing is authenticated or encrypted.
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Serve {
+    /// The directory to export
+    #[arg(value_name = "DIR")]
+    directory: PathBuf,
+    /// Where to listen for RDMA clients; the port is 5640 unless given
+    #[arg(long, value_name = "ADDR[:PORT]", default_value = "127.0.0.1")]
+    listen: String,
+    /// Also listen for TCP clients; the port is 564 unless given
+    #[arg(long, value_name = "ADDR[:PORT]")]
+    tcp: Option<String>,
+    /// Refuse every change
+    #[arg(long)]
+    read_only: bool,
+    /// Serve only clients in this network, or at this address; may be repeated
+    #[arg(long, value_name = "CIDR", value_delimiter = ',', value_parser = network)]
+    allow: Vec<IpNet>,
+    /// Refuse further clients while so many are connected
+    #[arg(long, value_name = "N", default_value_t = Options::default().most_clients)]
+    max_clients: NonZeroUsize,
+    /// As root, let clients make and open device nodes
+    #[arg(long)]
+    allow_devices: bool,
+    /// As root, let clients make set-id files, and set security.* and trusted.* attributes
+    #[arg(long)]
+    allow_set_id: bool,
+    #[command(flatten)]
+    device: DeviceChoice,
+}
+
+impl Serve {
+    pub fn execute(self) -> Result<ExitCode> {
+        start_log();
+        let rdma = address(&self.listen, RDMA_PORT)?;
+        let tcp = self.tcp.as_deref().map(|place| address(place, TCP_PORT)).transpose()?;
+        // The server clears the umask, which the device's own files should still get.
+        let device = self.device.open()?;
+        // A client's write past `ulimit -f` must fail, and not end the process.
+        signal_hook::flag::register(SIGXFSZ, Arc::default())?;
+
+        let directory = &self.directory;
+        let server = Server::new(directory, self.options());
+        let mut server = server.with_context(|| format!("cannot export {directory:?}"))?;
+        let mut places = format!("{} (RDMA)", server.listen_rdma(&device, rdma)?);
+        if let Some(tcp) = tcp {
+            let bound =
+                server.listen_tcp(tcp).with_context(|| format!("cannot listen at {tcp}"))?;
+            places += &format!(" and {bound} (TCP)");
+        }
+        let stopper = server.stopper();
+        on_termination(move || stopper.stop())?;
+        println!("Serving {directory:?}, listening on {places}");
+        server.run()?;
+        Ok(ExitCode::SUCCESS)
+    }
+
+    fn options(&self) -> Options {
+        let usual = Policy::default();
+        let policy = Policy {
+            read_only: self.read_only,
+            devices: usual.devices || self.allow_devices,
+            set_id: usual.set_id || self.allow_set_id,
+        };
+        Options { policy, allowed: self.allow.clone(), most_clients: self.max_clients }
+    }
+}
+
+/// Of a name's addresses, one that Linux's client can use: it has only IPv4.
+fn address(place: &str, default_port: u16) -> Result<SocketAddr> {
+    let found = resolve(place, default_port)?;
+    Ok(*found.iter().find(|address| address.is_ipv4()).unwrap_or(&found[0]))
+}
+
+fn network(text: &str) -> Result<IpNet, &'static str> {
+    let text = text.trim();
+    let single = text.parse::<IpAddr>().map(|address| address.to_canonical().into());
+    single.or(text.parse()).or(Err("expected a network such as 10.0.0.0/24, or an address"))
+}

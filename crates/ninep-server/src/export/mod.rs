@@ -1,0 +1,205 @@
+//! The exported directory, and every way to reach a file in it.
+//!
+//! A client's name is only ever one step from a descriptor, and no symbolic link is followed. So
+//! no rename can redirect a request. The two ways out that remain are `..`, and a directory that
+//! has been moved away since it was found. Both are closed by asking the kernel for its ancestors.
+
+mod node;
+mod policy;
+
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::Ordering;
+
+use rustix::fs::{self, FileType, Mode, OFlags, ResolveFlags, Statx};
+use rustix::io::Errno;
+use softrdma_ninep_protocol::{Qid, QidKind};
+
+use self::node::status_at;
+pub use self::node::{FileId, Node};
+pub use self::policy::Policy;
+use crate::Result;
+
+/// What a client is told of anything outside the export, as `RESOLVE_BENEATH` has it.
+const OUTSIDE: Errno = Errno::XDEV;
+/// As deep as a path of `PATH_MAX` bytes can go.
+const MOST_DEPTH: usize = 2048;
+const PATH_ONLY: OFlags = OFlags::PATH.union(OFlags::CLOEXEC);
+
+/// One step in a directory, which may be `.` or `..`.
+#[derive(Clone, Copy)]
+pub struct Step<'a>(&'a [u8]);
+
+impl<'a> Step<'a> {
+    pub fn new(name: &'a [u8]) -> Result<Self> {
+        let is_one_step = !name.is_empty() && !name.contains(&b'/') && !name.contains(&0);
+        is_one_step.then_some(Self(name)).ok_or(Errno::INVAL)
+    }
+}
+
+/// A name in a directory of the export, fit for the `*at` calls that follow no link at the end.
+pub struct Entry<'a> {
+    pub directory: BorrowedFd<'a>,
+    pub name: &'a [u8],
+}
+
+impl Entry<'_> {
+    pub fn status(&self) -> Result<Statx> {
+        status_at(self.directory, self.name)
+    }
+
+    pub fn create(&self, flags: OFlags, mode: Mode) -> Result<OwnedFd> {
+        let flags = flags | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
+        fs::openat2(self.directory, self.name, flags, mode, ResolveFlags::BENEATH)
+    }
+}
+
+pub struct Export {
+    root: Node,
+    /// As it was given.
+    path: PathBuf,
+    pub policy: Policy,
+}
+
+impl Export {
+    pub fn open(path: &Path, policy: Policy) -> io::Result<Self> {
+        let (root, _) =
+            Node::new(fs::open(path, PATH_ONLY | OFlags::DIRECTORY, Mode::empty())?, 0)?;
+        let needs =
+            |what: &str, error| io::Error::other(format!("the server needs {what}: {error}"));
+        root.open(OFlags::PATH).map_err(|error| needs("/proc", error))?;
+        let export = Self { root, path: std::path::absolute(path)?, policy };
+        match export.find_directory(b".") {
+            Err(error) if error != Errno::ACCESS => Err(needs("the openat2 system call", error)),
+            outcome => Ok(outcome.map(|_| export)?),
+        }
+    }
+
+    /// The directory that an aname stands for: a path inside the export, or else, as other servers
+    /// have it, the export's own path.
+    pub fn attach(&self, aname: &[u8]) -> Result<(Node, Statx)> {
+        let is_own_path = Path::new(std::ffi::OsStr::from_bytes(aname)) == self.path;
+        match self.find_directory(&[b"./", aname].concat()) {
+            Err(Errno::NOENT) if is_own_path => self.find_directory(b"."),
+            found => found,
+        }
+    }
+
+    fn find_directory(&self, path: &[u8]) -> Result<(Node, Statx)> {
+        Node::new(open_beneath(&self.root, path, OFlags::DIRECTORY)?, 0)
+    }
+
+    /// A symbolic link is itself the result. The export is its own parent, as walk(5) has it.
+    pub fn step(&self, from: &Node, Step(name): Step) -> Result<(Node, Statx)> {
+        self.check_inside(from)?;
+        let depth = from.depth.load(Ordering::Relaxed);
+        match name {
+            b".." if from.id != self.root.id => {
+                let (parent, status) = Node::new(parent_of(from)?, depth.saturating_sub(1))?;
+                self.check_inside(&parent).map(|()| (parent, status))
+            }
+            b"." | b".." => Node::new(open_beneath(from, b".", OFlags::empty())?, depth),
+            _ => Node::new(open_beneath(from, name, OFlags::NOFOLLOW)?, depth + 1),
+        }
+    }
+
+    pub fn entry<'a>(&self, directory: &'a Node, name: &'a [u8]) -> Result<Entry<'a>> {
+        if matches!(Step::new(name)?.0, b"." | b"..") {
+            return Err(Errno::INVAL);
+        }
+        self.check_inside(directory)?;
+        Ok(Entry { directory: directory.as_fd(), name })
+    }
+
+    /// The directory and the name that `node` has now. The kernel's path for it is a hint, which
+    /// is resolved beneath the export like any other, and must lead to the same file.
+    pub fn locate(&self, node: &Node) -> Result<(Node, Vec<u8>)> {
+        if node.id == self.root.id {
+            return Err(Errno::BUSY);
+        }
+        let path_now = |node: &Node| {
+            let path = fs::readlink(node.path(), Vec::new())?;
+            Ok(PathBuf::from(std::ffi::OsStr::from_bytes(path.as_bytes())))
+        };
+        let (path, root): (Result<_>, Result<_>) = (path_now(node), path_now(&self.root));
+        let path = Path::new(".").join(path?.strip_prefix(root?).map_err(|_| OUTSIDE)?);
+        let (parent, name) = path.parent().zip(path.file_name()).ok_or(Errno::NOENT)?;
+        let (directory, _) = self.find_directory(parent.as_os_str().as_bytes())?;
+        match FileId::of(&status_at(directory.as_fd(), name.as_bytes())?) == node.id {
+            true => Ok((directory, name.as_bytes().to_vec())),
+            false => Err(Errno::NOENT),
+        }
+    }
+
+    /// Before reading a directory. One that may be read but not searched has no `..` to ask.
+    pub fn check_listable(&self, directory: &Node) -> Result<()> {
+        match self.check_inside(directory) {
+            Err(Errno::ACCESS) => self.locate(directory).map(drop),
+            outcome => outcome,
+        }
+    }
+
+    fn check_inside(&self, directory: &Node) -> Result<()> {
+        if directory.kind != FileType::Directory {
+            return Err(Errno::NOTDIR);
+        }
+        if directory.id == self.root.id {
+            return Ok(());
+        }
+        let upwards = b"../".repeat(directory.depth.load(Ordering::Relaxed));
+        if status_at(directory.as_fd(), &upwards).is_ok_and(|top| FileId::of(&top) == self.root.id)
+        {
+            return Ok(());
+        }
+        self.measure_depth(directory).map(|depth| directory.depth.store(depth, Ordering::Relaxed))
+    }
+
+    fn measure_depth(&self, directory: &Node) -> Result<usize> {
+        let mut ancestor: Option<Node> = None;
+        for depth in 1..=MOST_DEPTH {
+            let child = ancestor.as_ref().unwrap_or(directory);
+            match Node::new(parent_of(child)?, 0)?.0 {
+                parent if parent.id == self.root.id => return Ok(depth),
+                parent if parent.id == child.id => return Err(OUTSIDE),
+                parent => ancestor = Some(parent),
+            }
+        }
+        Err(Errno::NAMETOOLONG)
+    }
+
+    pub fn qid(&self, status: &Statx) -> Qid {
+        let modified = status.stx_mtime.tv_sec as u32 ^ status.stx_mtime.tv_nsec;
+        let kind = FileType::from_raw_mode(status.stx_mode.into());
+        // Version 0 would tell Linux that the file must not be cached.
+        let version = (modified ^ (status.stx_size as u32).rotate_left(8)).max(1);
+        Qid { version, ..self.qid_of(FileId::of(status), kind) }
+    }
+
+    /// For an entry of `directory`, of which only the inode and the type are known.
+    pub fn entry_qid(&self, directory: &Node, name: &[u8], inode: u64, kind: FileType) -> Qid {
+        let is_outside = directory.id == self.root.id && name == b"..";
+        self.qid_of(if is_outside { directory.id } else { FileId { inode, ..directory.id } }, kind)
+    }
+
+    fn qid_of(&self, id: FileId, kind: FileType) -> Qid {
+        let kind = match kind {
+            FileType::Directory => QidKind::DIRECTORY,
+            FileType::Symlink => QidKind::SYMLINK,
+            _ => QidKind::empty(),
+        };
+        // File systems mounted inside the export repeat its inode numbers, but leave the top free.
+        let path = id.inode ^ (id.device ^ self.root.id.device).reverse_bits();
+        Qid { kind, version: 0, path }
+    }
+}
+
+fn open_beneath(directory: &Node, path: &[u8], flags: OFlags) -> Result<OwnedFd> {
+    let resolve = ResolveFlags::BENEATH | ResolveFlags::NO_SYMLINKS;
+    fs::openat2(directory, path, PATH_ONLY | flags, Mode::empty(), resolve)
+}
+
+fn parent_of(directory: &Node) -> Result<OwnedFd> {
+    fs::openat(directory, "..", PATH_ONLY, Mode::empty())
+}

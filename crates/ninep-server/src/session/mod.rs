@@ -1,0 +1,205 @@
+//! One client's connection: its version, its tags, and the loop that serves it.
+//!
+//! Every request gets exactly one reply, even if it is flushed. That keeps the count of a client's
+//! receives and of its requests in step.
+
+mod call;
+mod crew;
+mod flights;
+mod watchdog;
+
+use std::net::SocketAddr;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+use std::{io, thread};
+
+use rustix::io::Errno;
+use softrdma_ninep_protocol::transport::{Connection, Frame};
+use softrdma_ninep_protocol::{Header, MAX_MSIZE, ParseError, Reply, Request, Tag, VERSION};
+use softrdma_os::lock;
+
+pub use self::call::Call;
+use self::crew::{Crew, Ticket};
+use self::flights::Flights;
+pub use self::watchdog::Watchdog;
+use crate::Result;
+use crate::budget::{Account, Held, Resource};
+use crate::files::Files;
+
+/// A client that has agreed on no version by then is only taking up a place.
+const GREETING_TIME: Duration = Duration::from_secs(30);
+/// Holds any reply of a fixed size, and the longest Rwalk.
+const LEAST_MSIZE: u32 = 256;
+const SETTLING_NAP: Duration = Duration::from_millis(2);
+
+pub struct Session {
+    connection: Held<Connection>,
+    peer: SocketAddr,
+    files: Files,
+    account: Arc<Account>,
+    watchdog: Arc<Watchdog>,
+    crew: Crew,
+    /// Held while a reply is sent, so that to the client a tag is free just when it is free here,
+    /// and no Rflush overtakes the reply that it follows.
+    flights: Mutex<Flights>,
+    /// 0 until a version is agreed.
+    msize: AtomicUsize,
+    /// When the client was admitted, or last asked for a version.
+    greeted: Mutex<Instant>,
+}
+
+impl Session {
+    /// Serves the client on threads of its own until the connection ends.
+    pub fn start(
+        connection: Held<Connection>,
+        peer: SocketAddr,
+        files: Files,
+        account: Arc<Account>,
+        watchdog: Arc<Watchdog>,
+    ) -> io::Result<()> {
+        let (crew, flights, msize) = Default::default();
+        let greeted = Mutex::new(Instant::now());
+        let session =
+            Self { connection, peer, files, account, watchdog, crew, flights, msize, greeted };
+        let session = Arc::new(session);
+        session.watchdog.watch(&session);
+        session.crew.join_spares();
+        session.spawn()
+    }
+
+    /// Disconnects. Requests in progress end by themselves, and the last takes the session along.
+    pub fn end(&self) {
+        self.connection.close();
+        self.crew.disband();
+        lock(&self.flights).cancel_all();
+        self.files.clear();
+    }
+
+    fn spawn(self: &Arc<Self>) -> io::Result<()> {
+        let worker = Worker(Arc::clone(self));
+        thread::Builder::new().name("9p-client".into()).spawn(move || worker.run()).map(drop)
+    }
+
+    /// Says whether the lead has passed from the request of `ticket`.
+    fn relieve(self: &Arc<Self>, ticket: Ticket) -> bool {
+        self.crew.relieve(ticket, || {
+            let charge = self.account.take(Resource::Threads, 1)?;
+            self.spawn().and(Ok(charge))
+        })
+    }
+
+    /// Serves one request, and says whether this thread still has the lead.
+    fn serve_next(self: &Arc<Self>) -> io::Result<bool> {
+        let msize = self.msize.load(Ordering::Relaxed);
+        let patience =
+            (msize == 0).then(|| GREETING_TIME.saturating_sub(lock(&self.greeted).elapsed()));
+        let message = self.connection.receive(patience)?.ok_or(io::ErrorKind::TimedOut)?;
+        let tag = Header::peek(&message).map_or(Tag::NONE, |header| header.tag);
+        let mut flights = lock(&self.flights);
+        if !flights.begin(tag) {
+            return self.send(tag, Err(Errno::PROTO)).and(Ok(true));
+        }
+        let parsed = Request::parse(&message).map(|(_, request)| request);
+        if matches!(parsed, Ok(Request::Flush { old_tag }) if flights.flush(tag, old_tag)) {
+            return Ok(true);
+        }
+        drop(flights);
+        let mut leads = true;
+        let outcome = match parsed {
+            Ok(Request::Flush { .. }) => self.encode(tag, &Reply::Flush),
+            Ok(Request::Version { msize, version }) => self.negotiate(tag, msize, version),
+            Ok(_) if msize == 0 => Err(Errno::PROTO),
+            Ok(_) if message.len() > msize => Err(Errno::MSGSIZE),
+            Ok(request) => {
+                let ticket = self.crew.begin_request();
+                self.watchdog.alert();
+                let outcome =
+                    self.files.execute(request, &Call { session: self, tag, ticket, msize });
+                leads = self.crew.redeem(ticket);
+                outcome
+            }
+            Err(ParseError::Kind(_)) => Err(Errno::OPNOTSUPP),
+            Err(_) => Err(Errno::INVAL),
+        };
+        self.answer(tag, outcome).and(Ok(leads))
+    }
+
+    /// version(5): all that is in progress ends, and every fid is clunked.
+    fn negotiate(&self, tag: Tag, msize: u32, version: &[u8]) -> Result<Frame> {
+        lock(&self.flights).cancel_all();
+        while lock(&self.flights).count() > 1 {
+            thread::sleep(SETTLING_NAP);
+        }
+        self.files.clear();
+        if self.msize.swap(0, Ordering::Relaxed) != 0 {
+            *lock(&self.greeted) = Instant::now();
+        }
+        let msize = msize.min(MAX_MSIZE);
+        if version != VERSION {
+            return self.encode(tag, &Reply::Version { msize, version: b"unknown" });
+        }
+        if msize < LEAST_MSIZE {
+            return Err(Errno::MSGSIZE);
+        }
+        self.msize.store(msize as usize, Ordering::Relaxed);
+        self.encode(tag, &Reply::Version { msize, version })
+    }
+
+    fn answer(&self, tag: Tag, outcome: Result<Frame>) -> io::Result<()> {
+        let mut flights = lock(&self.flights);
+        let flushes = flights.end(tag);
+        self.send(tag, outcome)?;
+        flushes
+            .into_iter()
+            .try_for_each(|flush| self.send(flush, self.encode(flush, &Reply::Flush)))
+    }
+
+    fn send(&self, tag: Tag, outcome: Result<Frame>) -> io::Result<()> {
+        let refusal = |error: Errno| Reply::Error { errno: error.raw_os_error().unsigned_abs() };
+        self.connection.send(outcome.or_else(|error| self.encode(tag, &refusal(error)))?, None)
+    }
+
+    fn encode(&self, tag: Tag, reply: &Reply) -> Result<Frame> {
+        self.build(reply.size(), |frame| reply.emit(tag, frame).map_err(|_| Errno::MSGSIZE))
+    }
+
+    /// `write` returns the message's size.
+    fn build(&self, room: usize, write: impl FnOnce(&mut [u8]) -> Result<usize>) -> Result<Frame> {
+        let mut frame = self.connection.allocate(room).map_err(|_| Errno::NOMEM)?;
+        let size = write(&mut frame)?;
+        frame.truncate(size);
+        Ok(frame)
+    }
+}
+
+/// One thread of a session.
+struct Worker(Arc<Session>);
+
+impl Worker {
+    fn run(&self) {
+        let session = &self.0;
+        while session.crew.await_lead() {
+            loop {
+                match session.serve_next() {
+                    Ok(true) => continue,
+                    Ok(false) => {}
+                    Err(error) => {
+                        tracing::debug!("{} has gone: {error}", session.peer);
+                        session.end();
+                    }
+                }
+                break session.crew.join_spares();
+            }
+        }
+    }
+}
+
+impl Drop for Worker {
+    /// A client must not wait for ever for a thread that has died.
+    fn drop(&mut self) {
+        if thread::panicking() {
+            self.0.end();
+        }
+    }
+}
