@@ -1,5 +1,9 @@
 //! `softrdma 9p`: a file server and its clients.
 
+mod connect;
+mod cp;
+mod ls;
+mod mount;
 mod serve;
 
 use std::process::ExitCode;
@@ -15,12 +19,18 @@ pub struct NineP {
 #[derive(clap::Subcommand)]
 enum Action {
     Serve(serve::Serve),
+    Mount(mount::Mount),
+    Ls(ls::Ls),
+    Cp(cp::Cp),
 }
 
 impl NineP {
     pub fn execute(self) -> anyhow::Result<ExitCode> {
         match self.action {
             Action::Serve(serve) => serve.execute(),
+            Action::Mount(mount) => mount.execute(),
+            Action::Ls(ls) => ls.execute(),
+            Action::Cp(cp) => cp.execute(),
         }
     }
 }

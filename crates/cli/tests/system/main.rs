@@ -10,6 +10,7 @@ mod launcher;
 mod library;
 mod linux;
 mod mpi;
+mod ninep_client;
 mod rust_api;
 mod sharing;
 mod tools;
@@ -33,6 +34,7 @@ fn main() -> ExitCode {
     capture::register(&mut suite);
     rust_api::register(&mut suite);
     linux::register(&mut suite);
+    ninep_client::register(&mut suite);
     cm_tools::register(&mut suite);
     mpi::register(&mut suite);
     applications::register(&mut suite);

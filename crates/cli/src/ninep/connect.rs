@@ -1,0 +1,110 @@
+//! What the client's commands have in common.
+
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use softrdma_ninep::{Client, Options, RDMA_PORT, TCP_PORT};
+
+use crate::service::{DeviceChoice, resolve};
+
+const SCHEME: &[u8] = b"9p://";
+
+#[derive(clap::Args)]
+pub struct Connect {
+    /// Connect over TCP (port 564 unless given), and open no RDMA device
+    #[arg(long)]
+    tcp: bool,
+    /// Which of the server's trees to use. diod wants the exported path
+    #[arg(long, value_name = "PATH", default_value = "/")]
+    aname: PathBuf,
+    /// The longest message, from 4096 up. The server may lower it
+    #[arg(long, value_name = "BYTES", default_value_t = 1 << 20)]
+    msize: u32,
+    /// Give up on a server that shows no sign of life for this long
+    #[arg(long, value_name = "SECONDS", default_value_t = 30)]
+    timeout: u32,
+    #[command(flatten)]
+    device: DeviceChoice,
+}
+
+impl Connect {
+    pub fn to(&self, server: &str) -> Result<Client> {
+        let timeout = Duration::from_secs(self.timeout.into());
+        let options = Options::new().aname(&self.aname).msize(self.msize).server_timeout(timeout);
+        let addresses = resolve(server, if self.tcp { TCP_PORT } else { RDMA_PORT })?;
+        let (client, transport) = match self.tcp {
+            true => (Client::connect_tcp(&addresses[..], &options), "TCP"),
+            false => (Client::connect(&self.device.open()?, &addresses[..], &options), "RDMA"),
+        };
+        let port = addresses[0].port();
+        client.with_context(|| format!("cannot connect to {server:?} (port {port}, {transport})"))
+    }
+}
+
+/// A place on a server.
+#[derive(Debug, PartialEq)]
+pub struct Remote {
+    pub server: String,
+    pub path: PathBuf,
+}
+
+impl Remote {
+    pub fn is_url(word: &OsStr) -> bool {
+        word.as_bytes().get(..SCHEME.len()).is_some_and(|start| start.eq_ignore_ascii_case(SCHEME))
+    }
+
+    /// `[9p://]HOST[:PORT][/PATH]`. The path is bytes as typed, with no percent-decoding.
+    pub fn parse(word: &OsStr) -> Result<Self> {
+        let rest = &word.as_bytes()[if Self::is_url(word) { SCHEME.len() } else { 0 }..];
+        let (server, path) = rest.split_at(rest.iter().take_while(|byte| **byte != b'/').count());
+        ensure!(!server.is_empty(), "{word:?} names no server: write 9p://HOST[:PORT]/PATH");
+        let has_other_scheme = server.ends_with(b":") && path.starts_with(b"//");
+        ensure!(!has_other_scheme, "{word:?} is not a 9p:// address");
+        let server = String::from_utf8_lossy(server);
+        // As scp has it, HOST:/PATH.
+        let server = server.strip_suffix(':').filter(|it| !it.ends_with(':')).unwrap_or(&server);
+        Ok(Self { server: server.into(), path: PathBuf::from("/").join(OsStr::from_bytes(path)) })
+    }
+}
+
+/// A name as it is, or quoted and escaped if it could be mistaken or could steer a terminal.
+pub fn printable(name: impl AsRef<OsStr>) -> String {
+    let quoted = format!("{:?}", name.as_ref());
+    match name.as_ref().to_str() {
+        Some(plain) if quoted.replace("\\'", "'").len() == plain.len() + 2 => plain.into(),
+        _ => quoted,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_remote_place_has_several_spellings() {
+        for (word, server, path) in [
+            ("9p://host", "host", "/"),
+            ("9P://host:7/a b/%20", "host:7", "/a b/%20"),
+            ("9p://[::1]:7/a", "[::1]:7", "/a"),
+            ("host/a", "host", "/a"),
+            ("host:/a", "host", "/a"),
+            ("fd00::/a", "fd00::", "/a"),
+        ] {
+            let expected = Remote { server: server.into(), path: path.into() };
+            assert_eq!(Remote::parse(word.as_ref()).unwrap(), expected);
+        }
+        for word in ["", "9p://", "9p:///a", "/a", "nfs://host/a"] {
+            assert!(Remote::parse(word.as_ref()).is_err(), "{word}");
+        }
+    }
+
+    #[test]
+    fn only_harmless_names_are_printed_as_they_are() {
+        assert_eq!(printable("Zoë's file"), "Zoë's file");
+        assert_eq!(printable("\x1b[2J\n"), r#""\u{1b}[2J\n""#);
+        assert_eq!(printable(OsStr::from_bytes(b"caf\xe9")), r#""caf\xE9""#);
+    }
+}

@@ -1,0 +1,117 @@
+//! A mount whose programs are interrupted, or whose server dies or lies.
+
+use rustix::process::Signal;
+
+use super::puppet::{self, Kind};
+use super::site::{Server, Site, is_mounted, mount, needs, shell, start};
+use crate::harness::{Host, Process, Setting, Suite, wait_until};
+
+pub fn register(suite: &mut Suite) {
+    let mut add = |name: &str, programs, test: Box<dyn FnOnce() + Send>| {
+        suite.add(&format!("ninep_client::{name}"), &needs(programs), test);
+    };
+    add("signals_flush_requests_and_free_their_tags", &[], Box::new(interrupted_programs));
+    add("a_mount_survives_names_that_are_paths", &[], Box::new(bad_names));
+    add("a_mount_ends_on_a_signal_while_in_use", &[], Box::new(busy_mount));
+    add("a_read_only_mount_changes_nothing", &[], Box::new(read_only));
+    add("a_vanished_host_fails_waiting_calls", &[], Box::new(vanished_host));
+    for server in [Server::LOCAL, Server::Rdma(Setting::Veth), Server::Tcp] {
+        let name = format!("a_killed_server_fails_waiting_calls::{}", server.name());
+        add(&name, &[], Box::new(move || killed_server(server)));
+    }
+}
+
+fn interrupted_programs() {
+    /// As many as there are tags for requests.
+    const WAITERS: usize = 31;
+    let host = Host::loopback_only();
+    let tree = [("", Kind::Directory(vec![])), ("stuck", Kind::Stuck), ("fine", Kind::File(0o644))];
+    let record = puppet::serve(&host, tree.into());
+    let _mount = mount(&host, puppet::ARGUMENTS, "mnt");
+    for (round, signal) in (1..).zip([Signal::TERM, Signal::KILL]) {
+        let mut waiters: Vec<_> = (0..WAITERS).map(|_| start(&host, "cat mnt/stuck")).collect();
+        wait_until("every tag is taken", || record.lock().unwrap().stuck.len() == round * WAITERS);
+        waiters.iter().for_each(|waiter| waiter.signal(signal));
+        waiters.iter_mut().for_each(|waiter| assert!(!waiter.wait().success()));
+        wait_until("all are flushed", || record.lock().unwrap().flushed.len() == round * WAITERS);
+        assert_eq!(start(&host, "cat mnt/fine").finish(), "text");
+    }
+}
+
+fn bad_names() {
+    let host = Host::loopback_only();
+    let tree = [("", Kind::Directory(vec!["../etc/passwd"])), ("fine", Kind::File(0o4755))];
+    puppet::serve(&host, tree.into());
+    let _mount = mount(&host, puppet::ARGUMENTS, "mnt");
+    let output = shell(&host, "! ls mnt; cat mnt/fine; findmnt -no options mnt").finish();
+    for expected in ["Input/output error", "text", "nosuid,nodev"] {
+        assert!(output.contains(expected), "{output}");
+    }
+}
+
+fn busy_mount() {
+    let site = Site::new(Server::LOCAL);
+    let mut mount = site.mount("mnt");
+    let mut user = shell(site.host(), "cd mnt; exec 3> file; echo ready; cat");
+    user.wait_for_output("ready");
+    mount.signal(Signal::INT);
+    mount.finish();
+    assert!(!is_mounted(site.host()));
+}
+
+fn read_only() {
+    let mut site = Site::new(Server::LOCAL);
+    site.options += " --read-only";
+    let _mount = site.mount("mnt");
+    let output = site.run("echo kept > $export/file; rm mnt/file || cat mnt/file");
+    assert!(output.ends_with("Read-only file system\nkept\n"), "{output}");
+}
+
+/// Programs that wait for a server that has been stopped. There are more of them than tags.
+fn stall(site: &Site) -> Vec<Process> {
+    site.server.signal(Signal::STOP);
+    let state = |process: &Process, file| {
+        std::fs::read_to_string(format!("/proc/{}/{file}", process.id())).unwrap()
+    };
+    wait_until("the server stops", || state(&site.server, "status").contains("(stopped)"));
+    let start_one = |number| start(site.host(), &format!("mkdir mnt/{number}"));
+    let mut waiters: Vec<_> = (0..40).map(start_one).collect();
+    for waiter in &mut waiters {
+        let is_waiting = |it: &Process| {
+            state(it, "comm") == "mkdir\n" && !state(it, "status").contains("(running)")
+        };
+        waiter.wait_until("waits", is_waiting);
+    }
+    waiters
+}
+
+fn assert_all_fail(site: &Site, mut waiters: Vec<Process>, mut mount: Process) {
+    waiters.push(start(site.host(), "mkdir mnt/later"));
+    for mut waiter in waiters {
+        assert!(!waiter.wait().success());
+        assert!(waiter.output().contains("Input/output error"));
+    }
+    mount.wait_for_output("the connection is lost");
+    site.run("fusermount3 -u mnt");
+    assert_eq!(mount.wait().code(), Some(1));
+    assert!(!is_mounted(site.host()));
+}
+
+fn killed_server(server: Server) {
+    let mut site = Site::new(server);
+    // Longer than any test waits, so it is not the timeout that ends the calls.
+    site.options += " --timeout 1000";
+    let mount = site.mount("mnt");
+    let waiters = stall(&site);
+    site.server.signal(Signal::KILL);
+    assert_all_fail(&site, waiters, mount);
+}
+
+fn vanished_host() {
+    let mut site = Site::new(Server::Rdma(Setting::Veth));
+    site.options += " --timeout 5";
+    let mount = site.mount("mnt");
+    site.server_host().root("ip link set eth0 down").finish();
+    let waiter = start(site.host(), "mkdir mnt/new");
+    assert_all_fail(&site, vec![waiter], mount);
+}

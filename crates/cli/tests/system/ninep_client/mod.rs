@@ -1,0 +1,15 @@
+//! `softrdma 9p mount`, `ls` and `cp`, against our server, diod, Linux, and servers that misbehave.
+
+mod copying;
+mod failures;
+mod programs;
+mod puppet;
+mod site;
+
+use crate::harness::Suite;
+
+pub fn register(suite: &mut Suite) {
+    programs::register(suite);
+    copying::register(suite);
+    failures::register(suite);
+}

@@ -1,0 +1,6 @@
+//! The client against our server, and against a peer that each test plays itself.
+
+mod bad_replies;
+mod files;
+mod old_bugs;
+mod peer;
