@@ -45,7 +45,8 @@ impl Ls {
         }
         let mut listing = client.read_dir(path)?.peekable();
         while listing.peek().is_some() {
-            let mut names = listing.by_ref().take(SORTED_AT_ONCE).collect::<io::Result<Vec<_>>>()?;
+            let mut names =
+                listing.by_ref().take(SORTED_AT_ONCE).collect::<io::Result<Vec<_>>>()?;
             names.sort_unstable();
             for name in names {
                 match self.line(client, &path.join(&name), &name) {
@@ -70,7 +71,8 @@ impl Ls {
         if file.is_symlink() {
             name = format!("{name} -> {}", printable(client.read_link(path)?));
         }
-        let time = jiff::Timestamp::try_from(file.modified).map_or("?".into(), |it| format!("{it:.0}"));
+        let time =
+            jiff::Timestamp::try_from(file.modified).map_or("?".into(), |it| format!("{it:.0}"));
         let mode = unix_mode::to_string(file.mode);
         let softrdma_ninep::Metadata { links, uid, gid, size, .. } = file;
         Ok(format!("{mode} {links:>3} {uid:>5} {gid:>5} {size:>12} {time} {name}"))

@@ -34,8 +34,9 @@ impl Mount {
         service::start_log();
         let client = self.connect.to(&server)?;
         let (msize, root) = (client.msize(), client.into_root());
-        let mount = softrdma_ninep_fuse::Mount::new(root, &server, &self.mountpoint, self.read_only)
-            .with_context(cannot_mount)?;
+        let mount =
+            softrdma_ninep_fuse::Mount::new(root, &server, &self.mountpoint, self.read_only)
+                .with_context(cannot_mount)?;
         service::on_termination(mount.stopper())?;
         tracing::info!("mounted {server} on {place}, with msize {msize}");
         mount.serve()?;

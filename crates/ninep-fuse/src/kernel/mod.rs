@@ -241,9 +241,9 @@ impl Filesystem for Requests {
         self.run(req, reply, async move |it| {
             let handle = it.locate_anew(inode).await?;
             if value.is_empty() && flags == ninep::XattrFlags::REPLACE {
-                // On the wire, that would be a removal.
-                handle.extended_attribute(&name).await?;
-                flags = ninep::XattrFlags::empty();
+                // On the wire that is a removal, which will do only to draw the right error.
+                let names = handle.extended_attribute(b"").await?;
+                flags.set(flags, names.split(|byte| *byte == 0).all(|other| other != name));
             }
             handle.set_extended_attribute(&name, &value, flags).await
         });

@@ -38,7 +38,8 @@ fn counts_and_errnos_out_of_range_fail_only_their_call() {
     thread::scope(|scope| {
         let read = scope.spawn(|| file.read_at(&mut [0; 4], 0));
         // The client asks again after a bad chunk, to learn the reason.
-        (0..2).for_each(|_| peer.reply(peer.until(|_| true), &Reply::Read { data: Data(b"12345") }));
+        (0..2)
+            .for_each(|_| peer.reply(peer.until(|_| true), &Reply::Read { data: Data(b"12345") }));
         assert_eq!(read.join().unwrap().unwrap_err().kind(), ErrorKind::InvalidData);
         let write = scope.spawn(|| file.write_at(b"1234", 0));
         peer.reply(peer.until(|_| true), &Reply::Write { count: 5 });

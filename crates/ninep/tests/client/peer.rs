@@ -21,7 +21,8 @@ pub enum Transport {
 }
 
 impl Transport {
-    pub const ALL: [Self; 3] = [Self::Rdma(Link::Auto, None), Self::Rdma(Link::Udp, None), Self::Tcp];
+    pub const ALL: [Self; 3] =
+        [Self::Rdma(Link::Auto, None), Self::Rdma(Link::Udp, None), Self::Tcp];
 
     pub fn device(self) -> Option<Device> {
         let Self::Rdma(link, profile) = self else { return None };
@@ -39,7 +40,11 @@ impl Peer {
     }
 
     /// The peer agrees to any msize, but receives no more than [`MSIZE`].
-    pub fn connect_with_msize(device: Option<&Device>, options: Options, msize: u32) -> (Client, Self) {
+    pub fn connect_with_msize(
+        device: Option<&Device>,
+        options: Options,
+        msize: u32,
+    ) -> (Client, Self) {
         let options = options.msize(msize);
         thread::scope(|scope| {
             let (client, connection) = match device {
@@ -48,7 +53,10 @@ impl Peer {
                     let listener = Listener::bind(&own, ([127, 0, 0, 1], 0)).unwrap();
                     let address = ("127.0.0.1", listener.address().port().unwrap());
                     let client = scope.spawn(move || Client::connect(device, address, &options));
-                    (client, Connection::accept(&own, listener.request(PATIENCE).unwrap(), CAPACITY))
+                    (
+                        client,
+                        Connection::accept(&own, listener.request(PATIENCE).unwrap(), CAPACITY),
+                    )
                 }
                 None => {
                     let listener = TcpListener::bind("127.0.0.1:0").unwrap();

@@ -45,7 +45,11 @@ pub fn copy(
     }
     let is_into = destination.facts(to).is_ok_and(|it| it.kind.is_dir());
     let ends_with = |path: &Path, end: &[u8]| path.as_os_str().as_bytes().ends_with(end);
-    ensure!(is_into || facts.kind.is_dir() || !ends_with(to, b"/"), "{} is not a directory", printable(to));
+    ensure!(
+        is_into || facts.kind.is_dir() || !ends_with(to, b"/"),
+        "{} is not a directory",
+        printable(to)
+    );
     let name = from.file_name().filter(|_| is_into && !ends_with(from, b"/."));
     let to = name.map_or(to.into(), |name| to.join(name));
 

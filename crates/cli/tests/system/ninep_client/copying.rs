@@ -89,7 +89,11 @@ fn bad_servers() {
         (vec!["", "file"], vec![], Some("is no file name")),
         (vec![".."; 9], vec![("..", directory.clone())], Some("lists itself")),
         (vec!["d"], vec![("d", Kind::Directory(vec!["d", "d"]))], Some("contains itself")),
-        (vec!["x"; 2], vec![("x", link("")), ("x", directory), ("file", file.clone())], Some("exists")),
+        (
+            vec!["x"; 2],
+            vec![("x", link("")), ("x", directory), ("file", file.clone())],
+            Some("exists"),
+        ),
         (vec!["x"; 2], vec![("x", link("file")), ("x", file)], None),
     ];
     for (number, (names, mut tree, complaint)) in cases.into_iter().enumerate() {

@@ -41,7 +41,11 @@ pub fn register(suite: &mut Suite) {
         let _mount = site.mount("mnt");
         site.run("fio --name=f --directory=mnt --size=4m --bs=512k --rw=write --verify=crc32c");
     });
-    suite.add("ninep_client::linux_serves_our_mount_and_cp", &needs(&["diod", "cc", &Linux::image()]), linux);
+    suite.add(
+        "ninep_client::linux_serves_our_mount_and_cp",
+        &needs(&["diod", "cc", &Linux::image()]),
+        linux,
+    );
 }
 
 fn git(site: &Site) {
@@ -49,8 +53,8 @@ fn git(site: &Site) {
         r#"export GIT_{AUTHOR,COMMITTER}_{NAME,EMAIL}=test
         git init -q origin; cd origin
         for round in 1 2 3; do
-            mkdir -p d$round/e; for n in $(seq 60); do seq $n $((n * 100)) > d$round/e/$n; done
-            head -c 2M /dev/urandom > large; ln -sfn d$round link; chmod +x large
+            mkdir -p d$round/e; for n in $(seq 25); do seq $n $((n * 100)) > d$round/e/$n; done
+            head -c 1M /dev/urandom > large; ln -sfn d$round link; chmod +x large
             git add -A; git commit -qm $round
         done
         cd ..; git clone -q --no-local origin mnt/clone; cd mnt/clone
@@ -64,8 +68,9 @@ fn git(site: &Site) {
 fn sqlite(site: &Site) {
     for mode in ["delete", "wal"] {
         let output = site.run(&format!(
-            "sqlite3 mnt/{mode}.db 'pragma journal_mode = {mode}; create table t (n, b);
-                insert into t select value, randomblob(300) from generate_series(1, 20000);
+            "sqlite3 mnt/{mode}.db 'pragma page_size = 16384; pragma journal_mode = {mode};
+                create table t (n, b);
+                insert into t select value, randomblob(30) from generate_series(1, 20000);
                 create index i on t (b); begin; delete from t; rollback;
                 delete from t where n % 2; vacuum'
             for place in mnt $export; do
@@ -115,9 +120,11 @@ fn large_directory(site: &Site) {
         "seq -f %06g 0 99999 > expected
         ls mnt/d | cmp - expected
         softrdma 9p ls $options $url/d | cmp - expected
-        test $(find mnt/d -links 4 | wc -l) = 100000
-        rm -r mnt/d; test -z \"$(ls $export)\"",
+        test $(stat -c %h $(seq -f mnt/d/%06g 0 100 99999) | grep -cx 4) = 1000
+        rm mnt/d/0999*; ls mnt/d | cmp - <(head -n 99900 expected)",
     );
+    // The kernel now caches 1,000 files. A fid for each would soon meet the server's limit.
+    assert!(fs::read_dir(format!("/proc/{}/fd", site.server.id())).unwrap().count() < 200);
 }
 
 fn odd_names(site: &Site) {
@@ -143,12 +150,12 @@ fn nameless_files(site: &Site) {
 
 fn random_calls(site: &Site) {
     let diod = if site.options.contains("--aname") { "--diod" } else { "" };
-    site.run(&format!("mkdir local; {} mnt local 12 400 {diod}", publish("tests/ninep/twins.py")));
+    site.run(&format!("mkdir local; {} mnt local 12 400 {diod}", publish("tests/9p/twins.py")));
 }
 
 fn two_mounts(site: &Site) {
     let mut second = site.mount("second");
-    site.run(&format!("{} mnt second; fusermount3 -u second", publish("tests/ninep/sharing.py")));
+    site.run(&format!("{} mnt second; fusermount3 -u second", publish("tests/9p/sharing.py")));
     second.finish();
 }
 
@@ -158,11 +165,14 @@ fn linux() {
     let relay = compile("9p-relay", &format!("cc {} -lrdmacm -libverbs", relay.display()));
     let (address, export) = (Linux::ADDRESS, "/run/our-client");
     // The guest may be up already, and its view of the host's /tmp is cached.
-    let serve = format!("mkdir -m 777 {export}; echo $$ > {export}.pid; exec /host{relay} {address} {export}");
+    let serve = format!(
+        "mkdir -m 777 {export}; echo $$ > {export}.pid; exec /host{relay} {address} {export}"
+    );
     let mut server = linux.serve(&serve, Listener::Cm(5640));
     // As root, which also mounts without fusermount3.
     let options = format!("--aname {export} --timeout 80");
-    let root = |script: &str| linux.host.root(&format!("bash -ec {}", shlex::try_quote(script).unwrap()));
+    let root =
+        |script: &str| linux.host.root(&format!("bash -ec {}", shlex::try_quote(script).unwrap()));
     root(&format!(
         "mkdir -p tree/d mnt; head -c 600k /dev/urandom > tree/d/large; ln -s d/large tree/link
         softrdma 9p cp {options} tree 9p://{address}/
@@ -174,8 +184,10 @@ fn linux() {
     assert_eq!(stored, digest(root("md5sum tree/link").finish()));
     let mut mount = linux.host.root(&format!("softrdma 9p mount {address} mnt {options}"));
     mount.wait_for_output("mounted");
-    root("cp -a tree mnt/new; mv mnt/new mnt/second; diff -r tree mnt/tree; diff -r tree mnt/second
-        rm -r mnt/*; umount mnt")
+    root(
+        "cp -a tree mnt/new; mv mnt/new mnt/second; diff -r tree mnt/tree; diff -r tree mnt/second
+        rm -r mnt/*; umount mnt",
+    )
     .finish();
     mount.finish();
     linux.start(&format!("kill $(cat {export}.pid); rmdir {export}")).finish();

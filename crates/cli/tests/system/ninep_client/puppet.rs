@@ -92,17 +92,24 @@ impl Puppet {
                 (qid, _) => send(Reply::Open { qid, io_unit: 0 }),
             },
             Request::Read { offset, .. } => {
-                send(Reply::Read { data: Data(b"text".get(offset as usize..).unwrap_or_default()) });
+                send(Reply::Read {
+                    data: Data(b"text".get(offset as usize..).unwrap_or_default()),
+                });
             }
             Request::ReadLink { fid } if let (qid, Kind::Link(target)) = &self.fids[&fid] => {
                 send(Reply::ReadLink { target: target.as_bytes() });
                 // From now on the name means its next kind.
                 self.tree[qid.path as usize - 10].0 = "read";
             }
-            Request::ReadDir { fid, offset, .. } if let Kind::Directory(names) = &self.fids[&fid].1 => {
+            Request::ReadDir { fid, offset, .. }
+                if let Kind::Directory(names) = &self.fids[&fid].1 =>
+            {
                 let mut data = [0; 512];
-                let entry = names.get(offset as usize).map(|name| {
-                    Entry { qid: Qid::default(), next: offset + 1, kind: 0, name: name.as_bytes() }
+                let entry = names.get(offset as usize).map(|name| Entry {
+                    qid: Qid::default(),
+                    next: offset + 1,
+                    kind: 0,
+                    name: name.as_bytes(),
                 });
                 let length = entry.map_or(0, |entry| entry.emit_into(&mut data).unwrap());
                 send(Reply::ReadDir { data: Data(&data[..length]) });

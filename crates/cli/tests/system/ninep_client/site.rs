@@ -51,7 +51,9 @@ impl Site {
         let pair = Pair::new(setting).with_options(options);
         let (host, export) = (pair.server(), pair.server().directory().join("export"));
         shell(host, "mkdir export").finish();
-        let (place, ip) = (export.display(), pair.gid_address());
+        // diod drops a client whose address has no name.
+        let ip = if kind == Server::Diod { [127, 0, 0, 1].into() } else { pair.gid_address() };
+        let place = export.display();
         let serve = format!("softrdma 9p serve {place} --listen {ip} {}", host.options);
         let (command, port, options) = match kind {
             Server::Rdma(_) => (serve, 5640, pair.client().options.clone()),
