@@ -10,6 +10,7 @@ mod launcher;
 mod library;
 mod linux;
 mod mpi;
+mod ninep_server;
 mod rust_api;
 mod sharing;
 mod tools;
@@ -36,5 +37,6 @@ fn main() -> ExitCode {
     cm_tools::register(&mut suite);
     mpi::register(&mut suite);
     applications::register(&mut suite);
+    ninep_server::register(&mut suite);
     suite.run()
 }
