@@ -197,7 +197,7 @@ fn a_vanished_client_leaves_nothing() {
         assert_eq!(greedy.walk(ROOT, "file"), Err(Errno::MFILE));
         (10..14).for_each(|fid| greedy.ask(Request::Clunk { fid: Fid(fid) }).map(drop).unwrap());
         (0..4).for_each(|tag| greedy.send(Tag(tag), Request::Open { fid: fifo, flags: READ }));
-        wait_until("the requests wait", || count("task") >= before[1] + 5);
+        greedy.ask(Request::StatFs { fid }).unwrap();
         connect(&host).open("file", READ).unwrap();
 
         drop(greedy);

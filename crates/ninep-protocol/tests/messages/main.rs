@@ -62,7 +62,7 @@ fn recorded_fields_mean_what_was_done() {
     assert!(
         requests
             .iter()
-            .any(|it| matches!(it, Request::Create { name: b"file", mode: 0o100644, .. }))
+            .any(|it| matches!(it, Request::Create { name: b"file", mode: 0o644, .. }))
     );
     let replies: Vec<_> = messages.iter().filter_map(|it| Some(Reply::parse(it).ok()?.1)).collect();
     assert!(
