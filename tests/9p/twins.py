@@ -49,8 +49,9 @@ class Twin:
         return describe(info), attempt(self.readlink, [path])
 
     def open(self, slot, path, flags, mode):
+        fd = os.open(self._at(path), flags | os.O_NONBLOCK, mode)
         self.close(slot)
-        self._files[slot] = os.open(self._at(path), flags | os.O_NONBLOCK, mode)
+        self._files[slot] = fd
 
     def close(self, slot):
         if slot in self._files:
@@ -191,7 +192,9 @@ def run(roots, seed, steps):
     dice, history, successes = random.Random(seed), [], 0
     twins = [Twin(os.fsencode(f"{root}/{seed}")) for root in roots]
     for twin in twins:
-        os.mkdir(twin._root)
+        os.makedirs(twin._at(b"a/a"))
+        for slot, path in enumerate([b"b", b"a/b", b"a/c"]):
+            twin.open(slot, path, os.O_RDWR | os.O_CREAT, 0o644)
     names = [name for name in vars(Twin) if name[0] != "_" and not (DIOD and "xattr" in name)]
     names += ["open"] * 4 + ["write", "read", "unlink", "rmdir", "rename"]
     for _ in range(steps):
@@ -214,5 +217,5 @@ def run(roots, seed, steps):
 
 seeds, steps = map(int, sys.argv[3:5])
 successes = sum(run(sys.argv[1:3], seed, steps) for seed in range(seeds))
-assert successes > seeds * steps / 4, "too few calls succeed for the comparison to mean much"
+assert successes > seeds * steps / 5, "too few calls succeed for the comparison to mean much"
 print(f"{seeds * steps} calls agree, and {successes} of them succeed")

@@ -10,6 +10,8 @@ use crate::{Handle, bad_reply};
 
 /// Linux's limit for a value, and for the list of names.
 const LONGEST_ATTRIBUTE: u64 = 64 << 10;
+/// However small a server's unit is. The rest of a write is left for the next.
+const MOST_PARTS: usize = 4096;
 
 /// Writes that are in flight together.
 pub struct Writing(Vec<(Call, usize)>);
@@ -63,7 +65,7 @@ impl Handle {
             let request = Request::Write { fid: self.fid, offset, data: Data(part) };
             Ok((Call::start(&self.session, &request)?, part.len()))
         };
-        let parts = bytes.chunks(self.io_size as usize).enumerate();
+        let parts = bytes.chunks(self.io_size as usize).take(MOST_PARTS).enumerate();
         parts.map(start).collect::<io::Result<_>>().map(Writing)
     }
 

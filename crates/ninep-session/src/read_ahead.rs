@@ -20,6 +20,8 @@ const LONGEST_LEAD: u64 = 2 << 20;
 /// Half of the tags, so that other requests find some.
 const MOST_CHUNKS_OF_A_FILE: usize = 16;
 const MOST_CHUNKS_OF_A_SESSION: usize = 256;
+/// Each holds a receive buffer, however few bytes a server has put in it.
+const MOST_PIECES: usize = 128;
 /// Another client may have written since.
 const SHELF_LIFE: Duration = Duration::from_secs(1);
 
@@ -57,14 +59,32 @@ impl Drop for Chunk {
     }
 }
 
-/// Bytes of a file, in the memory where they arrived.
-pub struct Piece(Arc<Response>, Range<usize>);
+/// Bytes of a file, as a rule in the memory where they arrived.
+pub struct Piece(Bytes);
+
+enum Bytes {
+    Received(Arc<Response>, Range<usize>),
+    Joined(Vec<u8>),
+}
+
+impl Piece {
+    fn new(response: Arc<Response>, part: Range<usize>) -> Self {
+        Self(Bytes::Received(response, part))
+    }
+
+    fn join(pieces: &[Self]) -> Self {
+        Self(Bytes::Joined(Vec::from_iter(pieces.iter().map(Deref::deref)).concat()))
+    }
+}
 
 impl Deref for Piece {
     type Target = [u8];
 
     fn deref(&self) -> &[u8] {
-        &self.0.data()[self.1.clone()]
+        match &self.0 {
+            Bytes::Received(response, part) => &response.data()[part.clone()],
+            Bytes::Joined(bytes) => bytes,
+        }
     }
 }
 
@@ -104,6 +124,9 @@ impl ReadAhead {
             let (piece, is_short) = take(chunk, file, position..end).await?;
             position += piece.len() as u64;
             let is_last = piece.is_empty() || (is_short && position == size);
+            if pieces.len() == MOST_PIECES {
+                pieces = vec![Piece::join(&pieces)];
+            }
             pieces.push(piece);
             if is_last {
                 // The file may grow, and the chunks past its end would then hide that.
@@ -127,12 +150,12 @@ async fn take(
         && wanted.start < data_end
     {
         let within = |position: u64| (position.min(data_end) - chunk.range.start) as usize;
-        let piece = Piece(Arc::clone(response), within(wanted.start)..within(wanted.end));
+        let piece = Piece::new(Arc::clone(response), within(wanted.start)..within(wanted.end));
         return Ok((piece, data_end < chunk.range.end && data_end <= wanted.end));
     }
     let response = file.read(wanted.start, wanted.end - wanted.start).await?;
     let length = response.data().len();
-    Ok((Piece(Arc::new(response), 0..length), length < file.io_size as usize))
+    Ok((Piece::new(Arc::new(response), 0..length), length < file.io_size as usize))
 }
 
 impl Window {
@@ -153,7 +176,7 @@ impl Window {
         // One byte past the end shows that it is the end.
         let goal = wanted.end.saturating_add(lead).min(size.saturating_add(1));
         let mut next = self.chunks.back().map_or(wanted.start, |last| last.range.end);
-        while next < goal && (next < wanted.end || self.has_room(file)) {
+        while next < goal && self.has_room(file, next < wanted.end) {
             let count = if lead < CHUNK.into() { goal - next } else { CHUNK.into() };
             let count = count.min(CHUNK.min(file.io_size).into());
             self.chunks.push_back(Chunk::start(file, next, count as u32)?);
@@ -165,7 +188,10 @@ impl Window {
         Ok(needed)
     }
 
-    fn has_room(&self, file: &Handle) -> bool {
+    fn has_room(&self, file: &Handle, is_needed: bool) -> bool {
+        if is_needed {
+            return self.chunks.len() < MOST_PIECES;
+        }
         self.chunks.len() < MOST_CHUNKS_OF_A_FILE
             && file.session.chunks_read_ahead.load(Ordering::Relaxed) < MOST_CHUNKS_OF_A_SESSION
     }

@@ -11,6 +11,7 @@ mod library;
 mod linux;
 mod mpi;
 mod ninep_client;
+mod ninep_server;
 mod rust_api;
 mod sharing;
 mod tools;
@@ -38,5 +39,6 @@ fn main() -> ExitCode {
     cm_tools::register(&mut suite);
     mpi::register(&mut suite);
     applications::register(&mut suite);
+    ninep_server::register(&mut suite);
     suite.run()
 }

@@ -4,3 +4,4 @@ mod bad_replies;
 mod files;
 mod old_bugs;
 mod peer;
+mod transport;

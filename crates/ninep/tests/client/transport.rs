@@ -1,0 +1,34 @@
+//! What TCP must do to be like a channel.
+
+use std::net::{TcpListener, TcpStream};
+use std::thread;
+use std::time::Duration;
+
+use softrdma_ninep_protocol::transport::{Capacity, Connection};
+
+use crate::peer::PATIENCE;
+
+#[test]
+fn two_ends_that_both_send_first_do_not_deadlock() {
+    const LENGTH: u32 = 1 << 20;
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let near = TcpStream::connect(listener.local_addr().unwrap()).unwrap();
+    let exchange = |stream| {
+        let capacity = Capacity { message_length: LENGTH as usize, depth: 32 };
+        let connection = Connection::over_tcp(stream, capacity).unwrap();
+        let message =
+            |number| [&LENGTH.to_le_bytes(), &vec![number; LENGTH as usize - 4][..]].concat();
+        for number in 0..32 {
+            let mut frame = connection.allocate(LENGTH as usize).unwrap();
+            frame.copy_from_slice(&message(number));
+            connection.send(frame, Some(Duration::ZERO)).unwrap();
+        }
+        for number in 0..32 {
+            assert!(connection.receive(Some(PATIENCE)).unwrap().unwrap()[..] == message(number));
+        }
+        connection.flush(Some(PATIENCE)).unwrap();
+    };
+    let far = thread::spawn(move || exchange(listener.accept().unwrap().0));
+    exchange(near);
+    far.join().unwrap();
+}
