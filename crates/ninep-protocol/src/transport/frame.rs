@@ -12,6 +12,14 @@ use super::lock;
 const WORTH_KEEPING: usize = 16 << 10;
 const MOST_SPARES: usize = 16;
 
+/// How far into its memory a frame of `length` bytes starts.
+///
+/// Some AMD processors copy four times more slowly to an address that is 1 to 31 bytes past the
+/// source's, modulo a page. Without this, 9P's headers would put a file's data just there.
+pub(super) fn lead(length: usize) -> usize {
+    if length >= WORTH_KEEPING { 64 } else { 0 }
+}
+
 /// The bytes of one message, where its transport can use them without a copy.
 pub struct Frame(pub(super) Memory);
 
@@ -37,7 +45,7 @@ impl Deref for Frame {
     fn deref(&self) -> &[u8] {
         match &self.0 {
             Memory::Registered(buffer) => buffer,
-            Memory::Heap(heap) => &heap.bytes[..heap.length],
+            Memory::Heap(heap) => &heap.bytes[heap.start..][..heap.length],
         }
     }
 }
@@ -47,7 +55,7 @@ impl DerefMut for Frame {
     fn deref_mut(&mut self) -> &mut [u8] {
         match &mut self.0 {
             Memory::Registered(buffer) => buffer,
-            Memory::Heap(heap) => &mut heap.bytes[..heap.length],
+            Memory::Heap(heap) => &mut heap.bytes[heap.start..][..heap.length],
         }
     }
 }
@@ -66,15 +74,17 @@ impl Spares {
     pub fn take(&self, length: usize) -> Frame {
         let home = (length >= WORTH_KEEPING).then(|| self.clone());
         let mut bytes = home.as_ref().and_then(|home| lock(&home.0).pop()).unwrap_or_default();
-        if bytes.len() < length {
-            bytes = vec![0; length];
+        let start = lead(length);
+        if bytes.len() < start + length {
+            bytes = vec![0; start + length];
         }
-        Frame(Memory::Heap(HeapFrame { bytes, length, home }))
+        Frame(Memory::Heap(HeapFrame { bytes, start, length, home }))
     }
 }
 
 pub(super) struct HeapFrame {
     bytes: Vec<u8>,
+    start: usize,
     length: usize,
     home: Option<Spares>,
 }

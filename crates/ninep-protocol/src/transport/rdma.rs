@@ -12,7 +12,7 @@ use softrdma::{
     RemoteBuffer, Work,
 };
 
-use super::frame::Memory;
+use super::frame::{Memory, lead};
 use super::{Capacity, Frame, KEEPALIVE_IDLE, lock, sleep_on, time_left};
 
 /// Linux's client never retries, so one late acknowledgement ends its mount. This lengthens its
@@ -63,7 +63,11 @@ impl Rdma {
     }
 
     pub fn allocate(&self, length: usize) -> io::Result<Frame> {
-        Ok(Frame(Memory::Registered(self.channel.device().allocate_dirty(length)?)))
+        let mut buffer = self.channel.device().allocate_dirty(lead(length) + length)?;
+        Ok(Frame(Memory::Registered(match lead(length) {
+            0 => buffer,
+            lead => buffer.split_off(lead),
+        })))
     }
 
     pub fn send(&self, frame: Frame, timeout: Option<Duration>) -> io::Result<()> {
