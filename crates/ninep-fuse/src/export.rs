@@ -92,11 +92,14 @@ impl Export {
             Ok(attributes) => return self.observe(inode, attributes),
             Err(error) => error,
         };
-        // diod cannot describe an open file that has lost its name, though it can read it.
+        // A file that has lost its name may have no fid, as when it is a pipe or a working
+        // directory. Nor can diod describe an open one, though it can read it.
         let is_open = lock(&self.files).of(inode).next().is_some();
-        match lock(&self.nodes).attributes(inode) {
-            Some(last) if is_open && Errno::from_io_error(&error) == Some(Errno::STALE) => {
-                convert::attributes(inode, &Attributes { links: 0, ..*last })
+        let mut nodes = lock(&self.nodes);
+        let is_held = is_open || nodes.path_count(inode) == 0;
+        match nodes.attributes(inode) {
+            Some(last) if is_held && Errno::from_io_error(&error) == Some(Errno::STALE) => {
+                convert::attributes(inode, last)
             }
             _ => Err(error),
         }
@@ -145,7 +148,7 @@ impl Export {
 
     pub async fn remove(&self, parent: INodeNo, name: &[u8], flags: UnlinkFlags) -> io::Result<()> {
         self.locate(parent).await?.remove(name, flags).await?;
-        lock(&self.nodes).unlink(parent, name);
+        lock(&self.nodes).remove(parent, name);
         if flags == UnlinkFlags::DIRECTORY {
             lock(&self.directories).clear();
         }

@@ -79,10 +79,17 @@ impl Nodes {
         Some(inode)
     }
 
+    /// We have removed the name. If it was the last, the server can no longer be asked for the count.
+    pub fn remove(&mut self, parent: INodeNo, name: &[u8]) {
+        if let Some(file) = self.unlink(parent, name).and_then(|inode| self.attributes(inode)) {
+            file.links = if is_directory(file) { 0 } else { file.links.saturating_sub(1) };
+        }
+    }
+
     /// Gives what was moved.
     pub fn rename(&mut self, from: (INodeNo, &[u8]), to: (INodeNo, &[u8])) -> Option<INodeNo> {
         let moved = self.unlink(from.0, from.1);
-        self.unlink(to.0, to.1);
+        self.remove(to.0, to.1);
         moved.inspect(|inode| self.put((to.0, to.1.to_vec()), *inode))
     }
 

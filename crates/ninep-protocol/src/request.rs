@@ -1,10 +1,9 @@
 //! The T-messages, which a client sends.
 
-use crate::field::Field;
-use crate::frame::{self, messages};
+use crate::frame::messages;
 use crate::{
-    AttributeMask, Changes, Data, Durability, EmitError, Fid, Lock, LockFlags, LockKind, OpenFlags,
-    Tag, UnlinkFlags, XattrFlags,
+    AttributeMask, Changes, Data, Durability, Fid, Lock, LockFlags, LockKind, OpenFlags, Tag,
+    UnlinkFlags, XattrFlags,
 };
 
 messages! {
@@ -49,20 +48,4 @@ messages! {
 impl Request<'_> {
     /// Where the data of a Twrite starts.
     pub const WRITE_DATA: usize = 23;
-
-    /// Completes a Twrite whose `count` bytes are at `out[WRITE_DATA..]`, and returns its size.
-    pub fn emit_write_in_place(
-        tag: Tag,
-        fid: Fid,
-        offset: u64,
-        count: usize,
-        out: &mut [u8],
-    ) -> Result<usize, EmitError> {
-        let kind = Request::Write { fid, offset, data: Data(&[]) }.kind();
-        frame::emit((kind, tag), count, out, |out| {
-            fid.emit(out);
-            offset.emit(out);
-            (count as u32).emit(out);
-        })
-    }
 }

@@ -75,13 +75,7 @@ fn recorded_fields_mean_what_was_done() {
 
 #[test]
 fn data_in_place_makes_the_same_message() {
-    let (tag, fid, mut out) = (Tag(7), Fid(3), [b'x'; 26]);
-    assert_eq!(Request::emit_write_in_place(tag, fid, 9, 3, &mut out), Ok(26));
-    assert_eq!(
-        Request::parse(&out),
-        Ok((tag, Request::Write { fid, offset: 9, data: Data(b"xxx") }))
-    );
-    let mut out = [b'x'; 13];
+    let (tag, mut out) = (Tag(7), [b'x'; 13]);
     assert_eq!(Reply::emit_read_in_place(tag, 2, &mut out), Ok(13));
     assert_eq!(Reply::parse(&out), Ok((tag, Reply::Read { data: Data(b"xx") })));
     assert_eq!(
