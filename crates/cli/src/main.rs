@@ -2,6 +2,8 @@
 
 mod bench;
 mod devices;
+mod ipoib;
+mod iser;
 mod ninep;
 mod options;
 mod output;
@@ -19,6 +21,9 @@ enum Command {
     Run(run::Run),
     Bench(bench::Bench),
     Devices(devices::Devices),
+    #[command(subcommand)]
+    Iser(iser::Iser),
+    Ipoib(ipoib::Ipoib),
     #[command(name = "9p")]
     NineP(ninep::NineP),
 }
@@ -28,6 +33,8 @@ fn main() -> ExitCode {
         Command::Run(run) => run.execute(),
         Command::Bench(bench) => bench.execute(),
         Command::Devices(devices) => devices.execute(),
+        Command::Iser(iser) => iser.execute(),
+        Command::Ipoib(ipoib) => ipoib.execute(),
         Command::NineP(ninep) => ninep.execute(),
     };
     outcome.unwrap_or_else(|error| {
