@@ -5,6 +5,7 @@ mod devices;
 mod fault;
 mod ipoib;
 mod iser;
+mod ninep;
 mod options;
 mod output;
 mod run;
@@ -25,6 +26,8 @@ enum Command {
     #[command(subcommand)]
     Iser(iser::Iser),
     Ipoib(ipoib::Ipoib),
+    #[command(name = "9p")]
+    NineP(ninep::NineP),
 }
 
 fn main() -> ExitCode {
@@ -35,6 +38,7 @@ fn main() -> ExitCode {
         Command::Fault(fault) => fault.execute(),
         Command::Iser(iser) => iser.execute(),
         Command::Ipoib(ipoib) => ipoib.execute(),
+        Command::NineP(ninep) => ninep.execute(),
     };
     outcome.unwrap_or_else(|error| {
         eprintln!("softrdma: {error:#}");
