@@ -183,7 +183,7 @@ fn build_engine(config: &Config, port: &Port, slot: Slot) -> Result<Engine> {
     let buffer = config.socket_buffer.map_or(DEFAULT_SOCKET_BUFFER, |size| size.0);
     let mut udp = UdpLink::new(&port.gids, buffer as usize, config.faults);
     if let Some(path) = &config.capture {
-        udp.start_capture(Capture::new(Scribe::start(&config.helper, path, Capture::MAGIC)?));
+        udp.start_capture(Capture::new(Scribe::start(&config.helper, path, Capture::FORMAT)?));
     }
     let local = config
         .allows_local_link()

@@ -57,5 +57,5 @@ pub use membership::{Membership, status};
 pub use options::{accept_zero_ipv6_checksums, set_option};
 pub use ownership::{is_another_users, is_in_use};
 pub use protocol::{Drops, HostStatus};
-pub use scribe::Scribe;
+pub use scribe::{FileFormat, Scribe};
 pub use slot::Slot;

@@ -18,6 +18,15 @@ use crate::launch::{self, Role};
 use crate::retry::timespec;
 use crate::{HelperProgram, HostError};
 
+/// How to tell a file that may be appended to.
+#[derive(Clone, Copy)]
+pub struct FileFormat {
+    /// What it starts with.
+    pub magic: [u8; 4],
+    /// Whether a file of that length ends where a piece does.
+    pub ends_whole: fn(&File, u64) -> bool,
+}
+
 /// Dropping it waits until all is written.
 pub struct Scribe {
     /// Until the scribe has failed.
@@ -29,10 +38,14 @@ impl Scribe {
     /// The longest datagram fits, with its headers.
     pub const LONGEST_PIECE: usize = 68 << 10;
 
-    /// Creates the file if need be. What it holds already must start with `magic`.
-    pub fn start(program: &HelperProgram, path: &Path, magic: [u8; 4]) -> Result<Self, HostError> {
+    /// Creates the file if need be. What it holds already must be of `format`.
+    pub fn start(
+        program: &HelperProgram,
+        path: &Path,
+        format: FileFormat,
+    ) -> Result<Self, HostError> {
         let failed = |cause| HostError::Capture { path: path.to_owned(), cause };
-        let file = open(path, magic).map_err(failed)?;
+        let file = open(path, format).map_err(failed)?;
         let pair = || {
             let (kind, flags) = (SocketType::SEQPACKET, SocketFlags::CLOEXEC);
             let (ours, theirs) = net::socketpair(AddressFamily::UNIX, kind, flags, None)?;
@@ -74,17 +87,22 @@ impl Drop for Scribe {
     }
 }
 
-fn open(path: &Path, magic: [u8; 4]) -> io::Result<File> {
+fn open(path: &Path, FileFormat { magic, ends_whole }: FileFormat) -> io::Result<File> {
     let file = File::options().append(true).create(true).open(path)?;
     let status = file.metadata()?;
     if status.is_file() && status.len() > 0 {
-        let mut start = Vec::new();
-        File::open(path)?.take(magic.len() as u64).read_to_end(&mut start)?;
+        let (contents, mut start) = (File::open(path)?, Vec::new());
+        (&contents).take(magic.len() as u64).read_to_end(&mut start)?;
         if start != magic {
             return Err(io::Error::other("it holds something else; remove it or choose another"));
         }
+        // With the lock, no other scribe is in the middle of a piece.
+        let is_torn = || contents.metadata().is_ok_and(|now| !ends_whole(&contents, now.len()));
+        if is_torn() && contents.try_lock().is_ok() && is_torn() {
+            return Err(io::Error::other("its end is cut off; remove it or choose another"));
+        }
     }
-    // Only so that `flock FILE true` can wait for the last scribe.
+    // It also lets `flock FILE true` wait for the last scribe.
     let _ = file.try_lock_shared();
     Ok(file)
 }

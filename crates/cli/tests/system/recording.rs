@@ -20,6 +20,7 @@ pub fn register(suite: &mut Suite) {
     suite.add("pcapng::seed_decides", needs, seed_decides);
     suite.add("pcapng::is_whole_after_kills", needs, is_whole_after_kills);
     suite.add("pcapng::trouble_with_the_file_is_named", needs, trouble_with_the_file);
+    suite.add("pcapng::relative_path_outlasts_cd", needs, relative_path_outlasts_cd);
 }
 
 fn wait_for_writers(host: &Host, file: &str) {
@@ -126,7 +127,11 @@ fn is_whole_after_kills() {
 fn trouble_with_the_file() {
     let host = Host::loopback_only();
     host.user("sh -c 'echo precious >notes'").finish();
-    for (file, cause) in [("notes", "holds something else"), ("none/file", "No such file")] {
+    host.verbs_with("--capture torn", "ibv_devinfo").finish();
+    host.user("truncate --size -4 torn").finish();
+    let causes =
+        [("notes", "holds something else"), ("none/file", "No such file"), ("torn", "cut off")];
+    for (file, cause) in causes {
         let mut program = host.verbs_with(&format!("--capture {file}"), "ibv_devinfo");
         assert!(!program.wait().success());
         assert!(program.output().contains("cannot capture to") && program.output().contains(cause));
@@ -139,4 +144,11 @@ fn trouble_with_the_file() {
     let [_, client] = Process::finish_both(server, client);
     assert_eq!(client.output().matches("has stopped: No space left").count(), 1);
     host.root("capinfos -c small/file").finish();
+}
+
+fn relative_path_outlasts_cd() {
+    let host = Host::loopback_only();
+    host.verbs_with("--capture here", "sh -ec 'mkdir below; cd below; ibv_devinfo'").finish();
+    assert!(host.directory().join("here").exists());
+    assert!(!host.directory().join("below/here").exists());
 }

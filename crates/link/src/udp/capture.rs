@@ -1,7 +1,9 @@
 //! Records packets as pcapng, under the headers that the kernel gave them.
 
 use std::borrow::Cow;
+use std::fs::File;
 use std::net::IpAddr;
+use std::os::unix::fs::FileExt;
 use std::time::SystemTime;
 
 use etherparse::{IpDscp, IpEcn, IpHeaders, Ipv4Header, Ipv6Header, PacketBuilder};
@@ -9,7 +11,7 @@ use pcap_file::DataLink;
 use pcap_file::pcapng::PcapNgWriter;
 use pcap_file::pcapng::blocks::enhanced_packet::{EnhancedPacketBlock, EnhancedPacketOption};
 use pcap_file::pcapng::blocks::interface_description::InterfaceDescriptionBlock;
-use softrdma_host::Scribe;
+use softrdma_host::{FileFormat, Scribe};
 use softrdma_wire::{Flow, Gid, Icrc, Packet, ROCE_PORT, Route};
 
 use super::batch_io::Datagram;
@@ -38,8 +40,7 @@ pub struct Capture {
 }
 
 impl Capture {
-    /// What a pcapng file starts with.
-    pub const MAGIC: [u8; 4] = [0x0a, 0x0d, 0x0d, 0x0a];
+    pub const FORMAT: FileFormat = FileFormat { magic: [0x0a, 0x0d, 0x0d, 0x0a], ends_whole };
 
     pub fn new(scribe: Scribe) -> Self {
         let mut blocks = PcapNgWriter::new(Vec::new()).expect("memory takes any block");
@@ -106,6 +107,22 @@ impl Capture {
             blocks.clear();
         }
     }
+}
+
+/// A block has its length after its type and again at its end, in its writer's byte order. Readers
+/// stop at one that is cut off, and so would never see what follows.
+fn ends_whole(file: &File, length: u64) -> bool {
+    const WORD: u64 = 4;
+    const SHORTEST_BLOCK: u64 = 3 * WORD;
+    let word_from_end = |distance| {
+        let mut word = [0; WORD as usize];
+        file.read_exact_at(&mut word, length.checked_sub(distance)?).ok().map(|()| word)
+    };
+    word_from_end(WORD).is_some_and(|last| {
+        let mut sizes =
+            [u32::from_le_bytes(last), u32::from_be_bytes(last)].map(u64::from).into_iter();
+        sizes.any(|size| size >= SHORTEST_BLOCK && word_from_end(size - WORD) == Some(last))
+    })
 }
 
 fn ip_header(route: &Route, identification: u16) -> IpHeaders {
