@@ -35,6 +35,34 @@ CASE(packet_that_acknowledges_is_dropped_after_its_write_has_landed)
 	check_region(&region);
 }
 
+CASE(packet_of_each_kind_is_dropped_and_no_other)
+{
+	struct queue spared = CONNECTED();
+	struct region region = heap_region(1000, FULL_ACCESS), unchecked = heap_region(1000, FULL_ACCESS);
+	enum ibv_wr_opcode opcodes[] = { IBV_WR_SEND, IBV_WR_RDMA_WRITE, IBV_WR_RDMA_READ, IBV_WR_ATOMIC_FETCH_AND_ADD };
+	struct { const char *rule; enum role sender; enum ibv_wr_opcode opcode; bool is_refused; } drops[] = {
+		{ "drop every write", CLIENT, IBV_WR_RDMA_WRITE, false },
+		{ "drop every read", CLIENT, IBV_WR_RDMA_READ, false },
+		{ "drop every atomic", CLIENT, IBV_WR_ATOMIC_FETCH_AND_ADD, false },
+		{ "drop every read-response", SERVER, IBV_WR_RDMA_READ, false },
+		{ "drop every atomic-ack", SERVER, IBV_WR_ATOMIC_FETCH_AND_ADD, false },
+		{ "drop every nak", SERVER, IBV_WR_RDMA_WRITE, true },
+		{ "drop every rnr-nak", SERVER, IBV_WR_SEND, true },
+	};
+	EACH(drop, drops) {
+		struct queue struck = CONNECTED(.ack_timeout = SHORT_TIMEOUT, .fewer_retries = 6, .fewer_rnr_retries = 7);
+		struct request request = transfer(drop->opcode, 0, 8, 8);
+		request.rkey_error = drop->is_refused ? WRONG_INDEX : 0;
+		fault_on(drop->sender, drop->rule);
+		EACH(opcode, opcodes)
+			if (*opcode != drop->opcode || drop->is_refused)
+				run(&spared, &region, transfer(*opcode, 0, 8, 8));
+		run_failing(&struck, &unchecked, request, IBV_WC_RETRY_EXC_ERR);
+		destroy_queue(&struck);
+		fault_on(drop->sender, "clear");
+	}
+}
+
 CASE(packet_faults_come_and_go_without_harm_to_a_connection)
 {
 	struct queue queue = CONNECTED();

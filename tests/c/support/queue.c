@@ -96,7 +96,7 @@ int transition(const struct queue *queue, enum ibv_qp_state state, struct ibv_qp
 		.max_dest_rd_atomic = READ_DEPTH,
 		.min_rnr_timer = RNR_TIMER_640_US,
 		.timeout = options->ack_timeout,
-		.retry_cnt = MOST_RETRIES,
+		.retry_cnt = MOST_RETRIES - options->fewer_retries,
 		.rnr_retry = MOST_RETRIES - options->fewer_rnr_retries,
 	};
 	return IBV_QP_STATE | needed_attributes(options->type, state);

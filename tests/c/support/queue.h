@@ -17,6 +17,8 @@ struct queue_options {
 	/* Remote rights that the queue pair does not grant. */
 	int denied;
 	int ack_timeout;
+	/* Of the most, 7. */
+	int fewer_retries;
 	/* Of the 7 that stand for no limit. */
 	int fewer_rnr_retries;
 	struct ibv_srq *srq;

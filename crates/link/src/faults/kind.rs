@@ -96,4 +96,21 @@ mod tests {
             assert_eq!(found, expected);
         }
     }
+
+    #[test]
+    fn a_connection_message_is_of_one_kind() {
+        let messages: [(Message, _); 6] = [
+            (cm::Request::default().into(), Request),
+            (cm::Reply::default().into(), Reply),
+            (cm::Ready::default().into(), Ready),
+            (cm::Reject::default().into(), Reject),
+            (cm::DisconnectRequest::default().into(), DisconnectRequest),
+            (cm::DisconnectReply::default().into(), DisconnectReply),
+        ];
+        for (message, own) in messages {
+            let mad = Mad::new(TransactionId::default(), message).to_bytes();
+            let bytes = Packet { headers: Headers::management(), payload: &mad }.to_bytes();
+            assert!(messages.iter().all(|(_, kind)| kind.includes(&bytes) == (*kind == own)));
+        }
+    }
 }

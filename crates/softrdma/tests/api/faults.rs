@@ -1,5 +1,6 @@
 //! Fault rules, and what becomes of channels under them. No test may leave a buffer behind.
 
+use std::thread;
 use std::time::{Duration, Instant};
 
 use softrdma::ErrorKind::{Disconnected, Failed, InvalidInput, Other};
@@ -67,6 +68,25 @@ fn a_disconnection_wakes_both_ends() {
         world.near.fault("disconnect after 20ms").unwrap();
         assert!(matches!(near.receive(PATIENCE).unwrap_err().kind(), Failed | Disconnected));
         assert_fails(far.receive(PATIENCE), Disconnected, "disconnected");
+    });
+}
+
+#[test]
+fn a_lost_connection_message_is_repeated_after_a_timeout() {
+    // Repeats come at 50, 150 and 350 ms, and a repeated request also draws a reply.
+    thread::scope(|scope| {
+        for kind in ["req", "rep", "rtu", "dreq", "cm"] {
+            let test = move |world: &World| {
+                let sender = if kind == "rep" { &world.far } else { &world.near };
+                sender.fault(&format!("drop 1st-3rd {kind}")).unwrap();
+                let start = Instant::now();
+                let (near, far) = world.channels(&small());
+                drop(near);
+                assert_fails(far.receive(PATIENCE), Disconnected, "disconnected");
+                assert!(start.elapsed() > Duration::from_millis(100), "{kind}");
+            };
+            scope.spawn(move || World::run(built_in(), test));
+        }
     });
 }
 
