@@ -1,6 +1,8 @@
 /* `fail`: a call gives the chosen errno, and does nothing. */
 #include "rule.h"
 
+#include <stdlib.h>
+
 /* No verb gives this errno by itself. */
 #define FAILS_ONCE(verb, succeeds) \
 	(fault("fail " verb " with EDQUOT"), errno = 0, CHECK(!(succeeds)), CHECK_EQ(errno, EDQUOT), CHECK(succeeds))
@@ -118,4 +120,26 @@ CASE(call_that_fails_is_the_nth_and_sends_nothing)
 	meet();
 	check_region(&region);
 	CHECK_EQ(state_of(&queue), IBV_QPS_RTS);
+}
+
+CASE(call_that_closes_a_context_is_no_call_to_destroy_its_objects)
+{
+	struct ibv_context *other = ibv_open_device(device.context->device);
+	CHECK(other && ibv_alloc_pd(other));
+	fault("fail dealloc_pd with EDQUOT");
+	CHECK(!ibv_close_device(other));
+	CHECK_EQ(ibv_dealloc_pd(device.pd), EDQUOT);
+}
+
+CASE(call_is_counted_across_closings_and_a_failed_device_takes_its_rules_along)
+{
+	struct ibv_device *listed = device.context->device;
+	CHECK(!ibv_close_device(device.context));
+	setenv("SOFTRDMA_FAULT", "fail open_device EBUSY; fail 3rd open_device EPERM; fatal at 5th open_device", 1);
+	int outcomes[] = { EBUSY, 0, EPERM, 0, EIO, 0, 0, 0 };
+	EACH(outcome, outcomes) {
+		step("opening %td", outcome - outcomes + 1);
+		struct ibv_context *context = ibv_open_device(listed);
+		CHECK_EQ(context ? ibv_close_device(context) : errno, *outcome);
+	}
 }

@@ -54,6 +54,23 @@ CASE(port_that_stays_down_uses_up_the_retries_of_both_sides)
 	run(&idle, &region, write);
 }
 
+CASE(port_comes_up_after_the_shortest_outage)
+{
+	fault("port down for 0s at every query_gid");
+	for (int round = 0; round < 100; round++) {
+		CHECK_EQ(ibv_query_gid(device.context, PORT_NUMBER, 0, &device.gid), 0);
+		expect_port(IBV_EVENT_PORT_ERR);
+		expect_port(IBV_EVENT_PORT_ACTIVE);
+	}
+}
+
+CASE(port_follows_its_latest_rule)
+{
+	fault("port down for 1ms, port down, fatal after 20ms");
+	expect_port(IBV_EVENT_PORT_ERR);
+	CHECK_EQ(next_event().event_type, IBV_EVENT_DEVICE_FATAL);
+}
+
 CASE(disconnect_without_a_manager_is_a_fatal_queue_pair_error)
 {
 	struct queue first = CONNECTED(), second = CONNECTED(), third = CONNECTED();

@@ -177,7 +177,7 @@ pub unsafe extern "C" fn ibv_close_device(context: *mut ibv_context) -> c_int {
         let context = unsafe { Context::from_c(context) }?;
         // Programs also close contexts that are not theirs: librdmacm's, or their parent's.
         if let (Opener::Program, Ok(registry)) = (&context.opener, context.registry()) {
-            registry.destroy_all();
+            context.device().exempt_from_rules(|| registry.destroy_all());
             // SAFETY: this is the reference that `ibv_open_device` kept for the program.
             unsafe { Arc::decrement_strong_count(Arc::as_ptr(&context)) };
         }

@@ -11,7 +11,7 @@ use std::sync::{Arc, LazyLock, Mutex, Weak};
 use std::time::Instant;
 use std::{fs, io, ptr, slice};
 
-use softrdma_device::{Config, DEVICE_NAME, Device, HelperProgram, Port};
+use softrdma_device::{Config, DEVICE_NAME, Device, HelperProgram, Port, Rules};
 use softrdma_os::lock;
 
 use super::xrc::XrcFiles;
@@ -22,24 +22,42 @@ use crate::sys::*;
 const HELPER_FILE: &str = "softrdma-helper";
 const CHARACTER_DEVICE: &str = "uverbs0";
 
-/// What the contexts of a process share. The device closes with the last of them.
+/// What the contexts of a process share. The device closes with the last of them, unless it was
+/// opened with fault rules.
 pub struct Adapter {
     pub device: Device,
     pub(super) xrc_files: XrcFiles,
     opened: Instant,
 }
 
+#[derive(Default)]
+struct Latest {
+    adapter: Weak<Adapter>,
+    /// Many programs close the device and open it again, and rules must go on counting.
+    kept_for_rules: Option<Arc<Adapter>>,
+    /// The device that replaces a failed one must not fail in the same way.
+    has_had_rules: bool,
+}
+
 impl Adapter {
     pub fn open() -> Result<Arc<Self>> {
-        static OPEN: PerProcess<Mutex<Weak<Adapter>>> = PerProcess::new();
-        let mut open = lock(OPEN.get());
-        if let Some(adapter) = open.upgrade() {
+        static OPEN: PerProcess<Mutex<Latest>> = PerProcess::new();
+        let mut latest = lock(OPEN.get());
+        latest.kept_for_rules.take_if(|adapter| adapter.device.has_failed());
+        if let Some(adapter) = latest.adapter.upgrade() {
             return Ok(adapter);
         }
-        let device = Device::open(&config()?).map_err(|error| explain(&error, error.errno()))?;
+        let mut config = config()?;
+        if latest.has_had_rules {
+            config.rules = Rules::default();
+        }
+        let device = Device::open(&config).map_err(|error| explain(&error, error.errno()))?;
         let adapter =
             Arc::new(Self { device, xrc_files: XrcFiles::default(), opened: Instant::now() });
-        *open = Arc::downgrade(&adapter);
+        latest.adapter = Arc::downgrade(&adapter);
+        if !config.rules.is_empty() {
+            (latest.kept_for_rules, latest.has_had_rules) = (Some(Arc::clone(&adapter)), true);
+        }
         Ok(adapter)
     }
 

@@ -253,7 +253,9 @@ mod tests {
         for (text, micros) in [("2ms", 2000), ("1.5 MS", 1500), ("500us", 500), ("0", 0)] {
             assert_eq!(with("delay", text).unwrap().faults.delay.as_micros(), micros, "{text}");
         }
-        for text in ["80Mbit", "80 mbit/s", "80Mbps", "80Mb/s", "80M", "0.08Gbit", "10MB/s"] {
+        for text in
+            ["80Mbit", "80 mbit/s", "80Mbps", "80Mb/s", "80M", "0.08Gbit", "10MB/s", "80MBIT/S"]
+        {
             let rate = with("rate", text).unwrap().faults.rate;
             assert_eq!(rate, Some(BitsPerSecond(80_000_000)), "{text}");
         }

@@ -51,7 +51,7 @@ pub(super) fn burst(text: &str) -> Result<u32, String> {
 
 /// Only a capital B means bytes, and zero means no limit.
 pub(super) fn rate(text: &str) -> Result<Option<BitsPerSecond>, String> {
-    let amount = ["/s", "ps"].iter().find_map(|end| text.strip_suffix(end)).unwrap_or(text);
+    let amount = ["/s", "/S", "ps"].iter().find_map(|end| text.strip_suffix(end)).unwrap_or(text);
     let unit = if amount.ends_with('B') { 8 } else { 1 };
     let amount = amount.to_ascii_lowercase();
     let amount = ["bits", "bit"].iter().find_map(|end| amount.strip_suffix(end)).unwrap_or(&amount);

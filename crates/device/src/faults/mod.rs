@@ -5,9 +5,10 @@ mod rule;
 #[cfg(test)]
 mod tests;
 
+use std::cell::Cell;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Weak};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use softrdma_os::{EventQueue, lock};
 use softrdma_transport::{Countdown, Which};
@@ -23,12 +24,20 @@ use crate::{Agent, AsyncEvent, Device, Error, Result, Verb};
 /// Of rules that wait for their moment, each of which costs what it counts some time.
 const MOST_RULES: usize = 256;
 
+thread_local!(static IS_EXEMPT: Cell<bool> = const { Cell::new(false) });
+
 /// The rules that wait for a call or a time. Those that count requests or packets are in the engine.
 #[derive(Default)]
 pub(crate) struct Script {
     calls: Countdown<(Verb, OnCall)>,
     timed: Vec<(Instant, Action)>,
     has_failed: bool,
+}
+
+impl Script {
+    fn forget_end_of_outage(&mut self) {
+        self.timed.retain(|(_, action)| *action != Action::EndOutage);
+    }
 }
 
 #[derive(Clone)]
@@ -41,6 +50,17 @@ impl Device {
     /// The rules count from now. If one is refused, those before it stay in force.
     pub fn add_rules(&self, rules: &Rules) -> Result<()> {
         self.shared()?.add_rules(rules)
+    }
+
+    /// For the kernel's share of the work, whose calls rules neither count nor strike.
+    pub fn exempt_from_rules(&self, work: impl FnOnce()) {
+        IS_EXEMPT.set(true);
+        work();
+        IS_EXEMPT.set(false);
+    }
+
+    pub fn has_failed(&self) -> bool {
+        self.shared().is_ok_and(|shared| lock(&shared.script).has_failed)
     }
 
     /// Has the port's and the device's own events go to `events` too, for as long as that exists.
@@ -73,6 +93,9 @@ impl Shared {
     }
 
     pub(crate) fn run_call_rules(&self, verb: Verb) -> Result<()> {
+        if IS_EXEMPT.get() {
+            return Ok(());
+        }
         let struck = self.edit(|script| script.calls.count(|(counted, _)| *counted == verb));
         let mut outcome = Ok(());
         for (_, rule) in struck {
@@ -119,18 +142,33 @@ impl Shared {
             Action::Set(change) => self.disturb(|engine, now| {
                 engine.change_faults(now, |udp| udp.set_faults(change.applied(udp.faults()), now));
             }),
-            Action::PortDown(time) => {
-                if let Some(time) = time {
-                    self.keep(|script| script.timed.push((Instant::now() + time, Action::PortUp)))?;
-                }
-                self.disturb(|engine, _| engine.take_port_down());
-            }
-            Action::PortUp if lock(&self.script).has_failed => return Err(Error::Fatal),
-            Action::PortUp => self.disturb(|engine, _| engine.bring_port_up()),
+            Action::PortDown(time) => self.start_outage(time)?,
+            Action::PortUp | Action::EndOutage => self.end_outage()?,
             Action::Disconnect(which, qpn) => self.disconnect(which, qpn)?,
             Action::Fatal => self.fail(),
             Action::Clear => self.clear(),
         }
+        Ok(())
+    }
+
+    fn start_outage(&self, length: Option<Duration>) -> Result<()> {
+        length.map_or(Ok(()), |_| self.check_room())?;
+        self.edit(Script::forget_end_of_outage);
+        self.disturb(|engine, _| engine.take_port_down());
+        // Only now, or the thread could end a short outage before it began.
+        if let Some(length) = length {
+            self.edit(|script| script.timed.push((Instant::now() + length, Action::EndOutage)));
+            self.wake();
+        }
+        Ok(())
+    }
+
+    fn end_outage(&self) -> Result<()> {
+        if lock(&self.script).has_failed {
+            return Err(Error::Fatal);
+        }
+        self.edit(Script::forget_end_of_outage);
+        self.disturb(|engine, _| engine.bring_port_up());
         Ok(())
     }
 

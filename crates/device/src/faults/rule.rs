@@ -39,12 +39,18 @@ pub(super) enum Trigger {
 
 #[derive(Clone, Debug, PartialEq)]
 pub(super) enum Action {
-    Fail { which: Which, verb: Verb, errno: i32 },
+    Fail {
+        which: Which,
+        verb: Verb,
+        errno: i32,
+    },
     Complete(Which, Doom),
     Drop(Which, PacketKind),
     Set(FaultChange),
     PortDown(Option<Duration>),
     PortUp,
+    /// The `for` of a `port down`, which a later rule for the port cancels.
+    EndOutage,
     Disconnect(Which, Option<Qpn>),
     Fatal,
     Clear,
@@ -54,9 +60,10 @@ impl FromStr for Rules {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
+        let text = text.trim_start_matches('\u{feff}').replace(['\r', '\n'], "; ");
         // So that packet faults can be given as their flags: `--drop 1% --delay 2ms`.
-        let text = format!(" {}", text.trim_start_matches('\u{feff}')).replace(" --", ";");
-        let texts = text.split([';', ',', '\n']).map(str::trim).filter(|text| !text.is_empty());
+        let text = format!(" {text}").replace('\t', " ").replace(" --", ";");
+        let texts = text.split([';', ',']).map(str::trim).filter(|text| !text.is_empty());
         let texts: Vec<_> = texts.collect();
         let rules = texts.iter().map(|text| {
             parse_rule(text).map_err(|reason| match texts.len() {
@@ -74,6 +81,10 @@ impl FromStr for Rules {
 }
 
 impl Rules {
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     /// Whether they bring packet faults from the start.
     pub(crate) fn need_packets(&self) -> bool {
         self.0.iter().any(|Rule { trigger, action }| match (trigger, action) {
@@ -108,7 +119,12 @@ struct Clauses<'a>(Vec<(&'a str, Words<'a>)>);
 fn parse_rule(text: &str) -> Result<Rule, String> {
     let is = |list: &[&str], word: &str| list.iter().any(|it| it.eq_ignore_ascii_case(word));
     let words = text.split(|letter: char| letter.is_whitespace() || "=:".contains(letter));
-    let words: Vec<_> = words.filter(|word| !word.is_empty() && !is(&FILLERS, word)).collect();
+    let mut words: Vec<_> = words.filter(|word| !word.is_empty()).collect();
+    // As from `with $UNSET`, which must not pass for the default.
+    if let Some(last) = words.last().filter(|last| is(&FILLERS, last)) {
+        return Err(format!("something is missing after {last:?}"));
+    }
+    words.retain(|word| !is(&FILLERS, word));
     let mut parts = words.chunk_by(|_, next| !is(&CLAUSES, next));
     let mut head = Words(parts.next().unwrap_or_default());
     let mut clauses = Clauses(parts.map(|part| (part[0], Words(&part[1..]))).collect());

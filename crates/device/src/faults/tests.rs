@@ -46,6 +46,8 @@ fn ordinary_spellings_work() {
             &["complete receive IBV_WC_LOC_LEN_ERR", "complete recv loc_len"],
         ),
         ("port down for 1s after 2s", &["port=down after 2 s for 1000ms"]),
+        ("drop 1%; fatal", &["drop 1%\rfatal"]),
+        ("drop 1%; rate 0", &["--drop 1%\n--rate 0", "--drop\t1%\t--rate\t0"]),
         ("disconnect qp 16", &["disconnect every qp=0X10"]),
         (
             "drop 1%; delay 2ms",
@@ -68,6 +70,7 @@ fn errors_name_the_cause() {
         ("fail 0th reg_mr", "\"0th\" does not say which"),
         ("fail 5th-3rd reg_mr", "ends before it starts"),
         ("fail reg_mr ENOPE", "\"ENOPE\" is not an errno"),
+        ("fail reg_mr with ", "missing after \"with\""),
         ("fail reg_mr 0", "\"0\" is not an errno"),
         ("fail reg_mr EIO now", "\"now\" is one word too many"),
         ("fail reg_mr qp 5", "\"qp\" does not go with this rule"),
