@@ -8,6 +8,7 @@ use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use rustix::event::{EventfdFlags, eventfd};
+use softrdma_check::Checker;
 use softrdma_host::{HostAddress, Membership, Scribe, Slot};
 use softrdma_link::{Capture, LocalLink, Revoked, UdpLink};
 use softrdma_os::{PrivateFd, Process, lock, random_bytes, spawn_background};
@@ -16,7 +17,7 @@ use softrdma_wire::{Gid, Route};
 
 use crate::background::Background;
 use crate::control::Server;
-use crate::engine::{Engine, Neighbours, Outlets, Pairs, Queues};
+use crate::engine::{Engine, Neighbours, Outlets, Pairs, Queues, View};
 use crate::error::failed_to;
 use crate::shared::{Shared, State};
 use crate::{Config, Error, HelperProgram, Limits, Port, Profile, Result};
@@ -36,6 +37,7 @@ struct Open {
     profile: Profile,
     limits: Limits,
     slot: Slot,
+    is_checked: bool,
     helper_program: HelperProgram,
 }
 
@@ -44,7 +46,10 @@ impl Device {
         let port = Port::discover(config)?;
         let membership = Membership::join(config.helper.clone())?;
         let slot = membership.slot();
-        let engine = build_engine(config, &port, slot)?;
+        let mut engine = build_engine(config, &port, slot)?;
+        if config.check {
+            engine.start_checking();
+        }
 
         let failed = failed_to("start the device's thread");
         let lanes = engine.outlets.local.as_ref().map(duplicate).transpose().map_err(&failed)?;
@@ -65,6 +70,7 @@ impl Device {
             profile: config.profile,
             limits: config.profile.limits(),
             slot,
+            is_checked: config.check,
             helper_program: config.helper.clone(),
         }));
         // Now is the time to say that the port is taken. Other addresses wait until they are used.
@@ -87,6 +93,20 @@ impl Device {
 
     pub(crate) fn profile(&self) -> Profile {
         self.0.profile
+    }
+
+    /// If the checker is on, tells it something, and prints what it finds.
+    pub(crate) fn check(&self, tell: impl FnOnce(&mut Checker, &View<'_>)) {
+        if self.is_checked()
+            && let Ok(mut state) = self.lock()
+        {
+            state.engine.queues.check(tell);
+        }
+    }
+
+    #[inline]
+    pub(crate) fn is_checked(&self) -> bool {
+        self.0.is_checked
     }
 
     pub fn slot(&self) -> Slot {

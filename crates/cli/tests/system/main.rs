@@ -2,10 +2,14 @@
 
 mod applications;
 mod capture;
+mod checker;
 mod cm_tools;
 mod commands;
 mod connections;
 mod harness;
+mod ipoib;
+mod iser_initiator;
+mod iser_target;
 mod launcher;
 mod library;
 mod linux;
@@ -13,6 +17,7 @@ mod mpi;
 mod recording;
 mod rules;
 mod rust_api;
+mod scsi;
 mod sharing;
 mod tools;
 mod users;
@@ -35,10 +40,15 @@ fn main() -> ExitCode {
     capture::register(&mut suite);
     recording::register(&mut suite);
     rules::register(&mut suite);
+    checker::register(&mut suite);
     rust_api::register(&mut suite);
+    scsi::register(&mut suite);
+    ipoib::register(&mut suite);
     linux::register(&mut suite);
     cm_tools::register(&mut suite);
     mpi::register(&mut suite);
     applications::register(&mut suite);
+    iser_target::register(&mut suite);
+    iser_initiator::register(&mut suite);
     suite.run()
 }

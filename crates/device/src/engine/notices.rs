@@ -73,6 +73,7 @@ impl Engine {
                     channel.push(observer.cookie);
                 }
             }
+            Notice::Check => self.run_checker(now),
             Notice::Event(event @ Event::SrqLimitReached(srq)) => {
                 _ = srqs.get(&srq).map(|srq| srq.tell(event))
             }
@@ -81,6 +82,7 @@ impl Engine {
             }
             Notice::Event(event @ Event::CqOverrun(cq)) => {
                 cqs.get(&cq).inspect(|cq| cq.observer.tell(event));
+                self.queues.check(|checker, _| checker.cq_overrun(cq));
                 self.fail_users(cq, now);
             }
             Notice::Event(Event::Device(event)) => self.tell_contexts(event),

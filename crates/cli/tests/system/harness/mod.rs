@@ -18,7 +18,10 @@ pub use stage::{COMPILER, c_program, compile, project_file, publish};
 pub use suite::Suite;
 
 /// How long any one step may take. It is there to catch hangs, and measures nothing.
-const PATIENCE: Duration = Duration::from_secs(90);
+pub const PATIENCE: Duration = Duration::from_secs(90);
+
+/// If the tests are run with this, their programs get it, and the checker's reports are shown.
+const CHECK_VARIABLE: &str = "SOFTRDMA_CHECK";
 
 /// Polls until `condition` holds.
 #[track_caller]
