@@ -13,6 +13,8 @@ mod launcher;
 mod library;
 mod linux;
 mod mpi;
+mod ninep_client;
+mod ninep_server;
 mod rust_api;
 mod scsi;
 mod sharing;
@@ -39,10 +41,12 @@ fn main() -> ExitCode {
     scsi::register(&mut suite);
     ipoib::register(&mut suite);
     linux::register(&mut suite);
+    ninep_client::register(&mut suite);
     cm_tools::register(&mut suite);
     mpi::register(&mut suite);
     applications::register(&mut suite);
     iser_target::register(&mut suite);
     iser_initiator::register(&mut suite);
+    ninep_server::register(&mut suite);
     suite.run()
 }
