@@ -1,5 +1,5 @@
 //! Copies to and from memory that the program may unmap at any moment. The kernel makes them, so
-//! that they fail where the processor's own would end the process.
+//! that they fail where the processor's own would end the process. Only for the checker.
 
 use libc::iovec;
 use softrdma_link::SharedBytes;

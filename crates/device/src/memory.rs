@@ -81,7 +81,7 @@ impl Memory for ProcessMemory {
     #[inline]
     fn place(&mut self, into: Span, payload: SharedBytes<'_>, offset: u32) {
         let (bytes, _) = payload.split(offset as usize).1.split(into.length() as usize);
-        if into.is_on_demand() {
+        if into.is_on_demand() && softrdma_check::is_on() {
             return careful::place(into, bytes);
         }
         // SAFETY: see the module's promise; `bytes` is no longer than the span.
