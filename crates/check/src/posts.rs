@@ -73,6 +73,13 @@ impl Request {
         self.list.iter().any(|sge| sge.length > 0 && { sge.key } == key)
     }
 
+    /// Whether the device writes to any byte of `range` for it.
+    pub fn overwrites(&self, range: &Sge) -> bool {
+        let end = |sge: &Sge| { sge.address }.saturating_add(sge.length.into());
+        let overlaps = |sge: &Sge| { sge.address }.max(range.address) < end(sge).min(end(range));
+        self.takes_data() && self.list.iter().any(overlaps)
+    }
+
     /// Whether the device writes to its list.
     pub fn takes_data(&self) -> bool {
         matches!(self.operation, None | Some(Operation::Read { .. } | Operation::Atomic { .. }))

@@ -4,11 +4,13 @@
 //! by anything from a peer, which may be the answer.
 
 use std::collections::VecDeque;
+use std::iter::once;
 use std::time::Instant;
 
 use smallvec::SmallVec;
 use softrdma_transport::{
-    Access, Completed, Completion, QueuePair, ReceiveTarget, SendFlags, Span, Status, VerbError,
+    Access, Completed, Completion, QueuePair, ReceiveTarget, SendFlags, Sge, Span, Status,
+    VerbError,
 };
 use softrdma_wire::{Key, Qpn};
 
@@ -39,6 +41,8 @@ pub(crate) struct Sends {
     /// So many of the oldest are no longer watched.
     released: usize,
     unsignalled_in_a_row: u32,
+    /// Spares most queues the search for a fence.
+    has_fenced: bool,
 }
 
 impl Posted {
@@ -107,6 +111,24 @@ impl Sends {
         }
     }
 
+    /// Whether a read or atomic is to fill `range` before a fence lets `request` send it.
+    fn fills_before(&self, request: &Request, range: &Sge) -> bool {
+        let newest_first = once(request).chain(self.posted.iter().rev().map(|it| &it.request));
+        let mut fenced_off =
+            newest_first.skip_while(|it| !it.flags.contains(SendFlags::FENCE)).skip(1);
+        self.has_fenced && fenced_off.any(|earlier| earlier.overwrites(range))
+    }
+
+    /// The answer to a read or atomic comes after what was posted earlier has arrived, so it may go
+    /// to the same buffer.
+    fn give_way(&mut self, read: &Request, qp: &QueuePair, regions: &Regions, world: &impl World) {
+        for posted in self.posted.range_mut(self.released..) {
+            if posted.request.list.iter().any(|sge| read.overwrites(sge)) {
+                posted.release(qp, regions, world);
+            }
+        }
+    }
+
     fn forget_first(&mut self, count: usize) -> impl Iterator<Item = Posted> {
         self.released = self.released.saturating_sub(count);
         self.posted.drain(..count)
@@ -143,7 +165,14 @@ impl Checker {
         let (site, sends, setup) = (Site::here(), &mut shadow.sends, qp.setup());
         for request in accepted.filter(|_| !qp.is_stopped()) {
             self.regions.note_use(&request, ReceiveTarget::Qp(qpn));
-            let watch = |(index, sge): (usize, &_)| {
+            sends.has_fenced |= request.flags.contains(SendFlags::FENCE);
+            if request.takes_data() {
+                sends.give_way(&request, qp, &self.regions, world);
+            }
+            let watch = |(index, sge): (usize, &Sge)| {
+                if sends.fills_before(&request, sge) {
+                    return None;
+                }
                 let span = world.resources().span(setup.domain, *sge, Access::empty()).ok()?;
                 Some((index, span, world.checksum(span)?))
             };

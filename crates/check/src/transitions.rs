@@ -18,12 +18,14 @@ pub fn report_bad_attribute(qpn: Qpn, field: &str, fix: &str) {
 }
 
 impl Checker {
-    pub fn qp_modified(&mut self, qp: &QueuePair, changes: &QpChanges) {
+    pub fn qp_modified(&mut self, qp: &QueuePair, before: Option<QpState>, changes: &QpChanges) {
         let Some(shadow) = self.qps.get_mut(&qp.qpn()) else { return };
         match qp.state() {
             QpState::Reset => (shadow.sends, shadow.agreement) = Default::default(),
-            // It may be back from a failed send, whose buffer is the program's again.
-            QpState::ReadyToSend if qp.unfinished_sends() == 0 => shadow.sends = Default::default(),
+            // Its sends failed or were flushed, so their buffers are the program's again.
+            QpState::ReadyToSend if before == Some(QpState::SendQueueError) => {
+                shadow.sends = Default::default();
+            }
             _ => {}
         }
         shadow.agreement.note(changes);

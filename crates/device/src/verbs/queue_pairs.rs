@@ -42,10 +42,12 @@ impl Device {
         changes.route.map_or(Ok(()), |route| self.listen_on(route.source))?;
         self.change(|engine, now| {
             let allowed = VerbError::at_most("the read depth", depth, self.limits().max_read_depth);
+            let mut before = None;
+            engine.queues.check(|_, view| before = view.qp(qpn).map(|qp| qp.state()));
             let outcome =
                 allowed.map_err(Error::from).and_then(|()| engine.modify_qp(qpn, changes, now));
             engine.queues.check(|checker, view| match (view.qp(qpn), &outcome) {
-                (Some(qp), Ok(())) => checker.qp_modified(qp, changes),
+                (Some(qp), Ok(())) => checker.qp_modified(qp, before, changes),
                 (Some(qp), Err(Error::Verb(error))) => checker.modify_refused(qp, changes, *error),
                 _ => {}
             });

@@ -20,6 +20,7 @@ const FINDINGS: &[Mistake] = &[
     ("buffer_changed", "send-buffer-changed", "SGE 0 of send wr_id 7"),
     ("write_changed", "send-buffer-changed", "SGE 0 of RDMA write wr_id 7"),
     ("reused_too_soon", "send-buffer-changed", "SGE 0 of send wr_id 7"),
+    ("changed_after_modify", "send-buffer-changed", "SGE 0 of RDMA write wr_id 7"),
     ("deregistered_read", "region-deregistered", "RDMA read wr_id 7"),
     ("deregistered_write", "region-deregistered", "RDMA write wr_id 7"),
     ("deregistered_receive", "region-deregistered", "SGE 0 of receive wr_id 9"),

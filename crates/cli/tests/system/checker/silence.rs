@@ -1,6 +1,10 @@
-//! Correct programs that we did not write draw no finding, which would make them fail.
+//! Correct programs draw no finding, which would make them fail.
 
-use crate::harness::{Listener, Pair, Setting, Suite};
+use rustix::process::Signal;
+
+use super::program;
+use crate::harness::{COMPILER, Host, Listener, Pair, Setting, Suite};
+use crate::iser_target::TARGET;
 use crate::tools::run_both;
 
 const TOOLS: [&str; 6] = [
@@ -13,6 +17,9 @@ const TOOLS: [&str; 6] = [
 ];
 
 pub fn register(suite: &mut Suite) {
+    suite.add("checker::unusual_habits", COMPILER, unusual_habits);
+    suite.add("checker::under_seccomp", COMPILER, under_seccomp);
+    suite.add("checker::services", &[], services);
     let needs = ["ibv_rc_pingpong", "ib_send_bw", "rping", "ucx_perftest"];
     suite.add_each(
         "checker::stock_programs",
@@ -27,6 +34,46 @@ pub fn register(suite: &mut Suite) {
             pair.run(server, Listener::Tcp(13337), &client);
         },
     );
+}
+
+fn unusual_habits() {
+    let (host, program) = (Host::loopback_only(), program("habits"));
+    for (options, way) in [
+        ("", "processes"),
+        ("--link udp", "processes"),
+        ("", "threads"),
+        ("", "unchecked-receiver"),
+    ] {
+        let mut run = host.verbs_with(&format!("--check {options}"), &format!("{program} {way}"));
+        assert_eq!(run.finish(), "");
+    }
+}
+
+/// The checker does without `process_vm_readv`, and without the checker nothing needs it.
+fn under_seccomp() {
+    let (host, program) = (Host::loopback_only(), program("sandboxed"));
+    assert_eq!(host.verbs_with("--link udp --check", &program).finish(), "");
+    assert_eq!(host.verbs_with("--link udp", &program).finish(), "");
+}
+
+/// A finding at either end would make its status 66.
+fn services() {
+    let host = Host::loopback_only();
+    host.user("sh -ec 'mkdir export; truncate -s 4M disk; head -c 3M /dev/urandom > file'")
+        .finish();
+    let checked = |arguments: &str| host.user(&format!("softrdma {arguments} --check"));
+    let disk = format!("iser://127.0.0.1/{TARGET}/0");
+    for (serve, copy, url) in [
+        (format!("iser serve disk --target {TARGET}"), "iser copy", disk.as_str()),
+        ("9p serve export".into(), "9p cp", "9p://127.0.0.1/file"),
+    ] {
+        let mut server = checked(&serve);
+        server.wait_for_output("listening");
+        checked(&format!("{copy} file {url}")).finish();
+        checked(&format!("{copy} {url} back")).finish();
+        server.signal(Signal::TERM);
+        server.finish();
+    }
 }
 
 fn rping(pair: &Pair) {
