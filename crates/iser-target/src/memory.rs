@@ -1,10 +1,16 @@
-//! A session's allowance of memory for commands' data.
+//! The allowances of memory for commands' data: each session's, and that of all together.
 
 use std::ops::DerefMut;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-const ALLOWANCE: usize = 4 * softrdma_scsi::MAX_TRANSFER;
+use softrdma_scsi::MAX_TRANSFER;
+
+/// A session may take this much whatever the others hold. It thus waits only for buffers of its own.
+const ASSURED: usize = MAX_TRANSFER;
+const PER_SESSION: usize = 4 * MAX_TRANSFER;
+/// While all sessions together hold more, each gets only what is assured.
+const SHARED: usize = 8 * PER_SESSION;
 
 /// Where a mover's buffers come from.
 pub trait Memory {
@@ -42,33 +48,44 @@ pub struct Leased<B> {
 }
 
 pub struct Lease {
-    used: Arc<AtomicUsize>,
+    account: Arc<Account>,
     size: usize,
 }
 
 impl Drop for Lease {
     fn drop(&mut self) {
-        self.used.fetch_sub(self.size, Ordering::Relaxed);
+        self.account.own.fetch_sub(self.size, Ordering::Relaxed);
+        self.account.all.fetch_sub(self.size, Ordering::Relaxed);
     }
+}
+
+/// The bytes that are leased.
+struct Account {
+    own: AtomicUsize,
+    all: Arc<AtomicUsize>,
 }
 
 pub struct Allowance<M> {
     memory: M,
-    used: Arc<AtomicUsize>,
+    account: Arc<Account>,
 }
 
 impl<M: Memory> Allowance<M> {
-    pub fn new(memory: M) -> Self {
-        Self { memory, used: Arc::default() }
+    /// `all` counts for every session of the target.
+    pub fn new(memory: M, all: Arc<AtomicUsize>) -> Self {
+        Self { memory, account: Arc::new(Account { own: AtomicUsize::new(0), all }) }
     }
 
     pub fn has_room_for(&self, length: usize) -> bool {
-        self.used.load(Ordering::Relaxed) + length <= ALLOWANCE
+        let with = |used: &AtomicUsize| used.load(Ordering::Relaxed) + length.next_power_of_two();
+        let own = with(&self.account.own);
+        length == 0 || own <= ASSURED || own <= PER_SESSION && with(&self.account.all) <= SHARED
     }
 
     pub fn take(&self, length: usize) -> Option<Leased<M::Buffer>> {
         let (bytes, size) = (self.memory.allocate(length)?, length.next_power_of_two());
-        self.used.fetch_add(size, Ordering::Relaxed);
-        Some(Leased { bytes, lease: Lease { used: Arc::clone(&self.used), size } })
+        self.account.own.fetch_add(size, Ordering::Relaxed);
+        self.account.all.fetch_add(size, Ordering::Relaxed);
+        Some(Leased { bytes, lease: Lease { account: Arc::clone(&self.account), size } })
     }
 }

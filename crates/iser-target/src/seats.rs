@@ -2,8 +2,9 @@
 
 use std::collections::BTreeMap;
 use std::io;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, Condvar, Mutex, OnceLock};
+use std::time::Instant;
 
 use softrdma_iscsi::Name;
 use softrdma_scsi::Nexus;
@@ -12,13 +13,17 @@ use crate::Config;
 use crate::bell::Bell;
 use crate::log::Log;
 
-/// Connections beyond the sessions: those that log in, discover or end.
+/// Connections beyond the sessions: those that log in or discover.
 const SPARE_SEATS: usize = 64;
+/// And beyond those: connections that have been told to end.
+const LEAVING_SEATS: usize = 64;
 
 /// What all connections share.
 pub struct Seats {
     pub config: Config,
     pub log: Log,
+    /// The bytes in all sessions' buffers.
+    pub leased: Arc<AtomicUsize>,
     taken: Mutex<BTreeMap<u16, Occupant>>,
     vacated: Condvar,
 }
@@ -26,6 +31,8 @@ pub struct Seats {
 struct Occupant {
     orders: Arc<Orders>,
     session: Option<(Name, [u8; 6])>,
+    /// Until it has logged in to the disks.
+    stranger_since: Option<Instant>,
 }
 
 /// What other threads ask of a connection.
@@ -41,6 +48,8 @@ pub enum Eviction {
     Reinstated,
     #[error("an initiator has reset the target")]
     ColdReset,
+    #[error("it has not logged in, and a newer connection needs its place")]
+    Crowded,
 }
 
 impl Orders {
@@ -52,17 +61,31 @@ impl Orders {
 
 impl Seats {
     pub fn new(config: Config) -> Arc<Self> {
-        Arc::new(Self { config, log: Log::new(), taken: Mutex::default(), vacated: Condvar::new() })
+        let (leased, taken, vacated) = Default::default();
+        Arc::new(Self { config, log: Log::new(), leased, taken, vacated })
     }
 
     pub fn take(self: &Arc<Self>) -> io::Result<Arc<Seat>> {
         let mut taken = self.taken.lock().unwrap();
         let limit = self.config.max_sessions.saturating_add(SPARE_SEATS);
-        let number = (1..=u16::MAX).take(limit).find(|number| !taken.contains_key(number));
+        // Otherwise anyone could keep every initiator out, by connecting and saying nothing.
+        let staying = taken.values().filter(|other| other.orders.eviction.get().is_none());
+        let strangers = staying.clone().filter(|other| other.stranger_since.is_some());
+        if staying.count() >= limit
+            && let Some(oldest) = strangers.min_by_key(|other| other.stranger_since)
+        {
+            oldest.orders.evict(Eviction::Crowded);
+        }
+        let mut numbers = (1..=u16::MAX).take(limit.saturating_add(LEAVING_SEATS));
+        let number = numbers.find(|number| !taken.contains_key(number));
         let number = number.ok_or_else(|| io::Error::other("there are too many connections"))?;
         let (should_log_out, eviction) = Default::default();
         let orders = Arc::new(Orders { bell: Bell::new()?, should_log_out, eviction });
-        taken.insert(number, Occupant { orders: Arc::clone(&orders), session: None });
+        let stranger_since = Some(Instant::now());
+        taken.insert(
+            number,
+            Occupant { orders: Arc::clone(&orders), session: None, stranger_since },
+        );
         Ok(Arc::new(Seat { number, orders, seats: Arc::clone(self) }))
     }
 
@@ -98,7 +121,8 @@ impl Seat {
         if sessions >= self.seats.config.max_sessions {
             return None;
         }
-        taken.get_mut(&self.number)?.session = session;
+        let occupant = taken.get_mut(&self.number)?;
+        (occupant.session, occupant.stranger_since) = (session, None);
         // Under the lock, so that the disks agree with us on which login came last.
         Some(self.seats.config.disks.connect(initiator.as_str(), isid))
     }

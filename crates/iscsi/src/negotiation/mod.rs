@@ -11,6 +11,9 @@ use table::{Key, Rule};
 use crate::chap::is_security_key;
 use crate::text::Keys;
 
+/// The characters of a peer's value that an error repeats, and so puts in a log.
+const MAX_QUOTED: usize = 40;
+
 /// Keys that say who logs in to what. The login reads them itself, and they get no answer.
 const IDENTITY: [&str; 7] = [
     "InitiatorName",
@@ -191,7 +194,10 @@ impl Negotiation {
                 }
             }
             None if wants_answer => out.push(key.name(), "Reject"),
-            None => return Err(NegotiationError { key: key.name(), value: value.into() }),
+            None => {
+                let value = value.chars().take(MAX_QUOTED).collect();
+                return Err(NegotiationError { key: key.name(), value });
+            }
         }
         Ok(())
     }

@@ -24,6 +24,14 @@ fn answer(preferences: Preferences, offer: &str) -> (String, Parameters) {
 }
 
 #[test]
+fn an_error_quotes_only_the_start_of_a_long_value() {
+    let mut keys = Keys::new();
+    keys.push("MaxRecvDataSegmentLength", "x".repeat(60_000));
+    let error = Negotiation::new(Role::Target, OURS).absorb(&keys, &mut Keys::new()).unwrap_err();
+    assert!(error.to_string().len() < 100);
+}
+
+#[test]
 fn linuxs_iser_offer_is_answered_key_by_key() {
     let (text, settled) = answer(
         OURS,

@@ -10,7 +10,7 @@ const PING_ANSWERS: usize = 1;
 const STREAM_SEGMENT: usize = 256 << 10;
 const STREAM_FIRST_BURST: usize = 64 << 10;
 /// Each PDU of a first burst takes a receive, and past two an RDMA read is cheaper.
-const RDMA_PDUS_PER_COMMAND: usize = 2;
+const RDMA_BURST_PDUS: usize = 2;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Capacity {
@@ -26,7 +26,7 @@ impl Capacity {
     pub const DEFAULT_SEGMENT: usize = 8192;
     /// Enough for the full window.
     pub const RDMA_RECEIVES: usize =
-        WINDOW * RDMA_PDUS_PER_COMMAND + UNEXPECTED_PDUS + PING_ANSWERS;
+        WINDOW * (1 + RDMA_BURST_PDUS) + UNEXPECTED_PDUS + PING_ANSWERS;
 
     pub fn is_rdma(self) -> bool {
         self != Self::Stream
@@ -43,9 +43,7 @@ impl Capacity {
     pub fn preferences(self, unsolicited_data: bool) -> Preferences {
         let (segment, first_burst) = match self {
             Self::Stream => (STREAM_SEGMENT, STREAM_FIRST_BURST),
-            Self::Rdma { .. } => {
-                (Self::DEFAULT_SEGMENT, Self::DEFAULT_SEGMENT * RDMA_PDUS_PER_COMMAND)
-            }
+            Self::Rdma { .. } => (Self::DEFAULT_SEGMENT, Self::DEFAULT_SEGMENT * RDMA_BURST_PDUS),
         };
         Preferences {
             rdma: self.is_rdma(),
@@ -61,10 +59,30 @@ impl Capacity {
         }
     }
 
+    /// It is 0 if the receives cannot hold even one command with its first burst.
     pub fn window(self, agreed: &Parameters) -> usize {
         let Self::Rdma { receives } = self else { return WINDOW };
         let burst = agreed.first_burst_length.div_ceil(agreed.receive_segment_length) as usize;
-        let pdus = if agreed.initial_r2t { 1 } else { burst + usize::from(!agreed.immediate_data) };
-        (receives.saturating_sub(self.unexpected_pdus() + PING_ANSWERS) / pdus).clamp(1, WINDOW)
+        let pdus = if agreed.initial_r2t { 1 } else { 1 + burst };
+        (receives.saturating_sub(self.unexpected_pdus() + PING_ANSWERS) / pdus).min(WINDOW)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use softrdma_iscsi::negotiation::{Negotiation, Role};
+
+    use super::*;
+
+    /// With ImmediateData=Yes an initiator may still put all of its first burst in Data-Out PDUs.
+    #[test]
+    fn a_command_needs_a_receive_beside_those_of_its_first_burst() {
+        let window = |receives| {
+            let capacity = Capacity::Rdma { receives };
+            let usual = Negotiation::new(Role::Target, capacity.preferences(true)).finish();
+            capacity.window(&Parameters { initial_r2t: false, first_burst_length: 16384, ..usual })
+        };
+        assert_eq!(window(16 + 1 + 30 * 3), 30);
+        assert_eq!(window(Capacity::RDMA_RECEIVES), 128);
     }
 }

@@ -72,7 +72,7 @@ pub struct Reply {
 }
 
 pub struct Login {
-    is_rdma: bool,
+    capacity: Capacity,
     stage: Option<Stage>,
     identity: Option<Identity>,
     authentication: TargetAuth,
@@ -85,7 +85,7 @@ impl Login {
     pub fn new(config: &Config, capacity: Capacity) -> Self {
         let preferences = capacity.preferences(config.unsolicited_data);
         Self {
-            is_rdma: capacity.is_rdma(),
+            capacity,
             stage: None,
             identity: None,
             authentication: TargetAuth::default(),
@@ -153,10 +153,11 @@ impl Login {
     fn finish(&self, identity: Identity) -> Result<(Identity, Parameters), Refusal> {
         let parameters = self.negotiation.finish();
         // Linux discovers over RDMA without negotiating that.
-        if self.is_rdma && !parameters.rdma_extensions && !identity.is_discovery {
+        if self.capacity.is_rdma() && !parameters.rdma_extensions && !identity.is_discovery {
             return Err(Refusal::Missing("RDMAExtensions=Yes"));
         }
         require(!parameters.hello_required, "the iSER Hello exchange is not supported")?;
+        require(self.capacity.window(&parameters) > 0, "a first burst would have too many PDUs")?;
         Ok((identity, parameters))
     }
 }

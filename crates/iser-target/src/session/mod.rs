@@ -79,6 +79,7 @@ impl<M: Memory> Session<M> {
     ) -> Self {
         Self {
             phase: Phase::Login(Box::new(Login::new(&seat.seats.config, capacity))),
+            allowance: Allowance::new(memory, Arc::clone(&seat.seats.leased)),
             seat,
             capacity,
             portal,
@@ -86,7 +87,6 @@ impl<M: Memory> Session<M> {
             parameters: Negotiation::new(Role::Target, capacity.preferences(false)).finish(),
             nexus: None,
             numbers: Numbers::default(),
-            allowance: Allowance::new(memory),
             commands: VecDeque::new(),
             managers: VecDeque::new(),
             text: Vec::new(),

@@ -58,13 +58,21 @@ impl Initiator {
 
     /// Logs in with `offer`, which has spaces between its keys, and clears the unit attentions.
     pub fn new(rig: &Rig, transport: Transport, offer: &str) -> Self {
-        let mut initiator = Self::connect(rig, transport);
-        assert_eq!(initiator.log_in(offer), LoginStatus::SUCCESS);
+        Self::connect(rig, transport).settle_in(offer)
+    }
+
+    /// The same over TCP, in place of any session with this ISID.
+    pub fn with_isid(rig: &Rig, isid: [u8; 6]) -> Self {
+        Self { isid, ..Self::connect(rig, Transport::Tcp) }.settle_in("")
+    }
+
+    fn settle_in(mut self, offer: &str) -> Self {
+        assert_eq!(self.log_in(offer), LoginStatus::SUCCESS);
         for lun in 0..2 {
-            initiator.start(lun, Cdb::TEST_UNIT_READY, &[], 0);
-            assert_eq!(initiator.finish().status, Status::CHECK_CONDITION.0);
+            self.start(lun, Cdb::TEST_UNIT_READY, &[], 0);
+            assert_eq!(self.finish().status, Status::CHECK_CONDITION.0);
         }
-        initiator
+        self
     }
 
     pub fn login_request(&self) -> LoginRequest {

@@ -1,7 +1,9 @@
 use std::time::Duration;
 
 use softrdma_iscsi::TaskTag;
+use softrdma_iscsi::chap::InitiatorAuth;
 use softrdma_iscsi::pdu::*;
+use softrdma_iscsi::text::Keys;
 use softrdma_scsi::Status;
 
 use crate::initiator::Initiator;
@@ -102,12 +104,70 @@ fn sessions_are_capped_but_a_new_login_replaces_its_own_old_one() {
 }
 
 #[test]
-fn connections_are_capped() {
-    let rig = Rig::with(rig::device(), |config| config.max_sessions = 1);
+fn a_login_that_is_not_authenticated_replaces_no_session() {
+    let rig = Rig::with(rig::device(), |config| config.secrets = "initiator a b".parse().ok());
+    let names = format!("InitiatorName=a TargetName={TARGET} ");
+    let mut owner = Initiator::connect(&rig, Transport::Tcp);
+    let request = LoginRequest { stage: Stage::SECURITY, ..owner.login_request() };
+    let mut keys = Keys::parse(names.replace(' ', "\0").as_bytes()).unwrap();
+    let mut proof = InitiatorAuth::start("initiator a b".parse().ok(), &mut keys);
+    while !owner.exchange(request, &String::from_utf8(keys.encode()).unwrap()).transits {
+        keys = Keys::new();
+        proof.step(&owner.keys, &mut keys).unwrap();
+    }
+
+    let mut impostor = Initiator::connect(&rig, Transport::Tcp);
+    impostor.exchange(request, &format!("{names} AuthMethod=CHAP"));
+    impostor.exchange(request, "CHAP_A=5");
+    let status = impostor.exchange(request, "CHAP_N=a CHAP_R=0x00").status;
+    assert_eq!(status, LoginStatus::AUTHENTICATION_FAILED);
+    owner.ping();
+}
+
+#[test]
+fn a_replaced_sessions_write_lands_before_its_heirs() {
+    let rig = Rig::new();
+    let mut old = Initiator::new(&rig, Transport::Iser, "");
+    let gate = rig.disks[0].gate.write();
+    old.start_write(0, 0, &pattern(1, 512));
+    wait_until(|| rig.disks[0].calls() == 1);
+    let mut heir = Initiator::with_isid(&rig, old.isid);
+    heir.start_write(0, 0, &pattern(2, 512));
+    heir.round_trip(&rig, 1, &pattern(3, 512));
+    assert_eq!(rig.disks[0].calls(), 1);
+    drop(gate);
+    assert_eq!(heir.finish().status, Status::GOOD.0);
+    assert!(rig.disks[0].bytes.lock().unwrap().starts_with(&pattern(2, 512)));
+}
+
+#[test]
+fn connections_that_do_not_log_in_keep_nobody_out() {
+    let rig = Rig::with(rig::device(), |config| config.max_sessions = 2);
     let mut session = Initiator::new(&rig, Transport::Iser, "");
-    let _silent: Vec<_> = (0..64).map(|_| Wire::connect(&rig, Transport::Tcp)).collect();
-    assert!(Wire::connect(&rig, Transport::Tcp).receive().is_none());
+    let mut silent: Vec<_> = (0..65).map(|_| Wire::connect(&rig, Transport::Tcp)).collect();
+    Initiator::new(&rig, Transport::Tcp, "").ping();
+    assert!(silent[0].receive().is_none());
     session.ping();
+}
+
+#[test]
+fn connections_that_a_stuck_disk_keeps_from_ending_are_capped() {
+    let rig = Rig::with(rig::device(), |config| config.max_sessions = 1);
+    let _gate = rig.disks[0].gate.write();
+    for index in 0..1 + 128 {
+        let mut initiator = Initiator::with_isid(&rig, [0x80; 6]);
+        initiator.start_read(0, index * 512, 512);
+        wait_until(|| rig.disks[0].calls() > index);
+    }
+    assert!(Wire::connect(&rig, Transport::Tcp).receive().is_none());
+}
+
+#[test]
+fn a_first_burst_that_the_receives_cannot_hold_fails_the_login() {
+    let rig = Rig::with(rig::device().set("profile", "minimal"), |_| {});
+    let offer = "InitialR2T=No TargetRecvDataSegmentLength=512";
+    let status = Initiator::connect(&rig, Transport::Iser).log_in(offer);
+    assert_eq!(status, LoginStatus::INITIATOR_ERROR);
 }
 
 #[test]
@@ -124,7 +184,7 @@ fn many_sessions_work_at_once() {
 
 #[test]
 fn a_login_has_a_deadline() {
-    let rig = Rig::with(rig::device(), |config| config.timeouts.login = Duration::from_secs(1));
+    let rig = Rig::with(rig::device(), |config| config.timeouts.login = BRIEF);
     assert!(Wire::connect(&rig, Transport::Tcp).receive().is_none());
 }
 

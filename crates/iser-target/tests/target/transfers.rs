@@ -109,6 +109,37 @@ fn commands_beyond_the_sessions_memory_wait_their_turn() {
 }
 
 #[test]
+fn stuck_sessions_share_a_limit_on_memory_and_leave_the_others_enough() {
+    let rig = Rig::new();
+    let gate = rig.disks[0].gate.write();
+    let mut stuck: Vec<_> = (0..8).map(|_| Initiator::new(&rig, Transport::Tcp, "")).collect();
+    for initiator in &mut stuck {
+        (0..4).for_each(|_| _ = initiator.start_read(0, 0, MAX_TRANSFER));
+    }
+    wait_until(|| rig.disks[0].calls() == 32);
+
+    let mut late = Initiator::new(&rig, Transport::Iser, "");
+    late.round_trip(&rig, 1, &pattern(1, MAX_TRANSFER));
+    late.start_read(0, 0, MAX_TRANSFER);
+    late.start(1, Cdb::inquiry(36), &[], 36);
+    // The inquiry would be answered at once if there were room for it.
+    late.ping();
+    drop(gate);
+    assert!((0..2).all(|_| late.finish().status == Status::GOOD.0));
+}
+
+#[test]
+fn nothing_of_a_used_buffer_follows_a_short_reply_or_a_failure() {
+    let rig = Rig::new();
+    let [mut first, mut second] = [(); 2].map(|()| Initiator::new(&rig, Transport::Iser, ""));
+    first.round_trip(&rig, 0, &[0xee; 4096]);
+    for cdb in [Cdb::inquiry(4096), Cdb::read(0, 1), Cdb::read(u32::MAX.into(), 8)] {
+        second.start(1, cdb, &[], 4096);
+        assert!(second.finish().data[512..].iter().all(|&byte| byte == 0));
+    }
+}
+
+#[test]
 fn an_ordered_command_runs_alone() {
     let rig = Rig::new();
     let mut initiator = Initiator::new(&rig, Transport::Tcp, "");

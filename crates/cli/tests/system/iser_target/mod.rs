@@ -3,8 +3,13 @@
 mod linux;
 
 use std::fs;
+use std::io::{Read, Write};
+use std::net::TcpStream;
 
 use rustix::process::Signal;
+use softrdma_iscsi::pdu::{Command, LoginRequest, Stage};
+use softrdma_iscsi::{CmdSn, TaskTag};
+use softrdma_scsi::{Cdb, MAX_TRANSFER};
 
 use crate::harness::{Host, Pair, Process, Setting, Suite};
 
@@ -19,6 +24,7 @@ pub fn register(suite: &mut Suite) {
     suite.add("iser_target::chap_and_allow_list", LIBISCSI, chap_and_allow_list);
     suite.add("iser_target::defaults", LIBISCSI, defaults);
     suite.add("iser_target::bad_arguments", &[], bad_arguments);
+    suite.add("iser_target::memory_of_deaf_sessions", &[], memory_of_deaf_sessions);
     linux::register(suite);
 }
 
@@ -87,7 +93,7 @@ fn chap_and_allow_list() {
     const ANN: &str = "iqn.2000-01.com.example:ann";
     let pair = Pair::new(Setting::Veth);
     let (address, client) = (pair.address(), pair.client());
-    let rules = format!("--allow {} --allow {}", ANN.to_uppercase(), client.ipv4);
+    let rules = format!("--allow '{}, ::1' --allow {}", ANN.to_uppercase(), client.ipv4);
     let mut target =
         serve_disk(pair.server(), &format!("--listen 0.0.0.0 --secrets secrets {rules}"));
     let ask = |host: &Host, name: &str, user: &str, options: &str| {
@@ -131,6 +137,7 @@ fn bad_arguments() {
     for (arguments, complaint) in [
         ("missing", "missing"),
         ("other", "cannot listen for TCP at 127.0.0.1:3260: Address already in use"),
+        ("other --listen 0", "\"0\" names no host: give one, as in 127.0.0.1:0"),
         ("other --target disk", "an iSCSI name starts with iqn."),
         ("other --allow 10.0.0.0/33", "it is no address or network"),
         ("other --secrets missing", "cannot use the secrets in \"missing\": No such file"),
@@ -138,4 +145,34 @@ fn bad_arguments() {
     ] {
         fails_with(host.user(&format!("softrdma iser serve {arguments}")), complaint);
     }
+}
+
+/// Each asks for far more than its own allowance of 16 MiB, and takes only the first bytes.
+fn memory_of_deaf_sessions() {
+    const SESSIONS: u8 = 48;
+    let host = Host::loopback_only();
+    let target = serve_disk(&host, "");
+    let mut keys = format!("InitiatorName=a\0TargetName={TARGET}\0").into_bytes();
+    keys.resize(keys.len().next_multiple_of(4), 0);
+    let (stage, next_stage) = (Stage::OPERATIONAL, Stage::FULL_FEATURE);
+    let login = LoginRequest { transits: true, stage, next_stage, ..Default::default() };
+    let (expected_length, cdb) = (MAX_TRANSFER as u32, Cdb::read(0, MAX_TRANSFER as u32 / 512).0);
+    let read = Command { is_final: true, reads: true, expected_length, cdb, ..Default::default() };
+    let reads: Vec<_> = (0..128)
+        .flat_map(|n| Command { tag: TaskTag(n), cmd_sn: CmdSn(n), ..read }.encode(0))
+        .collect();
+    let connect = |number| {
+        let login = LoginRequest { isid: [number; 6], ..login }.encode(keys.len());
+        let mut stream = TcpStream::connect("127.0.0.1:3260").unwrap();
+        stream.write_all(&[&login[..], &keys, &reads].concat()).unwrap();
+        stream.read_exact(&mut [0; 4096]).unwrap();
+        stream
+    };
+    let _deaf: Vec<_> = host.enter(|| (0..SESSIONS).map(connect).collect());
+
+    let status = fs::read_to_string(format!("/proc/{}/status", target.id())).unwrap();
+    let peak = status.split_whitespace().skip_while(|word| *word != "VmHWM:").nth(1).unwrap();
+    let mebibytes = peak.parse::<usize>().unwrap() >> 10;
+    let assured = 4 * usize::from(SESSIONS);
+    assert!((assured / 2..assured + 256).contains(&mebibytes), "{mebibytes} MiB");
 }
