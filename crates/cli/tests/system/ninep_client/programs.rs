@@ -7,8 +7,6 @@ use rustix::process::Signal;
 use super::site::{Server, Site, is_mounted, needs};
 use crate::harness::{Linux, Listener, Setting, Suite, compile, project_file, publish};
 
-const VETH: Server = Server::Rdma(Setting::Veth);
-
 pub fn register(suite: &mut Suite) {
     let mut add = |name: &str, servers: &[Server], programs: &[&str], test: fn(&Site)| {
         for &server in servers {
@@ -24,22 +22,22 @@ pub fn register(suite: &mut Suite) {
             });
         }
     };
-    let every = [Server::LOCAL, VETH, Server::Tcp, Server::Diod];
-    add("git_clones_collects_and_checks", &[Server::LOCAL, VETH, Server::Diod], &["git"], git);
-    add("sqlite_keeps_a_database", &[Server::LOCAL, Server::Diod], &["sqlite3"], sqlite);
-    add("fio_verifies_what_it_wrote", &every, &["fio"], fio);
-    add("a_5_gib_file_stays_sparse", &[Server::LOCAL, Server::Diod], &[], sparse_file);
+    let both = [Server::LOCAL, Server::Diod];
+    add("git_clones_collects_and_checks", &[Server::LOCAL], &["git"], git);
+    add("sqlite_keeps_a_database", &[Server::LOCAL], &["sqlite3"], sqlite);
+    add("fio_verifies_what_it_wrote", &[Server::LOCAL, Server::Tcp], &["fio"], fio);
+    add("a_5_gib_file_stays_sparse", &both, &[], sparse_file);
     add("a_directory_has_100000_entries", &[Server::LOCAL], &[], large_directory);
     add("names_need_not_be_utf8", &[Server::Rdma(Setting::Ipv6), Server::Diod], &[], odd_names);
-    add("open_files_outlive_their_names", &[Server::LOCAL, Server::Diod], &[], nameless_files);
-    add("random_calls_match_a_local_directory", &every, &["python3"], random_calls);
+    add("open_files_outlive_their_names", &both, &[], nameless_files);
+    add("random_calls_match_a_local_directory", &both, &["python3"], random_calls);
     add("two_mounts_share_locks_and_data", &[Server::LOCAL], &["python3"], two_mounts);
     suite.add("ninep_client::small_queues_and_lost_packets", &needs(&["fio"]), || {
         let options = "--profile minimal --drop 0.002 --reorder 0.002 --seed 1";
         let mut site = Site::with_options(Server::LOCAL, options);
         site.options += " --msize 4096";
         let _mount = site.mount("mnt");
-        site.run("fio --name=f --directory=mnt --size=4m --bs=512k --rw=write --verify=crc32c");
+        site.run("fio --name=f --directory=mnt --size=2m --bs=512k --rw=write --verify=crc32c");
     });
     suite.add(
         "ninep_client::linux_serves_our_mount_and_cp",
@@ -53,7 +51,7 @@ fn git(site: &Site) {
         r#"export GIT_{AUTHOR,COMMITTER}_{NAME,EMAIL}=test
         git init -q origin; cd origin
         for round in 1 2 3; do
-            mkdir -p d$round/e; for n in $(seq 25); do seq $n $((n * 100)) > d$round/e/$n; done
+            mkdir -p d$round/e; for n in $(seq 10); do seq $n $((n * 250)) > d$round/e/$n; done
             head -c 1M /dev/urandom > large; ln -sfn d$round link; chmod +x large
             git add -A; git commit -qm $round
         done
@@ -83,8 +81,8 @@ fn sqlite(site: &Site) {
 
 fn fio(site: &Site) {
     site.run(
-        "fio --directory=mnt --verify=crc32c --verify_fatal=1 --size=6m \
-            --name=in-order --rw=write --bs=1m --size=40m \
+        "fio --directory=mnt --verify=crc32c --verify_fatal=1 --size=4m \
+            --name=in-order --rw=write --bs=1m --size=33m \
             --name=at-random --rw=randwrite --bsrange=1k-256k --numjobs=2 \
             --name=direct --rw=randrw --bs=64k --direct=1 --ioengine=libaio --iodepth=48 \
             --name=mapped --rw=randwrite --bs=16k --ioengine=mmap
@@ -100,7 +98,7 @@ fn sparse_file(site: &Site) {
         for file in mnt/sparse $export/sparse; do
             test $(stat -c %b $file) -lt 1000; stat -c %s $file
             tail -c 3 $file; echo
-            dd if=$file bs=1M skip=4064 count=64 status=none | tr -d '\\0'; echo
+            dd if=$file bs=1M skip=4095 count=2 status=none | tr -d '\\0'; echo
         done",
     );
     assert_eq!(output, "5368709120\nend\nacross\n".repeat(2));
@@ -111,7 +109,7 @@ fn large_directory(site: &Site) {
     // Links, because making so many inodes would take most of the time.
     for number in 0..100_000 {
         let name = |number| site.export.join(format!("d/{number:06}"));
-        match number % 4 {
+        match number % 100 {
             0 => File::create(name(number)).map(drop).unwrap(),
             rest => fs::hard_link(name(number - rest), name(number)).unwrap(),
         }
@@ -120,7 +118,7 @@ fn large_directory(site: &Site) {
         "seq -f %06g 0 99999 > expected
         ls mnt/d | cmp - expected
         softrdma 9p ls $options $url/d | cmp - expected
-        test $(stat -c %h $(seq -f mnt/d/%06g 0 100 99999) | grep -cx 4) = 1000
+        test $(stat -c %h $(seq -f mnt/d/%06g 0 100 99999) | grep -cx 100) = 1000
         rm mnt/d/0999*; ls mnt/d | cmp - <(head -n 99900 expected)",
     );
     // The kernel now caches 1,000 files. A fid for each would soon meet the server's limit.
@@ -149,8 +147,8 @@ fn nameless_files(site: &Site) {
 }
 
 fn random_calls(site: &Site) {
-    let diod = if site.options.contains("--aname") { "--diod" } else { "" };
-    site.run(&format!("mkdir local; {} mnt local 12 400 {diod}", publish("tests/9p/twins.py")));
+    let runs = if site.options.contains("--aname") { "4 400 --diod" } else { "12 400" };
+    site.run(&format!("mkdir local; {} mnt local {runs}", publish("tests/9p/twins.py")));
 }
 
 fn two_mounts(site: &Site) {

@@ -117,5 +117,5 @@ pub fn mount(host: &Host, arguments: &str, place: &str) -> Process {
 }
 
 pub fn is_mounted(host: &Host) -> bool {
-    fs::read_to_string(format!("/proc/{}/mounts", host.id())).unwrap().contains("fuse.softrdma")
+    fs::read_to_string(format!("/proc/{}/mounts", host.id())).unwrap().contains("/mnt fuse")
 }
