@@ -3,6 +3,7 @@
 //! The source is not trusted. Nothing is written through a symbolic link, which the source may have
 //! planted under the same name a moment ago.
 
+use std::ffi::OsStr;
 use std::io::{self, ErrorKind, Read};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
@@ -13,14 +14,15 @@ use anyhow::{Context, Result, ensure};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use rustix::fs::FileType;
 
-use super::sides::{Facts, Side, Sink};
+use super::sides::{Facts, PRIVATE_DIRECTORY, Side, Sink};
 use crate::ninep::connect::printable;
 use crate::service;
 
 /// It ends a tree that contains itself.
 const DEEPEST: usize = 256;
 /// Several requests, which are in flight together.
-const BLOCK: usize = 4 << 20;
+pub const BLOCK: usize = 4 << 20;
+pub const NOT_COPIED: &str = "devices, pipes and sockets are not copied";
 const BAR: &str = "{wide_msg} {bar:20} {bytes}/{total_bytes} {bytes_per_sec} {eta}";
 
 static IS_INTERRUPTED: AtomicBool = AtomicBool::new(false);
@@ -33,25 +35,21 @@ struct Copier<'a, S, D> {
     failures: usize,
 }
 
-/// A file that cannot be copied is reported, and the rest go on.
+/// A file that cannot be copied is reported, and the rest go on. If `to` is a directory, the copy
+/// goes inside it as `name`.
 pub fn copy(
     (source, from): (&impl Side, &Path),
     (destination, to): (&impl Side, &Path),
+    name: Option<&OsStr>,
 ) -> Result<ExitCode> {
     let facts = source.facts(from).with_context(|| format!("cannot read {}", printable(from)))?;
-    if let Some(stream) = destination.stream(to).filter(|_| facts.kind.is_file()) {
-        io::copy(&mut io::BufReader::with_capacity(BLOCK, source.open(from)?), &mut stream?)?;
-        return Ok(ExitCode::SUCCESS);
-    }
     let is_into = destination.facts(to).is_ok_and(|it| it.kind.is_dir());
-    let ends_with = |path: &Path, end: &[u8]| path.as_os_str().as_bytes().ends_with(end);
     ensure!(
-        is_into || facts.kind.is_dir() || !ends_with(to, b"/"),
+        is_into || facts.kind.is_dir() || !to.as_os_str().as_bytes().ends_with(b"/"),
         "{} is not a directory",
         printable(to)
     );
-    let name = from.file_name().filter(|_| is_into && !ends_with(from, b"/."));
-    let to = name.map_or(to.into(), |name| to.join(name));
+    let to = name.filter(|_| is_into).map_or(to.into(), |name| to.join(name));
 
     service::on_termination(|| IS_INTERRUPTED.store(true, Ordering::Relaxed))?;
     let progress = ProgressBar::new(0)
@@ -116,23 +114,25 @@ impl<S: Side, D: Side> Copier<'_, S, D> {
     fn copy(&mut self, from: &Path, to: &Path, depth: usize) -> Result<()> {
         check_interruption().and(check_depth(depth))?;
         self.progress.set_message(printable(from));
-        let facts = self.source.facts(from)?;
+        let mut facts = self.source.facts(from)?;
         if !facts.kind.is_dir() {
             return Ok(self.copy_leaf(from, to, &facts)?);
         }
-        let names = self.source.names(from)?;
+        let mut names = self.source.names(from)?;
         let is_new = match self.destination.create_dir(to) {
             Err(_) if self.destination.facts(to).is_ok_and(|it| it.kind.is_dir()) => false,
             outcome => outcome.map(|()| true)?,
         };
-        for name in names {
+        let outcome = names.try_for_each(|name| {
             let name = name?;
-            self.copy_or_report(&from.join(&name), &to.join(&name), depth + 1)?;
+            self.copy_or_report(&from.join(&name), &to.join(&name), depth + 1)
+        });
+        if outcome.is_err() {
+            // A second try must be able to write here, and will leave the permissions as they are.
+            facts.permissions |= PRIVATE_DIRECTORY;
         }
-        if is_new {
-            self.destination.stamp(to, &facts)?;
-        }
-        Ok(())
+        let stamped = if is_new { self.destination.stamp(to, &facts) } else { Ok(()) };
+        outcome.and(stamped.map_err(Into::into))
     }
 
     fn copy_leaf(&mut self, from: &Path, to: &Path, facts: &Facts) -> io::Result<()> {
@@ -155,7 +155,7 @@ impl<S: Side, D: Side> Copier<'_, S, D> {
             return self.destination.symlink(&self.source.read_link(from)?, to);
         }
         if !facts.kind.is_file() {
-            return Err(io::Error::other("devices, pipes and sockets are not copied"));
+            return Err(io::Error::other(NOT_COPIED));
         }
         let (mut input, output) = (self.source.open(from)?, self.destination.create(to)?);
         let outcome = self.pour(&mut input, &output).and_then(|()| {

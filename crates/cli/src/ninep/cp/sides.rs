@@ -12,7 +12,7 @@ use softrdma_ninep::Client;
 
 /// What a copy is until it is complete.
 const PRIVATE_FILE: u32 = 0o600;
-const PRIVATE_DIRECTORY: u32 = 0o700;
+pub const PRIVATE_DIRECTORY: u32 = 0o700;
 
 pub struct Facts {
     pub kind: FileType,
@@ -44,10 +44,6 @@ pub trait Side {
     fn stamp(&self, path: &Path, facts: &Facts) -> io::Result<()>;
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()>;
     fn remove_file(&self, path: &Path) -> io::Result<()>;
-    /// Opens a device or a pipe, such as /dev/stdout, if `path` leads to one.
-    fn stream(&self, _path: &Path) -> Option<io::Result<fs::File>> {
-        None
-    }
 }
 
 pub trait Sink {
@@ -102,11 +98,6 @@ impl Side for Local {
 
     fn remove_file(&self, path: &Path) -> io::Result<()> {
         fs::remove_file(path)
-    }
-
-    fn stream(&self, path: &Path) -> Option<io::Result<fs::File>> {
-        let is_stream = path.metadata().is_ok_and(|it| !it.is_file() && !it.is_dir());
-        is_stream.then(|| fs::File::options().write(true).open(path))
     }
 }
 

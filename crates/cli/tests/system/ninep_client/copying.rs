@@ -17,6 +17,7 @@ pub fn register(suite: &mut Suite) {
     }
     suite.add("ninep_client::cp_shows_progress_on_a_terminal", &["script"], progress);
     suite.add("ninep_client::cp_loses_nothing_when_it_fails", &[], failures);
+    suite.add("ninep_client::cp_follows_the_local_links_that_it_is_given", &[], named_links);
     suite.add("ninep_client::cp_stays_inside_its_destination", &[], bad_servers);
     suite.add("ninep_client::ls_lists_and_escapes", &[], listing);
 }
@@ -24,7 +25,7 @@ pub fn register(suite: &mut Suite) {
 fn there_and_back(site: &Site) {
     site.run(
         r#"mkdir -p tree/empty tree/$(seq -s / 20); cd tree
-        head -c 9000001 /dev/urandom > large; : > nothing; echo odd > $'\xff \n'; truncate -s 50M holes
+        head -c 9000001 /dev/urandom > large; : > nothing; echo odd > $'\xff \n'; truncate -s 9M holes
         ln -s /nowhere dangling; ln -s 1 link; touch -d 2001-02-03 large; chmod 500 large 1/2
         cd ..; facts() { (cd $1; find . ! -type l -printf '%p %m %T@\n' | sort); }
         softrdma 9p cp $options tree $url/; softrdma 9p cp -r $options $url/tree back
@@ -55,7 +56,7 @@ fn failures() {
         refused cp tree $url/; refused cp $url/missing here; refused cp tree other
         refused cp tree/file $url/none/; refused ls 127.0.0.1:9; refused ls $url --msize 100
         softrdma 9p cp $url/itself $export; cat $export/tree/file $export/itself
-        echo old > large; truncate -s 1T $export/large",
+        mkdir -m 751 $export/d; echo old > large; truncate -s 1T $export/{large,d/large}",
     );
     let expected = [
         "tree/pipe to /tree/pipe: devices, pipes and sockets are not copied",
@@ -74,6 +75,26 @@ fn failures() {
     copy.signal(Signal::INT);
     assert!(!copy.wait().success());
     assert_eq!((partial().as_str(), site.run("cat large").as_str()), ("", "old\n"));
+
+    let mut copy = start(site.host(), &format!("softrdma 9p cp 9p://{}/d .", site.address));
+    wait_until("the copy begins", || site.host().directory().join("d/large").exists());
+    copy.signal(Signal::INT);
+    assert!(!copy.wait().success());
+    assert_eq!(site.run("ls -A d; stat -c %a d"), "751\n");
+}
+
+/// `in` and `out` are like /dev/stdin and /dev/stdout, which root could replace.
+fn named_links() {
+    let output = Site::new(Server::LOCAL).run(
+        r#"ln -s /proc/self/fd/0 in; ln -s /proc/self/fd/1 out; ln -s nowhere dangling
+        echo text > $export/file; ln -s file $export/link
+        refused() { if softrdma 9p cp "$@" 2> /dev/null; then exit 1; fi; }
+        echo before > log; { softrdma 9p cp $url/file out; echo after; } >> log
+        refused $url/link out | cat; refused $url/file dangling; readlink out dangling
+        refused in $url/file < <(echo piped); cat $export/file
+        ln -s log latest; softrdma 9p cp latest $url/; cat $export/latest"#,
+    );
+    assert_eq!(output, "/proc/self/fd/1\nnowhere\ntext\nbefore\ntext\nafter\n");
 }
 
 fn bad_servers() {
