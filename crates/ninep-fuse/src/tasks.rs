@@ -33,6 +33,7 @@ const IDLE: Duration = Duration::from_millis(250);
 #[derive(Default)]
 struct Running {
     interrupted: Option<Instant>,
+    ignores_signals: bool,
     waker: Option<Waker>,
 }
 
@@ -97,6 +98,11 @@ impl Tasks {
         }
     }
 
+    /// Lets the request run until the server answers it or is lost.
+    pub fn ignore_signals(&self, id: RequestId) {
+        lock(&self.running).entry(id).and_modify(|running| running.ignores_signals = true);
+    }
+
     /// Waits for at least `time`, unless the request is interrupted.
     pub async fn nap(&self, id: RequestId, time: Duration) -> io::Result<()> {
         let start = Instant::now();
@@ -133,7 +139,7 @@ impl Tasks {
         let mut running = lock(&self.running);
         let running = running.get_mut(&id)?;
         running.waker.get_or_insert_with(|| waker.clone());
-        running.interrupted
+        running.interrupted.filter(|_| !running.ignores_signals)
     }
 
     fn is_busy(&self) -> bool {

@@ -14,6 +14,7 @@ mod read_ahead;
 mod requests;
 mod session;
 mod silence;
+mod terms;
 mod time;
 mod tree;
 mod waiting;
@@ -25,11 +26,9 @@ pub use contents::Writing;
 pub use handle::Handle;
 pub use listing::Listing;
 pub use read_ahead::{Piece, ReadAhead};
-pub use session::{Session, Terms};
+pub use session::Session;
+pub use terms::Terms;
 pub use time::{from_system_time, to_system_time};
-
-/// The most messages in flight. Linux's client has as many, so servers expect it.
-pub const DEPTH: usize = 32;
 
 /// Locks a mutex, even if a thread has panicked with it.
 pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

@@ -14,21 +14,12 @@ use softrdma_ninep_protocol::{Fid, IO_OVERHEAD, MIN_MSIZE, Reply, Request, Tag, 
 use crate::requests::{CallId, Requests, Transmit};
 use crate::silence::{Silence, Verdict};
 use crate::waiting::Waiters;
-use crate::{Handle, bad_reply, lock};
+use crate::{Handle, Terms, bad_reply, lock};
 
 /// Where a message has its tag.
 const TAG_FIELD: std::ops::Range<usize> = 5..7;
 /// How often a sleeping thread looks at the clock.
 const LONGEST_SLEEP: Duration = Duration::from_millis(250);
-
-/// What a client asks of a server.
-#[derive(Clone, Debug)]
-pub struct Terms {
-    pub msize: u32,
-    pub aname: Vec<u8>,
-    /// How long the server may be silent while replies are due.
-    pub timeout: Duration,
-}
 
 /// One connection to a server.
 pub struct Session {
@@ -56,7 +47,7 @@ impl State {
 
 impl Session {
     /// Agrees on the version, and attaches as this process's user. Gives the export's root.
-    pub fn attach(connection: Connection, terms: &Terms) -> io::Result<Handle> {
+    pub(crate) fn attach(connection: Connection, terms: &Terms) -> io::Result<Handle> {
         let state = State {
             requests: Requests::new(connection.depth()),
             silence: Silence::new(terms.timeout),

@@ -1,7 +1,7 @@
 //! A connection, and the calls that take paths.
 
 use std::ffi::OsString;
-use std::net::{SocketAddr, TcpStream, ToSocketAddrs};
+use std::net::ToSocketAddrs;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Component, Path, PathBuf};
 use std::time::{Duration, SystemTime};
@@ -9,9 +9,8 @@ use std::{fmt, io};
 
 use rustix::io::Errno;
 use softrdma::Device;
-use softrdma_ninep_protocol::transport::Connection;
 use softrdma_ninep_protocol::{ChangeMask, Changes, OpenFlags, QidKind, UnlinkFlags};
-use softrdma_ninep_session::{Handle, Session, from_system_time};
+use softrdma_ninep_session::{Handle, from_system_time};
 
 use crate::{File, Metadata, Options, ReadDir};
 
@@ -32,29 +31,12 @@ impl Client {
         server: impl ToSocketAddrs,
         options: &Options,
     ) -> io::Result<Self> {
-        let capacity = options.capacity()?;
-        Self::new(server, options, |at| {
-            Connection::connect(device, at, capacity, options.0.timeout)
-        })
+        Ok(Self { root: options.0.connect(Some(device), server)?, timeout: None })
     }
 
     /// Connects over TCP, which needs no device.
     pub fn connect_tcp(server: impl ToSocketAddrs, options: &Options) -> io::Result<Self> {
-        let capacity = options.capacity()?;
-        Self::new(server, options, |at| {
-            Connection::over_tcp(TcpStream::connect_timeout(&at, options.0.timeout)?, capacity)
-        })
-    }
-
-    fn new(
-        server: impl ToSocketAddrs,
-        options: &Options,
-        connect: impl Fn(SocketAddr) -> io::Result<Connection>,
-    ) -> io::Result<Self> {
-        let none = Err(io::Error::new(io::ErrorKind::InvalidInput, "the server has no address"));
-        let connection =
-            server.to_socket_addrs()?.fold(none, |last, at| last.or_else(|_| connect(at)));
-        Ok(Self { root: Session::attach(connection?, &options.0)?, timeout: None })
+        Ok(Self { root: options.0.connect(None, server)?, timeout: None })
     }
 
     /// The same connection, with calls that give up after `timeout`, as do those of its files.
@@ -69,12 +51,6 @@ impl Client {
     /// The longest message, as agreed with the server.
     pub fn msize(&self) -> u32 {
         self.root.session().msize()
-    }
-
-    /// For the mount. It is no part of this crate's interface.
-    #[doc(hidden)]
-    pub fn into_root(self) -> Handle {
-        self.root
     }
 
     /// Opens a file for reading.

@@ -1,13 +1,11 @@
 //! How to connect.
 
-use std::io::{self, ErrorKind};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::time::Duration;
 
-use softrdma_ninep_protocol::transport::Capacity;
-use softrdma_ninep_protocol::{MAX_MSIZE, MIN_MSIZE};
-use softrdma_ninep_session::{DEPTH, Terms};
+use softrdma_ninep_protocol::MAX_MSIZE;
+use softrdma_ninep_session::Terms;
 
 /// What a [`Client`](crate::Client) asks of its server.
 #[derive(Clone, Debug)]
@@ -40,17 +38,5 @@ impl Options {
     /// the connection counts as lost. A call that is merely slow may take longer. The default is 30 s.
     pub fn server_timeout(self, timeout: Duration) -> Self {
         Self(Terms { timeout, ..self.0 })
-    }
-
-    pub(crate) fn capacity(&self) -> io::Result<Capacity> {
-        let Terms { msize, timeout, .. } = self.0;
-        let complaint = if !(MIN_MSIZE..=MAX_MSIZE).contains(&msize) {
-            format!("the msize is {msize}, and must be from {MIN_MSIZE} to {MAX_MSIZE}")
-        } else if timeout.is_zero() {
-            "the timeout must be more than zero".into()
-        } else {
-            return Ok(Capacity { message_length: msize as usize, depth: DEPTH });
-        };
-        Err(io::Error::new(ErrorKind::InvalidInput, complaint))
     }
 }

@@ -1,12 +1,16 @@
 //! What the client's commands have in common.
 
 use std::ffi::OsStr;
+use std::io;
+use std::net::SocketAddr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use softrdma::Device;
 use softrdma_ninep::{Client, Options, RDMA_PORT, TCP_PORT};
+use softrdma_ninep_session::{Handle, Terms};
 
 use crate::service::{DeviceChoice, resolve};
 
@@ -32,15 +36,36 @@ pub struct Connect {
 
 impl Connect {
     pub fn to(&self, server: &str) -> Result<Client> {
-        let timeout = Duration::from_secs(self.timeout.into());
-        let options = Options::new().aname(&self.aname).msize(self.msize).server_timeout(timeout);
-        let addresses = resolve(server, if self.tcp { TCP_PORT } else { RDMA_PORT })?;
-        let (client, transport) = match self.tcp {
-            true => (Client::connect_tcp(&addresses[..], &options), "TCP"),
-            false => (Client::connect(&self.device.open()?, &addresses[..], &options), "RDMA"),
-        };
+        let options =
+            Options::new().aname(&self.aname).msize(self.msize).server_timeout(self.timeout());
+        self.reach(server, |device, addresses| match device {
+            Some(device) => Client::connect(device, addresses, &options),
+            None => Client::connect_tcp(addresses, &options),
+        })
+    }
+
+    /// The export's root, for a mount, which works with fids rather than paths.
+    pub fn to_root(&self, server: &str) -> Result<Handle> {
+        let aname = self.aname.as_os_str().as_bytes().into();
+        let terms = Terms { msize: self.msize, aname, timeout: self.timeout() };
+        self.reach(server, |device, addresses| terms.connect(device, addresses))
+    }
+
+    fn timeout(&self) -> Duration {
+        Duration::from_secs(self.timeout.into())
+    }
+
+    fn reach<T>(
+        &self,
+        server: &str,
+        connect: impl FnOnce(Option<&Device>, &[SocketAddr]) -> io::Result<T>,
+    ) -> Result<T> {
+        let (port, transport) = if self.tcp { (TCP_PORT, "TCP") } else { (RDMA_PORT, "RDMA") };
+        let addresses = resolve(server, port)?;
+        let device = (!self.tcp).then(|| self.device.open()).transpose()?;
         let port = addresses[0].port();
-        client.with_context(|| format!("cannot connect to {server:?} (port {port}, {transport})"))
+        connect(device.as_ref(), &addresses)
+            .with_context(|| format!("cannot connect to {server:?} (port {port}, {transport})"))
     }
 }
 

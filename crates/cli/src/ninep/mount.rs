@@ -1,9 +1,11 @@
 //! `softrdma 9p mount`
 
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
+use rustix::io::Errno;
 
 use super::connect::{Connect, Remote, printable};
 use crate::service;
@@ -29,11 +31,10 @@ impl Mount {
         ensure!(path == Path::new("/"), "a mount takes no path after the server: use --aname");
         let place = printable(&self.mountpoint);
         let cannot_mount = || format!("cannot mount on {place}");
-        let kind = self.mountpoint.metadata().with_context(cannot_mount)?;
-        ensure!(kind.is_dir(), "{}: it is not a directory", cannot_mount());
+        check_vacant(&self.mountpoint).with_context(cannot_mount)?;
         service::start_log();
-        let client = self.connect.to(&server)?;
-        let (msize, root) = (client.msize(), client.into_root());
+        let root = self.connect.to_root(&server)?;
+        let msize = root.session().msize();
         let mount =
             softrdma_ninep_fuse::Mount::new(root, &server, &self.mountpoint, self.read_only)
                 .with_context(cannot_mount)?;
@@ -42,4 +43,20 @@ impl Mount {
         mount.serve()?;
         Ok(ExitCode::SUCCESS)
     }
+}
+
+/// Unmounting goes by path, so of two mounts in one place, the lower's command would end the upper.
+fn check_vacant(place: &Path) -> Result<()> {
+    let file_system = match rustix::fs::statfs(place) {
+        Err(error @ (Errno::NOTCONN | Errno::IO)) => {
+            bail!("{error}; if a dead mount is still there, remove it with fusermount3 -u")
+        }
+        outcome => outcome?,
+    };
+    let own = place.metadata()?;
+    ensure!(own.is_dir(), "it is not a directory");
+    let is_taken = file_system.f_type == libc::FUSE_SUPER_MAGIC
+        && place.join("..").metadata()?.dev() != own.dev();
+    ensure!(!is_taken, "something is already mounted there");
+    Ok(())
 }

@@ -187,8 +187,14 @@ impl Filesystem for Requests {
         cause: WriteFlags, flags: OpenFlags, _: Option<LockOwner>, reply: ReplyWrite,
     ) {
         let appends = flags.0 & libc::O_APPEND != 0 && !cause.contains(WriteFlags::FUSE_WRITE_CACHE);
-        let write = self.0.start_write(file, offset, bytes, appends);
-        self.run(req, reply, async move |it| it.finish_write(file, offset, write?).await);
+        let (write, id) = (self.0.start_write(file, offset, bytes, appends), req.request_id());
+        self.run(req, reply, async move |it| {
+            if appends {
+                // Programs write again after `EINTR`, and the server may carry out both.
+                it.tasks.ignore_signals(id);
+            }
+            it.finish_write(file, offset, write?).await
+        });
     }
 
     fn flush(&self, req: &Request, inode: INodeNo, _: FileHandle, owner: LockOwner, reply: ReplyEmpty) {

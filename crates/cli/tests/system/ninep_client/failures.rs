@@ -11,6 +11,8 @@ pub fn register(suite: &mut Suite) {
         suite.add(&format!("ninep_client::{name}"), &needs(programs), test);
     };
     add("signals_flush_requests_and_free_their_tags", &[], Box::new(interrupted_programs));
+    add("a_signal_does_not_repeat_an_append", &["python3"], Box::new(interrupted_append));
+    add("a_mount_point_must_be_vacant", &[], Box::new(mount_points));
     add("a_mount_survives_names_that_are_paths", &[], Box::new(bad_names));
     add("a_mount_ends_on_a_signal_while_in_use", &[], Box::new(busy_mount));
     add("a_read_only_mount_changes_nothing", &[], Box::new(read_only));
@@ -36,6 +38,45 @@ fn interrupted_programs() {
         wait_until("all are flushed", || record.lock().unwrap().flushed.len() == round * WAITERS);
         assert_eq!(start(&host, "cat mnt/fine").finish(), "text");
     }
+}
+
+/// The server stands still for longer than a signal takes to cancel a request.
+fn interrupted_append() {
+    let site = Site::new(Server::LOCAL);
+    let _mount = site.mount("mnt");
+    let program = r#"
+import os, signal, sys, time
+server, log = int(sys.argv[1]), os.open("mnt/log", os.O_WRONLY | os.O_CREAT | os.O_APPEND)
+signal.signal(signal.SIGALRM, lambda *_: None)
+os.fstat(log)
+os.kill(server, signal.SIGSTOP)
+while "(stopped)" not in open(f"/proc/{server}/status").read():
+    time.sleep(0.001)
+if os.fork() == 0:
+    time.sleep(2)
+    os.kill(server, signal.SIGCONT)
+    os._exit(0)
+signal.setitimer(signal.ITIMER_REAL, 0.1)
+os.write(log, b"once")
+os.wait()"#;
+    let script = format!("python3 -c '{program}' {}; cat mnt/log", site.server.id());
+    assert_eq!(site.run(&script), "once");
+}
+
+fn mount_points() {
+    let site = Site::new(Server::LOCAL);
+    let refused = |place: &str, reason: &str| {
+        let output = site.run(&format!("timeout 60 softrdma 9p mount $url {place} || true"));
+        assert!(output.contains(reason), "{output}");
+    };
+    let mut mount = site.mount("mnt");
+    refused("missing", "No such file");
+    refused("/etc/passwd", "it is not a directory");
+    refused("mnt", "already mounted");
+    mount.signal(Signal::KILL);
+    mount.wait();
+    refused("mnt", "fusermount3 -u");
+    site.run("fusermount3 -u mnt");
 }
 
 fn bad_names() {
@@ -67,18 +108,19 @@ fn read_only() {
     assert!(output.ends_with("Read-only file system\nkept\n"), "{output}");
 }
 
-/// Programs that wait for a server that has been stopped. There are more of them than tags.
+/// Programs that wait for a server that has been stopped. There are more of them than tags, and
+/// they only look names up, since the kernel lets one program at a time change a directory.
 fn stall(site: &Site) -> Vec<Process> {
     site.server.signal(Signal::STOP);
     let state = |process: &Process, file| {
         std::fs::read_to_string(format!("/proc/{}/{file}", process.id())).unwrap()
     };
     wait_until("the server stops", || state(&site.server, "status").contains("(stopped)"));
-    let start_one = |number| start(site.host(), &format!("mkdir mnt/{number}"));
-    let mut waiters: Vec<_> = (0..40).map(start_one).collect();
+    let start_one = |number| start(site.host(), &format!("cat mnt/{number}"));
+    let mut waiters: Vec<_> = (0..34).map(start_one).collect();
     for waiter in &mut waiters {
         let is_waiting = |it: &Process| {
-            state(it, "comm") == "mkdir\n" && !state(it, "status").contains("(running)")
+            state(it, "comm") == "cat\n" && !state(it, "status").contains("(running)")
         };
         waiter.wait_until("waits", is_waiting);
     }
