@@ -9,7 +9,7 @@ use softrdma::{Buffer, Device};
 
 use crate::blocks::Queue;
 use crate::clock::TICK;
-use crate::probe::Fingerprint;
+use crate::fingerprint::Fingerprint;
 use crate::session::Session;
 use crate::{Completion, DiskInfo, Error, Request, Result};
 
@@ -37,8 +37,9 @@ pub struct Disk {
 
 impl Disk {
     pub(crate) fn new(mut session: Session, info: DiskInfo) -> Result<Self> {
-        session.fingerprint = Some(Fingerprint(info.geometry));
-        let queue = Queue::new(info.geometry, session.terms.device.clone());
+        let (geometry, serial_number) = (info.geometry, info.serial_number.clone());
+        session.fingerprint = Some(Fingerprint { geometry, serial_number });
+        let queue = Queue::new(geometry, session.terms.device.clone());
         let events = epoll::create(epoll::CreateFlags::CLOEXEC).map_err(Error::other)?;
         Ok(Self { session, queue, info, events })
     }
@@ -53,6 +54,14 @@ impl Disk {
         &self.session.terms.device
     }
 
+    /// How often it has logged in, from 1.
+    ///
+    /// A target that went away may have lost power, and with it the writes that were not yet on stable
+    /// storage. A flush vouches for a write only if this is the same after the flush as before the write.
+    pub fn logins(&self) -> u64 {
+        self.session.logins
+    }
+
     /// Reads, and waits.
     pub fn read(&mut self, offset: u64, length: usize) -> Result<Buffer> {
         Ok(self.execute(Request::read(offset, length))?.expect("a read gives a buffer"))
@@ -64,7 +73,7 @@ impl Disk {
         self.execute(Request::write(offset, data)).map(drop)
     }
 
-    /// Waits until what has completed so far is on stable storage.
+    /// Waits until what has completed so far is on stable storage. See also [`Self::logins`].
     pub fn flush(&mut self) -> Result<()> {
         self.execute(Request::flush()).map(drop)
     }

@@ -34,6 +34,7 @@ mod connection;
 mod discovery;
 mod disk;
 mod error;
+mod fingerprint;
 mod initiator;
 mod probe;
 mod protocol;

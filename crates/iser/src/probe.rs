@@ -1,8 +1,9 @@
 //! Finding out what a disk is and what it can do.
 
-use softrdma::{Buffer, Device};
+use softrdma::Buffer;
 use softrdma_scsi::{
-    BlockLimits, Capacity, Cdb, Inquiry, Lun, Provisioning, is_write_protected, parse_luns,
+    BlockLimits, Capacity, Cdb, Inquiry, Lun, Provisioning, SerialNumber, is_write_protected,
+    parse_luns,
 };
 
 use crate::blocks::Geometry;
@@ -28,6 +29,7 @@ const HAS_FUA: u8 = 0x10;
 pub struct DiskInfo {
     inquiry: Inquiry,
     pub(crate) geometry: Geometry,
+    pub(crate) serial_number: Option<SerialNumber>,
 }
 
 impl DiskInfo {
@@ -67,28 +69,6 @@ impl DiskInfo {
     }
 }
 
-/// What must still hold after a new login for commands that were made before it to mean the same.
-pub struct Fingerprint(pub Geometry);
-
-impl Fingerprint {
-    pub fn command(&self, device: &Device) -> Result<Command> {
-        Command::asking(device, self.0.lun, Cdb::read_capacity(), Capacity::LENGTH as usize)
-    }
-
-    pub fn check(&self, reply: &[u8]) -> Result<()> {
-        let Geometry { size, block_size, .. } = self.0;
-        let fits = |now: Capacity| {
-            u64::from(now.block_size) == block_size && now.blocks >= size / block_size
-        };
-        match Capacity::parse(reply).is_some_and(fits) {
-            true => Ok(()),
-            false => {
-                Err(Error::other("the target came back with a smaller disk, or another block size"))
-            }
-        }
-    }
-}
-
 pub fn all(session: &mut Session) -> Result<Vec<DiskInfo>> {
     let cdb = Cdb::report_luns(LUN_LIST_LENGTH);
     let list = ask(session, Lun::default(), cdb, LUN_LIST_LENGTH as usize)?;
@@ -113,12 +93,17 @@ pub fn disk(session: &mut Session, lun: Lun) -> Result<DiskInfo> {
     let capacity = (Capacity::parse(&capacity).filter(|it| it.block_size <= MAX_BLOCK_SIZE))
         .ok_or_else(|| Error::other(format_args!("LUN {lun} has no usable size or block size")))?;
 
-    let mut optional = |cdb, length: u16| match ask(session, lun, cdb, length.into()) {
-        Err(error) if error.kind() == ErrorKind::Unsupported => Ok(Vec::new()),
+    let mut optional = |cdb, length: u16, excused: &[_]| match ask(session, lun, cdb, length.into())
+    {
+        Err(error) if excused.contains(&error.kind()) => Ok(Vec::new()),
         reply => reply.map(|reply| reply.to_vec()),
     };
-    let mode = optional(Cdb::mode_sense(MODE_DATA_LENGTH), MODE_DATA_LENGTH.into())?;
-    let mut page = |page, length| optional(Cdb::inquiry_page(page, length), length);
+    // Another initiator's reservation can forbid this command, and no other of these.
+    let excused = [ErrorKind::Unsupported, ErrorKind::Other];
+    let mode = optional(Cdb::mode_sense(MODE_DATA_LENGTH), MODE_DATA_LENGTH.into(), &excused)?;
+    let mut page =
+        |page, length| optional(Cdb::inquiry_page(page, length), length, &[ErrorKind::Unsupported]);
+    let serial_number = SerialNumber::parse(&page(SerialNumber::PAGE, SerialNumber::LENGTH)?);
     let limits =
         BlockLimits::parse(&page(BlockLimits::PAGE, BlockLimits::LENGTH)?).unwrap_or_default();
     let provisioning = match capacity.thin {
@@ -126,7 +111,7 @@ pub fn disk(session: &mut Session, lun: Lun) -> Result<DiskInfo> {
         false => None,
     };
     let geometry = geometry(lun, capacity, limits, provisioning.unwrap_or_default(), &mode);
-    Ok(DiskInfo { inquiry, geometry })
+    Ok(DiskInfo { inquiry, geometry, serial_number })
 }
 
 fn geometry(

@@ -14,8 +14,8 @@ use softrdma::Buffer;
 use crate::clock::{Clock, TICK};
 use crate::command::{Command, Verdict};
 use crate::connection::{Connection, Event};
+use crate::fingerprint::{Check, Fingerprint};
 use crate::initiator::Terms;
-use crate::probe::Fingerprint;
 use crate::protocol::LOGOUT_PATIENCE;
 use crate::{Error, ErrorKind, Result};
 
@@ -27,10 +27,11 @@ pub struct Session {
     /// Checked after each new login, before any other command goes out.
     pub fingerprint: Option<Fingerprint>,
     pub finished: VecDeque<(Command, Result<()>)>,
+    pub logins: u64,
     connection: Option<Connection>,
     waiting: VecDeque<Command>,
-    /// The fingerprint's command is first in line, or the only one in flight.
-    is_checking: bool,
+    /// Its command is first in line, or the only one in flight.
+    check: Option<Check>,
     clock: Clock,
     next_tick: Instant,
     /// No connection is started and no command is sent before this.
@@ -51,7 +52,8 @@ impl Session {
             fingerprint: None,
             finished: VecDeque::new(),
             waiting: VecDeque::new(),
-            is_checking: false,
+            logins: 0,
+            check: None,
             clock,
             next_tick: now,
             paused_until: now,
@@ -172,7 +174,7 @@ impl Session {
         let Some(connection) = &mut self.connection else { return Ok(()) };
         while may_start
             && connection.admits_command()
-            && !(self.is_checking && connection.in_flight() > 0)
+            && !(self.check.is_some() && connection.in_flight() > 0)
             && let Some(command) = self.waiting.pop_front()
         {
             connection.issue(now, command)?;
@@ -183,10 +185,8 @@ impl Session {
     fn handle(&mut self, now: Instant, event: Event) -> Result<()> {
         match event {
             Event::LoggedIn => {
-                if let Some(fingerprint) = &self.fingerprint {
-                    self.waiting.push_front(fingerprint.command(&self.terms.device)?);
-                    self.is_checking = true;
-                }
+                self.logins += 1;
+                self.start_check(Check::Shape)?;
             }
             Event::LoggedOut => {
                 if self.fingerprint.is_some() {
@@ -200,17 +200,18 @@ impl Session {
                 command.retries += 1;
                 self.waiting.push_front(command);
             }
-            Event::Answered(command, Verdict::Final(result)) if self.is_checking => {
-                self.is_checking = false;
-                result?;
-                self.check_fingerprint(command.data.as_deref().unwrap_or_default());
-            }
-            Event::Answered(command, Verdict::Final(result)) => {
-                (self.failures, self.trouble) = (0, None);
-                self.finished.push_back((command, result));
-            }
+            Event::Answered(command, Verdict::Final(result)) => match self.check.take() {
+                Some(check) => {
+                    result?;
+                    self.finish_check(check, command.data.as_deref().unwrap_or_default())?;
+                }
+                None => {
+                    (self.failures, self.trouble) = (0, None);
+                    self.finished.push_back((command, result));
+                }
+            },
             Event::Rejected(command, error) => {
-                let command = command.filter(|_| !self.is_checking);
+                let command = command.filter(|_| self.check.is_none());
                 self.finished.extend(command.map(|command| (command, Err(error.clone()))));
                 return Err(error);
             }
@@ -218,11 +219,21 @@ impl Session {
         Ok(())
     }
 
-    fn check_fingerprint(&mut self, reply: &[u8]) {
-        match self.fingerprint.as_ref().map_or(Ok(()), |fingerprint| fingerprint.check(reply)) {
-            Ok(()) => tracing::info!("logged in to {} again", self.terms.portal),
+    fn start_check(&mut self, check: Check) -> Result<()> {
+        if let Some(fingerprint) = &self.fingerprint {
+            self.waiting.push_front(fingerprint.command(check, &self.terms.device)?);
+            self.check = Some(check);
+        }
+        Ok(())
+    }
+
+    fn finish_check(&mut self, check: Check, reply: &[u8]) -> Result<()> {
+        match self.fingerprint.as_ref().map_or(Ok(None), |it| it.judge(check, reply)) {
+            Ok(Some(next)) => self.start_check(next)?,
+            Ok(None) => tracing::info!("logged in to {} again", self.terms.portal),
             Err(error) => self.give_up(error),
         }
+        Ok(())
     }
 
     fn check_timeouts(&mut self, now: Instant) -> Result<()> {
@@ -259,13 +270,15 @@ impl Session {
             self.connection.take().into_iter().flat_map(Connection::close).rev()
         {
             match revoked {
-                Err(error) if !self.is_checking => self.finished.push_back((command, Err(error))),
+                Err(error) if self.check.is_none() => {
+                    self.finished.push_back((command, Err(error)))
+                }
                 _ => self.waiting.push_front(command),
             }
         }
-        // The fingerprint's command is the one without a time.
+        // A check's command is the one without a time.
         self.waiting.retain(|command| command.since.is_some());
-        self.is_checking = false;
+        self.check = None;
         self.paused_until = self.clock.now() + pause(self.failures.saturating_mul(3));
         self.failures = self.failures.saturating_add(1);
     }

@@ -26,7 +26,9 @@ pub use disk::{
 };
 pub use image::{Image, OpenError};
 pub use lun::Lun;
-pub use replies::{BlockLimits, Capacity, Inquiry, Provisioning, is_write_protected, parse_luns};
+pub use replies::{
+    BlockLimits, Capacity, Inquiry, Provisioning, SerialNumber, is_write_protected, parse_luns,
+};
 pub use sense::{Sense, SenseKey};
 pub use status::{Residual, Status, Transfer};
 pub use storage::{Allocation, Properties, Storage};

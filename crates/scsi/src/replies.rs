@@ -24,6 +24,21 @@ impl Inquiry {
     }
 }
 
+/// The Unit Serial Number page (SPC-4 7.8.19), if it is not blank.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct SerialNumber(pub String);
+
+impl SerialNumber {
+    pub const PAGE: u8 = 0x80;
+    pub const LENGTH: u16 = 252;
+
+    pub fn parse(data: &[u8]) -> Option<Self> {
+        let (length, rest) = (field(data, 2..4)? as usize, &data[4..]);
+        let number = text(&rest[..length.min(rest.len())]);
+        (data[1] == Self::PAGE && !number.is_empty()).then_some(Self(number))
+    }
+}
+
 /// READ CAPACITY (16) data (SBC-3 5.16.2). The size in bytes fits a `u64`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Capacity {

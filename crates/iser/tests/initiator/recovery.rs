@@ -11,7 +11,7 @@ use softrdma_scsi::Status;
 
 use crate::memory::Memory;
 use crate::script::{Pdu, Portal, SIZE, Script, remote};
-use crate::{PATIENCE, random_bytes};
+use crate::{PATIENCE, TARGET, random_bytes};
 
 /// Runs `target` while a read of the first block is under way, and returns how that went.
 fn read_during(
@@ -135,7 +135,7 @@ fn what_a_lost_connection_left_unfinished_is_sent_again_in_the_same_session() {
             script.serve();
         });
         cuts.windows(2).for_each(|_| drop(disk.complete(None).unwrap().result.unwrap()));
-        assert_eq!(disk.pending(), 0);
+        assert_eq!((disk.pending(), disk.logins()), (0, 2));
         disk.close().unwrap();
     });
     assert!(portal.memory.contents().bytes == bytes);
@@ -238,8 +238,12 @@ fn a_busy_target_is_asked_again_but_a_short_transfer_or_a_rejection_is_an_error(
 }
 
 #[test]
-fn nothing_is_sent_again_to_a_disk_of_another_shape() {
-    for (size, block_size) in [(SIZE / 2, 512), (SIZE, 4096)] {
+fn nothing_is_sent_again_to_another_disk() {
+    let shape = "smaller disk, or another block size";
+    // The first command meets the unit attention.
+    for (size, block_size, commands, cause) in
+        [(SIZE / 2, 512, 2, shape), (SIZE, 4096, 2, shape), (SIZE, 512, 3, "serial number differs")]
+    {
         let mut portal = Portal::new(None, Link::Auto);
         let (mut disk, script) = portal.open(8);
         drop(script);
@@ -247,16 +251,36 @@ fn nothing_is_sent_again_to_a_disk_of_another_shape() {
         portal.memory.block_size = block_size;
         let target = || {
             let mut script = portal.accept(8);
-            // The first meets the unit attention.
-            for _ in 0..2 {
+            for _ in 0..commands {
                 let pdu = script.next_command();
                 script.answer(&pdu);
             }
             script.await_disconnection();
         };
         let error = read_during(&portal, &mut disk, target).unwrap_err();
-        assert!(error.to_string().contains("smaller disk, or another block size"), "{error}");
+        assert!(error.to_string().contains(cause), "{error}");
     }
+}
+
+#[test]
+fn a_disk_that_another_initiator_has_reserved_is_still_listed() {
+    const MODE_SENSE: u8 = 0x1a;
+    let portal = Portal::new(None, Link::Auto);
+    thread::scope(|scope| {
+        let listing = scope.spawn(|| portal.initiator.disks(portal.address(), TARGET));
+        let mut script = portal.accept(8);
+        loop {
+            let pdu = script.next_command();
+            if pdu.command().cdb[0] == MODE_SENSE {
+                let (response, Status(status)) =
+                    (script.response(&pdu), Status::RESERVATION_CONFLICT);
+                break script.send(CommandResponse { status, ..response }, &[]);
+            }
+            script.answer(&pdu);
+        }
+        script.serve();
+        assert_eq!(listing.join().unwrap().unwrap()[0].size(), SIZE as u64);
+    });
 }
 
 #[test]

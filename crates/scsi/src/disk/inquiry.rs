@@ -5,7 +5,7 @@ use super::medium::Medium;
 use super::provisioning::{MAX_UNMAP_BLOCKS, MAX_UNMAP_RANGES};
 use super::{MAX_TRANSFER, TARGET_PORT};
 use crate::bytes::{store, store_length, terminated};
-use crate::{BlockLimits, Cdb, Provisioning, Sense};
+use crate::{BlockLimits, Cdb, Provisioning, Sense, SerialNumber};
 
 const VENDOR: &str = "SOFTRDMA";
 const PRODUCT: &str = "Disk";
@@ -21,7 +21,6 @@ const GRANULARITY: u64 = 4096;
 const OPTIMAL_TRANSFER: u64 = 1 << 20;
 
 const SUPPORTED_PAGES: u8 = 0x00;
-const SERIAL_NUMBER: u8 = 0x80;
 const IDENTIFICATION: u8 = 0x83;
 const EXTENDED: u8 = 0x86;
 const CHARACTERISTICS: u8 = 0xb1;
@@ -38,14 +37,14 @@ pub fn reply(cdb: &Cdb, target_name: &str, medium: Option<&Medium>) -> Result<Ve
     match page {
         SUPPORTED_PAGES => data.extend([
             SUPPORTED_PAGES,
-            SERIAL_NUMBER,
+            SerialNumber::PAGE,
             IDENTIFICATION,
             EXTENDED,
             BlockLimits::PAGE,
             CHARACTERISTICS,
             Provisioning::PAGE,
         ]),
-        SERIAL_NUMBER => data.extend(serial_number(medium).bytes()),
+        SerialNumber::PAGE => data.extend(serial_number(medium).bytes()),
         IDENTIFICATION => identify(&mut data, target_name, medium),
         EXTENDED => {
             // Simple tasks, and a volatile cache.

@@ -4,8 +4,8 @@ use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use softrdma_scsi::{
-    BlockLimits, Capacity, Cdb, Inquiry, Lun, Provisioning, Sense, SenseKey, Status, Target,
-    Transfer, is_write_protected, parse_luns,
+    BlockLimits, Capacity, Cdb, Inquiry, Lun, Provisioning, Sense, SenseKey, SerialNumber, Status,
+    Target, Transfer, is_write_protected, parse_luns,
 };
 
 use crate::memory::Memory;
@@ -80,9 +80,10 @@ proptest! {
     }
 
     #[test]
-    fn replies(start in prop::sample::select(&[[0x70, 0], [0x72, 5], [0, 0xb0], [0, 0xb2]][..]), rest in vec(byte(), 0..64)) {
+    fn replies(start in prop::sample::select(&[[0x70, 0], [0x72, 5], [0, 0x80], [0, 0xb0], [0, 0xb2]][..]), rest in vec(byte(), 0..64)) {
         let data = [&start[..], &rest].concat();
         let _ = (Sense::parse(&data), BlockLimits::parse(&data), Provisioning::parse(&data), is_write_protected(&rest));
+        prop_assert!(SerialNumber::parse(&data).is_none_or(|number| !number.0.contains(char::is_control)));
         prop_assert!(parse_luns(&data).is_none_or(|luns| luns.len() * 8 < data.len()));
         prop_assert!(Capacity::parse(&rest).is_none_or(|disk| disk.blocks.checked_mul(disk.block_size.into()) > Some(0)));
         prop_assert!(Inquiry::parse(&data).is_none_or(|disk| !(disk.vendor + &disk.product).contains(char::is_control)));
