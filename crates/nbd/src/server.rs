@@ -54,9 +54,10 @@ pub fn serve(disk: &mut Disk, listener: &UnixListener, stop: BorrowedFd<'_>) -> 
         }
     }
     server.clients.iter_mut().for_each(|(_, client)| client.end_input());
-    let deadline = Instant::now() + GRACE;
+    last_traffic = Instant::now();
+    let deadline = last_traffic + GRACE;
     while !server.clients.is_empty() && Instant::now() < deadline {
-        server.turn(&[], &mut Instant::now())?;
+        server.turn(&[], &mut last_traffic)?;
     }
     Ok(())
 }
