@@ -1,7 +1,8 @@
 //! Where a copy goes. Opening it changes nothing that exists.
 
-use std::fs::{self, File, Metadata, Permissions};
-use std::io::{ErrorKind, Seek, Write};
+use std::fs::{self, File, Metadata, Permissions, TryLockError};
+use std::io::{self, ErrorKind, IsTerminal, Seek, Write};
+use std::os::fd::AsFd;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt, fchown};
 use std::path::{self, Path, PathBuf};
 use std::sync::atomic::Ordering;
@@ -12,7 +13,7 @@ use softrdma::Buffer;
 use softrdma_iser::{Disk, Initiator, Request};
 use tempfile::NamedTempFile;
 
-use super::{IS_INTERRUPTED, Place, size_of};
+use super::{IS_INTERRUPTED, Place, STREAM, size_of};
 use crate::iser::login;
 use crate::service;
 
@@ -20,6 +21,8 @@ pub struct Destination {
     kind: Kind,
     /// Bytes that are written, and that `advance` has not yet reported.
     written: u64,
+    /// The disk's count of logins when `secure` last looked.
+    logins: u64,
 }
 
 enum Kind {
@@ -28,8 +31,10 @@ enum Kind {
     Replacement {
         file: NamedTempFile,
         path: PathBuf,
+        /// Locked, so that no target starts to serve it.
+        _old: Option<File>,
     },
-    /// A device or a pipe.
+    /// A device, a pipe or standard output.
     InPlace {
         file: File,
         is_storage: bool,
@@ -47,7 +52,8 @@ impl Destination {
                 Kind::Disk(disk.into())
             }
         };
-        Ok(Self { kind, written: 0 })
+        let logins = if let Kind::Disk(disk) = &kind { disk.logins() } else { 0 };
+        Ok(Self { kind, written: 0, logins })
     }
 
     /// The chunks that are on their way.
@@ -55,7 +61,7 @@ impl Destination {
         if let Kind::Disk(disk) = &self.kind { disk.pending() } else { 0 }
     }
 
-    /// Chunks come in order. One of zeroes becomes a hole, where there can be one.
+    /// Chunks come in order, unless `secure` asks for some again. One of zeroes becomes a hole, where there can be one.
     pub fn put(&mut self, offset: u64, chunk: Buffer) -> Result<()> {
         let length = chunk.len() as u64;
         match &mut self.kind {
@@ -89,15 +95,22 @@ impl Destination {
         Ok(std::mem::take(&mut self.written))
     }
 
-    /// Puts the copy on stable storage.
+    /// Flushes a disk that has nothing pending. Gives `false` if what was put since the last call must be
+    /// put again, because the target went away meanwhile and may have lost its cache.
+    pub fn secure(&mut self) -> Result<bool> {
+        let Kind::Disk(disk) = &mut self.kind else { return Ok(true) };
+        disk.flush()?;
+        Ok(std::mem::replace(&mut self.logins, disk.logins()) == disk.logins())
+    }
+
+    /// Puts on stable storage what `secure` has not.
     pub fn finish(self) -> Result<()> {
         match self.kind {
-            Kind::Disk(mut disk) => {
-                disk.flush()?;
+            Kind::Disk(disk) => {
                 // The copy is safe whether or not the logout works.
                 let _ = disk.close();
             }
-            Kind::Replacement { file, path } => {
+            Kind::Replacement { file, path, _old } => {
                 file.as_file().sync_all()?;
                 file.persist(&path).map_err(|failure| failure.error)?;
                 // A directory that may be written but not read cannot be synchronised.
@@ -112,6 +125,14 @@ impl Destination {
 }
 
 fn open_file(path: &Path, size: u64) -> Result<Kind> {
+    // Whoever redirected standard output may have written to it already, or will go on.
+    let output = File::from(io::stdout().as_fd().try_clone_to_owned()?);
+    let inode = |metadata: Metadata| (metadata.dev(), metadata.ino());
+    if path.as_os_str() == STREAM
+        || fs::metadata(path).ok().map(inode) == Some(inode(output.metadata()?))
+    {
+        return in_place(output, size);
+    }
     // Without O_CREAT, O_EXCL refuses a block device that is mounted, and means nothing elsewhere.
     let file = match File::options().write(true).custom_flags(libc::O_EXCL).open(path) {
         Err(error) if error.kind() == ErrorKind::NotFound => {
@@ -121,30 +142,37 @@ fn open_file(path: &Path, size: u64) -> Result<Kind> {
         }
         file => file?,
     };
-    let metadata = file.metadata()?;
-    if metadata.is_file() {
-        return replacement(fs::canonicalize(path)?, size, Some(metadata));
+    if !file.metadata()?.is_file() {
+        return in_place(file, size);
     }
-    let room = size_of(&file)?;
-    room.map_or(Ok(()), |room| check_room(size, room))?;
+    // A target would go on with the old file, and all that it wrote from then on would be lost.
+    let is_locked = matches!(file.try_lock(), Err(TryLockError::WouldBlock));
+    ensure!(!is_locked, "it is being served, or another program has locked it");
+    replacement(fs::canonicalize(path)?, size, Some(file))
+}
+
+fn in_place(file: File, size: u64) -> Result<Kind> {
+    ensure!(!file.is_terminal(), "it is a terminal");
+    let (room, can_grow) = (size_of(&file)?, file.metadata()?.is_file());
+    room.filter(|_| !can_grow).map_or(Ok(()), |room| check_room(size, room))?;
     Ok(Kind::InPlace { file, is_storage: room.is_some() })
 }
 
-fn replacement(path: PathBuf, size: u64, old: Option<Metadata>) -> Result<Kind> {
+fn replacement(path: PathBuf, size: u64, old: Option<File>) -> Result<Kind> {
     service::on_termination(|| IS_INTERRUPTED.store(true, Ordering::Relaxed))?;
     let mode = if old.is_some() { 0o600 } else { 0o666 };
     let file = (tempfile::Builder::new().prefix(".softrdma-copy-"))
         .permissions(Permissions::from_mode(mode))
         .tempfile_in(directory_of(&path)?)
         .context("cannot make a file in its directory")?;
-    if let Some(old) = old {
+    if let Some(old) = old.as_ref().map(File::metadata).transpose()? {
         // Only root may give a file away, and others keep the copy as their own.
         let _ = fchown(&file, Some(old.uid()), Some(old.gid()))
             .or_else(|_| fchown(&file, None, Some(old.gid())));
         file.as_file().set_permissions(Permissions::from_mode(old.mode() & 0o777))?;
     }
     file.as_file().set_len(size)?;
-    Ok(Kind::Replacement { file, path })
+    Ok(Kind::Replacement { file, path, _old: old })
 }
 
 fn directory_of(path: &Path) -> Result<&Path> {

@@ -7,6 +7,7 @@ use std::ffi::OsString;
 use std::fmt;
 use std::fs::File;
 use std::io::{self, Seek, SeekFrom};
+use std::ops::Range;
 use std::os::unix::fs::FileTypeExt;
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -28,6 +29,10 @@ const CHUNK: usize = 512 << 10;
 const DEPTH: usize = 32;
 /// How long one end is waited for before the other, and a signal, are looked at.
 const TURN: Duration = Duration::from_millis(50);
+/// The most that a disk is given between two flushes, and so the most that is ever copied twice.
+const SPAN: u64 = 1 << 30;
+/// Standard input or output.
+const STREAM: &str = "-";
 const PROGRESS: &str = "{wide_bar} {bytes}/{total_bytes} {bytes_per_sec} {eta}";
 
 /// Set only while there is a partial file to remove. Otherwise a signal ends the process at once.
@@ -38,9 +43,9 @@ static IS_INTERRUPTED: AtomicBool = AtomicBool::new(false);
 #[command(after_help = "Example:
   softrdma iser copy disk.img iser://127.0.0.1/iqn.2000-01.com.example:disk/0")]
 pub struct Copy {
-    /// A file, a block device, or iser://HOST[:PORT]/IQN/LUN
+    /// iser://HOST[:PORT]/IQN/LUN, a file, a block device, or - for one of those two on standard input
     from: OsString,
-    /// The same. A file is replaced, and a disk or device keeps what lies past the copy
+    /// The same, a pipe, or - for standard output. A file is replaced, and a disk or device keeps what lies past the copy
     to: OsString,
     #[command(flatten)]
     login: Login,
@@ -49,6 +54,14 @@ pub struct Copy {
 enum Place {
     File(PathBuf),
     Disk(Url),
+}
+
+struct Transfer {
+    from: Place,
+    to: Place,
+    source: Source,
+    destination: Destination,
+    progress: ProgressBar,
 }
 
 impl Copy {
@@ -61,36 +74,15 @@ impl Copy {
         service::start_log();
         let device = self.login.open_device()?;
         let initiator = self.login.initiator(&device)?;
-        let (mut source, size) = Source::open(&from, &initiator, &device)
-            .with_context(|| format!("cannot read {from}"))?;
-        let (reading, writing) =
-            (|| format!("cannot read {from}"), || format!("cannot write {to}"));
-        let mut destination = Destination::open(&to, size, &initiator).with_context(writing)?;
+        let (source, size) =
+            Source::open(&from, &initiator, &device).with_context(from.reading())?;
+        let destination = Destination::open(&to, size, &initiator).with_context(to.writing())?;
 
         let start = Instant::now();
         let progress = ProgressBar::new(size)
             .with_style(ProgressStyle::with_template(PROGRESS)?)
             .with_finish(ProgressFinish::AndClear);
-        let mut offset = 0;
-        while offset < size || destination.pending() > 0 {
-            ensure!(
-                !IS_INTERRUPTED.load(Ordering::Relaxed),
-                "interrupted before the copy was complete"
-            );
-            let wants_more = offset < size && destination.pending() < DEPTH;
-            let (for_source, for_destination) =
-                if wants_more { (TURN, Duration::ZERO) } else { (Duration::ZERO, TURN) };
-            source.advance(for_source).with_context(reading)?;
-            if wants_more && let Some(chunk) = source.take() {
-                let length = chunk.len() as u64;
-                destination.put(offset, chunk).with_context(writing)?;
-                offset += length;
-            }
-            progress.inc(destination.advance(for_destination).with_context(writing)?);
-        }
-        source.close();
-        destination.finish().with_context(writing)?;
-        drop(progress);
+        Transfer { from, to, source, destination, progress }.run(size)?;
         eprintln!(
             "copied {} ({size} bytes) in {:.1} s",
             HumanBytes(size),
@@ -100,7 +92,60 @@ impl Copy {
     }
 }
 
+impl Transfer {
+    /// A span that was not secured is copied again. It shrinks until it fits between two lost connections.
+    fn run(mut self, size: u64) -> Result<()> {
+        let (mut secured, mut span) = (0, SPAN);
+        while secured < size {
+            let end = secured + span.min(size - secured);
+            self.copy(secured..end)?;
+            if self.destination.secure().with_context(self.to.writing())? {
+                (secured, span) = (end, SPAN.min(2 * span));
+            } else {
+                ensure!(span > CHUNK as u64, "the connection to {} keeps breaking", self.to);
+                tracing::info!(
+                    "the target may have lost its cache: copying again from byte {secured}"
+                );
+                span /= 2;
+            }
+        }
+        self.source.close();
+        self.destination.finish().with_context(self.to.writing())
+    }
+
+    fn copy(&mut self, Range { start: mut offset, end }: Range<u64>) -> Result<()> {
+        let Self { from, to, source, destination, progress } = self;
+        source.select(offset..end);
+        progress.set_position(offset);
+        while offset < end || destination.pending() > 0 {
+            ensure!(
+                !IS_INTERRUPTED.load(Ordering::Relaxed),
+                "interrupted before the copy was complete"
+            );
+            let wants_more = offset < end && destination.pending() < DEPTH;
+            let (for_source, for_destination) =
+                if wants_more { (TURN, Duration::ZERO) } else { (Duration::ZERO, TURN) };
+            source.advance(for_source).with_context(from.reading())?;
+            if wants_more && let Some(chunk) = source.take() {
+                let length = chunk.len() as u64;
+                destination.put(offset, chunk).with_context(to.writing())?;
+                offset += length;
+            }
+            progress.inc(destination.advance(for_destination).with_context(to.writing())?);
+        }
+        Ok(())
+    }
+}
+
 impl Place {
+    fn reading(&self) -> impl FnOnce() -> String {
+        move || format!("cannot read {self}")
+    }
+
+    fn writing(&self) -> impl FnOnce() -> String {
+        move || format!("cannot write {self}")
+    }
+
     /// A mistyped URL must not be taken for the name of a file to make.
     fn new(argument: OsString) -> Result<Self> {
         let is_url = |text: &&str| {
@@ -125,12 +170,13 @@ impl fmt::Display for Place {
     }
 }
 
-/// The size of a regular file or a block device. Nothing else has one.
+/// The bytes from here to the end of a regular file or a block device. Nothing else has a size.
 fn size_of(mut file: &File) -> io::Result<Option<u64>> {
     let kind = file.metadata()?.file_type();
     if !kind.is_file() && !kind.is_block_device() {
         return Ok(None);
     }
-    let size = file.seek(SeekFrom::End(0))?;
-    file.rewind().map(|()| Some(size))
+    let (position, end) = (file.stream_position()?, file.seek(SeekFrom::End(0))?);
+    file.seek(SeekFrom::Start(position))?;
+    Ok(Some(end.saturating_sub(position)))
 }

@@ -2,28 +2,37 @@
 
 use std::collections::VecDeque;
 use std::fs::File;
-use std::io::{ErrorKind, Read};
-use std::os::unix::fs::OpenOptionsExt;
+use std::io::{self, ErrorKind, Seek};
+use std::ops::Range;
+use std::os::fd::AsFd;
+use std::os::unix::fs::{FileExt, OpenOptionsExt};
+use std::path::Path;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use softrdma::{Buffer, Device};
 use softrdma_iser::{Disk, Initiator, Request};
 
-use super::{CHUNK, DEPTH, Place, size_of};
+use super::{CHUNK, DEPTH, Place, STREAM, size_of};
 use crate::iser::login;
 
 pub struct Source {
     origin: Origin,
-    size: u64,
+    /// What is selected and has not been taken.
+    rest: Range<u64>,
     /// The chunks that have been asked for and not taken, with those that have come.
     window: VecDeque<Option<Buffer>>,
-    taken: u64,
 }
 
 enum Origin {
-    File(File, Device),
+    File(Extent, Device),
     Disk(Box<Disk>),
+}
+
+/// The bytes that a file had ahead of it when it was opened.
+struct Extent {
+    file: File,
+    bytes: Range<u64>,
 }
 
 impl Source {
@@ -35,30 +44,30 @@ impl Source {
                 (disk.info().size(), Origin::Disk(disk.into()))
             }
             Place::File(path) => {
-                // Opening a pipe would otherwise wait for its writer.
-                let file = File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path)?;
-                let size = size_of(&file)?
-                    .context("it is neither a file nor a block device, so its size is not known")?;
-                (size, Origin::File(file, device.clone()))
+                let extent = Extent::open(path)?;
+                (extent.bytes.end - extent.bytes.start, Origin::File(extent, device.clone()))
             }
         };
-        Ok((Self { origin, size, window: VecDeque::new(), taken: 0 }, size))
+        Ok((Self { origin, rest: 0..0, window: VecDeque::new() }, size))
+    }
+
+    /// Says what to read next, once all that was selected before has been taken.
+    pub fn select(&mut self, bytes: Range<u64>) {
+        self.rest = bytes;
     }
 
     /// Reads ahead, and waits up to `timeout` for the next chunk.
     pub fn advance(&mut self, timeout: Duration) -> Result<()> {
         let depth = if matches!(self.origin, Origin::Disk(_)) { DEPTH } else { 1 };
-        loop {
-            let number = self.taken + self.window.len() as u64;
-            let offset = number * CHUNK as u64;
-            if self.window.len() == depth || offset >= self.size {
-                break;
-            }
-            let length = (self.size - offset).min(CHUNK as u64) as usize;
+        let unasked = self.rest.clone().step_by(CHUNK).take(depth).skip(self.window.len());
+        for offset in unasked {
+            let length = (self.rest.end - offset).min(CHUNK as u64) as usize;
             self.window.push_back(match &mut self.origin {
-                Origin::File(file, device) => Some(read(file, device.allocate_dirty(length)?)?),
+                Origin::File(extent, device) => {
+                    Some(extent.read(offset, device.allocate_dirty(length)?)?)
+                }
                 Origin::Disk(disk) => {
-                    disk.submit(number, Request::read(offset, length));
+                    disk.submit(offset, Request::read(offset, length));
                     None
                 }
             });
@@ -68,16 +77,16 @@ impl Source {
         while let Some(done) =
             disk.complete(if lacks_next(&self.window) { timeout } else { Duration::ZERO })
         {
-            self.window[(done.id - self.taken) as usize] = done.result?;
+            self.window[(done.id - self.rest.start) as usize / CHUNK] = done.result?;
         }
         Ok(())
     }
 
     /// The next chunk, if it has come.
     pub fn take(&mut self) -> Option<Buffer> {
-        let chunk = self.window.pop_front_if(|chunk| chunk.is_some())?;
-        self.taken += 1;
-        chunk
+        let chunk = self.window.pop_front_if(|chunk| chunk.is_some())??;
+        self.rest.start += chunk.len() as u64;
+        Some(chunk)
     }
 
     pub fn close(self) {
@@ -88,11 +97,39 @@ impl Source {
     }
 }
 
-fn read(file: &mut File, mut chunk: Buffer) -> Result<Buffer> {
-    match file.read_exact(&mut chunk) {
-        Err(error) if error.kind() == ErrorKind::UnexpectedEof => {
-            bail!("it shrank during the copy")
+impl Extent {
+    fn open(path: &Path) -> Result<Self> {
+        let mut file = match path.as_os_str() == STREAM {
+            true => io::stdin().as_fd().try_clone_to_owned()?.into(),
+            // Opening a pipe would otherwise wait for its writer.
+            false => File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path)?,
+        };
+        let size = size_of(&file)?
+            .context("it is neither a file nor a block device, so its size is not known")?;
+        let start = file.stream_position()?;
+        let extent = Self { file, bytes: start..start + size };
+        extent.check_end()?;
+        Ok(extent)
+    }
+
+    fn read(&self, offset: u64, mut chunk: Buffer) -> Result<Buffer> {
+        let start = self.bytes.start + offset;
+        match self.file.read_exact_at(&mut chunk, start) {
+            Err(error) if error.kind() == ErrorKind::UnexpectedEof => {
+                bail!("it shrank during the copy")
+            }
+            result => result?,
         }
-        result => Ok(result.map(|()| chunk)?),
+        if start + chunk.len() as u64 == self.bytes.end {
+            self.check_end()?;
+        }
+        Ok(chunk)
+    }
+
+    /// A file that is still being written, or one in /proc, would otherwise be cut short in silence.
+    fn check_end(&self) -> Result<()> {
+        let (end, mut byte) = (self.bytes.end, [0]);
+        ensure!(self.file.read_at(&mut byte, end)? == 0, "it goes on past its size of {end} bytes");
+        Ok(())
     }
 }

@@ -22,6 +22,9 @@ pub fn register(suite: &mut Suite) {
     suite.add("iser_initiator::a_refused_copy_changes_nothing", &[], refusals);
     suite.add("iser_initiator::a_broken_off_copy_leaves_the_old_file", &[], broken_off);
     suite.add("iser_initiator::copy_keeps_links_modes_and_holes", &[], destinations);
+    suite.add("iser_initiator::copy_takes_standard_streams_where_they_stand", &[], streams);
+    suite.add("iser_initiator::copy_repeats_what_a_target_may_have_lost", &["strace"], lost_cache);
+    suite.add("iser_initiator::copy_crosses_spans", &[], spans);
 }
 
 /// File to LUN, LUN to LUN and LUN to file, by the URLs that `list` gives.
@@ -77,6 +80,8 @@ fn refusals() {
         (format!("kept {}", url("127.0.0.1:3261", 0)), "read-only"),
         (format!("missing {small}"), "No such file"),
         (format!("pipe {small}"), "size is not known"),
+        (format!("- {small}"), "size is not known"),
+        (format!("/proc/sys/kernel/ostype {small}"), "goes on past its size of 0 bytes"),
         (format!(". {small}"), "neither a file nor a block device"),
         (format!("{} kept", url(LOCAL, 2)), "no disk at LUN 2"),
         (format!("{} kept", url("127.0.0.1:3262", 0)), "nobody listens"),
@@ -84,6 +89,9 @@ fn refusals() {
         (format!("{small} kept --secrets bad"), "line 1"),
         (format!("{small} kept --initiator host"), "no initiator name"),
         (format!("{small} protected"), "Permission denied"),
+        (format!("{small} small"), "it is being served"),
+        (format!("{small} locked"), "it is being served"),
+        (format!("{small} /dev/ptmx"), "it is a terminal"),
         (format!("{small} ."), "Is a directory"),
         (format!("{small} missing/"), "No such file"),
         (format!("{small} dangling"), "link to nothing"),
@@ -136,11 +144,54 @@ fn destinations() {
     iser(&host, &format!("copy {url} pipe")).finish();
     reader.finish();
 
-    // Even onto the disk itself, or the file behind it.
-    for arguments in [format!("empty {url}"), format!("{url} {url}"), format!("{url} disk")] {
+    // Even onto the disk itself, or from the file behind it.
+    for arguments in [format!("empty {url}"), format!("{url} {url}"), format!("disk {url}")] {
         iser(&host, &format!("copy {arguments}")).finish();
         assert!(get(&host, "disk") == disk);
     }
+}
+
+fn streams() {
+    let host = Host::loopback_only();
+    let mut disk = put_random(&host, "disk", MEBIBYTE);
+    let source = put_random(&host, "source", 1000);
+    let (_target, url) = (serve(&host, "disk"), url(LOCAL, 0));
+    let copy = format!("softrdma iser copy {}", host.options);
+    let script = format!(
+        "(head -c 7 > skipped; {copy} - {url}) < source
+         (printf a; {copy} {url} -; printf b; {copy} {url} /dev/stdout; printf c) > out"
+    );
+    host.user(&format!("sh -ec '{script}'")).finish();
+    disk[..993].copy_from_slice(&source[7..]);
+    assert!(get(&host, "out") == [b"a", &disk[..], b"b", &disk, b"c"].concat());
+}
+
+/// The target dies as it starts to flush, and comes back as after a loss of power.
+fn lost_cache() {
+    let host = Host::loopback_only();
+    let old = put_random(&host, "disk", 2 * MEBIBYTE);
+    let source = put_random(&host, "source", 2 * MEBIBYTE);
+    // strace lasts as long as the host's helper, so -D makes the target our child in its place.
+    let strace = "strace -D -f -qq --trace fdatasync --inject fdatasync:signal=KILL";
+    let mut doomed = host.user(&format!("{strace} softrdma iser serve disk --target {TARGET}"));
+    doomed.wait_for_output("listening at ");
+    let mut copy = iser(&host, &format!("copy source {}", url(LOCAL, 0)));
+    doomed.wait();
+    assert!(get(&host, "disk") == source);
+    put(&host, "disk", &old);
+    let _target = serve(&host, "disk");
+    copy.finish();
+    assert!(get(&host, "disk") == source);
+}
+
+/// A copy goes a GiB at a time.
+fn spans() {
+    let host = Host::loopback_only();
+    let script = "truncate -s 1073741821 source; printf across >> source; truncate -s 2G disk";
+    host.user(&format!("sh -ec '{script}'")).finish();
+    let _target = serve(&host, "disk");
+    iser(&host, &format!("copy source {}", url(LOCAL, 0))).finish();
+    host.user("cmp --ignore-initial 1023M --bytes 1048579 source disk").finish();
 }
 
 fn listing(host: &Host) -> Vec<String> {
