@@ -4,6 +4,7 @@ mod bench;
 mod devices;
 mod ipoib;
 mod iser;
+mod ninep;
 mod options;
 mod output;
 mod run;
@@ -23,6 +24,8 @@ enum Command {
     #[command(subcommand)]
     Iser(iser::Iser),
     Ipoib(ipoib::Ipoib),
+    #[command(name = "9p")]
+    NineP(ninep::NineP),
 }
 
 fn main() -> ExitCode {
@@ -32,6 +35,7 @@ fn main() -> ExitCode {
         Command::Devices(devices) => devices.execute(),
         Command::Iser(iser) => iser.execute(),
         Command::Ipoib(ipoib) => ipoib.execute(),
+        Command::NineP(ninep) => ninep.execute(),
     };
     outcome.unwrap_or_else(|error| {
         eprintln!("softrdma: {error:#}");
