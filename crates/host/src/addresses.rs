@@ -29,7 +29,16 @@ pub fn addresses(only: Option<IpAddr>) -> Result<Vec<HostAddress>, HostError> {
         return Ok(vec![select(&all, wanted.to_canonical())?]);
     }
     let routed = getifs::default_interfaces().map_err(failed_to("read the routing table"))?;
-    Ok(in_gid_order(all, routed.ipv4().first().map(getifs::Interface::index)))
+    Ok(in_gid_order(all, routed.ipv4().first().map(getifs::Interface::index), is_ipoib))
+}
+
+/// The second name of an interface of `softrdma ipoib`, which tells it from other tunnels.
+pub fn ipoib_mark(interface_index: u32) -> String {
+    format!("softib-{interface_index:x}")
+}
+
+pub fn is_ipoib(interface_index: u32) -> bool {
+    getifs::ifname_to_index(&ipoib_mark(interface_index)).is_ok_and(|it| it == interface_index)
 }
 
 /// In the order of the interfaces' numbers.
@@ -60,12 +69,18 @@ fn select(all: &[HostAddress], wanted: IpAddr) -> Result<HostAddress, HostError>
     }
 }
 
-fn in_gid_order(mut all: Vec<HostAddress>, default_interface: Option<u32>) -> Vec<HostAddress> {
-    all.sort_by_key(|address| (Reach::of(address.ip), address.ip.is_ipv6()));
+fn in_gid_order(
+    mut all: Vec<HostAddress>,
+    default_interface: Option<u32>,
+    is_ipoib: impl Fn(u32) -> bool,
+) -> Vec<HostAddress> {
+    // What this device carries comes last, whatever the routes say.
+    all.sort_by_cached_key(|it| (is_ipoib(it.interface_index), Reach::of(it.ip), it.ip.is_ipv6()));
+    let default_interface = default_interface.filter(|index| !is_ipoib(*index));
     let ipv4 = |wanted: &dyn Fn(&HostAddress) -> bool| {
         all.iter().position(|address| address.ip.is_ipv4() && wanted(address))
     };
-    // A tunnel has no hardware address, and may itself be carried by this device.
+    // A tunnel has no hardware address.
     let first = ipv4(&|address| Some(address.interface_index) == default_interface)
         .or_else(|| ipv4(&|address| address.mac != [0; 6]))
         .or_else(|| ipv4(&|address| address.ip.is_loopback()));
@@ -104,6 +119,7 @@ mod tests {
 
     const LOOPBACK: u32 = 1;
     const TUNNEL: u32 = 2;
+    const IPOIB: u32 = 9;
 
     fn host(addresses: &[(u32, &str)]) -> Vec<HostAddress> {
         let address = |&(index, ip): &(u32, &str)| HostAddress {
@@ -111,13 +127,13 @@ mod tests {
             interface_index: index,
             interface_name: format!("net{index}"),
             mtu: 1500,
-            mac: [u8::from(index > TUNNEL); 6],
+            mac: [u8::from(index > TUNNEL && index != IPOIB); 6],
         };
         addresses.iter().map(address).collect()
     }
 
     fn order(addresses: &[(u32, &str)], default_interface: Option<u32>) -> String {
-        let table = in_gid_order(host(addresses), default_interface);
+        let table = in_gid_order(host(addresses), default_interface, |index| index == IPOIB);
         table.iter().map(|address| address.ip.to_string()).collect::<Vec<_>>().join(" ")
     }
 
@@ -137,6 +153,14 @@ mod tests {
         assert_eq!(order(&all, Some(4)), format!("10.4.0.1 10.2.0.1 10.3.0.1 {rest}"));
         assert_eq!(order(&all, None), format!("10.3.0.1 10.2.0.1 10.4.0.1 {rest}"));
         assert_eq!(order(&all[..5], None), "127.0.0.1 10.2.0.1 fd00::3 ::1 fe80::1");
+    }
+
+    #[test]
+    fn gid_0_may_be_on_a_tunnel_but_not_on_our_own() {
+        let all = [(IPOIB, "10.9.0.1"), (3, "fd00::3"), (TUNNEL, "10.2.0.1"), (3, "10.3.0.1")];
+        assert_eq!(order(&all, Some(TUNNEL)), "10.2.0.1 10.3.0.1 fd00::3 10.9.0.1");
+        assert_eq!(order(&all, Some(IPOIB)), "10.3.0.1 10.2.0.1 fd00::3 10.9.0.1");
+        assert_eq!(order(&all[..2], Some(IPOIB)), "fd00::3 10.9.0.1");
     }
 
     #[test]

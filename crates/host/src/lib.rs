@@ -48,7 +48,7 @@ mod protocol;
 mod retry;
 mod slot;
 
-pub use addresses::{HostAddress, addresses};
+pub use addresses::{HostAddress, addresses, ipoib_mark, is_ipoib};
 pub use connection::{Connection, SOCKET_FLAGS, abstract_name, unix_socket};
 pub use error::HostError;
 pub use launch::HelperProgram;

@@ -8,7 +8,7 @@ use ipnet::IpNet;
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error(
-        "{0:?} is not a name for an interface: use 1 to 15 letters, digits, dots, dashes or underscores"
+        "{0:?} is not a name for an interface: use 1 to 15 letters, digits, dots, dashes or underscores, as in ib0"
     )]
     BadName(String),
     #[error("there is already an interface called {0}")]
@@ -27,7 +27,7 @@ pub enum Error {
         "--ip {network} covers {carrier}, which carries the interface's own traffic; choose another network"
     )]
     Overlap { network: IpNet, carrier: IpAddr },
-    #[error("the device {0} has no RoCEv2 address outside a tunnel that is not link-local")]
+    #[error("the device {0} has only link-local and IPoIB addresses, which cannot carry the link")]
     NoAddress(String),
     #[error(
         "the peer {peer:?} has no unicast address of the same IP version as the device's {own}; see --address"

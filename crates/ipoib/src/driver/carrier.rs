@@ -5,6 +5,7 @@ use std::net::IpAddr;
 
 use ipnet::IpNet;
 use softrdma::{Device, DeviceOptions, ErrorKind};
+use softrdma_host::is_ipoib;
 
 use crate::Error;
 use crate::error::failed_to;
@@ -18,8 +19,11 @@ pub fn open_on_one_address(options: &DeviceOptions) -> Result<(Device, IpAddr), 
     if let [only] = *addresses {
         return Ok((device, only));
     }
-    let wired = wired_addresses().map_err(failed_to("list the host's addresses"))?;
-    let gid = addresses.iter().find(|ip| wired.contains(ip));
+    let carried = carried_addresses().map_err(failed_to("list the host's addresses"))?;
+    let is_link_local = |ip: &IpAddr| matches!(ip, IpAddr::V6(ip) if ip.is_unicast_link_local());
+    let gid = addresses
+        .iter()
+        .find(|ip| !(ip.is_loopback() || is_link_local(ip) || carried.contains(ip)));
     let gid = gid.or(addresses.iter().find(|ip| ip.is_loopback()));
     let gid = *gid.ok_or_else(|| Error::NoAddress(device.name().into()))?;
     match options.clone().address(gid).open() {
@@ -29,17 +33,10 @@ pub fn open_on_one_address(options: &DeviceOptions) -> Result<(Device, IpAddr), 
     }
 }
 
-/// Those of interfaces with a hardware address. Any other may be an earlier IPoIB interface.
-fn wired_addresses() -> io::Result<Vec<IpAddr>> {
-    let interfaces = getifs::interfaces()?;
-    let is_wired = |index| {
-        let hardware =
-            interfaces.iter().find(|it| it.index() == index).and_then(|it| it.mac_addr());
-        hardware.is_some_and(|mac| mac.octets() != [0; 6])
-    };
+/// Those of earlier IPoIB interfaces.
+fn carried_addresses() -> io::Result<Vec<IpAddr>> {
     let addresses = getifs::interface_addrs()?;
-    let wired = addresses.iter().filter(|it| is_wired(it.index())).map(|it| it.addr());
-    Ok(wired.filter(|ip| !matches!(ip, IpAddr::V6(ip) if ip.is_unicast_link_local())).collect())
+    Ok(addresses.iter().filter(|it| is_ipoib(it.index())).map(|it| it.addr()).collect())
 }
 
 pub fn choose_peers(peers: &[(String, Vec<IpAddr>)], own: IpAddr) -> Result<Vec<IpAddr>, Error> {

@@ -8,6 +8,7 @@ use std::{fmt, mem, thread};
 
 use ipnet::IpNet;
 use softrdma::{Device, DeviceOptions};
+use softrdma_host::ipoib_mark;
 
 use super::carrier::{check_network, choose_peers, open_on_one_address};
 use super::line::Turn;
@@ -25,6 +26,15 @@ const DESCRIPTORS: usize = 256;
 const REFRESH_INTERVAL: Duration = Duration::from_secs(5);
 /// However fast the kernel's state changes, it is read no more often than this.
 const LEAST_REFRESH_INTERVAL: Duration = Duration::from_millis(2);
+/// Each is given once, when its counter first moves.
+const WARNINGS: [(Counter, &str); 2] = [
+    (
+        Counter::RoutingLoop,
+        "a route sends the device's own packets into the interface, where they are dropped; \
+         give the other nodes' hosts a route by another interface",
+    ),
+    (Counter::AddressConflict, "another node claims one of the interface's addresses"),
+];
 
 #[derive(Clone, Debug)]
 pub struct Settings {
@@ -46,7 +56,7 @@ pub struct Interface {
     routes: Routes,
     refreshed: Instant,
     refresh_at: Instant,
-    has_warned_of_loop: bool,
+    warnings: Vec<(Counter, &'static str)>,
     has_warned_of_groups: bool,
 }
 
@@ -65,6 +75,7 @@ impl Interface {
         let datagram_mtu = LEAST_IPV6_MTU.max(device.limits().datagram_length - HEADER_LENGTH);
         let mtu = if is_connected { CONNECTED_MTU } else { datagram_mtu };
         let mut netlink = Netlink::open(tun.index).map_err(failed_to("open a netlink socket"))?;
+        netlink.add_name(ipoib_mark(tun.index)).map_err(failed_to("mark the interface"))?;
         tun.bring_up(mtu)?;
         for network in &settings.networks {
             netlink
@@ -81,7 +92,7 @@ impl Interface {
             routes: Routes::default(),
             refreshed: now,
             refresh_at: now,
-            has_warned_of_loop: false,
+            warnings: WARNINGS.into(),
             has_warned_of_groups: false,
         };
         interface.refresh(now)?;
@@ -97,7 +108,8 @@ impl Interface {
         let counters = self.counters();
         loop {
             let (now, node) = (Instant::now(), &self.station.node);
-            let timeout = node.poll_timeout().min(self.refresh_at).saturating_duration_since(now);
+            let timeout =
+                node.poll_timeout(now).min(self.refresh_at).saturating_duration_since(now);
             let tun = node.accepts_packets(now).then(|| self.tun.as_fd());
             let [is_stopped, has_changed, has_packets] =
                 self.station.wait(timeout, [Some(stop), Some(self.netlink.changes()), tun])?;
@@ -119,6 +131,9 @@ impl Interface {
             let has_moved = self.station.turn(now, |packet| {
                 counters.add(Counter::HostRefused, self.tun.write(packet).is_err().into());
             })?;
+            for (_, warning) in self.warnings.extract_if(.., |(it, _)| counters.get(*it) > 0) {
+                tracing::warn!("{}: {warning}", self.name);
+            }
             if !has_moved && !has_packets {
                 // The programs whose packets we carry may be waiting for this core.
                 thread::yield_now();
@@ -139,15 +154,6 @@ impl Interface {
             let route = |packet: &Packet<'_>| self.routes.next_hop(packet, &mut self.netlink);
             self.station.node.handle_packet(now, frame, route);
         }
-        if self.station.counters().get(Counter::RoutingLoop) > 0
-            && !mem::replace(&mut self.has_warned_of_loop, true)
-        {
-            tracing::warn!(
-                "a route sends the device's own packets into {}, where they are dropped; \
-                 give the other nodes' hosts a route by another interface",
-                self.name
-            );
-        }
         Ok(())
     }
 
@@ -158,7 +164,11 @@ impl Interface {
     fn refresh(&mut self, now: Instant) -> Result<(), Error> {
         (self.refreshed, self.refresh_at) = (now, now + REFRESH_INTERVAL);
         self.routes.forget();
-        let addresses = self.netlink.addresses().map_err(failed_to("list the addresses"))?;
+        // An interface that is down keeps its IPv4 addresses, which another node may take over.
+        let addresses = match self.tun.is_up().map_err(failed_to("read the interface's state"))? {
+            true => self.netlink.addresses().map_err(failed_to("list the addresses"))?,
+            false => Vec::new(),
+        };
         // The kernel does no neighbour discovery on a TUN device, and so has not joined these.
         let solicited = addresses.iter().filter_map(|address| match address {
             IpAddr::V4(_) => None,

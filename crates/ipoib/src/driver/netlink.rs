@@ -10,6 +10,7 @@ use netlink_packet_core::{
     NetlinkPayload,
 };
 use netlink_packet_route::address::{AddressAttribute, AddressMessage};
+use netlink_packet_route::link::{LinkAttribute, LinkMessage, Prop};
 use netlink_packet_route::route::{
     RouteAddress, RouteAttribute, RouteMessage, RouteType, RouteVia,
 };
@@ -62,6 +63,13 @@ impl Netlink {
         while let Ok(_) | Err(Errno::NOBUFS) =
             net::recv(&self.changes, &mut [0], RecvFlags::empty())
         {}
+    }
+
+    pub fn add_name(&mut self, name: String) -> io::Result<()> {
+        let mut message = LinkMessage::default();
+        message.header.index = self.interface;
+        message.attributes.push(LinkAttribute::PropList(vec![Prop::AltIfName(name)]));
+        self.ask(Message::NewLinkProp(message), NLM_F_ACK).map(drop)
     }
 
     pub fn add_address(&mut self, network: IpNet) -> io::Result<()> {

@@ -75,8 +75,11 @@ impl Trunks {
                         channel.start_accept(request, terms)
                     });
                 }
-                Some(_) => _ = request.reject(&self.own.to_bytes()),
-                None => self.counters.count(Counter::Malformed),
+                terms => {
+                    self.counters.add(Counter::Malformed, terms.is_none().into());
+                    // Every rejection names our queue pair (RFC 4755, 3.2).
+                    let _ = request.reject(&self.own.to_bytes());
+                }
             }
         }
     }

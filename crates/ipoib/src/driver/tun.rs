@@ -12,6 +12,8 @@ use crate::error::failed_to;
 use crate::wire::HEADER_LENGTH;
 
 const LONGEST_NAME: usize = 15;
+/// Linux refuses these.
+const RESERVED_NAMES: [&str; 5] = ["", ".", "..", "all", "default"];
 /// The user may raise the MTU this far.
 const LONGEST_PACKET: usize = u16::MAX as usize;
 /// A frame this short is copied, so that it does not keep a long buffer while it waits.
@@ -27,7 +29,7 @@ impl Tun {
     /// The interface starts down.
     pub fn create(name: &str) -> Result<Self, Error> {
         let is_plain = name.bytes().all(|it| it.is_ascii_alphanumeric() || b"._-".contains(&it));
-        if !is_plain || name.len() > LONGEST_NAME || matches!(name, "" | "." | "..") {
+        if !is_plain || name.len() > LONGEST_NAME || RESERVED_NAMES.contains(&name) {
             return Err(Error::BadName(name.into()));
         }
         // Attaching to a persistent TUN device would succeed, and leave it behind.
@@ -49,6 +51,11 @@ impl Tun {
     pub fn bring_up(&self, mtu: usize) -> Result<(), Error> {
         let outcome = self.file.set_mtu(mtu as u16).and_then(|()| self.file.enabled(true));
         outcome.map_err(failed_to("bring the interface up"))
+    }
+
+    pub fn is_up(&self) -> io::Result<bool> {
+        let interface = getifs::interface_by_index(self.index)?;
+        Ok(interface.is_some_and(|it| it.flags().contains(getifs::Flags::UP)))
     }
 
     /// The next packet, behind room for the encapsulation.

@@ -16,8 +16,11 @@ const SET_UP_TIME: Duration = Duration::from_secs(5);
 /// How far apart two requests that cross may arrive.
 const CROSSING_TIME: Duration = Duration::from_secs(1);
 const IDLE_TIME: Duration = Duration::from_secs(120);
-/// A full outbox that has not moved for this long stops holding the host back.
-const STALL_TIME: Duration = Duration::from_millis(200);
+/// A full outbox that has not moved for this long stops holding the host back, and grows instead.
+const STALL_TIME: Duration = Duration::from_millis(2);
+/// How far it grows, unless the outboxes together hold [`MOST_STALLED_IN_ALL`].
+pub const MOST_STALLED: usize = 512;
+pub const MOST_STALLED_IN_ALL: usize = 1024;
 /// How long a failure to connect is remembered.
 const SETBACK_TIME: Duration = Duration::from_secs(30);
 
@@ -60,10 +63,6 @@ impl<P: Pool> Connection<P> {
         (self.state, self.since, self.used) = (state, now, now);
     }
 
-    fn is_stalled(&self, now: Instant) -> bool {
-        now >= self.moved + STALL_TIME
-    }
-
     fn deadline(&self) -> Instant {
         match self.state {
             State::Requested | State::Accepted => self.since + SET_UP_TIME,
@@ -101,11 +100,12 @@ impl<P: Pool> Connections<P> {
     /// Follows [`Self::ensure`].
     pub fn push(&mut self, now: Instant, to: Recipient, frame: P::Buffer, cx: &Context<P>) {
         let Recipient::Node(peer, _) = to else { return };
+        if self.table.get(&peer).is_some_and(|it| !self.has_room(&it.outbox)) {
+            return cx.counters.count(Counter::Stalled);
+        }
         let Some(connection) = self.table.get_mut(&peer) else { return };
         if connection.outbox.is_empty() {
             connection.moved = now;
-        } else if connection.outbox.is_full() && connection.is_stalled(now) {
-            return cx.counters.count(Counter::Stalled);
         }
         connection.outbox.push(to, frame);
     }
@@ -128,8 +128,15 @@ impl<P: Pool> Connections<P> {
         Some(frame)
     }
 
-    pub fn hold_back(&self, now: Instant) -> bool {
-        self.table.values().any(|it| it.outbox.is_full() && !it.is_stalled(now))
+    /// When the host may go on, if it has to wait and no outbox moves.
+    pub fn hold_back_until(&self, now: Instant) -> Option<Instant> {
+        let full = self.table.values().filter(|it| it.outbox.is_full());
+        full.map(|it| it.moved + STALL_TIME).max().filter(|end| now < *end)
+    }
+
+    fn has_room(&self, outbox: &Outbox<P>) -> bool {
+        let in_all = || self.table.values().map(|it| it.outbox.packets()).sum::<usize>();
+        !outbox.is_full() || outbox.packets() < MOST_STALLED && in_all() < MOST_STALLED_IN_ALL
     }
 
     pub fn note_use(&mut self, now: Instant, peer: DatagramAddress) {

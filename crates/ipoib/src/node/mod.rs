@@ -15,7 +15,7 @@ use std::time::{Duration, Instant};
 
 use softrdma::DatagramAddress;
 
-pub use connections::MOST_CONNECTIONS;
+pub use connections::{MOST_CONNECTIONS, MOST_STALLED, MOST_STALLED_IN_ALL};
 pub use context::{Action, Pool};
 pub use neighbours::{MOST_NEIGHBOURS, MOST_UNRESOLVED};
 pub use outbox::{Frame, MOST_WAITING};
@@ -92,7 +92,7 @@ impl<P: Pool> Node<P> {
     }
 
     pub fn accepts_packets(&self, now: Instant) -> bool {
-        !self.datagrams.packets.is_full() && !self.connections.hold_back(now)
+        !self.datagrams.packets.is_full() && self.connections.hold_back_until(now).is_none()
     }
 
     /// Sends the host's packet, which follows room for the encapsulation in `frame`. `route` is asked
@@ -193,8 +193,8 @@ impl<P: Pool> Node<P> {
         }
     }
 
-    pub fn poll_timeout(&self) -> Instant {
-        self.next_tick
+    pub fn poll_timeout(&self, now: Instant) -> Instant {
+        self.connections.hold_back_until(now).map_or(self.next_tick, |end| end.min(self.next_tick))
     }
 
     pub fn has_actions(&self) -> bool {

@@ -52,6 +52,10 @@ impl<P: Pool> Outbox<P> {
         self.waiting.is_empty() && self.splitting.is_none()
     }
 
+    pub fn packets(&self) -> usize {
+        self.waiting.len()
+    }
+
     pub fn is_full(&self) -> bool {
         self.waiting.len() >= MOST_WAITING
     }

@@ -1,8 +1,12 @@
 //! The states of a connection, in simulated time.
 
+use std::time::Duration;
+
 use softrdma::DatagramAddress;
 use softrdma_ipoib::Counter;
-use softrdma_ipoib::node::{Action, MOST_CONNECTIONS, MOST_WAITING, Way};
+use softrdma_ipoib::node::{
+    Action, MOST_CONNECTIONS, MOST_STALLED, MOST_STALLED_IN_ALL, MOST_WAITING, Way,
+};
 use softrdma_ipoib::wire::{PrivateData, Purpose};
 
 use crate::support::*;
@@ -121,23 +125,39 @@ fn a_neighbour_that_will_not_connect_gets_datagrams_for_a_while() {
 }
 
 #[test]
-fn a_slow_neighbour_holds_the_host_back_and_a_dead_one_does_not() {
+fn a_busy_neighbour_holds_the_host_back_and_a_stalled_one_does_not() {
     let (mut script, peer) = connected();
     let other = script.meet(3, DATAGRAM);
     (0..MOST_WAITING).for_each(|_| script.send_to(ipv4(2), 100, 0));
     for _ in 0..10 {
-        script.pass(199);
+        script.pass(1);
         assert!(!script.node.accepts_packets(script.now));
         script.node.poll_frame_for(script.now, peer).unwrap();
         assert!(script.node.accepts_packets(script.now));
         script.send_to(ipv4(2), 100, 0);
     }
-    script.pass(200);
-    for number in [2, 2, 3] {
+    assert_eq!(script.node.poll_timeout(script.now), script.now + Duration::from_millis(2));
+    script.pass(2);
+    assert!(script.node.poll_timeout(script.now) > script.now);
+    for mark in MOST_WAITING..MOST_STALLED + 2 {
         assert!(script.node.accepts_packets(script.now));
-        script.send_to(ipv4(number), 100, 8);
+        script.send_to(ipv4(2), 100, mark as u8);
     }
+    script.send_to(ipv4(3), 100, 8);
     assert_eq!((script.marks(), script.count(Counter::Stalled)), (vec![(other, 8)], 2));
+    let kept = script.marks_for(peer).split_off(MOST_WAITING);
+    assert!(kept.into_iter().eq((MOST_WAITING..MOST_STALLED).map(|mark| mark as u8)));
+}
+
+#[test]
+fn stalled_neighbours_share_a_bound_and_leave_the_others_their_queues() {
+    let mut script = Script::new(1, CONNECTED);
+    let kept = [2, 3, 4].map(|number| {
+        let (_, before) = (script.meet(number, CONNECTED), script.count(Counter::Stalled));
+        (0..1000).for_each(|_| script.send_to(ipv4(number), 100, 0));
+        1000 - (script.count(Counter::Stalled) - before)
+    });
+    assert_eq!(kept, [MOST_STALLED, MOST_STALLED_IN_ALL - MOST_STALLED, MOST_WAITING]);
 }
 
 #[test]

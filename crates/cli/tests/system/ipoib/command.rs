@@ -20,6 +20,7 @@ pub fn refusals_name_their_cause() {
     for (arguments, cause) in [
         ("ib0 --ip 10.1.0.1/24", "already an interface called ib0"),
         ("ib%d --ip 10.1.0.1/24", "is not a name for an interface"),
+        ("default --ip 10.1.0.1/24", "is not a name for an interface"),
         ("sixteen-letters- --ip 10.1.0.1/24", "is not a name for an interface"),
         ("ib1 --ip 10.1.0.1", "an address and a prefix length"),
         ("ib1 --ip 239.1.0.1/24", "not an address that an interface can have"),
@@ -74,8 +75,17 @@ pub fn one_interface_is_not_carried_by_another() {
     for host in [&network.hosts[0], &Host::loopback_only()] {
         let _first = start(host, 0, "");
         host.root("ip route replace default dev ib0").finish();
+        assert_eq!(host.device()["gids"][0]["address"], host.ipv4.to_string());
         let mut second = host.root("softrdma ipoib ib1 --ip 10.1.0.1/24");
         second.wait_for_output("queue pair");
         assert!(second.output().contains(&format!(" at {},", host.ipv4)));
     }
+}
+
+pub fn another_tunnel_may_carry_the_link() {
+    let host = Host::loopback_only();
+    let tunnel =
+        "ip tuntap add vpn mode tun; ip address add 10.8.0.1/24 dev vpn; ip link set vpn up";
+    host.root(&format!("sh -ec '{tunnel}'")).finish();
+    start(&host, 0, "").wait_for_output(" at 10.8.0.1,");
 }

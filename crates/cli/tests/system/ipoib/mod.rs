@@ -27,6 +27,7 @@ pub fn register(suite: &mut Suite) {
     add("dead_neighbour", &[], with_a_dead_neighbour);
     add("path_mtu", &[], path_mtu_is_taught);
     add("addresses_and_routes", &[], addresses_and_routes_added_later);
+    add("down_and_up", &[], an_interface_that_is_down_claims_nothing);
     add("memberships", &[], memberships_come_and_go);
     add("routing_loop", &[], own_packets_are_not_carried);
     add("tshark", &["tcpdump", "tshark", "ethtool"], wire::tshark_decodes_our_frames);
@@ -34,6 +35,7 @@ pub fn register(suite: &mut Suite) {
     add("refusals", &[], command::refusals_name_their_cause);
     add("user_namespace", &[], command::the_root_of_a_user_namespace_has_enough_rights);
     add("second_interface", &[], command::one_interface_is_not_carried_by_another);
+    add("over_a_tunnel", &[], command::another_tunnel_may_carry_the_link);
     add("termination", &[], command::termination_removes_the_interface);
     add("system_device", &[], command::a_system_device_has_only_datagram_mode);
 }
@@ -166,6 +168,23 @@ fn addresses_and_routes_added_later() {
     lan.reach(2, "2001:db8:6::17");
 }
 
+fn an_interface_that_is_down_claims_nothing() {
+    let mut lan = Lan::new();
+    lan.run(1, "ip link set ib0 down");
+    // It leaves the group of its IPv6 address when it has noticed.
+    wait_until("the node notices", || {
+        !lan.run(1, "ip maddress show dev eth0").contains("239.192.96.2\n")
+    });
+    let output = lan.run(0, &format!("! ping -c 1 -W 80 {}", ipv4(1)));
+    assert!(output.contains("Host Unreachable"), "{output}");
+    lan.run(2, &format!("ip address add {}/24 dev ib0", ipv4(1)));
+    lan.reach(0, ipv4(1));
+    lan.run(1, "ip link set ib0 up");
+    lan.nodes[2].wait_for_output("ib0: another node claims one of the interface's addresses");
+    lan.run(2, &format!("ip address delete {}/24 dev ib0", ipv4(1)));
+    lan.reach(1, ipv4(2));
+}
+
 fn memberships_come_and_go() {
     let lan = Lan::on(Network::new(1), |_| String::new());
     let has_joined = |carrier: &str| lan.run(0, "ip maddress show dev eth0").contains(carrier);
@@ -187,7 +206,7 @@ fn own_packets_are_not_carried() {
     lan.reach(0, ipv4(2));
     let route = format!("{} via {}", lan.host(2).ipv4, ipv4(1));
     lan.run(0, &format!("ip route add {route}; ! ping -c 1 -W 0.01 {}", ipv4(2)));
-    lan.nodes[0].wait_for_output("a route sends the device's own packets into ib0");
+    lan.nodes[0].wait_for_output("a route sends the device's own packets into the interface");
     assert!(lan.counter(0, "dropped_routing_loop") > 0);
     lan.run(0, &format!("ip route delete {route}"));
     lan.reach(0, ipv4(2));
