@@ -3,6 +3,8 @@
 mod bench;
 mod devices;
 mod ipoib;
+mod iser;
+mod ninep;
 mod options;
 mod output;
 mod run;
@@ -19,7 +21,11 @@ enum Command {
     Run(run::Run),
     Bench(bench::Bench),
     Devices(devices::Devices),
+    #[command(subcommand)]
+    Iser(iser::Iser),
     Ipoib(ipoib::Ipoib),
+    #[command(name = "9p")]
+    NineP(ninep::NineP),
 }
 
 fn main() -> ExitCode {
@@ -27,7 +33,9 @@ fn main() -> ExitCode {
         Command::Run(run) => run.execute(),
         Command::Bench(bench) => bench.execute(),
         Command::Devices(devices) => devices.execute(),
+        Command::Iser(iser) => iser.execute(),
         Command::Ipoib(ipoib) => ipoib.execute(),
+        Command::NineP(ninep) => ninep.execute(),
     };
     outcome.unwrap_or_else(|error| {
         eprintln!("softrdma: {error:#}");

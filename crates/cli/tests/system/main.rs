@@ -7,11 +7,16 @@ mod commands;
 mod connections;
 mod harness;
 mod ipoib;
+mod iser_initiator;
+mod iser_target;
 mod launcher;
 mod library;
 mod linux;
 mod mpi;
+mod ninep_client;
+mod ninep_server;
 mod rust_api;
+mod scsi;
 mod sharing;
 mod tools;
 mod users;
@@ -33,10 +38,15 @@ fn main() -> ExitCode {
     connections::register(&mut suite);
     capture::register(&mut suite);
     rust_api::register(&mut suite);
+    scsi::register(&mut suite);
     ipoib::register(&mut suite);
     linux::register(&mut suite);
+    ninep_client::register(&mut suite);
     cm_tools::register(&mut suite);
     mpi::register(&mut suite);
     applications::register(&mut suite);
+    iser_target::register(&mut suite);
+    iser_initiator::register(&mut suite);
+    ninep_server::register(&mut suite);
     suite.run()
 }

@@ -1,0 +1,33 @@
+//! `softrdma iser`: block storage over RDMA.
+
+mod copy;
+mod list;
+mod login;
+mod nbd;
+mod serve;
+mod url;
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+
+/// Serve and use disks over iSER, which is iSCSI on RDMA
+#[derive(clap::Subcommand)]
+#[command(after_help = "Example:\n  softrdma iser serve disk.img")]
+pub enum Iser {
+    Serve(serve::Serve),
+    List(list::List),
+    Copy(copy::Copy),
+    Nbd(nbd::Nbd),
+}
+
+impl Iser {
+    pub fn execute(self) -> Result<ExitCode> {
+        match self {
+            Self::Serve(serve) => serve.execute(),
+            Self::List(list) => list.execute(),
+            Self::Copy(copy) => copy.execute(),
+            Self::Nbd(nbd) => nbd.execute(),
+        }
+    }
+}
