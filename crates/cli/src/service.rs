@@ -39,6 +39,11 @@ impl DeviceChoice {
 
 /// The addresses of `HOST`, `HOST:PORT`, `IPV6` or `[IPV6]:PORT`. There is at least one.
 pub fn resolve(place: &str, default_port: u16) -> Result<Vec<SocketAddr>> {
+    // The C library would read 564 as the address 0.0.2.52, and 0 as every address.
+    anyhow::ensure!(
+        place.parse::<u32>().is_err(),
+        "{place} needs an address before it, as in 127.0.0.1:{place}"
+    );
     let bare = place.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')).unwrap_or(place);
     let found = match bare.parse::<IpAddr>().is_ok() || !bare.contains(':') {
         true => (bare, default_port).to_socket_addrs(),
