@@ -22,7 +22,7 @@ messages! {
         SetAttr { fid: Fid, changes: Changes } = 26,
         /// Makes `new_fid` read an extended attribute or, without a name, the list of them.
         XattrWalk { fid: Fid, new_fid: Fid, name: &'a [u8] } = 30,
-        /// Makes `fid` take the value by Twrite. Tclunk then sets it, or removes it if `size` is 0.
+        /// Makes `fid` take the value by Twrite, and Tclunk set it. An empty `REPLACE` removes it.
         XattrCreate { fid: Fid, name: &'a [u8], size: u64, flags: XattrFlags } = 32,
         ReadDir { fid: Fid, offset: u64, count: u32 } = 40,
         Fsync { fid: Fid, durability: Durability } = 50,

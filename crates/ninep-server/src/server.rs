@@ -12,6 +12,7 @@ use ipnet::IpNet;
 use rustix::event::{EventfdFlags, PollFd, PollFlags, eventfd, poll};
 use rustix::fs::Mode;
 use rustix::io::retry_on_intr;
+use rustix::net::sockopt;
 use rustix::process::{self, Rlimit};
 use softrdma::{Device, Listener};
 use softrdma_ninep_protocol::MAX_MSIZE;
@@ -27,6 +28,8 @@ const MOST_CLIENTS: NonZeroUsize = NonZeroUsize::new(256).unwrap();
 const DEPTH: usize = 32;
 /// What a connection and its first thread take, with room to spare.
 const DESCRIPTORS_PER_CONNECTION: usize = 12;
+/// TCP sends no keep-alive while a reply is on its way, and would repeat that for 15 minutes.
+const DELIVERY_MILLISECONDS: u32 = 30_000;
 /// Refusals are counted between two lines of the log, so that a peer cannot flood it.
 const LOG_INTERVAL: Duration = Duration::from_secs(10);
 /// How long requests in progress are given when the server stops.
@@ -164,7 +167,11 @@ impl Server {
             }),
             Door::Tcp(listener) => match listener.accept() {
                 Ok((stream, peer)) => {
-                    Some((peer, self.admit(peer, || Connection::over_tcp(stream, capacity))))
+                    let accept = || {
+                        sockopt::set_tcp_user_timeout(&stream, DELIVERY_MILLISECONDS)?;
+                        Connection::over_tcp(stream, capacity)
+                    };
+                    Some((peer, self.admit(peer, accept)))
                 }
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => None,
                 Err(error) => return Err(error),

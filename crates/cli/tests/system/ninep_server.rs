@@ -15,6 +15,7 @@ use softrdma_ninep_protocol::*;
 use self::peer::{Peer, READ, ROOT, WRITE, range};
 use crate::commands::assert_fails;
 use crate::harness::{Host, Linux, Network, Process, Suite, project_file, wait_until};
+use crate::ninep_client::site;
 
 const SERVE: &str = "softrdma 9p serve . --tcp 127.0.0.1:5641";
 
@@ -32,8 +33,8 @@ pub fn register(suite: &mut Suite) {
     add("root_lends_them_when_told", &[root], root_lends_them_when_told);
     add("a_vanished_client_leaves_nothing", &["prlimit"], a_vanished_client_leaves_nothing);
     add("a_returned_fsync_survives_sigkill", &["strace"], a_returned_fsync_survives_sigkill);
-    add("linux::default_msize", &[&image], || linux_mounts("", ""));
-    add("linux::msize_1_mib", &[&image], || linux_mounts("msize=1048576", "idle"));
+    add("a_silent_host_loses_its_locks", &site::needs(&["flock"]), a_silent_host_loses_its_locks);
+    add("linux::default_msize_and_1_mib", &[&image], linux_mounts);
 }
 
 fn ready(mut server: Process) -> Process {
@@ -59,6 +60,8 @@ fn mistakes_are_named() {
         host.user("softrdma 9p serve missing"),
         r#"cannot export "missing": No such file"#,
     );
+    assert_fails(host.user("softrdma 9p serve /dev/null"), "Not a directory");
+    assert_fails(host.user("softrdma 9p serve . --tcp 5641"), "as in 127.0.0.1:5641");
     let mut server = ready(host.user(SERVE));
     assert_fails(host.user("softrdma 9p serve ."), "cannot listen at 127.0.0.1:5640");
     assert_fails(
@@ -208,6 +211,38 @@ fn a_vanished_client_leaves_nothing() {
     assert_eq!(other.lock(shared, LockKind::Write, range(1, 0, 0)), Ok(true));
 }
 
+/// Over RDMA, over an idle TCP connection, and over one with a reply on its way.
+fn a_silent_host_loses_its_locks() {
+    let network = Network::new(2);
+    let [host, client] = &network.hosts[..] else { unreachable!() };
+    let address = host.ipv4;
+    site::shell(host, "touch rdma idle busy; mkfifo fifo").finish();
+    let serve = format!("softrdma 9p serve . --listen {address} --tcp 0.0.0.0:5641");
+    let _server = ready(site::start(host, &serve));
+    let _mount = site::mount(client, &address.to_string(), "mnt");
+    let mut holder = site::start(client, "flock mnt/rdma sh -c 'echo held; sleep 999'");
+    holder.wait_for_output("held");
+    let [_idle, busy] = ["idle", "busy"].map(|name| {
+        let peer = Peer::over_tcp(client.enter(|| TcpStream::connect((address, 5641))).unwrap());
+        let peer = peer.attached();
+        let fid = peer.open(name, WRITE).unwrap();
+        assert_eq!(peer.lock(fid, LockKind::Write, range(1, 0, 0)), Ok(true));
+        peer
+    });
+    busy.send(Tag(1), Request::Open { fid: busy.fid("fifo"), flags: READ });
+    busy.ask(Request::StatFs { fid: ROOT }).unwrap();
+    let other = connect(host);
+    let files = ["rdma", "idle", "busy"].map(|name| (name, other.open(name, WRITE).unwrap()));
+    let is_free = |fid| other.lock(fid, LockKind::Write, range(1, 0, 0)).unwrap();
+    assert!(!files.iter().any(|&(_, fid)| is_free(fid)));
+
+    client.root("ip link set eth0 down").finish();
+    other.open("fifo", OpenFlags::WRITE_ONLY).unwrap();
+    for (name, fid) in files {
+        wait_until(&format!("the lock on {name} ends"), || is_free(fid));
+    }
+}
+
 /// The page cache outlives the process, so the order of its system calls is the real proof.
 fn a_returned_fsync_survives_sigkill() {
     let host = Host::loopback_only();
@@ -236,20 +271,21 @@ fn a_returned_fsync_survives_sigkill() {
     assert_eq!(events, ["write", "fsync", "Rfsync", "write", "fdatasync", "Rfsync"]);
 }
 
-fn linux_mounts(options: &str, extra: &str) {
+fn linux_mounts() {
     let linux = Linux::up();
     let (host, script) = (&linux.host, project_file("tests/9p/linux-client"));
     let export = host.directory().join("export");
     host.user("mkdir export").finish();
     let _server = ready(host.user(&format!("softrdma 9p serve export --listen {}", host.ipv4)));
     let (script, export) = (script.display(), export.display());
-    let mut client =
-        linux.start(&format!("/host{script} {} '{options}' /host{export} {extra}", host.ipv4));
+    let mut client = linux.start(&format!("/host{script} {} /host{export}", host.ipv4));
     // Each stage has its own share of patience.
-    for stage in ["copied", "compared", "changed", "removed"] {
+    for stage in ["copied", "compared", "changed", "removed", "outwaited"] {
         client.wait_for_output(stage);
     }
     let output = client.finish();
-    assert!(output.contains("trans=rdma") && output.contains(options), "{output}");
+    let mounts: Vec<_> = output.lines().filter(|line| line.contains("trans=rdma")).collect();
+    let is_large: Vec<_> = mounts.iter().map(|line| line.contains("msize=1048576")).collect();
+    assert_eq!(is_large, [false, true], "{output}");
     assert_eq!(host.user("ls -A export").finish(), "");
 }

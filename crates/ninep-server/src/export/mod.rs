@@ -7,6 +7,7 @@
 mod node;
 mod policy;
 
+use std::ffi::OsStr;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
@@ -26,6 +27,8 @@ use crate::Result;
 const OUTSIDE: Errno = Errno::XDEV;
 /// As deep as a path of `PATH_MAX` bytes can go.
 const MOST_DEPTH: usize = 2048;
+/// The kernel gives up on a path with `..` if anything on the machine is renamed meanwhile.
+const OPEN_ATTEMPTS: usize = 1024;
 const PATH_ONLY: OFlags = OFlags::PATH.union(OFlags::CLOEXEC);
 
 /// One step in a directory, which may be `.` or `..`.
@@ -58,8 +61,8 @@ impl Entry<'_> {
 
 pub struct Export {
     root: Node,
-    /// As it was given.
-    path: PathBuf,
+    /// As it was given, and without `..` or links.
+    paths: [PathBuf; 2],
     pub policy: Policy,
 }
 
@@ -70,21 +73,20 @@ impl Export {
         let needs =
             |what: &str, error| io::Error::other(format!("the server needs {what}: {error}"));
         root.open(OFlags::PATH).map_err(|error| needs("/proc", error))?;
-        let export = Self { root, path: std::path::absolute(path)?, policy };
+        let paths = [std::path::absolute(path)?, path_now(&root)?];
+        let export = Self { root, paths, policy };
         match export.find_directory(b".") {
             Err(error) if error != Errno::ACCESS => Err(needs("the openat2 system call", error)),
             outcome => Ok(outcome.map(|_| export)?),
         }
     }
 
-    /// The directory that an aname stands for: a path inside the export, or else, as other servers
-    /// have it, the export's own path.
+    /// The directory that an aname stands for: the export's own path, as other servers have it, or
+    /// else a path inside the export.
     pub fn attach(&self, aname: &[u8]) -> Result<(Node, Statx)> {
-        let is_own_path = Path::new(std::ffi::OsStr::from_bytes(aname)) == self.path;
-        match self.find_directory(&[b"./", aname].concat()) {
-            Err(Errno::NOENT) if is_own_path => self.find_directory(b"."),
-            found => found,
-        }
+        let is_own_path = self.paths.iter().any(|own| own == Path::new(OsStr::from_bytes(aname)));
+        let inside: &[u8] = if is_own_path { b"" } else { aname };
+        self.find_directory(&[b"./", inside].concat())
     }
 
     fn find_directory(&self, path: &[u8]) -> Result<(Node, Statx)> {
@@ -119,12 +121,8 @@ impl Export {
         if node.id == self.root.id {
             return Err(Errno::BUSY);
         }
-        let path_now = |node: &Node| {
-            let path = fs::readlink(node.path(), Vec::new())?;
-            Ok(PathBuf::from(std::ffi::OsStr::from_bytes(path.as_bytes())))
-        };
-        let (path, root): (Result<_>, Result<_>) = (path_now(node), path_now(&self.root));
-        let path = Path::new(".").join(path?.strip_prefix(root?).map_err(|_| OUTSIDE)?);
+        let (path, root) = (path_now(node)?, path_now(&self.root)?);
+        let path = Path::new(".").join(path.strip_prefix(root).map_err(|_| OUTSIDE)?);
         let (parent, name) = path.parent().zip(path.file_name()).ok_or(Errno::NOENT)?;
         let (directory, _) = self.find_directory(parent.as_os_str().as_bytes())?;
         match FileId::of(&status_at(directory.as_fd(), name.as_bytes())?) == node.id {
@@ -197,7 +195,14 @@ impl Export {
 
 fn open_beneath(directory: &Node, path: &[u8], flags: OFlags) -> Result<OwnedFd> {
     let resolve = ResolveFlags::BENEATH | ResolveFlags::NO_SYMLINKS;
-    fs::openat2(directory, path, PATH_ONLY | flags, Mode::empty(), resolve)
+    (0..OPEN_ATTEMPTS)
+        .map(|_| fs::openat2(directory, path, PATH_ONLY | flags, Mode::empty(), resolve))
+        .find(|outcome| !matches!(outcome, Err(Errno::AGAIN)))
+        .unwrap_or(Err(Errno::AGAIN))
+}
+
+fn path_now(node: &Node) -> Result<PathBuf> {
+    Ok(OsStr::from_bytes(fs::readlink(node.path(), Vec::new())?.as_bytes()).into())
 }
 
 fn parent_of(directory: &Node) -> Result<OwnedFd> {

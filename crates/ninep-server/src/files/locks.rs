@@ -41,7 +41,8 @@ impl Files {
             None if kind == LockKind::Unlock => return Ok(LockStatus::Granted),
             None => self.add_owner(&handle, &identity)?,
         };
-        let listing = self.listing(file, &owner, kind)?;
+        // Paid for even if the fid lists the owner now, since that may end while we wait.
+        let listing = self.account.take(Resource::Locks, usize::from(kind != LockKind::Unlock))?;
         let start = Instant::now();
         let outcome = call.wait_for(None, || {
             let is_over = !flags.contains(LockFlags::BLOCK) || start.elapsed() >= LONGEST_WAIT;
@@ -49,7 +50,10 @@ impl Files {
             Ok(granted.or(is_over.then_some(LockStatus::Blocked)))
         });
         let mut owners = lock(&file.owners);
-        owners.extend(listing.filter(|_| outcome == Ok(LockStatus::Granted)));
+        let is_listed = owners.iter().any(|listed| Arc::ptr_eq(listed, &owner));
+        if outcome == Ok(LockStatus::Granted) && kind != LockKind::Unlock && !is_listed {
+            owners.push(listing.for_holding(Arc::clone(&owner)));
+        }
         if owner.holds_nothing() {
             owners.retain(|listed| !Arc::ptr_eq(listed, &owner));
         }
@@ -90,20 +94,6 @@ impl Files {
         // An owner keeps the account alive, so no other connection can have this address.
         let connection = Arc::as_ptr(&self.account).addr();
         Ok(Identity { connection, process: lock.process, client: lock.client.to_vec() })
-    }
-
-    /// What `file` must list for the owner's locks to last as long as it does, if it does not yet.
-    fn listing(
-        &self,
-        file: &OpenFile,
-        owner: &Arc<Owner>,
-        kind: LockKind,
-    ) -> Result<Option<Held<Arc<Owner>>>> {
-        let is_listed = lock(&file.owners).iter().any(|listed| Arc::ptr_eq(listed, owner));
-        if is_listed || kind == LockKind::Unlock {
-            return Ok(None);
-        }
-        Ok(Some(self.account.take(Resource::Locks, 1)?.for_holding(Arc::clone(owner))))
     }
 
     fn add_owner(&self, handle: &Handle, identity: &Identity) -> Result<Arc<Owner>> {

@@ -55,6 +55,38 @@ fn an_aname_stays_inside() {
 }
 
 #[test]
+fn the_exports_own_path_is_the_export_whatever_it_holds() {
+    let served = Served::new();
+    let (peer, own) = (served.client(), served.path(""));
+    fs::create_dir_all(own.join(own.strip_prefix("/").unwrap())).unwrap();
+    let qid = peer.attributes(ROOT).qid;
+    assert_eq!(peer.attach(peer.new_fid(), own.to_str().unwrap()), Ok(Reply::Attach { qid }));
+}
+
+#[test]
+fn renames_elsewhere_do_not_fail_an_aname() {
+    let served = Served::new();
+    fs::create_dir(served.path("a")).unwrap();
+    let (peer, is_over) = (served.connect_tcp().attached(), AtomicBool::new(false));
+    let failure = thread::scope(|scope| {
+        scope.spawn(|| {
+            let (one, other) = (served.path("file"), served.path("../secret"));
+            for _ in (0..1_000_000).take_while(|_| !is_over.load(Ordering::Relaxed)) {
+                renameat_with(CWD, &one, CWD, &other, RenameFlags::EXCHANGE).unwrap();
+            }
+        });
+        let failure = (0..2000).find_map(|_| {
+            peer.attach(Fid(1), "a/../a/..")
+                .and_then(|_| peer.ask(Request::Clunk { fid: Fid(1) }))
+                .err()
+        });
+        is_over.store(true, Ordering::Relaxed);
+        failure
+    });
+    assert_eq!(failure, None);
+}
+
+#[test]
 fn a_name_is_one_step() {
     let served = Served::new();
     let peer = served.client();

@@ -73,3 +73,24 @@ fn a_blocked_lock_holds_up_nothing_and_is_granted_when_its_holder_vanishes() {
         waiter.ask(Request::Clunk { fid }).unwrap();
     }
 }
+
+#[test]
+fn a_lock_lasts_although_its_owner_unlocked_all_else_while_it_waited() {
+    let served = Served::new();
+    let [waiter, holder] = served.clients();
+    let (fid, held) = (waiter.open("file", WRITE).unwrap(), holder.open("file", WRITE).unwrap());
+    let (first, second, flags) = (range(1, 0, 1), range(1, 9, 1), LockFlags::BLOCK);
+    assert_eq!(waiter.lock(fid, Write, first), Ok(true));
+    assert_eq!(holder.lock(held, Write, second), Ok(true));
+    waiter.send(Tag(1), Request::Lock { fid, kind: Write, flags, lock: second });
+    waiter.send(Tag(2), Request::Lock { fid, kind: Unlock, flags, lock: first });
+    let earlier = waiter.receive();
+    assert_eq!(holder.lock(held, Unlock, second), Ok(true));
+    // On a slow machine the wait may have run out.
+    if [earlier, waiter.receive()]
+        .contains(&(Tag(1), Ok(Reply::Lock { status: LockStatus::Blocked })))
+    {
+        assert_eq!(waiter.lock(fid, Write, second), Ok(true));
+    }
+    assert_eq!(holder.lock(held, Write, second), Ok(false));
+}

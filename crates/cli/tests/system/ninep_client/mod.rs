@@ -4,7 +4,7 @@ mod copying;
 mod failures;
 mod programs;
 mod puppet;
-mod site;
+pub mod site;
 
 use crate::harness::Suite;
 
