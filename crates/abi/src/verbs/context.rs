@@ -7,13 +7,13 @@ use std::os::fd::{AsFd, AsRawFd, RawFd};
 use std::ptr;
 use std::sync::{Arc, Mutex};
 
+use softrdma_check::handles;
 use softrdma_device::{AsyncEvent, Device, Error, Observer};
-use softrdma_os::{EventQueue, lock};
+use softrdma_os::{EventQueue, PerProcess, lock};
 
 use super::registry::{Registry, Serial};
 use super::*;
 use crate::entry::{Errno, Result, minus_one_or_zero, null_or};
-use crate::per_process::PerProcess;
 use crate::sys::*;
 
 /// Any number would do: notifications use no interrupts.
@@ -45,6 +45,7 @@ impl Context {
     fn open(opener: Opener) -> Result<Arc<Self>> {
         let adapter = Adapter::open()?;
         let events = Arc::new(EventQueue::new()?);
+        adapter.device.observe(&events)?;
         let c = operations(events.as_fd().as_raw_fd()).into();
         let device = adapter.device.clone();
         Ok(Arc::new(Self { c, device, adapter, registry: Arc::default(), events, opener }))
@@ -60,6 +61,17 @@ impl Context {
             Arc::increment_strong_count(context);
             Ok(Arc::from_raw(context))
         }
+    }
+
+    /// For a verb that the device has no call for, and so would not hear of.
+    ///
+    /// # Safety
+    /// As for [`Self::from_c`].
+    pub unsafe fn for_verb(handle: *mut ibv_context, verb: Verb) -> Result<Arc<Self>> {
+        // SAFETY: the caller's promise.
+        let context = unsafe { Self::from_c(handle) }?;
+        context.device.called(verb)?;
+        Ok(context)
     }
 
     pub fn as_c(&self) -> *mut ibv_context {
@@ -150,7 +162,9 @@ pub extern "C" fn ibv_open_device(device: *mut ibv_device) -> *mut ibv_context {
     null_or(|| {
         Errno::INVALID.unless(device == listed_device())?;
         let context = Context::open(Opener::Program)?;
+        context.device().called(Verb::OpenDevice)?;
         let handle = context.as_c();
+        handles::created(handle.addr(), "device context");
         std::mem::forget(context);
         Ok(handle)
     })
@@ -164,7 +178,8 @@ pub unsafe extern "C" fn ibv_close_device(context: *mut ibv_context) -> c_int {
         let context = unsafe { Context::from_c(context) }?;
         // Programs also close contexts that are not theirs: librdmacm's, or their parent's.
         if let (Opener::Program, Ok(registry)) = (&context.opener, context.registry()) {
-            registry.destroy_all();
+            handles::forget(context.as_c().addr());
+            context.device().exempt_from_rules(|| registry.destroy_all());
             // SAFETY: this is the reference that `ibv_open_device` kept for the program.
             unsafe { Arc::decrement_strong_count(Arc::as_ptr(&context)) };
         }

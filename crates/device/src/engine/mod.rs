@@ -1,6 +1,8 @@
 //! Everything behind the device's lock. It owns no thread: whoever holds the lock does the work.
 
+mod checking;
 mod direct;
+mod faults;
 mod lifecycle;
 mod neighbours;
 mod notices;
@@ -17,6 +19,7 @@ use softrdma_host::Drops;
 use softrdma_transport::Span;
 use softrdma_wire::Qpn;
 
+pub(crate) use self::checking::View;
 pub(crate) use self::neighbours::Neighbours;
 pub(crate) use self::notices::CqObserver;
 use self::notices::Observers;
@@ -83,6 +86,9 @@ impl Engine {
 
     #[inline]
     fn receive(&mut self, now: Instant) -> bool {
+        if self.outlets.is_port_down {
+            return self.receive_while_down(now);
+        }
         let (queues, Outlets { udp, local, .. }) = (&mut self.queues, &mut self.outlets);
         let locally = local
             .as_mut()

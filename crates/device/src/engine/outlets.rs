@@ -4,14 +4,14 @@ use std::time::Instant;
 
 use softrdma_host::Slot;
 use softrdma_link::{LocalLink, Room, UdpLink};
-use softrdma_transport::{Allowance, Transmit, Window};
+use softrdma_transport::{Allowance, Source, Transmit, Window};
 use softrdma_wire::{Gid, PathMtu, Qpn, Route, Service};
 
 use super::Neighbours;
 use super::pairs::Pair;
 use super::peers::{Line, Need, Peer, Peers, Way};
 use crate::error::failed_to;
-use crate::{Result, memory};
+use crate::{Result, careful, memory};
 
 /// A larger window only pushes packets out of the receiver's cache before it reads them.
 const LARGEST_WINDOW: u64 = 1 << 20;
@@ -25,7 +25,7 @@ const LOCAL_READ: u32 = 1 << 20;
 pub(super) enum Link {
     Local,
     Udp,
-    /// The process at the other end of a local connection is gone.
+    /// The process at the other end of a local connection is gone, or the port is down.
     Nowhere,
 }
 
@@ -39,23 +39,34 @@ pub(super) struct Clearance {
 pub(crate) struct Outlets {
     pub udp: UdpLink,
     pub local: Option<LocalLink>,
+    pub is_port_down: bool,
     neighbours: Neighbours,
     pub(super) peers: Peers,
+    /// With the checker, each payload passes through here.
+    pub(super) payload_copy: Option<Vec<u8>>,
 }
 
 impl Outlets {
     pub fn new(udp: UdpLink, local: Option<LocalLink>, neighbours: Neighbours) -> Self {
-        Self { udp, local, neighbours, peers: Peers::default() }
+        Self {
+            udp,
+            local,
+            is_port_down: false,
+            neighbours,
+            peers: Peers::default(),
+            payload_copy: None,
+        }
     }
 
     /// The local link, if it may lead to `destination`.
     fn local_to(&mut self, destination: Gid, now: Instant) -> Option<&mut LocalLink> {
         (self.local.as_mut()).filter(|_| {
-            self.udp.receives_on(destination) || self.neighbours.contains(destination, now)
+            !self.udp.has_faults()
+                && (self.udp.receives_on(destination) || self.neighbours.contains(destination, now))
         })
     }
 
-    /// Decides the link for a connection, once.
+    /// Decides the link for a connection, which keeps it until the packet faults change.
     pub(super) fn choose_way(&mut self, route: &Route, peer: Qpn, now: Instant) -> Result<Way> {
         let slot = Slot::of(peer);
         self.neighbours.forget();
@@ -91,6 +102,19 @@ impl Outlets {
     /// go behind those that wait already.
     #[inline]
     pub(super) fn clear(
+        &mut self,
+        pair: &mut Pair,
+        has_turn: bool,
+        now: Instant,
+    ) -> Option<Clearance> {
+        if self.is_port_down | self.udp.has_faults() {
+            return self.clear_hindered(pair, has_turn, now);
+        }
+        self.clear_link(pair, has_turn, now)
+    }
+
+    #[inline(always)]
+    pub(super) fn clear_link(
         &mut self,
         pair: &mut Pair,
         has_turn: bool,
@@ -149,7 +173,10 @@ impl Outlets {
 
     #[inline]
     pub(super) fn send(&mut self, link: Link, run: &Transmit<'_>, now: Instant) {
-        let pieces = memory::pieces(run.source);
+        let pieces = memory::pieces(match (&mut self.payload_copy, run.source) {
+            (Some(room), Source::Spans(spans)) => Source::Inline(careful::gather(spans, room)),
+            (_, source) => source,
+        });
         match (link, &mut self.local) {
             (Link::Local, Some(local)) => local.send(run, pieces),
             (Link::Udp, _) => {
@@ -169,6 +196,9 @@ impl Outlets {
 
     /// `None` if the first in a line can go now; else when to look again at the latest.
     pub(super) fn blocked_until(&mut self, (id, need): Line, now: Instant) -> Option<Instant> {
+        if let Some(until) = self.udp.paced_until(now) {
+            return Some(until);
+        }
         let Peer { way, window, .. } = &mut self.peers[id];
         if let (Way::Local(slot), Some(local)) = (*way, &mut self.local)
             && let Room::Full { until } = local.room(slot, now)
@@ -203,7 +233,7 @@ impl Outlets {
 
 impl Clearance {
     #[inline]
-    fn within(self, window: u32, is_crowded: bool) -> Self {
+    pub(super) fn within(self, window: u32, is_crowded: bool) -> Self {
         Self { allowance: Allowance { window, ..self.allowance }, is_crowded, ..self }
     }
 

@@ -7,8 +7,10 @@
 mod support;
 
 mod asynchronous;
+mod checker;
 mod connections;
 mod datagrams;
+mod faults;
 mod memory;
 mod old_bugs;
 mod options;

@@ -1,12 +1,16 @@
 //! The device options: one table that gives each its flag, its variable and its meaning.
 
-use std::net::{IpAddr, ToSocketAddrs};
-use std::time::Duration;
+mod values;
+
+use std::net::IpAddr;
+use std::path::PathBuf;
 
 use softrdma_host::HelperProgram;
 use softrdma_link::Faults;
 
-use crate::Profile;
+pub(crate) use self::values::duration;
+use self::values::{address, buffer, burst, delay, link, parse, rate, switch};
+use crate::{Profile, Rules};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum LinkChoice {
@@ -25,10 +29,14 @@ pub struct Config {
     /// The only GID, instead of all the host's addresses.
     pub address: Option<IpAddr>,
     pub faults: Faults,
+    pub rules: Rules,
+    pub capture: Option<PathBuf>,
     pub socket_buffer: Option<ByteCount>,
     /// Neither copy to and from other processes directly, nor let them.
     pub no_single_copy: bool,
     pub profile: Profile,
+    /// Report the program's mistakes.
+    pub check: bool,
     pub helper: HelperProgram,
 }
 
@@ -73,6 +81,13 @@ pub const SETTINGS: &[Setting] = &[
         apply: |config, text| parse(text).map(|share| config.faults.drop = share),
     },
     Setting {
+        flag: "burst",
+        variable: "SOFTRDMA_BURST",
+        value_name: Some("N"),
+        help: "Have --drop lose its share in bursts of this many packets [default: 1]",
+        apply: |config, text| burst(text).map(|packets| config.faults.burst = packets),
+    },
+    Setting {
         flag: "duplicate",
         variable: "SOFTRDMA_DUPLICATE",
         value_name: Some("P"),
@@ -101,6 +116,13 @@ pub const SETTINGS: &[Setting] = &[
         apply: |config, text| delay(text).map(|delay| config.faults.delay = delay),
     },
     Setting {
+        flag: "rate",
+        variable: "SOFTRDMA_RATE",
+        value_name: Some("RATE"),
+        help: "Send no faster than this (100Mbit, 10MB/s)",
+        apply: |config, text| rate(text).map(|rate| config.faults.rate = rate),
+    },
+    Setting {
         flag: "seed",
         variable: "SOFTRDMA_SEED",
         value_name: Some("N"),
@@ -108,11 +130,33 @@ pub const SETTINGS: &[Setting] = &[
         apply: |config, text| parse(text).map(|seed| config.faults.seed = seed),
     },
     Setting {
+        flag: "fault",
+        variable: "SOFTRDMA_FAULT",
+        value_name: Some("RULE"),
+        help: "Follow a rule, such as 'fail 3rd ibv_reg_mr with ENOMEM'; may be repeated. \
+               `softrdma fault --help` lists them",
+        apply: |config, text| Rules::for_opening(text).map(|rules| config.rules = rules),
+    },
+    Setting {
+        flag: "capture",
+        variable: "SOFTRDMA_CAPTURE",
+        value_name: Some("FILE"),
+        help: "Append the packets sent and received to this pcapng file; implies --link udp",
+        apply: |config, text| parse(text).map(|path| config.capture = Some(path)),
+    },
+    Setting {
         flag: "profile",
         variable: "SOFTRDMA_PROFILE",
         value_name: Some("NAME"),
         help: "Take on another adapter's limits: ocrdma, connectx2, rxe or minimal",
         apply: |config, text| parse(text).map(|profile| config.profile = profile),
+    },
+    Setting {
+        flag: "check",
+        variable: "SOFTRDMA_CHECK",
+        value_name: None,
+        help: "Report mistakes in the use of verbs, with their call sites, and then exit with 66",
+        apply: |config, text| switch(text).map(|is_on| config.check = is_on),
     },
     Setting {
         flag: "no-single-copy",
@@ -129,6 +173,42 @@ pub const SETTINGS: &[Setting] = &[
         apply: |config, text| buffer(text).map(|size| config.socket_buffer = Some(size)),
     },
 ];
+
+impl Setting {
+    /// Whether its value is a list, to which each use of its flag adds.
+    pub fn is_list(&self) -> bool {
+        self.value_name == Some("RULE")
+    }
+
+    pub fn is_path(&self) -> bool {
+        self.value_name == Some("FILE")
+    }
+}
+
+/// A valid new value for one of the packet faults.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct FaultChange {
+    setting: usize,
+    value: String,
+}
+
+impl FaultChange {
+    /// `None` if `flag` is not that of a packet fault.
+    pub fn parse(flag: &str, value: &str) -> Option<Result<Self, String>> {
+        const FLAGS: [&str; 8] =
+            ["drop", "burst", "duplicate", "reorder", "corrupt", "delay", "rate", "seed"];
+        let setting = SETTINGS.iter().position(|it| it.flag == flag && FLAGS.contains(&flag))?;
+        Some(match (SETTINGS[setting].apply)(&mut Config::default(), value) {
+            Ok(()) => Ok(Self { setting, value: value.to_owned() }),
+            Err(reason) => Err(format!("{flag} cannot be {value:?}: {reason}")),
+        })
+    }
+
+    pub fn applied(&self, faults: Faults) -> Faults {
+        let mut config = Config { faults, ..Config::default() };
+        (SETTINGS[self.setting].apply)(&mut config, &self.value).map_or(faults, |()| config.faults)
+    }
+}
 
 impl Config {
     pub fn from_env() -> Result<Self, ConfigError> {
@@ -153,56 +233,17 @@ impl Config {
         Ok(config)
     }
 
-    /// Faults act on packets, which only the UDP link has.
+    /// Faults and captures need packets, which only the UDP link has.
     pub fn allows_local_link(&self) -> bool {
-        self.link == LinkChoice::Auto && !self.faults.are_on()
-    }
-}
-
-fn parse<T: std::str::FromStr<Err: ToString>>(text: &str) -> Result<T, String> {
-    text.parse().map_err(|error: T::Err| error.to_string())
-}
-
-fn switch(text: &str) -> Result<bool, String> {
-    match text.to_ascii_lowercase().as_str() {
-        "1" | "true" | "yes" | "on" => Ok(true),
-        "0" | "false" | "no" | "off" => Ok(false),
-        _ => Err("expected 1 or 0".into()),
-    }
-}
-
-fn link(text: &str) -> Result<LinkChoice, String> {
-    match text.to_ascii_lowercase().as_str() {
-        "auto" => Ok(LinkChoice::Auto),
-        "udp" => Ok(LinkChoice::Udp),
-        _ => Err("expected auto or udp".into()),
-    }
-}
-
-/// Of a name's addresses, IPv4 comes first, as it does among the GIDs.
-fn address(text: &str) -> Result<IpAddr, String> {
-    let host = text.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')).unwrap_or(text);
-    let found = (host, 0).to_socket_addrs().into_iter().flatten();
-    (found.map(|address| address.ip().to_canonical()).min_by_key(IpAddr::is_ipv6))
-        .ok_or_else(|| "it is neither an IP address nor a name that resolves to one".into())
-}
-
-fn delay(text: &str) -> Result<Duration, String> {
-    const LONGEST: Duration = Duration::from_secs(60);
-    let delay =
-        humantime::parse_duration(&text.to_lowercase()).map_err(|error| error.to_string())?;
-    if delay <= LONGEST { Ok(delay) } else { Err("the longest delay is 60s".into()) }
-}
-
-fn buffer(text: &str) -> Result<ByteCount, String> {
-    match parse_size::parse_size(text) {
-        Ok(size @ 0x4000..=0x4000_0000) => Ok(ByteCount(size as u32)),
-        _ => Err("expected a size from 16KiB to 1GiB, such as 212992 or 4MiB".into()),
+        let has_faults = self.faults.are_on() || self.rules.need_packets();
+        self.link == LinkChoice::Auto && !has_faults && self.capture.is_none()
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use softrdma_link::BitsPerSecond;
+
     use super::*;
 
     fn with(flag: &str, value: &str) -> Result<Config, ConfigError> {
@@ -221,6 +262,12 @@ mod tests {
         for (text, micros) in [("2ms", 2000), ("1.5 MS", 1500), ("500us", 500), ("0", 0)] {
             assert_eq!(with("delay", text).unwrap().faults.delay.as_micros(), micros, "{text}");
         }
+        for text in
+            ["80Mbit", "80 mbit/s", "80Mbps", "80Mb/s", "80M", "0.08Gbit", "10MB/s", "80MBIT/S"]
+        {
+            let rate = with("rate", text).unwrap().faults.rate;
+            assert_eq!(rate, Some(BitsPerSecond(80_000_000)), "{text}");
+        }
         for text in ["212992", "208KiB", "208 kib"] {
             assert_eq!(
                 with("socket-buffer", text).unwrap().socket_buffer,
@@ -233,7 +280,8 @@ mod tests {
     fn a_bad_value_is_refused_by_name_and_stays_text() {
         let cases =
             [("link", "\x1b[2J"), ("drop", "2"), ("delay", "5"), ("delay", "1h"), ("seed", "-1")];
-        for (flag, value) in cases.into_iter().chain([("socket-buffer", "1")]) {
+        let more = [("socket-buffer", "1"), ("burst", "0"), ("rate", "100"), ("fault", "\x1b[2J")];
+        for (flag, value) in cases.into_iter().chain(more) {
             let message = with(flag, value).unwrap_err().to_string();
             assert!(message.starts_with(&format!("--{flag} ")), "{message}");
             assert!(!message.contains('\x1b'), "{message}");
@@ -245,5 +293,9 @@ mod tests {
         assert!(with("seed", "7").unwrap().allows_local_link());
         assert!(!with("drop", "1%").unwrap().allows_local_link());
         assert!(!with("delay", "1ms").unwrap().allows_local_link());
+        assert!(!with("rate", "1Gbit").unwrap().allows_local_link());
+        assert!(!with("fault", "drop 2nd ack").unwrap().allows_local_link());
+        assert!(with("fault", "drop 1% after 1s; fatal").unwrap().allows_local_link());
+        assert!(!with("capture", "file").unwrap().allows_local_link());
     }
 }
