@@ -4,6 +4,7 @@ use std::ffi::{CStr, c_char, c_int, c_void};
 use std::os::fd::{AsFd, AsRawFd};
 use std::ptr;
 
+use softrdma_check::handles;
 use softrdma_cm::{Channel, Destination, EventKind, IdKey, Parameters};
 
 use super::channel::queue_of;
@@ -89,6 +90,7 @@ fn translate(ids: &mut Ids, handle: &Handle, kind: EventKind) -> Result<Option<E
             new(RDMA_CM_EVENT_DISCONNECTED, if timed_out { -libc::ETIMEDOUT } else { 0 })
         }
         EventKind::TimeWaitOver => new(RDMA_CM_EVENT_TIMEWAIT_EXIT, 0),
+        EventKind::DeviceRemoved => new(RDMA_CM_EVENT_DEVICE_REMOVAL, 0),
         EventKind::Joined { group, cookie } => {
             let Some((context, attached)) = handle.finish_join(cookie) else { return Ok(None) };
             match attached {
@@ -159,7 +161,13 @@ fn claim(queue: &Channel) -> Result<Option<*mut rdma_cm_event>> {
         return Ok(None);
     };
     let Some(event) = translate(&mut ids, handle, event.kind)? else { return Ok(None) };
-    ids.entry(event.owner).and_modify(|tracked| tracked.unacknowledged += 1);
+    ids.entry(event.owner).and_modify(|tracked| {
+        tracked.unacknowledged += 1;
+        // A synchronous id's events are the library's to acknowledge.
+        if softrdma_check::is_on() && !handle.notes().synchronous {
+            handles::event_taken(tracked.address);
+        }
+    });
     Ok(Some(Box::into_raw(Box::new(event)).cast()))
 }
 
@@ -224,6 +232,7 @@ pub unsafe fn completing(id: *mut rdma_cm_id, start: impl FnOnce(&Handle) -> Res
 
 fn outcome(event: &rdma_cm_event) -> Result<()> {
     match (event.event, event.status) {
+        (RDMA_CM_EVENT_DEVICE_REMOVAL, _) => Err(Errno(libc::ENODEV)),
         (_, 0) => Ok(()),
         (RDMA_CM_EVENT_REJECTED, _) => Err(Errno(libc::ECONNREFUSED)),
         (_, status) => Err(Errno(status.saturating_abs())),

@@ -14,7 +14,7 @@ use softrdma_cm::Parameters;
 use softrdma_device::wire::{Key, QKey, Qpn, Route, Trailer};
 use softrdma_device::{Access, Operation, SendFlags, Sge};
 
-use crate::{Address, Error, Limits, Peer, Result, Status};
+use crate::{Address, Error, ErrorKind, Limits, Peer, Result, Status};
 
 /// For the calls that each message makes. It fits in a register, which an [`Error`] does not.
 pub type Quick = Result<(), Box<Error>>;
@@ -129,6 +129,10 @@ pub enum ConnectionEvent {
 }
 
 pub trait Adapter: Send + Sync {
+    fn add_rules(&self, _text: &str) -> Result<()> {
+        Err(Error::fixed(ErrorKind::Unsupported, "only the built-in device follows fault rules"))
+    }
+
     /// # Safety
     /// Until it is deregistered, the extent must stay mapped and open to whatever `access` allows, and
     /// its file must stay open.
