@@ -2,6 +2,7 @@
 
 mod bench;
 mod devices;
+mod fault;
 mod ipoib;
 mod iser;
 mod ninep;
@@ -21,6 +22,7 @@ enum Command {
     Run(run::Run),
     Bench(bench::Bench),
     Devices(devices::Devices),
+    Fault(fault::Fault),
     #[command(subcommand)]
     Iser(iser::Iser),
     Ipoib(ipoib::Ipoib),
@@ -33,6 +35,7 @@ fn main() -> ExitCode {
         Command::Run(run) => run.execute(),
         Command::Bench(bench) => bench.execute(),
         Command::Devices(devices) => devices.execute(),
+        Command::Fault(fault) => fault.execute(),
         Command::Iser(iser) => iser.execute(),
         Command::Ipoib(ipoib) => ipoib.execute(),
         Command::NineP(ninep) => ninep.execute(),

@@ -4,14 +4,14 @@ use std::os::fd::{AsRawFd, BorrowedFd};
 
 use rustix::fs::fstat;
 use softrdma_link::{Backing, Revoked};
-use softrdma_transport::{Access, DomainId, Region, Resources, Sge, VerbError, WindowKind};
+use softrdma_transport::{Access, DomainId, Region, Sge, VerbError, WindowKind};
 use softrdma_wire::Key;
 
-use crate::engine::Engine;
+use crate::engine::{Engine, Queues};
 use crate::error::failed_to;
 use crate::limits::room_for;
 use crate::memory::populate;
-use crate::{Device, Result};
+use crate::{Device, Result, Verb};
 
 const KEY: &str = "memory region or window";
 
@@ -54,11 +54,13 @@ impl Device {
     }
 
     fn add_region(&self, region: Region, backing: Option<Backing>) -> Result<Key> {
+        self.called(Verb::RegMr)?;
         make_present(&region)?;
         let Engine { queues, outlets, .. } = &mut self.lock()?.engine;
         room_for(KEY, queues.resources.census().keys, self.limits().max_keys)?;
-        let key = queues.resources.register(region)?;
-        outlets.list_region(key, region, backing);
+        let key = queues.resources.register(queues.as_registered(region))?;
+        outlets.list_region(key, queues.as_registered(region), backing);
+        queues.check(|checker, _| checker.registered(key, region));
         Ok(key)
     }
 
@@ -67,25 +69,33 @@ impl Device {
     /// # Safety
     /// As for [`Self::register`].
     pub unsafe fn reregister(&self, key: Key, region: Region) -> Result<()> {
+        self.called(Verb::ReregMr)?;
         make_present(&region)?;
-        self.revoke(key, |resources| resources.reregister(key, region))?;
-        self.lock()?.engine.outlets.list_region(key, region, None);
+        self.revoke(key, |queues| queues.resources.reregister(key, queues.as_registered(region)))?;
+        let Engine { queues, outlets, .. } = &mut self.lock()?.engine;
+        outlets.list_region(key, queues.as_registered(region), None);
+        queues.check(|checker, _| checker.registered(key, region));
         Ok(())
     }
 
     /// Once this returns, neither the device nor a peer touches the region.
     pub fn deregister(&self, key: Key) -> Result<()> {
-        self.revoke(key, |resources| resources.deregister(key))
+        self.called(Verb::DeregMr)?;
+        self.revoke(key, |queues| {
+            queues.resources.deregister(key)?;
+            queues.check(|checker, view| checker.deregistered(key, view));
+            Ok(())
+        })
     }
 
     /// Ends what `key` allowed until `change`, for this process's peers too.
     fn revoke(
         &self,
         key: Key,
-        change: impl FnOnce(&mut Resources) -> Result<(), VerbError>,
+        change: impl FnOnce(&mut Queues) -> Result<(), VerbError>,
     ) -> Result<()> {
         self.change(|engine, _| {
-            change(&mut engine.queues.resources)?;
+            change(&mut engine.queues)?;
             engine.outlets.unlist_region(key);
             Ok(())
         })?;
@@ -97,7 +107,8 @@ impl Device {
         let access = if write { Access::LOCAL_WRITE } else { Access::empty() };
         list.iter().try_for_each(|sge| {
             let span = self.lock()?.engine.queues.resources.span(domain, *sge, access);
-            let span = span.filter(|span| span.is_on_demand());
+            let mut span = span.ok().filter(|span| span.is_on_demand());
+            self.check(|checker, _| span = span.filter(|_| checker.is_on_demand(sge.key)));
             let span =
                 span.ok_or(VerbError::NoSuch("range in an on-demand region with that access"))?;
             populate(span.address(), span.length().into(), write)
@@ -105,6 +116,7 @@ impl Device {
     }
 
     pub fn create_window(&self, domain: DomainId, kind: WindowKind) -> Result<Key> {
+        self.called(Verb::AllocMw)?;
         if !self.limits().has_windows {
             return Err(VerbError::Invalid("this profile has no memory windows").into());
         }
@@ -114,6 +126,7 @@ impl Device {
     }
 
     pub fn destroy_window(&self, key: Key) -> Result<()> {
+        self.called(Verb::DeallocMw)?;
         Ok(self.lock()?.engine.queues.resources.destroy_window(key)?)
     }
 }

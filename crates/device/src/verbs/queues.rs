@@ -11,7 +11,7 @@ use softrdma_wire::SrqNumber;
 use crate::engine::CqObserver;
 use crate::limits::room_for;
 use crate::shared::Thread;
-use crate::{Device, Observer, Result};
+use crate::{Device, Observer, Result, Verb};
 
 /// A program that spins on an empty queue offers its core this often, since whoever it waits for
 /// may need that core. Any sooner, and an unrelated process would take it for a whole time slice
@@ -28,20 +28,27 @@ impl Device {
         observer: Observer,
         channel: Option<Arc<EventQueue<u64>>>,
     ) -> Result<CqId> {
+        self.called(Verb::CreateCq)?;
         self.limits().check_cq(entries)?;
         let engine = &mut self.lock()?.engine;
         room_for("completion queue", engine.queues.resources.census().cqs, self.limits().max_cqs)?;
         let cq = engine.queues.resources.create_cq(entries);
         engine.observers.cqs.insert(cq, CqObserver { observer, channel });
+        engine.queues.check(|checker, _| checker.cq_sized(cq, entries));
         Ok(cq)
     }
 
     pub fn resize_cq(&self, cq: CqId, entries: u32) -> Result<()> {
+        self.called(Verb::ResizeCq)?;
         self.limits().check_cq(entries)?;
-        Ok(self.lock()?.engine.queues.resources.resize_cq(cq, entries)?)
+        let queues = &mut self.lock()?.engine.queues;
+        queues.resources.resize_cq(cq, entries)?;
+        queues.check(|checker, _| checker.cq_sized(cq, entries));
+        Ok(())
     }
 
     pub fn destroy_cq(&self, cq: CqId) -> Result<()> {
+        self.called(Verb::DestroyCq)?;
         let engine = &mut self.lock()?.engine;
         engine.queues.resources.destroy_cq(cq)?;
         if let Some(CqObserver { observer, channel }) = engine.observers.cqs.remove(&cq) {
@@ -52,6 +59,7 @@ impl Device {
     }
 
     pub fn arm_cq(&self, cq: CqId, arm: Arm) -> Result<()> {
+        self.called(Verb::ReqNotifyCq)?;
         let (shared, mut state) = (self.shared()?, self.lock()?);
         state.engine.queues.resources.arm_cq(cq, arm)?;
         shared.was_armed.store(true, Relaxed);
@@ -66,12 +74,28 @@ impl Device {
     /// Hands over up to `most` completions, and returns how many. `each` runs under the device's
     /// lock, so it must not call the device.
     #[inline]
-    pub fn poll_cq(
-        &self,
-        cq: CqId,
-        most: usize,
-        mut each: impl FnMut(&Completion),
-    ) -> Result<usize> {
+    pub fn poll_cq(&self, cq: CqId, most: usize, each: impl FnMut(&Completion)) -> Result<usize> {
+        self.called(Verb::PollCq)?;
+        if self.is_checked() {
+            self.poll_checked(cq, most, each)
+        } else {
+            self.poll(cq, most, each)
+        }
+    }
+
+    #[cold]
+    fn poll_checked(&self, cq: CqId, most: usize, each: impl FnMut(&Completion)) -> Result<usize> {
+        let mut polled = Vec::new();
+        let count = self.poll(cq, most, |completion| polled.push(*completion))?;
+        if count > 0 {
+            self.check(|checker, view| polled.iter().for_each(|it| checker.polled(it, view)));
+        }
+        polled.iter().for_each(each);
+        Ok(count)
+    }
+
+    #[inline]
+    fn poll(&self, cq: CqId, most: usize, mut each: impl FnMut(&Completion)) -> Result<usize> {
         let shared = self.shared()?;
         let profile = self.profile();
         let mut each = |completion: &Completion| {
@@ -105,6 +129,7 @@ impl Device {
     }
 
     pub fn create_srq(&self, setup: &SrqSetup, observer: Observer) -> Result<SrqNumber> {
+        self.called(Verb::CreateSrq)?;
         self.check_srq(setup.requests, setup.sges)?;
         let engine = &mut self.lock()?.engine;
         room_for(
@@ -115,10 +140,12 @@ impl Device {
         let srq =
             engine.queues.resources.create_srq(&SrqSetup { sges: setup.sges.max(1), ..*setup })?;
         engine.observers.srqs.insert(srq, observer);
+        engine.queues.check(|checker, _| checker.srq_created(srq));
         Ok(srq)
     }
 
     pub fn query_srq(&self, srq: SrqNumber) -> Result<SrqAttributes> {
+        self.called(Verb::QuerySrq)?;
         Ok(self.lock()?.engine.queues.resources.query_srq(srq)?)
     }
 
@@ -128,13 +155,16 @@ impl Device {
         requests: Option<u32>,
         limit: Option<u32>,
     ) -> Result<()> {
+        self.called(Verb::ModifySrq)?;
         requests.map_or(Ok(()), |requests| self.check_srq(requests, 1))?;
         Ok(self.lock()?.engine.queues.resources.modify_srq(srq, requests, limit)?)
     }
 
     pub fn destroy_srq(&self, srq: SrqNumber) -> Result<()> {
+        self.called(Verb::DestroySrq)?;
         let engine = &mut self.lock()?.engine;
         engine.queues.resources.destroy_srq(srq)?;
+        engine.queues.check(|checker, _| checker.srq_destroyed(srq));
         engine.observers.srqs.remove(&srq).inspect(Observer::withdraw);
         Ok(())
     }
@@ -143,6 +173,7 @@ impl Device {
         if requests == 0 {
             return Err(VerbError::Invalid("a shared receive queue needs room for one receive"));
         }
-        self.limits().check_queue(requests, sges)
+        (self.limits().check_queue(requests, sges))
+            .inspect_err(|error| self.check(|checker, _| checker.queue_refused(*error)))
     }
 }

@@ -15,7 +15,7 @@ pub use self::retry::SHORTEST_ACK_TIMEOUT;
 use self::retry::{Retry, Verdict};
 use self::send_queue::{SendQueue, Sequence};
 use super::{Failed, Settings};
-use crate::{Capacities, Context, Recipient, SendRequest, Status, VerbError};
+use crate::{Capacities, Context, Incident, Recipient, SendRequest, Status, VerbError};
 
 /// What a sender's window learns from a queue pair.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -80,6 +80,10 @@ impl Requester {
         self.queue.post(settings, request)
     }
 
+    pub fn doom_newest(&mut self, settings: &Settings, status: Status) {
+        self.queue.doom_newest(settings, status);
+    }
+
     pub fn take_back(&mut self, count: usize) {
         (0..count).for_each(|_| self.queue.take_back_newest());
     }
@@ -87,6 +91,14 @@ impl Requester {
     #[inline]
     pub fn has_unsent(&self) -> bool {
         self.queue.get(self.cursor).is_some() && !self.retry.is_paused()
+    }
+
+    pub fn unfinished(&self) -> usize {
+        self.queue.len()
+    }
+
+    pub fn unsent(&self) -> usize {
+        self.queue.len().saturating_sub(self.cursor)
     }
 
     pub fn next_recipient(&self) -> Option<Recipient> {
@@ -134,6 +146,10 @@ impl Requester {
                 (self.cursor, self.next) = (0, self.acknowledged);
                 self.awaited.clear();
                 self.feedback.lost |= lost;
+                if !lost {
+                    let unfinished = self.unfinished();
+                    cx.resources.note(settings.qpn, Incident::PeerNotReady { unfinished });
+                }
             }
             Verdict::Fail(status) => return Err(self.fail_oldest(settings, status, cx)),
         }
@@ -153,6 +169,10 @@ impl Requester {
         status: Status,
         cx: &mut Context<'_, M>,
     ) -> Failed {
+        if self.queue.get(0).is_some_and(|work| work.doom.is_none()) {
+            let unfinished = self.unfinished();
+            cx.resources.note(settings.qpn, Incident::SendFailed { unfinished, status });
+        }
         self.queue.complete(settings, status, cx);
         Failed
     }

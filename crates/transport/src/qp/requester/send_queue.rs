@@ -3,7 +3,7 @@
 use std::collections::{TryReserveError, VecDeque};
 use std::ops::Range;
 
-use softrdma_wire::{AtomicOperation, Service, Trailer};
+use softrdma_wire::{AtomicOperation, Key, Service, Trailer};
 
 use crate::context::total_length;
 use crate::qp::Settings;
@@ -28,6 +28,8 @@ pub(super) struct Work {
     /// boundaries, since a responder replays only what it remembers. Zero until first sent.
     pub read_packets: u32,
     pub is_inline: bool,
+    /// The status that a fault rule has chosen for it.
+    pub doom: Option<Status>,
     slot: u32,
     sge_count: u32,
 }
@@ -71,6 +73,11 @@ impl SendQueue {
         let slots = self.capacities.send_requests as usize;
         self.sges.try_reserve_exact(slots * self.capacities.send_sges as usize)?;
         self.inline.try_reserve_exact(slots * self.capacities.inline_bytes as usize)
+    }
+
+    /// The unfinished requests.
+    pub fn len(&self) -> usize {
+        self.works.len()
     }
 
     /// Counted from the oldest unfinished request.
@@ -135,6 +142,7 @@ impl SendQueue {
             packets,
             read_packets: 0,
             is_inline,
+            doom: None,
             slot,
             sge_count,
         });
@@ -158,6 +166,25 @@ impl SendQueue {
                 store(&mut self.inline, start, bytes);
                 Ok((bytes.len() as u64, 0))
             }
+        }
+    }
+
+    /// The request sends nothing, unless a wrong key makes the peer itself give that status.
+    pub fn doom_newest(&mut self, settings: &Settings, status: Status) {
+        let Some(work) = self.works.back_mut() else { return };
+        work.doom = Some(status);
+        if status == Status::RemoteAccess
+            && settings.service().is_reliable()
+            && work.length.is_some_and(|length| length > 0)
+            && let Operation::Write { to: remote, .. }
+            | Operation::Read { from: remote }
+            | Operation::Atomic { at: remote, .. }
+            | Operation::AtomicWrite { to: remote } = &mut work.operation
+        {
+            remote.key = Key::INJECTED;
+        } else {
+            work.length = None;
+            (work.packets.end, self.end) = (work.packets.start, work.packets.start);
         }
     }
 
