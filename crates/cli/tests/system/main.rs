@@ -2,6 +2,7 @@
 
 mod applications;
 mod capture;
+mod checker;
 mod cm_tools;
 mod commands;
 mod connections;
@@ -15,6 +16,8 @@ mod linux;
 mod mpi;
 mod ninep_client;
 mod ninep_server;
+mod recording;
+mod rules;
 mod rust_api;
 mod scsi;
 mod sharing;
@@ -37,6 +40,9 @@ fn main() -> ExitCode {
     users::register(&mut suite);
     connections::register(&mut suite);
     capture::register(&mut suite);
+    recording::register(&mut suite);
+    rules::register(&mut suite);
+    checker::register(&mut suite);
     rust_api::register(&mut suite);
     scsi::register(&mut suite);
     ipoib::register(&mut suite);

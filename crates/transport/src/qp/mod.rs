@@ -1,6 +1,7 @@
 //! A queue pair: its states, and the two halves that work under them.
 
 mod direct;
+mod queues;
 mod requester;
 mod responder;
 mod transitions;
@@ -12,13 +13,14 @@ use softrdma_wire::{Body, Headers, PathMtu, Psn, QKey, Qpn, RnrTimer, Route, Ser
 pub use self::direct::{Offer, OneSided};
 use self::requester::Requester;
 pub use self::requester::{Feedback, SHORTEST_ACK_TIMEOUT};
+pub use self::responder::Refusal;
 use self::responder::Responder;
 use crate::context::Run;
 use crate::resources::{Requestor, Uses};
 use crate::{
     Access, Allowance, Context, Event, Incoming, Memory, QpAttributes, QpChanges, QpEvent, QpKind,
-    QpSetup, QpState, ReceiveRequest, Recipient, Resources, SendRequest, Source, Span, Transmit,
-    VerbError,
+    QpSetup, QpState, ReceiveRequest, Recipient, Resources, SendRequest, Source, Span, Status,
+    Transmit, VerbError,
 };
 
 /// The most reads and atomics that can be outstanding in each direction.
@@ -215,6 +217,12 @@ impl QueuePair {
         }
     }
 
+    /// Has the request that was just posted fail with `status`, once those before it are done.
+    #[cold]
+    pub fn doom_newest_send(&mut self, status: Status) {
+        self.requester.doom_newest(&self.settings, status);
+    }
+
     pub fn take_back_sends(&mut self, count: usize) {
         self.requester.take_back(count);
     }
@@ -274,7 +282,9 @@ impl QueuePair {
         Ok(())
     }
 
-    fn admits(&self, route: &Route, headers: &Headers) -> bool {
+    /// Whether a packet is for this queue pair, in this state, from that sender.
+    #[inline]
+    pub fn admits(&self, route: &Route, headers: &Headers) -> bool {
         let Settings { setup, attributes, .. } = &self.settings;
         let from_peer = match setup.kind {
             QpKind::Ud => headers.datagram.qkey == attributes.qkey,
