@@ -1,20 +1,23 @@
 //! Opening and closing the device.
 
 use std::os::fd::AsFd;
+use std::sync::atomic::AtomicU8;
 use std::sync::atomic::Ordering::Release;
 use std::sync::{Arc, MutexGuard};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use rustix::event::{EventfdFlags, eventfd};
-use softrdma_host::{HostAddress, Membership, Slot};
-use softrdma_link::{LocalLink, Revoked, UdpLink};
+use softrdma_check::Checker;
+use softrdma_host::{HostAddress, Membership, Scribe, Slot};
+use softrdma_link::{Capture, LocalLink, Revoked, UdpLink};
 use softrdma_os::{PrivateFd, Process, lock, random_bytes, spawn_background};
 use softrdma_transport::{Resources, VerbError};
 use softrdma_wire::{Gid, Route};
 
 use crate::background::Background;
-use crate::engine::{Engine, Neighbours, Outlets, Pairs, Queues};
+use crate::control::Server;
+use crate::engine::{Engine, Neighbours, Outlets, Pairs, Queues, View};
 use crate::error::failed_to;
 use crate::shared::{Shared, State};
 use crate::{Config, Error, HelperProgram, Limits, Port, Profile, Result};
@@ -34,6 +37,7 @@ struct Open {
     profile: Profile,
     limits: Limits,
     slot: Slot,
+    is_checked: bool,
     helper_program: HelperProgram,
 }
 
@@ -42,15 +46,19 @@ impl Device {
         let port = Port::discover(config)?;
         let membership = Membership::join(config.helper.clone())?;
         let slot = membership.slot();
-        let engine = build_engine(config, &port, slot)?;
+        let mut engine = build_engine(config, &port, slot)?;
+        if config.check {
+            engine.start_checking();
+        }
 
         let failed = failed_to("start the device's thread");
         let lanes = engine.outlets.local.as_ref().map(duplicate).transpose().map_err(&failed)?;
         let helper = duplicate(&membership).map_err(&failed)?;
         let alarm = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)
             .map_err(|error| failed(error.into()))?;
+        let control = Server::open(slot).map_err(failed_to("listen for the softrdma command"))?;
         let shared = Arc::new(Shared::new(engine, membership, alarm.into()));
-        let background = Background::new(Arc::clone(&shared), lanes, helper);
+        let background = Background::new(Arc::clone(&shared), lanes, helper, control);
         let thread = Some(spawn_background("softrdma", || background.run()).map_err(failed)?);
 
         let owner = Process::current();
@@ -62,10 +70,12 @@ impl Device {
             profile: config.profile,
             limits: config.profile.limits(),
             slot,
+            is_checked: config.check,
             helper_program: config.helper.clone(),
         }));
         // Now is the time to say that the port is taken. Other addresses wait until they are used.
         device.listen_on(device.port().gids[0].ip.into())?;
+        device.add_rules(&config.rules)?;
         Ok(device)
     }
 
@@ -83,6 +93,20 @@ impl Device {
 
     pub(crate) fn profile(&self) -> Profile {
         self.0.profile
+    }
+
+    /// If the checker is on, tells it something, and prints what it finds.
+    pub(crate) fn check(&self, tell: impl FnOnce(&mut Checker, &View<'_>)) {
+        if self.is_checked()
+            && let Ok(mut state) = self.lock()
+        {
+            state.engine.queues.check(tell);
+        }
+    }
+
+    #[inline]
+    pub(crate) fn is_checked(&self) -> bool {
+        self.0.is_checked
     }
 
     pub fn slot(&self) -> Slot {
@@ -124,6 +148,11 @@ impl Device {
     #[inline]
     pub(crate) fn shared(&self) -> Result<&Shared> {
         if self.0.owner.is_current() { Ok(&self.0.shared) } else { Err(Error::Forked) }
+    }
+
+    #[inline(always)]
+    pub(crate) fn watchers(&self) -> &AtomicU8 {
+        &self.0.shared.watchers
     }
 
     /// For calls that leave nothing for the background thread.
@@ -172,7 +201,10 @@ fn build_engine(config: &Config, port: &Port, slot: Slot) -> Result<Engine> {
         None => gids(&port.gids),
     };
     let buffer = config.socket_buffer.map_or(DEFAULT_SOCKET_BUFFER, |size| size.0);
-    let udp = UdpLink::new(&port.gids, buffer as usize, config.faults);
+    let mut udp = UdpLink::new(&port.gids, buffer as usize, config.faults);
+    if let Some(path) = &config.capture {
+        udp.start_capture(Capture::new(Scribe::start(&config.helper, path, Capture::FORMAT)?));
+    }
     let local = config
         .allows_local_link()
         .then(|| LocalLink::open(slot, !config.no_single_copy))

@@ -6,15 +6,19 @@
 
 mod attention;
 mod background;
+mod careful;
 mod config;
+pub mod control;
 mod device;
 mod engine;
 mod error;
+mod faults;
 mod limits;
 mod memory;
 mod port;
 mod profile;
 mod shared;
+mod verb;
 mod verbs;
 
 pub use background::Agent;
@@ -22,6 +26,7 @@ pub use config::{ByteCount, Config, ConfigError, LinkChoice, SETTINGS, Setting};
 pub use device::Device;
 pub use engine::{AsyncEvent, Observer};
 pub use error::{Error, Result};
+pub use faults::Rules;
 pub use limits::Limits;
 pub use port::Port;
 pub use profile::Profile;
@@ -31,11 +36,12 @@ pub use softrdma_os::EventQueue;
 pub use softrdma_transport::{
     Access, Arm, Capacities, Completed, Completion, CqId, Data, DomainId, Event,
     MAX_MESSAGE_LENGTH, Operation, QpAttributes, QpChanges, QpEvent, QpKind, QpSetup, QpState,
-    RNR_RETRY_FOREVER, ReceiveRequest, Recipient, Region, SHORTEST_ACK_TIMEOUT, SendFlags,
-    SendRequest, Sge, SrqAttributes, SrqSetup, Status, VerbError, WindowBinding, WindowKind,
-    WorkId,
+    RNR_RETRY_FOREVER, ReceiveRequest, ReceiveTarget, Recipient, Region, SHORTEST_ACK_TIMEOUT,
+    SendFlags, SendRequest, Sge, SrqAttributes, SrqSetup, Status, VerbError, WindowBinding,
+    WindowKind, WorkId,
 };
 pub use softrdma_wire as wire;
-pub use verbs::{ReceiveBatch, ReceiveTarget, SendBatch};
+pub use verb::Verb;
+pub use verbs::{ReceiveBatch, SendBatch};
 
 pub const DEVICE_NAME: &str = "soft0";

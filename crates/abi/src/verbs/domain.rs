@@ -20,9 +20,11 @@ pub(super) struct Domain {
 impl Resource for Domain {
     type C = ibv_pd;
     type Extended = ibv_pd;
+    const NOUN: &'static str = "protection domain";
 
     fn release(&self, device: &Device) -> Result<()> {
         if self.stands_for.is_none() {
+            device.called(Verb::DeallocPd)?;
             device.destroy_domain(self.id)?;
         }
         Ok(())
@@ -51,13 +53,14 @@ struct ThreadDomain;
 impl Resource for ThreadDomain {
     type C = ibv_td;
     type Extended = ibv_td;
+    const NOUN: &'static str = "thread domain";
 }
 
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ibv_alloc_pd(context: *mut ibv_context) -> *mut ibv_pd {
     null_or(|| {
         // SAFETY: the caller's promise.
-        let context = unsafe { Context::from_c(context) }?;
+        let context = unsafe { Context::for_verb(context, Verb::AllocPd) }?;
         Domain { id: context.device().create_domain()?, stands_for: None }.publish(&context)
     })
 }

@@ -1,6 +1,6 @@
 //! The process's queue pairs, by number.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 use std::time::Instant;
 
 use softrdma_host::Slot;
@@ -26,6 +26,17 @@ pub(crate) struct Pair {
     pub(super) is_waiting: [bool; 2],
     /// Its entry among the timers, which may be earlier than it now needs.
     pub(super) timer: Option<Instant>,
+}
+
+impl Pair {
+    /// A timer that is too early is left alone, which spares the set a change for each message.
+    #[inline]
+    pub(super) fn wake_by(&mut self, due: Instant, timers: &mut BTreeSet<(Instant, Qpn)>) {
+        if self.timer.is_none_or(|set| due < set) {
+            self.timer.replace(due).map(|set| timers.remove(&(set, self.qp.qpn())));
+            timers.insert((due, self.qp.qpn()));
+        }
+    }
 }
 
 pub(crate) struct Pairs {
@@ -72,6 +83,10 @@ impl Pairs {
         pair.filter(|_| Slot::of(qpn) == self.slot).ok_or(VerbError::NoSuch(QP))
     }
 
+    pub fn peek(&self, qpn: Qpn) -> Option<&Pair> {
+        self.by_index[index(qpn)].as_deref().filter(|pair| pair.qp.qpn() == qpn)
+    }
+
     pub fn remove(&mut self, qpn: Qpn) -> Result<Box<Pair>, VerbError> {
         self.get(qpn)?;
         self.by_index[index(qpn)].take().ok_or(VerbError::NoSuch(QP))
@@ -79,6 +94,12 @@ impl Pairs {
 
     pub fn iter(&self) -> impl Iterator<Item = &Pair> {
         self.by_index.iter().filter_map(Option::as_deref)
+    }
+
+    /// By age, unless the numbers have gone all the way round.
+    pub fn oldest_first(&self) -> impl Iterator<Item = &Pair> {
+        let (newer, older) = self.by_index.split_at(index(self.slot.qpn(self.next_index)));
+        older.iter().chain(newer).filter_map(Option::as_deref)
     }
 
     #[inline]

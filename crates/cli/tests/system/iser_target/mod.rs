@@ -137,7 +137,7 @@ fn bad_arguments() {
     for (arguments, complaint) in [
         ("missing", "missing"),
         ("other", "cannot listen for TCP at 127.0.0.1:3260: Address already in use"),
-        ("other --listen 0", "\"0\" names no host: give one, as in 127.0.0.1:0"),
+        ("other --listen 0", "0 needs an address before it, as in 127.0.0.1:0"),
         ("other --target disk", "an iSCSI name starts with iqn."),
         ("other --allow 10.0.0.0/33", "it is no address or network"),
         ("other --secrets missing", "cannot use the secrets in \"missing\": No such file"),
