@@ -11,6 +11,7 @@ mod launcher;
 mod library;
 mod linux;
 mod mpi;
+mod observing;
 mod recording;
 mod rules;
 mod rust_api;
@@ -36,6 +37,7 @@ fn main() -> ExitCode {
     capture::register(&mut suite);
     recording::register(&mut suite);
     rules::register(&mut suite);
+    observing::register(&mut suite);
     rust_api::register(&mut suite);
     ipoib::register(&mut suite);
     linux::register(&mut suite);

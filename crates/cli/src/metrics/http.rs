@@ -1,0 +1,99 @@
+//! Serves one page, within fixed bounds of threads, memory and time.
+
+use std::io::{self, ErrorKind, Read, Write};
+use std::net::{TcpListener, TcpStream};
+use std::sync::Arc;
+use std::thread;
+use std::time::{Duration, Instant};
+
+/// Further clients wait in the kernel's backlog.
+const MOST_CLIENTS: usize = 4;
+const LONGEST_REQUEST: usize = 8 << 10;
+const MOST_HEADERS: usize = 64;
+/// For the whole of a request to come.
+const PATIENCE: Duration = Duration::from_secs(3);
+/// Before another try to accept a client without a descriptor to spare.
+const RETRY_PAUSE: Duration = Duration::from_millis(100);
+
+#[derive(Debug, PartialEq)]
+enum Demand {
+    Page { with_body: bool },
+    /// With its status.
+    Refused(&'static str),
+}
+
+pub fn serve(
+    listener: TcpListener,
+    content_type: &'static str,
+    page: impl Fn() -> anyhow::Result<String> + Send + Sync + 'static,
+) -> io::Result<()> {
+    let shared = Arc::new((listener, page));
+    for shared in std::iter::repeat_n(shared, MOST_CLIENTS) {
+        thread::Builder::new().name("metrics".into()).spawn(move || {
+            let (listener, page) = &*shared;
+            for client in listener.incoming() {
+                match client {
+                    Ok(client) => _ = attend(client, content_type, page),
+                    Err(_) => thread::sleep(RETRY_PAUSE),
+                }
+            }
+        })?;
+    }
+    Ok(())
+}
+
+fn attend(
+    mut client: TcpStream,
+    content_type: &str,
+    page: impl Fn() -> anyhow::Result<String>,
+) -> io::Result<()> {
+    let demand = read_demand(&mut client)?;
+    let (status, content_type, body) = match demand {
+        Demand::Refused(status) => (status, "text/plain", format!("{status}; GET /metrics\n")),
+        Demand::Page { .. } => match page() {
+            Ok(page) => ("200 OK", content_type, page),
+            Err(error) => ("503 Service Unavailable", "text/plain", format!("{error:#}\n")),
+        },
+    };
+    let length = body.len();
+    let body = if demand == (Demand::Page { with_body: false }) { "" } else { &body };
+    let response = format!(
+        "HTTP/1.1 {status}\r\nContent-Type: {content_type}\r\nContent-Length: {length}\r\n\
+         Allow: GET, HEAD\r\nConnection: close\r\n\r\n{body}"
+    );
+    client.set_write_timeout(Some(PATIENCE))?;
+    client.write_all(response.as_bytes())
+}
+
+fn read_demand(client: &mut TcpStream) -> io::Result<Demand> {
+    let (mut bytes, mut length, start) = ([0; LONGEST_REQUEST], 0, Instant::now());
+    while length < LONGEST_REQUEST {
+        // This fails when no time is left.
+        client.set_read_timeout(Some(PATIENCE.saturating_sub(start.elapsed())))?;
+        match client.read(&mut bytes[length..]) {
+            Ok(0) => return Err(ErrorKind::UnexpectedEof.into()),
+            Err(error) if error.kind() == ErrorKind::Interrupted => {}
+            count => length += count?,
+        }
+        if let Some(demand) = demand(&bytes[..length]) {
+            return Ok(demand);
+        }
+    }
+    Ok(Demand::Refused("431 Request Header Fields Too Large"))
+}
+
+/// `None` until the request is whole.
+fn demand(bytes: &[u8]) -> Option<Demand> {
+    let mut headers = [httparse::EMPTY_HEADER; MOST_HEADERS];
+    let mut request = httparse::Request::new(&mut headers);
+    match request.parse(bytes) {
+        Ok(httparse::Status::Partial) => return None,
+        Ok(httparse::Status::Complete(_)) => {}
+        Err(_) => return Some(Demand::Refused("400 Bad Request")),
+    }
+    Some(match (request.method?, request.path?.split('?').next()?) {
+        (method @ ("GET" | "HEAD"), "/metrics" | "/") => Demand::Page { with_body: method == "GET" },
+        ("GET" | "HEAD", _) => Demand::Refused("404 Not Found"),
+        _ => Demand::Refused("405 Method Not Allowed"),
+    })
+}

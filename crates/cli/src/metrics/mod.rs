@@ -1,0 +1,153 @@
+//! `--prometheus`: a service's counters, in Prometheus's text format.
+
+mod http;
+
+use std::net::{Ipv4Addr, SocketAddr, TcpListener};
+use std::sync::Arc;
+use std::time::Duration;
+use std::{fmt, process};
+
+use anyhow::{Context, Result, bail, ensure};
+use prometheus_client::collector::Collector;
+use prometheus_client::encoding::{DescriptorEncoder, EncodeMetric, prometheus_text};
+use prometheus_client::metrics::MetricType;
+use prometheus_client::metrics::counter::ConstCounter;
+use prometheus_client::metrics::gauge::ConstGauge;
+use prometheus_client::registry::Registry;
+use softrdma_device::control::{Remote, Reply, Request, Statistics};
+use softrdma_device::counters::Named;
+use softrdma_device::{QpState, Slot};
+use softrdma_ipoib::{Counter, Counters};
+
+use crate::service::resolve;
+
+const PATIENCE: Duration = Duration::from_secs(5);
+
+/// A port alone means loopback.
+pub fn address(text: &str) -> Result<SocketAddr> {
+    let text = text.trim();
+    if let Ok(port) = text.strip_prefix(':').unwrap_or(text).parse() {
+        return Ok((Ipv4Addr::LOCALHOST, port).into());
+    }
+    let has_port = text.rsplit_once(':').is_some_and(|(host, _)| {
+        !host.is_empty() && (host.ends_with(']') || !host.contains(':'))
+    });
+    ensure!(has_port, "expected PORT, HOST:PORT or [IPV6]:PORT");
+    let found = resolve(text, 0)?;
+    Ok(*found.iter().find(|address| address.is_ipv4()).unwrap_or(&found[0]))
+}
+
+/// Serves until the process ends. Call it once the device is open.
+pub fn export(address: SocketAddr, ipoib: Option<Arc<Counters>>) -> Result<()> {
+    let own = Remote::all().flatten().find(|device| device.pid == Some(process::id()));
+    let slot = own.map(|device| device.slot);
+    ensure!(
+        slot.is_some() || ipoib.is_some(),
+        "--prometheus has the built-in device's counters, and not those of --device"
+    );
+    let listener = TcpListener::bind(address)
+        .with_context(|| format!("cannot listen at {address} for --prometheus"))?;
+    tracing::info!("metrics are at http://{}/metrics", listener.local_addr()?);
+    Ok(http::serve(listener, prometheus_text::CONTENT_TYPE, move || {
+        let (mut registry, mut text) = (Registry::default(), String::new());
+        let device = slot.map(statistics).transpose()?;
+        registry.register_collector(Box::new(Scrape { device, ipoib: ipoib.clone() }));
+        prometheus_text::encode(&mut text, &registry)?;
+        Ok(text)
+    })?)
+}
+
+fn statistics(slot: Slot) -> Result<Box<Statistics>> {
+    let device = Remote::connect(slot)?.filter(|device| device.pid == Some(process::id()));
+    match device.context("the device is closed")?.ask(&Request::Statistics, PATIENCE)? {
+        Reply::Statistics(statistics) => Ok(statistics),
+        other => bail!("the device says {other:?}"),
+    }
+}
+
+#[derive(Debug)]
+struct Scrape {
+    device: Option<Box<Statistics>>,
+    ipoib: Option<Arc<Counters>>,
+}
+
+impl Collector for Scrape {
+    fn encode(&self, encoder: DescriptorEncoder<'_>) -> fmt::Result {
+        let mut page = Page(encoder);
+        self.device.iter().try_for_each(|device| page.device(device))?;
+        self.ipoib.iter().try_for_each(|counters| page.ipoib(counters))
+    }
+}
+
+/// Dashboards depend on these names and labels.
+struct Page<'a>(DescriptorEncoder<'a>);
+
+impl Page<'_> {
+    fn device(&mut self, device: &Statistics) -> fmt::Result {
+        let it = &device.counters;
+        self.counter("sent_bytes", "Payload sent", it.sent.bytes)?;
+        self.counter("sent_packets", "Packets sent", it.sent.packets)?;
+        self.counter("received_bytes", "Payload received", it.received.bytes)?;
+        self.counter("received_packets", "Packets received", it.received.packets)?;
+        self.reasons("retries", "Times that a queue pair went back", it.retries.named())?;
+        self.reasons("naks_sent", "NAKs sent", it.naks_sent.named())?;
+        self.reasons("naks_received", "NAKs received", it.naks_received.named())?;
+        self.reasons("drops", "Packets dropped", device.drops())?;
+
+        let in_state = |state| device.pairs.iter().filter(|pair| pair.state == state).count();
+        let mut family =
+            self.0.encode_descriptor("softrdma_queue_pairs", "Queue pairs", None, MetricType::Gauge)?;
+        for state in QpState::ALL {
+            ConstGauge::new(in_state(state)).encode(family.encode_family(&[("state", state.name())])?)?;
+        }
+        let help = "1 unless a fault rule has taken the port down";
+        let port = self.0.encode_descriptor("softrdma_port_up", help, None, MetricType::Gauge)?;
+        ConstGauge::new(u32::from(!device.is_port_down)).encode(port)
+    }
+
+    fn ipoib(&mut self, counters: &Counters) -> fmt::Result {
+        let mut drops = Named::new();
+        for &counter in Counter::ALL {
+            let (name, count) = (counter.name(), counters.get(counter));
+            match name.strip_prefix("dropped_") {
+                Some(reason) => drops.push((reason, count)),
+                None => self.counter(&format!("ipoib_{name}"), counter.meaning(), count)?,
+            }
+        }
+        self.reasons("ipoib_drops", "What the IP interface has dropped", drops)
+    }
+
+    fn counter(&mut self, name: &str, help: &str, count: u64) -> fmt::Result {
+        let name = format!("softrdma_{name}");
+        ConstCounter::new(count).encode(self.0.encode_descriptor(&name, help, None, MetricType::Counter)?)
+    }
+
+    fn reasons(&mut self, name: &str, help: &str, counts: Named) -> fmt::Result {
+        let name = format!("softrdma_{name}");
+        let mut family = self.0.encode_descriptor(&name, help, None, MetricType::Counter)?;
+        counts.into_iter().try_for_each(|(reason, count)| {
+            ConstCounter::new(count).encode(family.encode_family(&[("reason", reason)])?)
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::address;
+
+    #[test]
+    fn only_a_named_host_leaves_loopback() {
+        for (text, expected) in [
+            ("9100", "127.0.0.1:9100"),
+            (":9100", "127.0.0.1:9100"),
+            ("LocalHost:9100 ", "127.0.0.1:9100"),
+            ("[::]:9100", "[::]:9100"),
+            ("0.0.0.0:0", "0.0.0.0:0"),
+        ] {
+            assert_eq!(address(text).unwrap().to_string(), expected);
+        }
+        for text in ["", "70000", ":70000", "127.0.0.1", "::1", "[::1]"] {
+            assert!(address(text).is_err(), "{text}");
+        }
+    }
+}

@@ -1,0 +1,74 @@
+//! `softrdma top`: this user's processes and queue pairs, live or once.
+
+mod columns;
+mod json;
+mod model;
+mod sampler;
+mod screen;
+mod terminal;
+mod text;
+
+use std::io::{self, IsTerminal};
+use std::process::ExitCode;
+use std::thread;
+use std::time::Duration;
+
+use anyhow::Result;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+
+use self::model::Model;
+use self::sampler::Sampler;
+use crate::output;
+
+const LIVE_INTERVAL: Duration = Duration::from_secs(1);
+const ONCE_INTERVAL: Duration = Duration::from_millis(250);
+
+/// Watch this user's processes and queue pairs on this host
+#[derive(clap::Args)]
+#[command(after_help = "Keys:
+  Up, Down, PgUp, PgDn, Home, End    choose a row
+  Tab                                go between processes and queue pairs
+  s                                  sort by number, by rate or by trouble
+  q                                  quit
+
+Example:
+  softrdma top
+  softrdma top --once --json")]
+pub struct Top {
+    /// Print one report and end, as happens anyway without a terminal
+    #[arg(long)]
+    once: bool,
+    /// Print that report as JSON
+    #[arg(long)]
+    json: bool,
+    /// The time over which rates are measured [default: 1s, or 250ms for one report]
+    #[arg(long, value_name = "TIME", value_parser = interval)]
+    interval: Option<Duration>,
+}
+
+fn interval(text: &str) -> Result<Duration, &'static str> {
+    let text = text.trim().to_lowercase();
+    let seconds = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+    (seconds.or_else(|| humantime::parse_duration(&text).ok()))
+        .filter(|time| (Duration::from_millis(50)..=Duration::from_secs(3600)).contains(time))
+        .ok_or("expected a time from 50ms to 1h")
+}
+
+impl Top {
+    pub fn execute(self) -> Result<ExitCode> {
+        // Every process is asked at once, and there may be a thousand.
+        let limit = getrlimit(Resource::Nofile);
+        setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit })?;
+        if !self.once && !self.json && io::stdout().is_terminal() {
+            return terminal::run(self.interval.unwrap_or(LIVE_INTERVAL));
+        }
+        let (mut sampler, mut model) = (Sampler::default(), Model::default());
+        model.update(sampler.sample(sampler::PATIENCE)?);
+        thread::sleep(self.interval.unwrap_or(ONCE_INTERVAL));
+        model.update(sampler.sample(sampler::PATIENCE)?);
+        output::print(&model, self.json)
+    }
+}
+
+#[cfg(test)]
+mod tests;

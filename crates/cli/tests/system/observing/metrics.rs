@@ -1,0 +1,80 @@
+//! `--prometheus`, read by Prometheus's own Python client.
+
+use std::collections::HashMap;
+use std::io::{Read, Write};
+use std::net::TcpStream;
+
+use crate::harness::{Host, Network, PATIENCE, Process, Suite, wait_until};
+
+const PARSER: &str = "/usr/lib/python3/dist-packages/prometheus_client";
+const SCRAPE: &str = r#"
+from urllib.request import urlopen
+from prometheus_client.parser import text_string_to_metric_families as parse
+for family in parse(urlopen("http://127.0.0.1:9100/metrics").read().decode()):
+    assert family.type in ("counter", "gauge") and family.documentation, family
+    for sample in family.samples:
+        print(":".join([sample.name, *sample.labels.values()]), int(sample.value))
+"#;
+
+pub fn register(suite: &mut Suite) {
+    suite.add("metrics::ipoib", &[PARSER, "ping", "/dev/net/tun"], ipoib);
+    suite.add("metrics::bad_clients", &["/dev/net/tun"], bad_clients);
+}
+
+fn scrape(host: &Host) -> HashMap<String, u64> {
+    let samples = host.user(&format!("python3 -c '{SCRAPE}'")).finish();
+    let pairs = samples.lines().map(|line| line.split_once(' ').unwrap());
+    pairs.map(|(name, value)| (name.into(), value.parse().unwrap())).collect()
+}
+
+fn interface(host: &Host, number: usize) -> Process {
+    let mut node = host.root(&format!("softrdma ipoib ib0 --ip 198.51.100.{number}/24 --prometheus 9100"));
+    node.wait_for_output("ib0 is up");
+    node
+}
+
+fn ipoib() {
+    let network = Network::new(2);
+    let host = &network.hosts[0];
+    let _nodes = [interface(host, 1), interface(&network.hosts[1], 2)];
+    let before = scrape(host);
+    wait_until("a ping has taken a connection", || {
+        host.root("ping -c 1 -w 5 -s 30000 198.51.100.2").wait();
+        scrape(host)["softrdma_ipoib_received_connected_total"] > 0
+    });
+    let after = scrape(host);
+    assert!(after["softrdma_sent_bytes_total"] > before["softrdma_sent_bytes_total"] + 30_000);
+    assert!(after["softrdma_queue_pairs:RTS"] >= 2 && after["softrdma_port_up"] == 1);
+    assert_eq!(after["softrdma_drops_total:bad_crc"], 0);
+    assert_eq!(after["softrdma_ipoib_drops_total:no_memory"], 0);
+    assert!(host.root("ss -Hltn sport 9100").finish().contains("127.0.0.1:9100"));
+}
+
+fn bad_clients() {
+    let host = Host::loopback_only();
+    let _node = interface(&host, 1);
+    let connect = || host.enter(|| TcpStream::connect("127.0.0.1:9100").unwrap());
+    let ask = |request: &str| {
+        let (mut client, mut response) = (connect(), String::new());
+        client.set_read_timeout(Some(PATIENCE)).unwrap();
+        client.write_all(request.as_bytes()).unwrap();
+        client.read_to_string(&mut response).unwrap();
+        response
+    };
+    let endless = format!("{:a<8192}", "GET /");
+    for (request, status) in [
+        ("GET /other HTTP/1.1\r\n\r\n", 404),
+        ("POST /metrics HTTP/1.1\r\n\r\n", 405),
+        ("\x00\x01\r\n\r\n", 400),
+        (&endless, 431),
+    ] {
+        assert!(ask(request).starts_with(&format!("HTTP/1.1 {status} ")), "{status}");
+    }
+    assert!(ask("HEAD /metrics HTTP/1.0\n\n").ends_with("\r\n\r\n"));
+    let _silent: Vec<_> = (0..5).map(|_| connect()).collect();
+    assert!(ask("GET /metrics?a=b HTTP/1.0\r\n\r\n").contains("\nsoftrdma_port_up 1\n"));
+
+    let mut second = host.root("softrdma ipoib ib1 --ip 198.51.101.1/24 --prometheus 9100");
+    assert!(!second.wait().success());
+    assert!(second.output().contains("cannot listen at 127.0.0.1:9100 for --prometheus"));
+}

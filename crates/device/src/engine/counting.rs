@@ -1,0 +1,201 @@
+//! Counts and traces what passes, and gathers the counts. A run costs two additions and two tests.
+
+use std::time::Instant;
+
+use softrdma_transport::{Access, OneSided, Resources, Transmit};
+use softrdma_link::Arrival;
+use softrdma_wire::{Body, Headers, Qpn, Syndrome};
+use tracing::level_filters::LevelFilter;
+use tracing::{debug, trace};
+
+use super::pairs::Pair;
+use super::peers::Way;
+use super::{Engine, Outlets};
+use crate::control::{Connection, Depth, PairStatistics, Statistics};
+use crate::counters::{Counters, LinkDrops, Naks, PairDrops, Retries};
+
+/// What outlasts the queue pairs.
+pub(crate) struct Ledger {
+    opened: Instant,
+    /// Those of the queue pairs that were destroyed.
+    pub(super) retired: Counters,
+    /// The drops that have been taken for the helper.
+    pub reported: softrdma_host::Drops,
+    /// Packets that came while the port was down.
+    pub(super) shut_out: u64,
+}
+
+impl Ledger {
+    pub(super) fn new() -> Self {
+        let (retired, reported) = Default::default();
+        Self { opened: Instant::now(), retired, reported, shut_out: 0 }
+    }
+}
+
+impl Counters {
+    #[inline]
+    pub(super) fn count_sent(&mut self, qpn: Qpn, run: &Transmit<'_>) {
+        self.sent.count(run.length, run.mtu.packets(run.length));
+        if is_notable(&run.headers) {
+            note(&mut self.naks_sent, qpn, "sends", &run.headers, run.length);
+        }
+    }
+
+    #[inline]
+    pub(super) fn count_received(&mut self, qpn: Qpn, arrival: &Arrival<'_>) {
+        self.received.count(arrival.length, packets(arrival));
+        if is_notable(&arrival.headers) {
+            note(&mut self.naks_received, qpn, "receives", &arrival.headers, arrival.length);
+        }
+    }
+
+    /// Counts a direct copy, by either end.
+    #[inline]
+    pub(super) fn count_copy(&mut self, is_outward: bool, length: u32, packets: u32) {
+        if is_outward { &mut self.sent } else { &mut self.received }.count(length, packets);
+    }
+
+    #[inline]
+    pub(super) fn count_own_copy(&mut self, request: &OneSided) {
+        let packets = request.mtu.packets(request.length);
+        self.count_copy(request.access == Access::REMOTE_WRITE, request.length, packets);
+        if is_tracing() {
+            trace_copy(request);
+        }
+    }
+}
+
+#[inline]
+pub(super) fn packets(arrival: &Arrival<'_>) -> u32 {
+    arrival.run_mtu.map_or(1, |mtu| mtu.packets(arrival.length))
+}
+
+#[inline]
+fn is_tracing() -> bool {
+    LevelFilter::current() == LevelFilter::TRACE
+}
+
+#[inline]
+fn nak(headers: &Headers) -> Option<Syndrome> {
+    let Body::Acknowledge(aeth) = &headers.body else { return None };
+    Some(aeth.syndrome).filter(|syndrome| !matches!(syndrome, Syndrome::Ack { .. }))
+}
+
+#[inline]
+fn is_notable(headers: &Headers) -> bool {
+    nak(headers).is_some() || is_tracing()
+}
+
+#[cold]
+fn note(naks: &mut Naks, qpn: Qpn, does: &str, headers: &Headers, length: u32) {
+    let Headers { position, body, .. } = headers;
+    let psn = headers.psn.get();
+    match nak(headers) {
+        Some(syndrome) => {
+            naks.count(syndrome);
+            debug!("QP {qpn} {does} a NAK for PSN {psn}: {syndrome:?}");
+        }
+        None => trace!("QP {qpn} {does} {length} bytes at PSN {psn}: {position:?} {body:?}"),
+    }
+}
+
+#[cold]
+fn trace_copy(OneSided { initiator, length, psn, access, remote, .. }: &OneSided) {
+    let does = if *access == Access::REMOTE_WRITE { "writes" } else { "reads" };
+    trace!("QP {initiator} {does} {length} bytes directly at PSN {}: {remote:?}", psn.get());
+}
+
+#[cold]
+pub(super) fn log_drop(arrival: &Arrival<'_>, reason: &str) {
+    let (source, qpn) = (arrival.route.source, arrival.headers.destination);
+    debug!("dropped a packet from {source} for QP {qpn}: {reason}");
+}
+
+impl Pair {
+    /// With those that the transport keeps until a reset.
+    pub(super) fn all_counters(&self) -> Counters {
+        let (mut all, setbacks) = (self.counters, self.qp.setbacks());
+        all.retries += Retries {
+            timeout: setbacks.timeouts,
+            sequence: setbacks.gaps,
+            receiver_not_ready: setbacks.waits_for_receiver,
+        };
+        all.drops += PairDrops { no_receive: setbacks.unreceived, refused: setbacks.refused };
+        all
+    }
+
+    fn statistics(&self, outlets: &Outlets, resources: &Resources) -> PairStatistics {
+        let (setup, attributes) = (self.qp.setup(), self.qp.attributes());
+        let peer = self.peer.filter(|_| setup.kind != crate::QpKind::Ud);
+        let capacities = setup.capacities;
+        let (posted, capacity) = (setup.shared_queue)
+            .and_then(|srq| resources.waiting_receives(srq).zip(resources.srq_capacity(srq)))
+            .unwrap_or((self.qp.waiting_receives(), capacities.receive_requests));
+        PairStatistics {
+            number: self.qp.qpn().get(),
+            kind: setup.kind,
+            state: attributes.state,
+            connection: peer.map(|id| Connection {
+                address: attributes.route.destination.ip(),
+                number: attributes.peer.get(),
+                is_local: matches!(outlets.peers[id].way, Way::Local(_)),
+            }),
+            sends: Depth { posted: self.qp.taken_send_slots(), capacity: capacities.send_requests },
+            receives: Depth { posted, capacity },
+            shares_receives: setup.shared_queue.is_some(),
+            counters: self.all_counters(),
+        }
+    }
+}
+
+impl Engine {
+    pub fn statistics(&self) -> Statistics {
+        let (queues, outlets) = (&self.queues, &self.outlets);
+        let describe = |pair: &Pair| pair.statistics(outlets, &queues.resources);
+        let pairs: Vec<_> = queues.pairs.oldest_first().map(describe).collect();
+        let mut counters = queues.ledger.retired;
+        pairs.iter().for_each(|pair| counters += pair.counters);
+        Statistics {
+            age: queues.ledger.opened.elapsed(),
+            is_port_down: outlets.is_port_down,
+            has_packet_faults: outlets.udp.has_faults(),
+            counters,
+            link_drops: self.link_drops(),
+            pairs,
+        }
+    }
+
+    fn link_drops(&self) -> LinkDrops {
+        let (ledger, outlets) = (&self.queues.ledger, &self.outlets);
+        let (mut arrived, udp) = (ledger.reported, outlets.udp.losses());
+        arrived += self.queues.drops;
+        let mut drops = outlets.drops;
+        drops += LinkDrops {
+            malformed: arrived.malformed,
+            bad_crc: arrived.bad_crc,
+            no_such_qp: arrived.no_such_qp,
+            not_admitted: arrived.not_admitted,
+            socket_overflow: udp.overflows,
+            fault: udp.to_faults,
+            port_down: ledger.shut_out,
+            send_failed: udp.unsent,
+            ..LinkDrops::default()
+        };
+        drops
+    }
+}
+
+impl Outlets {
+    /// Counts a run that has no link, or whose lane has stayed full.
+    #[cold]
+    pub(super) fn lose(&mut self, run: &Transmit<'_>, has_lane: bool) {
+        let (count, reason) = match (self.is_port_down, has_lane) {
+            (true, _) => (&mut self.drops.port_down, "the port is down"),
+            (false, true) => (&mut self.drops.peer_stalled, "its process takes nothing"),
+            (false, false) => (&mut self.drops.peer_gone, "its process is gone"),
+        };
+        let (packets, qpn) = (run.mtu.packets(run.length), run.headers.destination);
+        *count += u64::from(packets);
+        debug!("dropped {packets} packet(s) to QP {qpn}: {reason}");
+    }
+}
