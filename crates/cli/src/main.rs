@@ -4,6 +4,7 @@ mod bench;
 mod devices;
 mod fault;
 mod ipoib;
+mod iser;
 mod options;
 mod output;
 mod run;
@@ -21,6 +22,8 @@ enum Command {
     Bench(bench::Bench),
     Devices(devices::Devices),
     Fault(fault::Fault),
+    #[command(subcommand)]
+    Iser(iser::Iser),
     Ipoib(ipoib::Ipoib),
 }
 
@@ -30,6 +33,7 @@ fn main() -> ExitCode {
         Command::Bench(bench) => bench.execute(),
         Command::Devices(devices) => devices.execute(),
         Command::Fault(fault) => fault.execute(),
+        Command::Iser(iser) => iser.execute(),
         Command::Ipoib(ipoib) => ipoib.execute(),
     };
     outcome.unwrap_or_else(|error| {

@@ -7,6 +7,8 @@ mod commands;
 mod connections;
 mod harness;
 mod ipoib;
+mod iser_initiator;
+mod iser_target;
 mod launcher;
 mod library;
 mod linux;
@@ -15,6 +17,7 @@ mod observing;
 mod recording;
 mod rules;
 mod rust_api;
+mod scsi;
 mod sharing;
 mod tools;
 mod users;
@@ -39,10 +42,13 @@ fn main() -> ExitCode {
     rules::register(&mut suite);
     observing::register(&mut suite);
     rust_api::register(&mut suite);
+    scsi::register(&mut suite);
     ipoib::register(&mut suite);
     linux::register(&mut suite);
     cm_tools::register(&mut suite);
     mpi::register(&mut suite);
     applications::register(&mut suite);
+    iser_target::register(&mut suite);
+    iser_initiator::register(&mut suite);
     suite.run()
 }
