@@ -73,6 +73,7 @@ impl Ipoib {
 
         let interface = Interface::open(&self.device.options(), &settings)?;
         let counters = interface.counters();
+        self.device.export_metrics(Some(interface.counters()))?;
         let report = move || tracing::info!("counters: {counters}");
         let on_request = report.clone();
         thread::spawn(move || requests.forever().for_each(|_| on_request()));

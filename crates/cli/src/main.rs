@@ -2,13 +2,16 @@
 
 mod bench;
 mod devices;
+mod doctor;
 mod fault;
 mod ipoib;
 mod iser;
+mod metrics;
 mod options;
 mod output;
 mod run;
 mod service;
+mod top;
 
 use std::process::ExitCode;
 
@@ -21,6 +24,8 @@ enum Command {
     Run(run::Run),
     Bench(bench::Bench),
     Devices(devices::Devices),
+    Doctor(doctor::Doctor),
+    Top(top::Top),
     Fault(fault::Fault),
     #[command(subcommand)]
     Iser(iser::Iser),
@@ -28,16 +33,22 @@ enum Command {
 }
 
 fn main() -> ExitCode {
-    let outcome = match Command::parse() {
-        Command::Run(run) => run.execute(),
-        Command::Bench(bench) => bench.execute(),
-        Command::Devices(devices) => devices.execute(),
-        Command::Fault(fault) => fault.execute(),
-        Command::Iser(iser) => iser.execute(),
-        Command::Ipoib(ipoib) => ipoib.execute(),
-    };
-    outcome.unwrap_or_else(|error| {
+    execute(Command::parse()).unwrap_or_else(|error| {
         eprintln!("softrdma: {error:#}");
         ExitCode::FAILURE
     })
+}
+
+fn execute(command: Command) -> anyhow::Result<ExitCode> {
+    softrdma_device::log::level()?;
+    match command {
+        Command::Run(run) => run.execute(),
+        Command::Bench(bench) => bench.execute(),
+        Command::Devices(devices) => devices.execute(),
+        Command::Doctor(doctor) => doctor.execute(),
+        Command::Top(top) => top.execute(),
+        Command::Fault(fault) => fault.execute(),
+        Command::Iser(iser) => iser.execute(),
+        Command::Ipoib(ipoib) => ipoib.execute(),
+    }
 }

@@ -18,6 +18,14 @@ impl DeviceOptions {
         })?)
     }
 
+    /// The settings as the Rust API takes them.
+    pub fn for_api(&self) -> softrdma::DeviceOptions {
+        self.variables().fold(softrdma::DeviceOptions::new(), |options, (variable, value)| {
+            let setting = SETTINGS.iter().find(|setting| setting.variable == variable);
+            options.set(setting.expect("it came from the table").flag, value)
+        })
+    }
+
     /// The settings as a child process takes them.
     pub fn variables(&self) -> impl Iterator<Item = (&'static str, &str)> {
         self.variables.iter().map(|(name, value)| (*name, value.as_str()))

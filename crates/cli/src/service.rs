@@ -1,19 +1,27 @@
 //! What the commands of iSER, 9P and IPoIB have in common.
 
 use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
-use std::{io, process, thread};
+use std::sync::Arc;
+use std::{process, thread};
 
 use anyhow::{Context, Result};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 use softrdma::Device;
-use softrdma_device::SETTINGS;
+use softrdma_device::log;
+use softrdma_ipoib::Counters;
+use tracing::level_filters::LevelFilter;
 
+use crate::metrics;
 use crate::options::DeviceOptions;
 
 /// Which device a service runs on.
 #[derive(clap::Args, Clone)]
 pub struct DeviceChoice {
+    /// Serve the counters at http://ADDR/metrics; a port alone means loopback
+    #[arg(long, value_name = "ADDR", value_parser = metrics::address)]
+    prometheus: Option<SocketAddr>,
     /// An adapter of the system, such as mlx5_0, in place of the built-in device
     #[arg(long, value_name = "NAME", env = "SOFTRDMA_DEVICE", hide_env_values = true)]
     #[arg(help_heading = "Device options")]
@@ -24,16 +32,17 @@ pub struct DeviceChoice {
 
 impl DeviceChoice {
     pub fn options(&self) -> softrdma::DeviceOptions {
-        let mut options = softrdma::DeviceOptions::new();
-        for (variable, value) in self.options.variables() {
-            let setting = SETTINGS.iter().find(|setting| setting.variable == variable);
-            options = options.set(setting.expect("it came from the table").flag, value);
-        }
-        self.device.iter().fold(options, |options, name| options.name(name))
+        self.device.iter().fold(self.options.for_api(), |options, name| options.name(name))
     }
 
     pub fn open(&self) -> Result<Device> {
-        Ok(self.options().open()?)
+        let device = self.options().open()?;
+        self.export_metrics(None).map(|()| device)
+    }
+
+    /// For a service that has opened the device by itself, from [`Self::options`].
+    pub fn export_metrics(&self, ipoib: Option<Arc<Counters>>) -> Result<()> {
+        self.prometheus.map_or(Ok(()), |address| metrics::export(address, ipoib))
     }
 }
 
@@ -61,9 +70,16 @@ pub fn on_termination(stop: impl FnOnce() + Send + 'static) -> Result<()> {
     Ok(())
 }
 
-/// Prints the service's `tracing` events, from `info` up, on standard error.
+/// Prints the service's `tracing` events, on standard error: from `info` up, or as `SOFTRDMA_LOG` says.
 pub fn start_log() {
-    tracing_subscriber::fmt().with_writer(io::stderr).with_target(false).init();
+    // `main` has refused a bad level.
+    log::start(log::level().ok().flatten().unwrap_or(LevelFilter::INFO));
+}
+
+/// Lets the process open as many descriptors as it may ask for.
+pub fn raise_descriptor_limit() -> Result<()> {
+    let limit = getrlimit(Resource::Nofile);
+    Ok(setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit })?)
 }
 
 #[cfg(test)]

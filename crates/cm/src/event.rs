@@ -64,6 +64,20 @@ pub enum EventKind {
     },
 }
 
+impl EventKind {
+    /// For the log, and so without the programs' private data.
+    pub(crate) fn summary(&self) -> String {
+        match self {
+            Self::Requested { offer, .. } => format!("Requested by QP {}", offer.qpn),
+            Self::Replied(offer) => format!("Accepted by QP {}", offer.qpn),
+            Self::LookedUp { server, .. } => format!("Found QP {}", server.qpn),
+            Self::LookupFailed { status, .. } => format!("Not found: {status:?}"),
+            Self::Rejected { reason, .. } => format!("Rejected: {reason:?}"),
+            other => format!("{other:?}"),
+        }
+    }
+}
+
 /// All that it takes to send a datagram.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Destination {

@@ -122,6 +122,9 @@ impl Entry {
     }
 
     pub fn report(&self, kind: EventKind) {
+        let place = |place: Option<SocketAddr>| place.map_or("nowhere".into(), |it| it.to_string());
+        let Addresses { local, peer, .. } = self.addresses;
+        tracing::debug!("connection from {} to {}: {}", place(local), place(peer), kind.summary());
         self.channel.push(Event { id: self.key, kind });
     }
 

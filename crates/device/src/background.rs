@@ -185,6 +185,7 @@ impl Background {
     fn prepare_to_sleep(&mut self, state: &mut State, naps: bool) -> Option<Instant> {
         let (now, engine) = (Instant::now(), &mut state.engine);
         self.calls_at_last_sleep = state.calls;
+        engine.queues.ledger.reported += engine.queues.drops;
         self.unreported += std::mem::take(&mut engine.queues.drops);
         self.sockets.clear();
         self.sockets.extend(engine.outlets.udp.sockets(naps));

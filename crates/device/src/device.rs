@@ -21,8 +21,6 @@ use crate::error::failed_to;
 use crate::shared::{Shared, State};
 use crate::{Config, Error, HelperProgram, Limits, Port, Profile, Result};
 
-const DEFAULT_SOCKET_BUFFER: u32 = 4 << 20;
-
 /// The device closes when its last clone is dropped. In the child of a `fork`, every call to an
 /// inherited one gives [`Error::Forked`].
 #[derive(Clone)]
@@ -41,6 +39,7 @@ struct Open {
 
 impl Device {
     pub fn open(config: &Config) -> Result<Self> {
+        crate::log::level()?.into_iter().for_each(crate::log::start);
         let port = Port::discover(config)?;
         let membership = Membership::join(config.helper.clone())?;
         let slot = membership.slot();
@@ -70,6 +69,11 @@ impl Device {
         // Now is the time to say that the port is taken. Other addresses wait until they are used.
         device.listen_on(device.port().gids[0].ip.into())?;
         device.add_rules(&config.rules)?;
+        tracing::debug!(
+            "process {} has opened the device at {}",
+            std::process::id(),
+            device.port().gids[0].ip
+        );
         Ok(device)
     }
 
@@ -180,8 +184,7 @@ fn build_engine(config: &Config, port: &Port, slot: Slot) -> Result<Engine> {
         Some(_) => gids(&softrdma_host::addresses(None)?),
         None => gids(&port.gids),
     };
-    let buffer = config.socket_buffer.map_or(DEFAULT_SOCKET_BUFFER, |size| size.0);
-    let mut udp = UdpLink::new(&port.gids, buffer as usize, config.faults);
+    let mut udp = UdpLink::new(&port.gids, config.socket_buffer_bytes(), config.faults);
     if let Some(path) = &config.capture {
         udp.start_capture(Capture::new(Scribe::start(&config.helper, path, Capture::MAGIC)?));
     }

@@ -16,6 +16,8 @@ pub enum Error {
     Verb(#[from] VerbError),
     #[error(transparent)]
     Host(#[from] HostError),
+    #[error(transparent)]
+    Log(#[from] crate::log::BadLevel),
     #[error("cannot {action}: {source}")]
     Io { action: &'static str, source: io::Error },
     #[error("the {length} bytes at {address:#x} are not all mapped for {purpose}")]
@@ -37,7 +39,7 @@ impl Error {
         match self {
             Self::Verb(VerbError::Busy(_)) => libc::EBUSY,
             Self::Verb(VerbError::Full(_) | VerbError::Exhausted(_)) => libc::ENOMEM,
-            Self::Verb(_) | Self::Unreachable { .. } | Self::Rule(_) => libc::EINVAL,
+            Self::Verb(_) | Self::Unreachable { .. } | Self::Rule(_) | Self::Log(_) => libc::EINVAL,
             Self::Host(error) => error.errno(),
             Self::Io { source, .. } => source.raw_os_error().unwrap_or(libc::EIO),
             Self::Unmapped { .. } => libc::EFAULT,

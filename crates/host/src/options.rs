@@ -17,6 +17,16 @@ pub(crate) fn peer_credentials(socket: BorrowedFd<'_>) -> Result<ucred> {
     Ok(peer)
 }
 
+/// The datagrams that the socket has had no room for, since it was made. It wraps.
+pub fn dropped_by_kernel(socket: BorrowedFd<'_>) -> Result<u32> {
+    let mut figures = [0u32; libc::SK_MEMINFO_DROPS as usize + 1];
+    let mut length = size_of_val(&figures) as socklen_t;
+    let (socket, value) = (socket.as_raw_fd(), figures.as_mut_ptr().cast());
+    // SAFETY: `value` has room for `length` bytes.
+    check(unsafe { libc::getsockopt(socket, SOL_SOCKET, libc::SO_MEMINFO, value, &mut length) })?;
+    Ok(figures[libc::SK_MEMINFO_DROPS as usize])
+}
+
 /// Makes each `MSG_PEEK` go on to the next message, beginning with the first.
 pub(crate) fn peek_from_start(socket: BorrowedFd<'_>) -> Result<()> {
     set::<c_int>(socket, SOL_SOCKET, libc::SO_PEEK_OFF, &0)

@@ -13,5 +13,5 @@ pub mod node;
 pub mod wire;
 
 pub use counters::{Counter, Counters};
-pub use driver::{Interface, Settings, Station, StationSettings};
+pub use driver::{Interface, Settings, Station, StationSettings, try_tun};
 pub use error::Error;

@@ -12,6 +12,6 @@ mod udp;
 pub use bytes::SharedBytes;
 pub use faults::{BitsPerSecond, Faults, Fraction, PacketKind};
 pub use local::{Backing, Delivery, LocalLink, Revoked, Room};
-pub use udp::{Capture, UdpLink};
+pub use udp::{Capture, Losses, UdpLink};
 
 pub type Arrival<'a> = softrdma_transport::Incoming<'a, SharedBytes<'a>>;

@@ -15,6 +15,7 @@ pub use context::{Allowance, Context, Incoming, Memory, Source, Transmit};
 pub use faults::{Countdown, Doom, Which, WorkKind};
 pub use qp::{
     Feedback, MAX_READ_DEPTH, NotAdmitted, Offer, OneSided, QueuePair, SHORTEST_ACK_TIMEOUT,
+    Setbacks,
 };
 pub use resources::{Census, Notice, Resources, Span};
 pub use verbs::*;

@@ -6,10 +6,11 @@ mod sockets;
 
 use std::fmt::Display;
 use std::io::{self, Write};
+use std::net::SocketAddr;
 use std::process::ExitCode;
 
 use anyhow::{Result, ensure};
-use softrdma_device::Port;
+use softrdma_device::{DEVICE_NAME, Port};
 
 use crate::options::DeviceOptions;
 use crate::service::resolve;
@@ -94,13 +95,13 @@ impl Doctor {
 
         match Port::discover(&config) {
             Ok(port) => {
-                let (own, device) = (&port.gids[0], self.device.for_api().open());
+                let (own, device) = (&port.gids[0], self.device.for_api().name(DEVICE_NAME).open());
                 report.add("port 4791", network::own_port(&device, own.ip));
                 report.add("offloads", sockets::offloads(own));
                 report.add("socket buffers", sockets::buffers(&config));
                 report.add("MTU", network::mtu(&port));
                 if let Some(places) = host {
-                    let is_like_own = |place: &&std::net::SocketAddr| place.is_ipv4() == own.ip.is_ipv4();
+                    let is_like_own = |place: &&SocketAddr| place.is_ipv4() == own.ip.is_ipv4();
                     let place = *places.iter().find(is_like_own).unwrap_or(&places[0]);
                     report.add("host", network::other_host(&device, &port, place));
                     report.add("path MTU", network::path_mtu(&port, place));

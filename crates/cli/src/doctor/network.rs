@@ -28,8 +28,11 @@ type Opened = softrdma::Result<Device>;
 /// Sends a connection request, and expects any answer.
 fn knock(device: &Device, host: IpAddr) -> softrdma::Result<()> {
     let channel = Channel::reliable(device, &QueueOptions::new())?;
-    match channel.connect(Address::Service(host, UNUSED_SERVICE), &ConnectOptions::new(), PATIENCE) {
-        Err(error) if !matches!(error.kind(), ErrorKind::Refused | ErrorKind::Rejected) => Err(error),
+    match channel.connect(Address::Service(host, UNUSED_SERVICE), &ConnectOptions::new(), PATIENCE)
+    {
+        Err(error) if !matches!(error.kind(), ErrorKind::Refused | ErrorKind::Rejected) => {
+            Err(error)
+        }
         _ => Ok(()),
     }
 }
@@ -43,7 +46,8 @@ pub fn own_port(device: &Opened, own: IpAddr) -> Finding {
         ),
         Err(error) => {
             let text = error.to_string();
-            let (seen, cure) = text.split_once("; ").unwrap_or((&text, "nothing works until it does"));
+            let (seen, cure) =
+                text.split_once("; ").unwrap_or((&text, "nothing works until it does"));
             Finding::failure(format_args!("the device does not open: {seen}"), sentence(cure))
         }
     }
@@ -107,7 +111,8 @@ pub fn path_mtu(port: &Port, place: SocketAddr) -> Finding {
         let socket = probe(port, place)?;
         // Whatever comes back, the kernel then knows as much of the path as it can.
         let _ = bounce(&socket, mtu.bytes() + ROCE_OVERHEAD);
-        let known = if host.is_ipv4() { sockopt::ip_mtu(&socket) } else { sockopt::ipv6_mtu(&socket) };
+        let known =
+            if host.is_ipv4() { sockopt::ip_mtu(&socket) } else { sockopt::ipv6_mtu(&socket) };
         io::Result::Ok(known?)
     };
     match measure() {
@@ -129,7 +134,9 @@ pub fn path_mtu(port: &Port, place: SocketAddr) -> Finding {
 fn probe(port: &Port, mut place: SocketAddr) -> io::Result<UdpSocket> {
     let (any, level, option): (IpAddr, _, _) = match place {
         SocketAddr::V4(_) => (Ipv4Addr::UNSPECIFIED.into(), libc::SOL_IP, libc::IP_MTU_DISCOVER),
-        SocketAddr::V6(_) => (Ipv6Addr::UNSPECIFIED.into(), libc::SOL_IPV6, libc::IPV6_MTU_DISCOVER),
+        SocketAddr::V6(_) => {
+            (Ipv6Addr::UNSPECIFIED.into(), libc::SOL_IPV6, libc::IPV6_MTU_DISCOVER)
+        }
     };
     let source = if let [only] = &port.gids[..] { only.ip } else { any };
     let socket = UdpSocket::bind((source, 0))?;

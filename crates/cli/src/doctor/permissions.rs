@@ -28,8 +28,12 @@ pub fn single_copy() -> Finding {
     };
     let yama = fs::read_to_string("/proc/sys/kernel/yama/ptrace_scope");
     let cure = match yama.is_ok_and(|scope| scope.trim() != "0") {
-        true => "`sudo sysctl -w kernel.yama.ptrace_scope=0` allows it, and lets this user's processes trace each other.",
-        false => "A container needs `--cap-add SYS_PTRACE`, or a seccomp filter that allows the call.",
+        true => {
+            "`sudo sysctl -w kernel.yama.ptrace_scope=0` allows it, and lets this user's processes trace each other."
+        }
+        false => {
+            "A container needs `--cap-add SYS_PTRACE`, or a seccomp filter that allows the call."
+        }
     };
     Finding::warning(
         format_args!("process_vm_readv is refused: {cause}"),
@@ -54,13 +58,15 @@ struct Empty;
 impl Filesystem for Empty {}
 
 pub fn fuse() -> Finding {
-    let mount = |place: tempfile::TempDir| {
-        Session::new(Empty, place.path(), &Config::default())?.unmount()
-    };
+    let mount =
+        |place: tempfile::TempDir| Session::new(Empty, place.path(), &Config::default())?.unmount();
     match tempfile::tempdir().and_then(mount) {
         Ok(()) => Finding::good("a file system was mounted and unmounted"),
         Err(error) => Finding::warning(
-            format_args!("cannot mount, so `softrdma 9p mount` will not work: {}", error.to_string().trim()),
+            format_args!(
+                "cannot mount, so `softrdma 9p mount` will not work: {}",
+                error.to_string().trim()
+            ),
             "Install fuse3 and let this user open /dev/fuse.\n\
              A container needs `--device /dev/fuse --cap-add SYS_ADMIN`.",
         ),

@@ -22,7 +22,9 @@ pub fn offloads(own: &HostAddress) -> Finding {
         Ok(TRAIN) => Finding::good("a train of packets was sent as one and received as one"),
         Ok(_) => Finding::warning(
             "a train of packets was sent as one, but arrived singly",
-            format_args!("{SLOWER}\nTurn on tx-udp-segmentation with `ethtool -K`, and see gso_max_segs."),
+            format_args!(
+                "{SLOWER}\nTurn on tx-udp-segmentation with `ethtool -K`, and see gso_max_segs."
+            ),
         ),
         Err(error) => Finding::warning(
             format_args!("a train of packets did not get through: {error}"),
@@ -47,7 +49,11 @@ pub fn buffers(config: &Config) -> Finding {
     match granted(wanted) {
         Ok(least) if least >= wanted => Finding::good(format_args!("{}, as asked", size(wanted))),
         Ok(least) => Finding::warning(
-            format_args!("{} of the {} asked for, so fewer packets can be under way", size(least), size(wanted)),
+            format_args!(
+                "{} of the {} asked for, so fewer packets can be under way",
+                size(least),
+                size(wanted)
+            ),
             format_args!(
                 "Outside any container, run \
                  `sudo sysctl -w net.core.rmem_max={wanted} net.core.wmem_max={wanted}`."
@@ -63,5 +69,6 @@ fn granted(wanted: usize) -> io::Result<usize> {
     sockopt::set_socket_recv_buffer_size(&socket, wanted)?;
     sockopt::set_socket_send_buffer_size(&socket, wanted)?;
     // Linux doubles what it grants, to cover its own overhead.
-    Ok(sockopt::socket_recv_buffer_size(&socket)?.min(sockopt::socket_send_buffer_size(&socket)?) / 2)
+    Ok(sockopt::socket_recv_buffer_size(&socket)?.min(sockopt::socket_send_buffer_size(&socket)?)
+        / 2)
 }

@@ -5,7 +5,6 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use softrdma_iscsi::secrets::Secrets;
 use softrdma_iscsi::{Name, PORT};
 use softrdma_iser_target::{Allowed, Config, Server};
@@ -57,8 +56,7 @@ impl Serve {
     pub fn execute(self) -> Result<ExitCode> {
         service::start_log();
         // A session over iSER takes several descriptors.
-        let limit = getrlimit(Resource::Nofile);
-        setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit })?;
+        service::raise_descriptor_limit()?;
 
         let addresses = service::resolve(&self.listen, PORT)?;
         let address = *addresses.iter().find(|address| address.is_ipv4()).unwrap_or(&addresses[0]);

@@ -17,7 +17,9 @@ const RETRY_PAUSE: Duration = Duration::from_millis(100);
 
 #[derive(Debug, PartialEq)]
 enum Demand {
-    Page { with_body: bool },
+    Page {
+        with_body: bool,
+    },
     /// With its status.
     Refused(&'static str),
 }
@@ -92,7 +94,9 @@ fn demand(bytes: &[u8]) -> Option<Demand> {
         Err(_) => return Some(Demand::Refused("400 Bad Request")),
     }
     Some(match (request.method?, request.path?.split('?').next()?) {
-        (method @ ("GET" | "HEAD"), "/metrics" | "/") => Demand::Page { with_body: method == "GET" },
+        (method @ ("GET" | "HEAD"), "/metrics" | "/") => {
+            Demand::Page { with_body: method == "GET" }
+        }
         ("GET" | "HEAD", _) => Demand::Refused("404 Not Found"),
         _ => Demand::Refused("405 Method Not Allowed"),
     })

@@ -29,9 +29,9 @@ pub fn address(text: &str) -> Result<SocketAddr> {
     if let Ok(port) = text.strip_prefix(':').unwrap_or(text).parse() {
         return Ok((Ipv4Addr::LOCALHOST, port).into());
     }
-    let has_port = text.rsplit_once(':').is_some_and(|(host, _)| {
-        !host.is_empty() && (host.ends_with(']') || !host.contains(':'))
-    });
+    let has_port = text
+        .rsplit_once(':')
+        .is_some_and(|(host, _)| !host.is_empty() && (host.ends_with(']') || !host.contains(':')));
     ensure!(has_port, "expected PORT, HOST:PORT or [IPV6]:PORT");
     let found = resolve(text, 0)?;
     Ok(*found.iter().find(|address| address.is_ipv4()).unwrap_or(&found[0]))
@@ -95,10 +95,15 @@ impl Page<'_> {
         self.reasons("drops", "Packets dropped", device.drops())?;
 
         let in_state = |state| device.pairs.iter().filter(|pair| pair.state == state).count();
-        let mut family =
-            self.0.encode_descriptor("softrdma_queue_pairs", "Queue pairs", None, MetricType::Gauge)?;
+        let mut family = self.0.encode_descriptor(
+            "softrdma_queue_pairs",
+            "Queue pairs",
+            None,
+            MetricType::Gauge,
+        )?;
         for state in QpState::ALL {
-            ConstGauge::new(in_state(state)).encode(family.encode_family(&[("state", state.name())])?)?;
+            ConstGauge::new(in_state(state))
+                .encode(family.encode_family(&[("state", state.name())])?)?;
         }
         let help = "1 unless a fault rule has taken the port down";
         let port = self.0.encode_descriptor("softrdma_port_up", help, None, MetricType::Gauge)?;
@@ -119,7 +124,12 @@ impl Page<'_> {
 
     fn counter(&mut self, name: &str, help: &str, count: u64) -> fmt::Result {
         let name = format!("softrdma_{name}");
-        ConstCounter::new(count).encode(self.0.encode_descriptor(&name, help, None, MetricType::Counter)?)
+        ConstCounter::new(count).encode(self.0.encode_descriptor(
+            &name,
+            help,
+            None,
+            MetricType::Counter,
+        )?)
     }
 
     fn reasons(&mut self, name: &str, help: &str, counts: Named) -> fmt::Result {

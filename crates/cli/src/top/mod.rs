@@ -14,11 +14,10 @@ use std::thread;
 use std::time::Duration;
 
 use anyhow::Result;
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use self::model::Model;
 use self::sampler::Sampler;
-use crate::output;
+use crate::{output, service};
 
 const LIVE_INTERVAL: Duration = Duration::from_secs(1);
 const ONCE_INTERVAL: Duration = Duration::from_millis(250);
@@ -57,8 +56,7 @@ fn interval(text: &str) -> Result<Duration, &'static str> {
 impl Top {
     pub fn execute(self) -> Result<ExitCode> {
         // Every process is asked at once, and there may be a thousand.
-        let limit = getrlimit(Resource::Nofile);
-        setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit })?;
+        service::raise_descriptor_limit()?;
         if !self.once && !self.json && io::stdout().is_terminal() {
             return terminal::run(self.interval.unwrap_or(LIVE_INTERVAL));
         }

@@ -55,7 +55,9 @@ fn a_screen_of_any_size_can_be_drawn() {
     model.update(sample(2, 1 << 40));
     let keys = [KeyCode::Tab, KeyCode::End, KeyCode::Char('s'), KeyCode::PageUp, KeyCode::Down];
     let mut keys = keys.into_iter().cycle();
-    for (width, height) in [0, 1, 12, 40, 80, 300].into_iter().flat_map(|w| (0..30).map(move |h| (w, h))) {
+    for (width, height) in
+        [0, 1, 12, 40, 80, 300].into_iter().flat_map(|w| (0..30).map(move |h| (w, h)))
+    {
         let mut terminal = Terminal::new(TestBackend::new(width, height)).unwrap();
         screen.press(keys.next().unwrap(), &model);
         terminal.draw(|frame| screen.draw(frame, &model)).unwrap();

@@ -224,6 +224,11 @@ impl Config {
         Ok(config)
     }
 
+    pub fn socket_buffer_bytes(&self) -> usize {
+        const USUAL: u32 = 4 << 20;
+        self.socket_buffer.map_or(USUAL, |size| size.0) as usize
+    }
+
     /// Faults and captures need packets, which only the UDP link has.
     pub fn allows_local_link(&self) -> bool {
         let has_faults = self.faults.are_on() || self.rules.need_packets();

@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::io::{self, Read};
 use std::os::fd::AsFd;
+use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::{Errno, retry_on_intr};
@@ -51,7 +52,8 @@ impl Remote {
         Slot::all().filter_map(|slot| Self::connect(slot).transpose())
     }
 
-    fn connect(slot: Slot) -> io::Result<Option<Self>> {
+    /// `None` if no device of this user has that slot.
+    pub fn connect(slot: Slot) -> io::Result<Option<Self>> {
         let connection = Connection(unix_socket(SocketType::SEQPACKET)?);
         match net::connect(&connection, &name(slot)) {
             // The second is a stopped process, with thousands of callers waiting.
@@ -62,12 +64,18 @@ impl Remote {
         Ok(connection.other_user()?.is_none().then_some(Self { slot, pid, connection }))
     }
 
-    pub fn ask(
-        self,
-        request: &Request,
-        patience: std::time::Duration,
-    ) -> Result<Reply, ControlError> {
-        self.connection.send(&(VERSION, request), &[])?;
+    pub fn ask(self, request: &Request, patience: Duration) -> Result<Reply, ControlError> {
+        self.send(request)?;
+        self.reply(patience)
+    }
+
+    /// The first half of [`Self::ask`]. It never waits.
+    pub fn send(&self, request: &Request) -> Result<(), ControlError> {
+        Ok(self.connection.send(&(VERSION, request), &[])?)
+    }
+
+    /// After [`ControlError::Silent`], it may be called again.
+    pub fn reply(&self, patience: Duration) -> Result<Reply, ControlError> {
         let answered = &mut [PollFd::new(&self.connection, PollFlags::IN)];
         retry_on_intr(|| poll(answered, Timespec::try_from(patience).ok().as_ref()))?;
         let (version, files) = self.connection.receive(RecvFlags::empty())?;

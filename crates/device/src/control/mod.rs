@@ -8,6 +8,9 @@
 
 mod client;
 mod server;
+mod statistics;
+
+use std::time::Instant;
 
 use rustix::net::SocketAddrUnix;
 use serde::{Deserialize, Serialize};
@@ -15,6 +18,7 @@ use softrdma_host::{Slot, abstract_name};
 
 pub use self::client::{ControlError, Remote};
 pub(crate) use self::server::Server;
+pub use self::statistics::{Connection, Depth, PairStatistics, Statistics};
 use crate::shared::Shared;
 
 const VERSION: u32 = 1;
@@ -23,6 +27,7 @@ const VERSION: u32 = 1;
 pub enum Request {
     /// The text of some fault rules.
     Fault(String),
+    Statistics,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -30,6 +35,7 @@ pub enum Reply {
     Done,
     /// With the reason, for the user.
     Refused(String),
+    Statistics(Box<Statistics>),
 }
 
 fn name(slot: Slot) -> SocketAddrUnix {
@@ -42,5 +48,11 @@ fn answer(shared: &Shared, request: Request) -> Reply {
         Request::Fault(text) => (text.parse())
             .and_then(|rules| shared.add_rules(&rules).map_err(|error| error.to_string()))
             .map_or_else(Reply::Refused, |()| Reply::Done),
+        Request::Statistics => {
+            let (mut state, now) = (shared.lock(), Instant::now());
+            // A sleeping process has yet to read the notes of its peers' direct copies.
+            state.engine.catch_up(now);
+            Reply::Statistics(Box::new(state.engine.statistics()))
+        }
     }
 }

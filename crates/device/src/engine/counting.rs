@@ -2,8 +2,8 @@
 
 use std::time::Instant;
 
-use softrdma_transport::{Access, OneSided, Resources, Transmit};
 use softrdma_link::Arrival;
+use softrdma_transport::{Access, OneSided, QpAttributes, QpKind, Resources, Transmit};
 use softrdma_wire::{Body, Headers, Qpn, Syndrome};
 use tracing::level_filters::LevelFilter;
 use tracing::{debug, trace};
@@ -22,13 +22,18 @@ pub(crate) struct Ledger {
     /// The drops that have been taken for the helper.
     pub reported: softrdma_host::Drops,
     /// Packets that came while the port was down.
-    pub(super) shut_out: u64,
+    shut_out: u64,
 }
 
 impl Ledger {
     pub(super) fn new() -> Self {
         let (retired, reported) = Default::default();
         Self { opened: Instant::now(), retired, reported, shut_out: 0 }
+    }
+
+    pub(super) fn shut_out(&mut self, arrival: &Arrival<'_>) {
+        self.shut_out += u64::from(packets(arrival));
+        log_drop(arrival, "the port is down");
     }
 }
 
@@ -66,7 +71,7 @@ impl Counters {
 }
 
 #[inline]
-pub(super) fn packets(arrival: &Arrival<'_>) -> u32 {
+fn packets(arrival: &Arrival<'_>) -> u32 {
     arrival.run_mtu.map_or(1, |mtu| mtu.packets(arrival.length))
 }
 
@@ -124,9 +129,19 @@ impl Pair {
         all
     }
 
+    #[cold]
+    pub(super) fn log_way(&self, way: Way) {
+        let QpAttributes { peer, route, path_mtu, .. } = self.qp.attributes();
+        let link = if let Way::Local(_) = way { "shared memory" } else { "UDP" };
+        if self.qp.setup().kind != QpKind::Ud {
+            let (qpn, host, mtu) = (self.qp.qpn(), route.destination, path_mtu.bytes());
+            debug!("QP {qpn} leads to QP {peer} at {host}, over {link}, with MTU {mtu}");
+        }
+    }
+
     fn statistics(&self, outlets: &Outlets, resources: &Resources) -> PairStatistics {
         let (setup, attributes) = (self.qp.setup(), self.qp.attributes());
-        let peer = self.peer.filter(|_| setup.kind != crate::QpKind::Ud);
+        let peer = self.peer.filter(|_| setup.kind != QpKind::Ud);
         let capacities = setup.capacities;
         let (posted, capacity) = (setup.shared_queue)
             .and_then(|srq| resources.waiting_receives(srq).zip(resources.srq_capacity(srq)))

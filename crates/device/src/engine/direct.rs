@@ -21,6 +21,9 @@ impl Outlets {
         let (request, local, now) = (pair.qp.next_one_sided()?, self.local.as_mut()?, cx.now);
         let is_done = local.is_worth_trying(&request)
             && pair.qp.carry_out(spans, cx, |source| copy_directly(local, &request, source, now));
+        if is_done {
+            pair.counters.count_own_copy(&request);
+        }
         is_done.then_some(request.length)
     }
 

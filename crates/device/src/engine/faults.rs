@@ -3,7 +3,7 @@
 use std::sync::Weak;
 use std::time::Instant;
 
-use softrdma_host::{Drops, Slot};
+use softrdma_host::Slot;
 use softrdma_link::{Delivery, UdpLink};
 use softrdma_transport::{DeviceEvent, Event, QpChanges, QpKind, QpState};
 use softrdma_wire::Qpn;
@@ -82,13 +82,12 @@ impl Engine {
     pub(super) fn receive_while_down(&mut self, now: Instant) -> bool {
         let (queues, Outlets { udp, local, .. }) = (&mut self.queues, &mut self.outlets);
         let locally = local.as_mut().is_some_and(|local| {
-            local.receive(|delivery| {
-                if let Delivery::DirectCopy { .. } = delivery {
-                    queues.deliver_local(delivery, now);
-                }
+            local.receive(|delivery| match delivery {
+                Delivery::DirectCopy { .. } => queues.deliver_local(delivery, now),
+                Delivery::Run(arrival) => queues.ledger.shut_out(arrival),
             })
         });
-        udp.receive(now, &mut Drops::default(), |_| {}) || locally
+        udp.receive(now, &mut queues.drops, |arrival| queues.ledger.shut_out(arrival)) || locally
     }
 
     /// Says whether that is a change.
@@ -97,6 +96,7 @@ impl Engine {
         for qpn in self.connections() {
             _ = self.queues.pairs.get(qpn).map(|pair| self.outlets.publish(pair));
         }
+        tracing::debug!("the port is {}", if is_down { "down" } else { "up" });
         was_down != is_down
     }
 

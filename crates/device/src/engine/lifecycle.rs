@@ -16,7 +16,11 @@ impl Engine {
         let peer = changes.peer.unwrap_or(pair.qp.attributes().peer);
         let way =
             changes.route.map(|route| self.outlets.choose_way(&route, peer, now)).transpose()?;
+        let counters = pair.all_counters();
         pair.qp.modify(changes, &mut cx)?;
+        if pair.qp.state() == QpState::Reset {
+            pair.counters = counters;
+        }
         match way {
             Some(way) => self.outlets.attach(pair, way, now),
             None if pair.qp.state() == QpState::Reset => self.outlets.peers.detach(pair, now),
@@ -35,6 +39,8 @@ impl Engine {
         self.outlets.publish(&mut pair);
         pair.timer.map(|set| self.timers.remove(&(set, qpn)));
         pair.observer.withdraw();
+        self.queues.ledger.retired += pair.all_counters();
+        tracing::debug!("QP {qpn} is destroyed");
         pair.qp.destroy(&mut self.queues.resources);
         // The process may be about to end, with the peer's last acknowledgement still delayed.
         self.outlets.udp.drain(now);

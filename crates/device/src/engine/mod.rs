@@ -1,5 +1,6 @@
 //! Everything behind the device's lock. It owns no thread: whoever holds the lock does the work.
 
+mod counting;
 mod direct;
 mod faults;
 mod lifecycle;
@@ -29,6 +30,8 @@ pub(crate) use self::queues::Queues;
 /// Timers wait for the packets that have come already, since those may be the answers: the process
 /// may not have run for a while. A steady stream holds them up for only this many rounds.
 const MOST_ROUNDS_WITHOUT_TIMERS: u32 = 256;
+/// Rounds enough for all the notes that a lane can hold unread.
+const MOST_CATCHING_UP: u32 = 64;
 
 pub(crate) struct Engine {
     pub queues: Queues,
@@ -61,6 +64,11 @@ impl Engine {
         self.outlets.flush(now);
         self.announce(now);
         received || served
+    }
+
+    /// Takes in what has come already.
+    pub fn catch_up(&mut self, now: Instant) {
+        for _ in (0..MOST_CATCHING_UP).take_while(|_| self.progress(now)) {}
     }
 
     /// Sends what one queue pair has, as far as its link allows.

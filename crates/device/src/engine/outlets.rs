@@ -10,6 +10,7 @@ use softrdma_wire::{Gid, PathMtu, Qpn, Route, Service};
 use super::Neighbours;
 use super::pairs::Pair;
 use super::peers::{Line, Need, Peer, Peers, Way};
+use crate::counters::LinkDrops;
 use crate::error::failed_to;
 use crate::{Result, memory};
 
@@ -42,11 +43,19 @@ pub(crate) struct Outlets {
     pub is_port_down: bool,
     neighbours: Neighbours,
     pub(super) peers: Peers,
+    pub(super) drops: LinkDrops,
 }
 
 impl Outlets {
     pub fn new(udp: UdpLink, local: Option<LocalLink>, neighbours: Neighbours) -> Self {
-        Self { udp, local, is_port_down: false, neighbours, peers: Peers::default() }
+        Self {
+            udp,
+            local,
+            is_port_down: false,
+            neighbours,
+            peers: Peers::default(),
+            drops: LinkDrops::default(),
+        }
     }
 
     /// The local link, if it may lead to `destination`.
@@ -69,6 +78,9 @@ impl Outlets {
     }
 
     pub(super) fn attach(&mut self, pair: &mut Pair, way: Way, now: Instant) {
+        if pair.peer.is_none_or(|id| self.peers[id].way != way) {
+            pair.log_way(way);
+        }
         let window = match way {
             Way::Local(_) => Window::fixed(LOCAL_WINDOW, now),
             // The peer's buffer is unknown, so take it for ours. The kernel's overhead can fill half.
@@ -166,13 +178,17 @@ impl Outlets {
     pub(super) fn send(&mut self, link: Link, run: &Transmit<'_>, now: Instant) {
         let pieces = memory::pieces(run.source);
         match (link, &mut self.local) {
-            (Link::Local, Some(local)) => local.send(run, pieces),
+            (Link::Local, Some(local)) => {
+                if !local.send(run, pieces) {
+                    self.lose(run, true);
+                }
+            }
             (Link::Udp, _) => {
                 // The answer will come to the socket of that address.
                 self.udp.warm(run.route.source, now);
                 self.udp.send(now, run, pieces);
             }
-            _ => {}
+            _ => self.lose(run, false),
         }
     }
 

@@ -9,6 +9,7 @@ use softrdma_wire::Qpn;
 
 use super::Observer;
 use super::peers::PeerId;
+use crate::counters::Counters;
 
 const QP: &str = "queue pair";
 
@@ -26,6 +27,7 @@ pub(crate) struct Pair {
     pub(super) is_waiting: [bool; 2],
     /// Its entry among the timers, which may be earlier than it now needs.
     pub(super) timer: Option<Instant>,
+    pub(super) counters: Counters,
 }
 
 pub(crate) struct Pairs {
@@ -61,6 +63,7 @@ impl Pairs {
             is_ready: false,
             is_waiting: [false; 2],
             timer: None,
+            counters: Counters::default(),
         }));
         self.next_index = Slot::index_of(qpn) + 1;
         Ok(qpn)

@@ -8,6 +8,7 @@ use softrdma_link::{Arrival, Delivery};
 use softrdma_transport::{Context, Resources, VerbError};
 use softrdma_wire::{Body, Gid, Qpn, Service};
 
+use super::counting::{Ledger, log_drop};
 use super::pairs::{Pair, Pairs};
 use crate::memory::ProcessMemory;
 
@@ -18,6 +19,7 @@ pub(crate) struct Queues {
     gids: Vec<Gid>,
     /// Since they were last reported.
     pub drops: Drops,
+    pub ledger: Ledger,
     /// A request has come that no completion tells the program about.
     pub saw_one_sided: bool,
 }
@@ -25,7 +27,7 @@ pub(crate) struct Queues {
 impl Queues {
     pub fn new(resources: Resources, pairs: Pairs, gids: Vec<Gid>) -> Self {
         let (groups, drops) = Default::default();
-        Self { resources, pairs, groups, gids, drops, saw_one_sided: false }
+        Self { resources, pairs, groups, gids, drops, ledger: Ledger::new(), saw_one_sided: false }
     }
 
     /// A queue pair, with what it needs to work.
@@ -61,8 +63,11 @@ impl Queues {
     pub(super) fn deliver_local(&mut self, delivery: Delivery<'_>, now: Instant) {
         match delivery {
             Delivery::Run(arrival) => self.deliver(arrival, now),
-            Delivery::DirectCopy { qpn, psn, packets } => {
-                _ = self.pairs.get(qpn).map(|pair| pair.qp.pass_over(psn, packets));
+            Delivery::DirectCopy { qpn, psn, packets, length, is_read } => {
+                if let Ok(pair) = self.pairs.get(qpn) {
+                    pair.counters.count_copy(is_read, length, packets);
+                    pair.qp.pass_over(psn, packets);
+                }
             }
         }
     }
@@ -78,15 +83,20 @@ impl Queues {
             self.deliver_to(qpn, arrival, now);
         } else {
             self.drops.not_admitted += 1;
+            log_drop(arrival, "its address is not one of the port's");
         }
     }
 
     #[inline]
     fn deliver_to(&mut self, qpn: Qpn, arrival: &Arrival<'_>, now: Instant) {
-        match self.pair(qpn, now).map(|(pair, mut cx)| pair.qp.handle_packet(arrival, &mut cx)) {
-            Ok(Ok(())) => {}
-            Ok(Err(_)) => self.drops.not_admitted += 1,
-            Err(_) => self.drops.no_such_qp += 1,
+        let Ok((pair, mut cx)) = self.pair(qpn, now) else {
+            self.drops.no_such_qp += 1;
+            return log_drop(arrival, "there is no such queue pair");
+        };
+        pair.counters.count_received(qpn, arrival);
+        if pair.qp.handle_packet(arrival, &mut cx).is_err() {
+            self.drops.not_admitted += 1;
+            log_drop(arrival, "its state, peer, type or Q_Key does not admit it");
         }
     }
 }

@@ -86,6 +86,7 @@ impl Engine {
                 break;
             };
             spent += run.length.max(LEAST_COST_OF_A_RUN);
+            pair.counters.count_sent(qpn, &run);
             self.outlets.send(clearance.link, &run, now);
         }
         self.outlets.publish(pair);

@@ -9,9 +9,6 @@ use softrdma_wire::{Gid, Qpn};
 use crate::engine::Queues;
 use crate::{Device, Error, Observer, Result, Verb};
 
-/// Rounds enough for all the notes that a lane can hold unread.
-const MOST_CATCHING_UP: u32 = 64;
-
 impl Device {
     /// Returns the number, and the capacities, which are at least those asked for.
     pub fn create_qp(&self, setup: &QpSetup, observer: Observer) -> Result<(Qpn, Capacities)> {
@@ -24,6 +21,7 @@ impl Device {
         let Queues { resources, pairs, .. } = &mut self.lock()?.engine.queues;
         let mtu = self.port().active_mtu();
         let qpn = pairs.insert(observer, |qpn| QueuePair::create(qpn, &setup, mtu, resources))?;
+        tracing::debug!("QP {qpn} is created: {:?}", setup.kind);
         Ok((qpn, setup.capacities))
     }
 
@@ -43,7 +41,7 @@ impl Device {
     pub fn query_qp(&self, qpn: Qpn) -> Result<QpAttributes> {
         self.change(|engine, now| {
             // The peer's direct copies move the receive PSN only once their notes are read.
-            for _ in (0..MOST_CATCHING_UP).take_while(|_| engine.progress(now)) {}
+            engine.catch_up(now);
             Ok(engine.queues.pairs.get(qpn)?.qp.attributes())
         })
     }

@@ -12,3 +12,4 @@ mod tun;
 
 pub use interface::{Interface, Settings};
 pub use station::{Station, StationSettings};
+pub use tun::try_tun;

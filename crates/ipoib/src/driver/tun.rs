@@ -85,6 +85,11 @@ impl Tun {
     }
 }
 
+/// Makes an interface and removes it again, to see whether this process may.
+pub fn try_tun(name: &str) -> Result<(), Error> {
+    Tun::create(name).map(drop)
+}
+
 impl AsFd for Tun {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.file.as_fd()

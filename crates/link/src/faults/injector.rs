@@ -58,8 +58,8 @@ impl<D: Clone> Injector<D> {
         (self.faults, self.burst_left, self.busy_until) = (faults, 0, None);
     }
 
-    /// The Nth packet's fate depends only on the seed.
-    pub fn submit(&mut self, now: Instant, destination: D, bytes: Vec<u8>) {
+    /// The Nth packet's fate depends only on the seed. Says whether it survives.
+    pub fn submit(&mut self, now: Instant, destination: D, bytes: Vec<u8>) -> bool {
         self.pace(now, bytes.len());
         let Faults { drop: Fraction(share), burst, duplicate, reorder, corrupt, .. } = self.faults;
         // The chance that a burst starts, for which the bursts together take `share`.
@@ -72,8 +72,11 @@ impl<D: Clone> Injector<D> {
         }
         let is_lost = self.burst_left > 0;
         self.burst_left = self.burst_left.saturating_sub(1);
-        if !self.drops.count(|kind| kind.includes(&bytes)).is_empty() || is_lost {
-            return;
+        if !self.drops.count(|kind| kind.includes(&bytes)).is_empty()
+            || is_lost
+            || self.delayed.len() >= MOST_DELAYED
+        {
+            return false;
         }
         let flipped_bit = corrupt.then_some(SPARED_BYTES * 8 + bit);
         let packet = Survivor { destination, bytes, flipped_bit };
@@ -87,6 +90,7 @@ impl<D: Clone> Injector<D> {
             self.delay(now, packet);
             self.release_held(now);
         }
+        true
     }
 
     /// The next packet that is due. With `hurry`, all are.
@@ -141,7 +145,7 @@ mod tests {
 
     fn survivors(faults: Faults) -> Vec<Survivor<usize>> {
         let (now, mut injector) = (Instant::now(), Injector::new(faults));
-        (0..PACKETS).for_each(|number| injector.submit(now, number, vec![0; 16]));
+        (0..PACKETS).for_each(|number| _ = injector.submit(now, number, vec![0; 16]));
         std::iter::from_fn(|| injector.poll(now, true)).collect()
     }
 

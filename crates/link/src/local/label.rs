@@ -1,7 +1,7 @@
 //! What a frame's label says. Its first byte is one of the kinds below, or else the sender's path
 //! MTU, with a run's transport headers after it.
 
-use softrdma_transport::{OneSided, Transmit};
+use softrdma_transport::{Access, OneSided, Transmit};
 use softrdma_wire::{Headers, PathMtu, Psn, Qpn, Route};
 
 use super::ring::{Corrupt, Frame, Label};
@@ -9,7 +9,7 @@ use crate::Arrival;
 
 /// A routing header follows, which holds for the frames after it.
 const ROUTE: u8 = 0;
-/// The queue pair, the first PSN and the packets of a direct copy follow.
+/// The queue pair, the first PSN, the packets, the length and the direction of a direct copy follow.
 const DIRECT_COPY: u8 = 0x80;
 
 /// What Linux would have put in the IP header, for a datagram's receiver to see.
@@ -22,6 +22,8 @@ pub enum Delivery<'a> {
         qpn: Qpn,
         psn: Psn,
         packets: u32,
+        length: u32,
+        is_read: bool,
     },
 }
 
@@ -39,7 +41,9 @@ pub(super) fn of_route(route: &Route) -> Label {
 
 #[inline]
 pub(super) fn of_direct_copy(request: &OneSided) -> Label {
-    let words = [request.responder.get(), request.psn.get(), request.mtu.packets(request.length)];
+    let &OneSided { responder, psn, mtu, length, access, .. } = request;
+    let is_read = access == Access::REMOTE_READ;
+    let words = [responder.get(), psn.get(), mtu.packets(length), length, is_read.into()];
     with(DIRECT_COPY, words.map(u32::to_ne_bytes).as_flattened())
 }
 
@@ -60,9 +64,10 @@ pub(super) fn read(
     match label.split_first().ok_or(Corrupt)? {
         (&ROUTE, rest) => *route = rest.first_chunk().and_then(Route::from_grh).ok_or(Corrupt)?,
         (&DIRECT_COPY, rest) => {
-            let [qpn, psn, packets] =
+            let [qpn, psn, packets, length, is_read] =
                 rest.as_chunks().0.first_chunk().ok_or(Corrupt)?.map(u32::from_ne_bytes);
-            deliver(Delivery::DirectCopy { qpn: Qpn::new(qpn), psn: Psn::new(psn), packets });
+            let (qpn, psn, is_read) = (Qpn::new(qpn), Psn::new(psn), is_read != 0);
+            deliver(Delivery::DirectCopy { qpn, psn, packets, length, is_read });
         }
         (&mtu, rest) => {
             let run_mtu = Some(PathMtu::from_code(mtu).ok_or(Corrupt)?);

@@ -144,9 +144,13 @@ impl LocalLink {
         lane.ring.has_room_for_labels()
     }
 
-    /// Sends a run that there is room for, and loses any other. Follow with [`Self::flush`].
+    /// Sends a run that there is room for, and says whether it did. Follow with [`Self::flush`].
     #[inline]
-    pub fn send<'a>(&mut self, run: &Transmit<'_>, pieces: impl Iterator<Item = SharedBytes<'a>>) {
+    pub fn send<'a>(
+        &mut self,
+        run: &Transmit<'_>,
+        pieces: impl Iterator<Item = SharedBytes<'a>>,
+    ) -> bool {
         let slot = Slot::of(run.headers.destination);
         if let Destination::Lane { lane, full_until } = self.destination(slot)
             && (full_until.is_none() || run.length == 0 && lane.ring.has_room_for_labels())
@@ -158,7 +162,9 @@ impl LocalLink {
             } else if self.unflushed.last() != Some(&slot) {
                 self.unflushed.push(slot);
             }
+            return true;
         }
+        false
     }
 
     /// Wakes the sleepers that have been sent something.

@@ -34,8 +34,14 @@ pub(super) fn inspect(
         let identification = icrc.identify(bytes, guess).filter(|found| *found <= highest);
         guess = identification.unwrap_or(guess).wrapping_add(1);
         match Packet::parse(bytes) {
-            Err(_) => drops.malformed += 1,
-            Ok(_) if identification.is_none() => drops.bad_crc += 1,
+            Err(error) => {
+                drops.malformed += 1;
+                tracing::debug!("dropped a packet from {source}: {error}");
+            }
+            Ok(_) if identification.is_none() => {
+                drops.bad_crc += 1;
+                tracing::debug!("dropped a packet from {source}: its CRC is wrong");
+            }
             Ok(Packet { headers, payload }) => {
                 let (length, payload) = (payload.len() as u32, payload.into());
                 deliver(&Arrival { route: &route, headers, payload, length, run_mtu: None });

@@ -4,6 +4,7 @@ use std::os::fd::AsFd;
 
 use softrdma_host::dropped_by_kernel;
 use softrdma_os::PrivateFd;
+use softrdma_wire::Headers;
 
 use super::{Receiver, UdpLink};
 
@@ -33,10 +34,12 @@ impl UdpLink {
         let overflows = self.losses.overflows + open;
         Losses { overflows, unsent: self.outbox.unsent, ..self.losses }
     }
+}
 
+impl Losses {
     #[cold]
-    pub(super) fn lose_to_faults(losses: &mut Losses, headers: &softrdma_wire::Headers) {
-        losses.to_faults += 1;
+    pub(super) fn count_fault(&mut self, headers: &Headers) {
+        self.to_faults += 1;
         let (qpn, psn) = (headers.destination, headers.psn.get());
         tracing::debug!("dropped PSN {psn} to QP {qpn}: a packet fault");
     }

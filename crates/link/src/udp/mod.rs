@@ -4,6 +4,7 @@ mod batch_io;
 mod capture;
 mod faulty;
 mod inspect;
+mod losses;
 mod outbox;
 mod sockets;
 #[cfg(test)]
@@ -23,6 +24,7 @@ use softrdma_wire::{Gid, Headers, MAX_PACKET_LENGTH, Packet, PathMtu, Route, pac
 use self::batch_io::Inbox;
 pub use self::capture::Capture;
 use self::inspect::inspect;
+pub use self::losses::Losses;
 use self::outbox::{MOST_PACKETS, Outbox, Sender, Track};
 use self::sockets::FLOWS;
 use crate::bytes::Gather;
@@ -37,6 +39,8 @@ struct Receiver {
     /// A local address or a multicast group.
     address: Gid,
     warm_until: Option<Instant>,
+    /// Those of the socket's earlier owners.
+    earlier_overflows: u32,
 }
 
 pub struct UdpLink {
@@ -54,6 +58,7 @@ pub struct UdpLink {
     faults: Faults,
     /// Only while there are faults.
     injector: Option<Injector<Track>>,
+    losses: Losses,
 }
 
 impl UdpLink {
@@ -71,6 +76,7 @@ impl UdpLink {
             last_track: None,
             faults,
             injector: faults.are_on().then(|| Injector::new(faults)),
+            losses: Losses::default(),
         }
     }
 
@@ -103,7 +109,8 @@ impl UdpLink {
     /// Starts to receive on a socket that is bound to port 4791 of `address`.
     pub fn add_receiver(&mut self, address: Gid, socket: PrivateFd) -> io::Result<()> {
         self.granted_buffer = sockets::prepare_receiver(&socket, address.ip(), self.buffer)?;
-        self.receivers.push(Receiver { socket: Arc::new(socket), address, warm_until: None });
+        let (earlier_overflows, socket) = (losses::overflows_ever(&socket), Arc::new(socket));
+        self.receivers.push(Receiver { socket, address, warm_until: None, earlier_overflows });
         self.has_new_cold_socket = true;
         Ok(())
     }
@@ -113,7 +120,8 @@ impl UdpLink {
     }
 
     pub fn leave_group(&mut self, group: Gid) {
-        self.receivers.retain(|receiver| receiver.address != group);
+        let left = self.receivers.extract_if(.., |receiver| receiver.address == group);
+        self.losses.overflows += left.map(|receiver| receiver.overflows()).sum::<u64>();
         self.has_new_cold_socket = true;
     }
 
@@ -130,13 +138,20 @@ impl UdpLink {
         run: &Transmit<'_>,
         pieces: impl Iterator<Item = SharedBytes<'a>>,
     ) {
-        let Ok(track) = self.track(&run.route, Slot::of(run.headers.destination)) else { return };
+        let Ok(track) = self.track(&run.route, Slot::of(run.headers.destination)) else {
+            self.outbox.unsent += u64::from(run.mtu.packets(run.length));
+            return;
+        };
         let mut payload = Gather::new(pieces);
         for (headers, length) in run.headers.packets(run.length, run.mtu) {
             let room = self.outbox.reserve();
             let length = build(room, &headers, length as usize, &mut payload);
             match &mut self.injector {
-                Some(injector) => injector.submit(now, track, room[..length].to_vec()),
+                Some(injector) => {
+                    if !injector.submit(now, track, room[..length].to_vec()) {
+                        self.losses.count_fault(&headers);
+                    }
+                }
                 None => _ = self.outbox.commit(&track, length),
             }
         }

@@ -53,6 +53,8 @@ struct Train {
 pub(super) struct Outbox {
     pub senders: Vec<Sender>,
     pub capture: Option<Box<Capture>>,
+    /// Packets that the kernel would not take.
+    pub unsent: u64,
     bytes: Vec<u8>,
     trains: Vec<Train>,
 }
@@ -62,6 +64,7 @@ impl Outbox {
         Self {
             senders: Vec::new(),
             capture: None,
+            unsent: 0,
             bytes: vec![0; CAPACITY + MAX_PACKET_LENGTH],
             trains: Vec::new(),
         }
@@ -118,6 +121,10 @@ impl Outbox {
                         error.raw_os_error().is_some_and(|code| refusals.contains(&code));
                     if is_refused && self.trains[done].packets > 1 {
                         self.send_singly(self.trains[done].clone());
+                    } else {
+                        let Train { packets, peer, .. } = self.trains[done];
+                        self.unsent += u64::from(packets);
+                        tracing::debug!("dropped {packets} packet(s) to {peer}: {error}");
                     }
                     done += 1;
                 }
@@ -171,6 +178,7 @@ impl Outbox {
             let packet = &mut self.bytes[start..train.end.min(start + train.segment)];
             let single = Train::of_one(&self.senders[index], &train.track, start, packet);
             if self.send(&[single]).is_err() {
+                self.unsent += (train.end - start).div_ceil(train.segment) as u64;
                 return;
             }
         }

@@ -3,6 +3,7 @@
 mod direct;
 mod requester;
 mod responder;
+mod setbacks;
 mod transitions;
 
 use std::time::Instant;
@@ -13,6 +14,7 @@ pub use self::direct::{Offer, OneSided};
 use self::requester::Requester;
 pub use self::requester::{Feedback, SHORTEST_ACK_TIMEOUT};
 use self::responder::Responder;
+pub use self::setbacks::Setbacks;
 use crate::context::Run;
 use crate::resources::{Requestor, Uses};
 use crate::{
@@ -176,6 +178,7 @@ impl QueuePair {
             QpState::Reset => {
                 self.withdraw_completions(cx.resources);
                 *self = Self::in_reset(qpn, &setup, self.port_mtu);
+                self.settings.log_change(attributes.state);
             }
             QpState::Error => {
                 self.responder.abandon_replies();
@@ -183,6 +186,7 @@ impl QueuePair {
             }
             _ => {
                 self.settings.attributes = new;
+                self.settings.log_change(attributes.state);
                 changes.receive_psn.inspect(|psn| self.responder.start(*psn));
                 changes.send_psn.inspect(|psn| self.requester.start(*psn));
                 if new.state != attributes.state {
@@ -374,6 +378,15 @@ impl QueuePair {
         self.requester.in_flight()
     }
 
+    /// The send queue's slots that are not free.
+    pub fn taken_send_slots(&self) -> u32 {
+        self.requester.taken_slots()
+    }
+
+    pub fn waiting_receives(&self) -> u32 {
+        self.responder.waiting_receives()
+    }
+
     /// What the network has done since the last call.
     #[inline]
     pub fn take_feedback(&mut self) -> Feedback {
@@ -401,7 +414,9 @@ impl QueuePair {
         if self.settings.service().is_reliable() {
             self.enter_error(cx);
         } else {
-            self.settings.attributes.state = QpState::SendQueueError;
+            let before =
+                std::mem::replace(&mut self.settings.attributes.state, QpState::SendQueueError);
+            self.settings.log_change(before);
             self.flush_if_stopped(cx);
         }
     }
@@ -409,6 +424,7 @@ impl QueuePair {
     #[cold]
     fn enter_error<M>(&mut self, cx: &mut Context<'_, M>) {
         let before = std::mem::replace(&mut self.settings.attributes.state, QpState::Error);
+        self.settings.log_change(before);
         self.notify_when_drained = false;
         self.flush_if_stopped(cx);
         let QpSetup { kind, shared_queue, .. } = self.settings.setup;

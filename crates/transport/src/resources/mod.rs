@@ -301,8 +301,16 @@ impl Resources {
         self.srq(srq)?.receives.post(request)
     }
 
+    pub fn waiting_receives(&self, srq: SrqNumber) -> Option<u32> {
+        Some(self.srqs.entries.get(srq_index(srq) as usize)?.object.receives.len())
+    }
+
     pub(crate) fn srq_setup(&mut self, srq: SrqNumber) -> Option<SrqSetup> {
         Some(self.srq(srq).ok()?.setup)
+    }
+
+    pub fn srq_capacity(&self, srq: SrqNumber) -> Option<u32> {
+        Some(self.srqs.entries.get(srq_index(srq) as usize)?.object.setup.requests)
     }
 
     pub(crate) fn srq_identity(&mut self, srq: SrqNumber) -> Option<SrqIdentity> {

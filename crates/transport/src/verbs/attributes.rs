@@ -36,6 +36,23 @@ pub enum QpState {
     Error = 6,
 }
 
+impl QpState {
+    pub const ALL: [Self; 7] = [
+        Self::Reset,
+        Self::Init,
+        Self::ReadyToReceive,
+        Self::ReadyToSend,
+        Self::SendQueueDrain,
+        Self::SendQueueError,
+        Self::Error,
+    ];
+
+    /// As in `IBV_QPS_RTS`.
+    pub const fn name(self) -> &'static str {
+        ["RESET", "INIT", "RTR", "RTS", "SQD", "SQE", "ERR"][self as usize]
+    }
+}
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Capacities {
     pub send_requests: u32,

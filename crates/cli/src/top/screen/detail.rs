@@ -33,7 +33,8 @@ pub fn draw(frame: &mut Frame<'_>, area: Rect, title: String, subject: &dyn Subj
     let mut graph = |area, name: &'static str, color, total, pick: fn(&Rate) -> (u64, u64)| {
         let [caption, bars] = Layout::vertical([Length(1), Fill(1)]).areas(area);
         let (rate, packets) = pick(&subject.history().latest());
-        let figures = format!(" {}/s, {} pkt/s, {} total", bytes(rate), short(packets), bytes(total));
+        let figures =
+            format!(" {}/s, {} pkt/s, {} total", bytes(rate), short(packets), bytes(total));
         frame.render_widget(Line::from(vec![name.bold(), figures.into()]), caption);
         let rates: Vec<_> = history.iter().take(bars.width.into()).map(|it| pick(it).0).collect();
         let line = Sparkline::default().data(rates).direction(RenderDirection::RightToLeft);

@@ -65,7 +65,8 @@ impl Screen {
     }
 
     pub fn draw(&mut self, frame: &mut Frame<'_>, model: &Model) {
-        let [top, body, bottom] = Layout::vertical([Length(1), Fill(1), Length(1)]).areas(frame.area());
+        let [top, body, bottom] =
+            Layout::vertical([Length(1), Fill(1), Length(1)]).areas(frame.area());
         frame.render_widget(summary(model), top);
         frame.render_widget(self.keys(), bottom);
         let processes = self.order.processes(model);
@@ -148,8 +149,9 @@ fn summary(model: &Model) -> Line<'static> {
         (sent.saturating_add(rate.sent_bytes), received.saturating_add(rate.received_bytes))
     });
     let (processes, sent, received) = (all().len(), columns::bytes(sent), columns::bytes(received));
-    let figures =
-        format!("  processes {processes}  queue pairs {pairs}  sent {sent}/s  received {received}/s");
+    let figures = format!(
+        "  processes {processes}  queue pairs {pairs}  sent {sent}/s  received {received}/s"
+    );
     Line::from(vec!["softrdma top".bold(), figures.into()])
 }
 

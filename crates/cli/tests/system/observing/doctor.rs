@@ -39,7 +39,15 @@ fn healthy_host() {
     let yama = std::fs::read_to_string("/proc/sys/kernel/yama/ptrace_scope");
     // Root is above Yama's first level, but not in a user namespace.
     let copy = if yama.is_ok_and(|scope| scope.trim() != "0") { "" } else { "ok    single copy" };
-    let subjects = ["ok    port 4791", "ok    offloads", "ok    socket buffers", "ok    MTU", copy, "ok    FUSE", "ok    TUN"];
+    let subjects = [
+        "ok    port 4791",
+        "ok    offloads",
+        "ok    socket buffers",
+        "ok    MTU",
+        copy,
+        "ok    FUSE",
+        "ok    TUN",
+    ];
     assert_finds(host.root("softrdma doctor --socket-buffer 128KiB"), &subjects.map(|it| (it, "")));
     assert!(!host.root("cat /proc/mounts").finish().contains(host.directory().to_str().unwrap()));
     assert_eq!(host.root("ip -o link").finish().matches("srdma").count(), 0);
@@ -83,7 +91,10 @@ fn port() {
 fn mtu() {
     let network = Network::new(1);
     let host = &network.hosts[0];
-    configure(host, "ip link add thin mtu 600 up type veth; ip address add 198.51.100.1/24 dev thin");
+    configure(
+        host,
+        "ip link add thin mtu 600 up type veth; ip address add 198.51.100.1/24 dev thin",
+    );
     assert_finds(host.user("softrdma doctor"), &[("warn  MTU", "thin has 600")]);
     configure(host, "ip link set thin mtu 300");
     let doctor = host.user("softrdma doctor --address 198.51.100.1");

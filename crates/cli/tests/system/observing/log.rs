@@ -13,7 +13,7 @@ fn c_program() {
     let host = Host::loopback_only();
     let _server = host.serve("rping -s -P -a 127.0.0.1 -S 20000", RPING_PORT);
     let client = |level: &str| {
-        let run = "softrdma run --fault 'drop 2nd read_response'";
+        let run = "softrdma run --fault 'drop 2nd packet'";
         host.user(&format!("env SOFTRDMA_LOG={level} {run} -- rping -c -a 127.0.0.1 -S 20000 -C 2"))
     };
     let is_ours = |line: &str| line.contains(" DEBUG ") || line.contains(" TRACE ");

@@ -18,6 +18,7 @@ for family in parse(urlopen("http://127.0.0.1:9100/metrics").read().decode()):
 
 pub fn register(suite: &mut Suite) {
     suite.add("metrics::ipoib", &[PARSER, "ping", "/dev/net/tun"], ipoib);
+    suite.add("metrics::iser", &[PARSER], iser);
     suite.add("metrics::bad_clients", &["/dev/net/tun"], bad_clients);
 }
 
@@ -28,7 +29,8 @@ fn scrape(host: &Host) -> HashMap<String, u64> {
 }
 
 fn interface(host: &Host, number: usize) -> Process {
-    let mut node = host.root(&format!("softrdma ipoib ib0 --ip 198.51.100.{number}/24 --prometheus 9100"));
+    let mut node =
+        host.root(&format!("softrdma ipoib ib0 --ip 198.51.100.{number}/24 --prometheus 9100"));
     node.wait_for_output("ib0 is up");
     node
 }
@@ -48,6 +50,17 @@ fn ipoib() {
     assert_eq!(after["softrdma_drops_total:bad_crc"], 0);
     assert_eq!(after["softrdma_ipoib_drops_total:no_memory"], 0);
     assert!(host.root("ss -Hltn sport 9100").finish().contains("127.0.0.1:9100"));
+}
+
+fn iser() {
+    let host = Host::loopback_only();
+    host.user("dd if=/dev/urandom of=disk bs=1M count=1").finish();
+    let name = "iqn.2000-01.com.example:disk";
+    let mut target =
+        host.user(&format!("softrdma iser serve disk --target {name} --prometheus :9100"));
+    target.wait_for_output("listening");
+    host.user(&format!("softrdma iser copy iser://127.0.0.1/{name}/0 copy")).finish();
+    assert!(scrape(&host)["softrdma_sent_bytes_total"] >= 1 << 20);
 }
 
 fn bad_clients() {

@@ -41,8 +41,9 @@ fn json_keeps_its_form() {
     assert!(processes(&host).is_empty());
     assert!(host.user("softrdma top").finish().starts_with("No process"));
     let crowd = crowd(&host, "a\x1b[2J\n\u{9b}", 2);
-    let is_settled =
-        |it: &Value| count(it, "drops/no_receive") == 3 && count(it, "received/bytes_per_second") == 0;
+    let is_settled = |it: &Value| {
+        count(it, "drops/no_receive") == 3 && count(it, "received/bytes_per_second") == 0
+    };
     let found = entry(&host, &crowd, is_settled);
 
     let counters = |packets: u64, drops: Value| {
@@ -116,11 +117,16 @@ fn trouble_has_its_reasons() {
     let shows = |process, paths: &[&str]| {
         entry(&host, process, |it| paths.iter().all(|path| count(it, path) > 0))
     };
-    let fault = |process: &Process, rule| host.user(&format!("softrdma fault {} {rule}", process.id())).finish();
+    let fault = |process: &Process, rule| {
+        host.user(&format!("softrdma fault {} {rule}", process.id())).finish()
+    };
     shows(&client, &["sent/bytes"]);
     fault(&server, "drop 3%, corrupt 3%");
     let found = shows(&server, &["drops/fault", "naks_received/sequence", "retries/sequence"]);
-    assert_eq!((&found["packet_faults"], &found["queue_pairs"][0]["link"]), (&json!(true), &json!("udp")));
+    assert_eq!(
+        (&found["packet_faults"], &found["queue_pairs"][0]["link"]),
+        (&json!(true), &json!("udp"))
+    );
     shows(&client, &["drops/bad_crc", "naks_sent/sequence"]);
 }
 

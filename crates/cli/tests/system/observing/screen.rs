@@ -17,7 +17,8 @@ impl<'a> Terminal<'a> {
     /// When `top` ends, the pane shows its status and whether the terminal echoes again.
     fn with_top(host: &'a Host) -> Self {
         let terminal = Self(host);
-        let script = "softrdma top --interval 0.1; echo status $?; stty -a | grep -o \".echo \"; cat";
+        let script =
+            "softrdma top --interval 0.1; echo status $?; stty -a | grep -o \".echo \"; cat";
         terminal.tmux(&format!("new-session -d -x 80 -y 24 '{script}'"));
         terminal.shows(&["softrdma top", "No process"]);
         terminal
@@ -60,7 +61,8 @@ fn shows_a_connection() {
     let both = pinging(&host, "--drop 2%", 20_000);
     let [server, client] = both.each_ref().map(|process| format!("{} rping", process.id()));
     let row = ["RC", "RTS", "127.0.0.1", "udp"];
-    let pane = terminal.shows(&[&server, &client, "faults", "SQ", "RQ", "RETRY", "█", " sequence", "RTS"]);
+    let pane =
+        terminal.shows(&[&server, &client, "faults", "SQ", "RQ", "RETRY", "█", " sequence", "RTS"]);
     assert_eq!(pane.lines().count(), 24);
     assert!(pane.lines().any(|line| line.split_whitespace().skip(1).take(4).eq(row)), "{pane}");
 
@@ -68,7 +70,8 @@ fn shows_a_connection() {
     terminal.shows(&["Queue pair 0x", "at 127.0.0.1"]);
     terminal.tmux("resize-window -x 160 -y 40");
     terminal.until("has every column", |pane| {
-        pane.lines().any(|line| ["PEER QP", "NAK", "DROP", "HISTORY"].iter().all(|it| line.contains(it)))
+        pane.lines()
+            .any(|line| ["PEER QP", "NAK", "DROP", "HISTORY"].iter().all(|it| line.contains(it)))
     });
     terminal.tmux("resize-window -x 10 -y 3");
     terminal.tmux("resize-window -x 80 -y 24");

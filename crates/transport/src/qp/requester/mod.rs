@@ -14,7 +14,7 @@ use softrdma_wire::Psn;
 pub use self::retry::SHORTEST_ACK_TIMEOUT;
 use self::retry::{Retry, Verdict};
 use self::send_queue::{SendQueue, Sequence};
-use super::{Failed, Settings};
+use super::{Failed, Setbacks, Settings};
 use crate::{Capacities, Context, Recipient, SendRequest, Status, VerbError};
 
 /// What a sender's window learns from a queue pair.
@@ -37,6 +37,7 @@ pub(super) struct Requester {
     awaited: VecDeque<Sequence>,
     retry: Retry,
     feedback: Feedback,
+    pub setbacks: Setbacks,
 }
 
 impl Requester {
@@ -51,6 +52,7 @@ impl Requester {
             awaited: VecDeque::new(),
             retry: Retry::default(),
             feedback: Feedback::default(),
+            setbacks: Setbacks::default(),
         }
     }
 
@@ -60,6 +62,10 @@ impl Requester {
 
     pub fn start(&mut self, first_psn: Psn) {
         self.first_psn = first_psn;
+    }
+
+    pub fn taken_slots(&self) -> u32 {
+        self.queue.taken_slots()
     }
 
     pub fn next_psn(&self) -> Psn {
@@ -123,7 +129,20 @@ impl Requester {
         cx: &mut Context<'_, M>,
     ) -> Result<(), Failed> {
         let verdict = self.retry.on_timer(cx.now, &settings.attributes);
+        self.count_retry(verdict, true, settings);
         self.obey(verdict, settings, cx)
+    }
+
+    fn count_retry(&mut self, verdict: Verdict, is_timer: bool, settings: &Settings) {
+        let Verdict::Resend { lost } = verdict else { return };
+        let (count, cause) = match (is_timer, lost) {
+            (true, _) => (&mut self.setbacks.timeouts, "no answer came"),
+            (false, true) => (&mut self.setbacks.gaps, "a packet was lost"),
+            (false, false) => (&mut self.setbacks.waits_for_receiver, "the peer has no receive"),
+        };
+        *count += 1;
+        let psn = self.psn(self.acknowledged).get();
+        tracing::debug!("QP {} retries from PSN {psn}: {cause}", settings.qpn);
     }
 
     fn obey<M>(
@@ -157,6 +176,7 @@ impl Requester {
         status: Status,
         cx: &mut Context<'_, M>,
     ) -> Failed {
+        tracing::debug!("QP {}: a request fails with {status:?}", settings.qpn);
         self.queue.complete(settings, status, cx);
         Failed
     }

@@ -49,6 +49,7 @@ impl Requester {
             Some(Syndrome::Ack { .. }) | None if in_order => return Ok(()),
             _ => self.retry.on_gap(cx.now, attributes),
         };
+        self.count_retry(verdict, false, settings);
         self.obey(verdict, settings, cx)
     }
 

@@ -75,6 +75,11 @@ impl SendQueue {
         self.inline.try_reserve_exact(slots * self.capacities.inline_bytes as usize)
     }
 
+    #[inline]
+    pub fn taken_slots(&self) -> u32 {
+        self.works.len() as u32 + self.unreported
+    }
+
     /// Counted from the oldest unfinished request.
     #[inline]
     pub fn get(&self, index: usize) -> Option<&Work> {
@@ -114,7 +119,7 @@ impl SendQueue {
         request: &SendRequest<'_>,
     ) -> Result<(), VerbError> {
         check_operation(settings.setup.kind, request)?;
-        if self.works.len() as u32 + self.unreported >= self.capacities.send_requests {
+        if self.taken_slots() >= self.capacities.send_requests {
             return Err(VerbError::Full("send queue"));
         }
         let &SendRequest { id, operation, data, flags, recipient } = request;

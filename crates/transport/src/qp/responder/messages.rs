@@ -60,6 +60,10 @@ impl Messages {
         self.queue.post(request)
     }
 
+    pub fn waiting(&self) -> u32 {
+        self.queue.len()
+    }
+
     pub fn is_between_messages(&self) -> bool {
         self.current.is_none()
     }

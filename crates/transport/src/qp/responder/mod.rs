@@ -13,7 +13,7 @@ use softrdma_wire::{
 use self::messages::{Messages, admit, reach};
 use self::refusal::Refusal;
 use self::replies::{Answer, Replies};
-use super::{Failed, Settings};
+use super::{Failed, Setbacks, Settings};
 use crate::context::Run;
 use crate::resources::Requestor;
 use crate::{
@@ -34,6 +34,7 @@ pub(super) struct Responder {
     has_refused: bool,
     /// A request has been carried out, so the requester's PSNs agree with ours.
     is_in_step: bool,
+    pub setbacks: Setbacks,
 }
 
 impl Responder {
@@ -46,6 +47,7 @@ impl Responder {
             acknowledgement: None,
             has_refused: false,
             is_in_step: false,
+            setbacks: Setbacks::default(),
         }
     }
 
@@ -69,6 +71,10 @@ impl Responder {
     #[inline]
     pub fn is_in_step(&self) -> bool {
         self.is_in_step
+    }
+
+    pub fn waiting_receives(&self) -> u32 {
+        self.messages.waiting()
     }
 
     pub fn pass_over(&mut self, psn: Psn, packets: u32) {
@@ -246,6 +252,7 @@ impl Responder {
             return Ok(());
         }
         self.acknowledgement = Some((self.expected, Syndrome::Nak(refusal.nak())));
+        tracing::debug!("QP {} refuses a request: {refusal:?}", settings.qpn);
         if !self.messages.fail_receive(settings.qpn, refusal.status(), cx) {
             cx.resources.raise(Event::Qp(settings.qpn, refusal.event()));
         }
@@ -277,6 +284,11 @@ impl Responder {
         cx: &mut Context<'_, M>,
     ) -> Result<(), Failed> {
         self.messages.drop_message();
+        match refusal {
+            Refusal::NotReady => self.setbacks.unreceived += 1,
+            _ => self.setbacks.refused += 1,
+        }
+        tracing::debug!("QP {} drops what it has received: {refusal:?}", settings.qpn);
         if let Refusal::Overflow | Refusal::ReceiveKey(_) | Refusal::Injected(_) = refusal {
             self.messages.fail_receive(settings.qpn, refusal.status(), cx);
             if refusal.status() != Status::LocalLength {
