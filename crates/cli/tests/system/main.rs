@@ -2,6 +2,7 @@
 
 mod applications;
 mod capture;
+mod checker;
 mod cm_tools;
 mod commands;
 mod connections;
@@ -40,6 +41,7 @@ fn main() -> ExitCode {
     capture::register(&mut suite);
     recording::register(&mut suite);
     rules::register(&mut suite);
+    checker::register(&mut suite);
     observing::register(&mut suite);
     rust_api::register(&mut suite);
     scsi::register(&mut suite);

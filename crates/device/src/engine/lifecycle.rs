@@ -42,6 +42,7 @@ impl Engine {
         self.queues.ledger.retired += pair.all_counters();
         tracing::debug!("QP {qpn} is destroyed");
         pair.qp.destroy(&mut self.queues.resources);
+        self.queues.check(|checker, _| checker.qp_destroyed(qpn));
         // The process may be about to end, with the peer's last acknowledgement still delayed.
         self.outlets.udp.drain(now);
         Ok(())

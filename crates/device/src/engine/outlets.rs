@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use softrdma_host::Slot;
 use softrdma_link::{LocalLink, Room, UdpLink};
-use softrdma_transport::{Allowance, Transmit, Window};
+use softrdma_transport::{Allowance, Source, Transmit, Window};
 use softrdma_wire::{Gid, PathMtu, Qpn, Route, Service};
 
 use super::Neighbours;
@@ -12,7 +12,7 @@ use super::pairs::Pair;
 use super::peers::{Line, Need, Peer, Peers, Way};
 use crate::counters::LinkDrops;
 use crate::error::failed_to;
-use crate::{Result, memory};
+use crate::{Result, careful, memory};
 
 /// A larger window only pushes packets out of the receiver's cache before it reads them.
 const LARGEST_WINDOW: u64 = 1 << 20;
@@ -44,6 +44,8 @@ pub(crate) struct Outlets {
     neighbours: Neighbours,
     pub(super) peers: Peers,
     pub(super) drops: LinkDrops,
+    /// With the checker, each payload passes through here.
+    pub(super) payload_copy: Option<Vec<u8>>,
 }
 
 impl Outlets {
@@ -55,6 +57,7 @@ impl Outlets {
             neighbours,
             peers: Peers::default(),
             drops: LinkDrops::default(),
+            payload_copy: None,
         }
     }
 
@@ -176,7 +179,10 @@ impl Outlets {
 
     #[inline]
     pub(super) fn send(&mut self, link: Link, run: &Transmit<'_>, now: Instant) {
-        let pieces = memory::pieces(run.source);
+        let pieces = memory::pieces(match (&mut self.payload_copy, run.source) {
+            (Some(room), Source::Spans(spans)) => Source::Inline(careful::gather(spans, room)),
+            (_, source) => source,
+        });
         match (link, &mut self.local) {
             (Link::Local, Some(local)) => {
                 if !local.send(run, pieces) {

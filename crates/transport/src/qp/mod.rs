@@ -1,6 +1,7 @@
 //! A queue pair: its states, and the two halves that work under them.
 
 mod direct;
+mod queues;
 mod requester;
 mod responder;
 mod setbacks;
@@ -13,6 +14,7 @@ use softrdma_wire::{Body, Headers, PathMtu, Psn, QKey, Qpn, RnrTimer, Route, Ser
 pub use self::direct::{Offer, OneSided};
 use self::requester::Requester;
 pub use self::requester::{Feedback, SHORTEST_ACK_TIMEOUT};
+pub use self::responder::Refusal;
 use self::responder::Responder;
 pub use self::setbacks::Setbacks;
 use crate::context::Run;
@@ -284,7 +286,9 @@ impl QueuePair {
         Ok(())
     }
 
-    fn admits(&self, route: &Route, headers: &Headers) -> bool {
+    /// Whether a packet is for this queue pair, in this state, from that sender.
+    #[inline]
+    pub fn admits(&self, route: &Route, headers: &Headers) -> bool {
         let Settings { setup, attributes, .. } = &self.settings;
         let from_peer = match setup.kind {
             QpKind::Ud => headers.datagram.qkey == attributes.qkey,
@@ -376,15 +380,6 @@ impl QueuePair {
     #[inline]
     pub fn in_flight(&self) -> u32 {
         self.requester.in_flight()
-    }
-
-    /// The send queue's slots that are not free.
-    pub fn taken_send_slots(&self) -> u32 {
-        self.requester.taken_slots()
-    }
-
-    pub fn waiting_receives(&self) -> u32 {
-        self.responder.waiting_receives()
     }
 
     /// What the network has done since the last call.

@@ -15,7 +15,7 @@ pub use self::retry::SHORTEST_ACK_TIMEOUT;
 use self::retry::{Retry, Verdict};
 use self::send_queue::{SendQueue, Sequence};
 use super::{Failed, Setbacks, Settings};
-use crate::{Capacities, Context, Recipient, SendRequest, Status, VerbError};
+use crate::{Capacities, Context, Incident, Recipient, SendRequest, Status, VerbError};
 
 /// What a sender's window learns from a queue pair.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -99,6 +99,14 @@ impl Requester {
         self.queue.get(self.cursor).is_some() && !self.retry.is_paused()
     }
 
+    pub fn unfinished(&self) -> usize {
+        self.queue.len()
+    }
+
+    pub fn unsent(&self) -> usize {
+        self.queue.len().saturating_sub(self.cursor)
+    }
+
     pub fn next_recipient(&self) -> Option<Recipient> {
         Some(self.queue.get(self.cursor)?.recipient)
     }
@@ -157,6 +165,10 @@ impl Requester {
                 (self.cursor, self.next) = (0, self.acknowledged);
                 self.awaited.clear();
                 self.feedback.lost |= lost;
+                if !lost {
+                    let unfinished = self.unfinished();
+                    cx.resources.note(settings.qpn, Incident::PeerNotReady { unfinished });
+                }
             }
             Verdict::Fail(status) => return Err(self.fail_oldest(settings, status, cx)),
         }
@@ -177,6 +189,10 @@ impl Requester {
         cx: &mut Context<'_, M>,
     ) -> Failed {
         tracing::debug!("QP {}: a request fails with {status:?}", settings.qpn);
+        if self.queue.get(0).is_some_and(|work| work.doom.is_none()) {
+            let unfinished = self.unfinished();
+            cx.resources.note(settings.qpn, Incident::SendFailed { unfinished, status });
+        }
         self.queue.complete(settings, status, cx);
         Failed
     }
