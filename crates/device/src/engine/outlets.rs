@@ -183,18 +183,20 @@ impl Outlets {
             (Some(room), Source::Spans(spans)) => Source::Inline(careful::gather(spans, room)),
             (_, source) => source,
         });
-        match (link, &mut self.local) {
-            (Link::Local, Some(local)) => {
-                if !local.send(run, pieces) {
-                    self.lose(run, true);
-                }
-            }
+        let is_sent = match (link, &mut self.local) {
+            (Link::Local, Some(local)) => local.send(run, pieces),
             (Link::Udp, _) => {
                 // The answer will come to the socket of that address.
                 self.udp.warm(run.route.source, now);
-                self.udp.send(now, run, pieces);
+                return self.udp.send(now, run, pieces);
             }
-            _ => self.lose(run, false),
+            _ => {
+                drop(pieces);
+                false
+            }
+        };
+        if !is_sent {
+            self.lose(run, link == Link::Local);
         }
     }
 
