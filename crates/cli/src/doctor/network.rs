@@ -19,6 +19,8 @@ const UNUSED_SERVICE: u64 = u64::from_be_bytes(*b"\x02doctor?");
 const PATIENCE: Duration = Duration::from_secs(5);
 /// For an ICMP error to come back.
 const ECHO_TIME: Duration = Duration::from_millis(500);
+/// A host sends about one ICMP error a second, and the request's repeats have used those up.
+const ICMP_TRIES: u32 = 4;
 /// The base header, the longest of the headers that can follow it with a full payload, and the CRC.
 const ROCE_OVERHEAD: u32 = 12 + 24 + 4;
 const UDP_HEADER: u32 = 8;
@@ -67,7 +69,8 @@ pub fn other_host(device: &Opened, port: &Port, place: SocketAddr) -> Finding {
         return Finding::good(format_args!("{host} answers on port 4791"));
     };
     // The device's sockets are not connected, and so hear no ICMP errors.
-    match probe(port, place).and_then(|socket| bounce(&socket, 0)) {
+    let listen = |socket| (0..ICMP_TRIES).try_for_each(|_| bounce(&socket, 0));
+    match probe(port, place).and_then(listen) {
         Err(error) if error.kind() == IoKind::ConnectionRefused => Finding::failure(
             format_args!("{host} is up, but nothing has its UDP port 4791"),
             "Start a program there under `softrdma run`, or a service, on that address.",

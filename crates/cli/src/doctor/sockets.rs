@@ -17,7 +17,7 @@ const TRAIN: usize = 8 * SEGMENT;
 const PATIENCE: Duration = Duration::from_secs(2);
 
 pub fn offloads(own: &HostAddress) -> Finding {
-    const SLOWER: &str = "Packets between hosts then cost a system call's work each.";
+    const SLOWER: &str = "Between hosts, each packet then crosses the kernel by itself, which is slower.";
     match send_train(own) {
         Ok(TRAIN) => Finding::good("a train of packets was sent as one and received as one"),
         Ok(_) => Finding::warning(

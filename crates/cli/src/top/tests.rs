@@ -61,7 +61,7 @@ fn a_screen_of_any_size_can_be_drawn() {
         let mut terminal = Terminal::new(TestBackend::new(width, height)).unwrap();
         screen.press(keys.next().unwrap(), &model);
         terminal.draw(|frame| screen.draw(frame, &model)).unwrap();
-        let shows_a_pair = terminal.backend().to_string().contains(" ERR ");
-        assert!(shows_a_pair || width < 40 || height < 10, "{width}x{height}");
+        let shows_a_pair = || terminal.backend().to_string().contains(" ERR ");
+        assert!(width < 40 || height < 10 || shows_a_pair(), "{width}x{height}");
     }
 }

@@ -55,14 +55,14 @@ fn healthy_host() {
 
 fn hindered_host() {
     let host = Host::loopback_only();
-    // A program that may not be read may not be traced either.
+    // A program that may not be read may not be traced either. `env` runs it with no privileges left.
     configure(
         &host,
         "ip link set lo gso_max_segs 1; mount --bind /dev/null /dev/fuse
          install -m 111 $(command -v softrdma) unreadable",
     );
     assert_finds(
-        host.user("./unreadable doctor --socket-buffer 1GiB"),
+        host.user("env ./unreadable doctor --socket-buffer 1GiB"),
         &[
             ("ok    port 4791", ""),
             ("warn  offloads", "singly"),

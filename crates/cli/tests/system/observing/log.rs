@@ -19,7 +19,7 @@ fn c_program() {
     let is_ours = |line: &str| line.contains(" DEBUG ") || line.contains(" TRACE ");
     assert!(!client("").finish().lines().any(is_ours));
     let log = client("Debug").finish();
-    for event in ["RTR -> RTS", "over UDP", "127.0.0.1:7174: Established", "a packet fault"] {
+    for event in ["RTR -> RTS", "over UDP", "127.0.0.1:7174: Accepted", "a packet fault"] {
         assert!(log.contains(event), "no {event:?} in {log}");
     }
     assert!(!log.contains(" TRACE "));

@@ -19,6 +19,7 @@ for family in parse(urlopen("http://127.0.0.1:9100/metrics").read().decode()):
 pub fn register(suite: &mut Suite) {
     suite.add("metrics::ipoib", &[PARSER, "ping", "/dev/net/tun"], ipoib);
     suite.add("metrics::iser", &[PARSER], iser);
+    suite.add("metrics::ninep", &[PARSER], ninep);
     suite.add("metrics::bad_clients", &["/dev/net/tun"], bad_clients);
 }
 
@@ -61,6 +62,13 @@ fn iser() {
     target.wait_for_output("listening");
     host.user(&format!("softrdma iser copy iser://127.0.0.1/{name}/0 copy")).finish();
     assert!(scrape(&host)["softrdma_sent_bytes_total"] >= 1 << 20);
+}
+
+fn ninep() {
+    let host = Host::loopback_only();
+    let mut server = host.user("softrdma 9p serve . --prometheus localhost:9100");
+    server.wait_for_output("listening");
+    assert_eq!(scrape(&host)["softrdma_port_up"], 1);
 }
 
 fn bad_clients() {

@@ -128,6 +128,9 @@ fn trouble_has_its_reasons() {
         (&json!(true), &json!("udp"))
     );
     shows(&client, &["drops/bad_crc", "naks_sent/sequence"]);
+
+    fault(&client, "port down");
+    assert_eq!(shows(&client, &["drops/port_down"])["port_down"], true);
 }
 
 /// What it lost meanwhile shows when it runs again.
@@ -136,21 +139,17 @@ fn stopped_process() {
     let [stopped, other] = ["stopped", "other"].map(|name| crowd(&host, name, 2));
     let qpn = entry(&host, &stopped, |it| it["status"] == "ok")["queue_pairs"][0]["qpn"].as_u64();
     stopped.signal(Signal::STOP);
-    let found = entry(&host, &stopped, |it| it["status"] == "no_answer");
-    assert_eq!((&found["name"], &found["counters"]), (&json!("stopped"), &Value::Null));
+    let found = entry(&host, &stopped, |it| it["counters"].is_null());
+    assert_eq!((&found["name"], &found["status"]), (&json!("stopped"), &json!("no_answer")));
 
     // The base transport header's second word names the queue pair, and so the socket.
     let mut junk = vec![0xff; 60_000];
     junk[4..8].copy_from_slice(&(qpn.unwrap() as u32).to_be_bytes());
     let socket = host.enter(|| UdpSocket::bind("127.0.0.1:0").unwrap());
-    let send = || _ = socket.send_to(&junk, "127.0.0.1:4791").unwrap();
-    (0..500).for_each(|_| send());
+    (0..500).for_each(|_| _ = socket.send_to(&junk, "127.0.0.1:4791").unwrap());
     stopped.signal(Signal::CONT);
     let lost = |it: &Value| count(it, "drops/malformed") + count(it, "drops/socket_overflow");
     assert!(count(&entry(&host, &stopped, |it| lost(it) == 500), "drops/socket_overflow") > 0);
 
-    host.user(&format!("softrdma fault {} port down", stopped.id())).finish();
-    send();
-    entry(&host, &stopped, |it| it["port_down"] == true && count(it, "drops/port_down") == 1);
     assert_eq!(lost(&entry(&host, &other, |it| it["status"] == "ok")), 0);
 }
