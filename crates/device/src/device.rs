@@ -206,7 +206,7 @@ fn build_engine(config: &Config, port: &Port, slot: Slot) -> Result<Engine> {
     };
     let mut udp = UdpLink::new(&port.gids, config.socket_buffer_bytes(), config.faults);
     if let Some(path) = &config.capture {
-        udp.start_capture(Capture::new(Scribe::start(&config.helper, path, Capture::MAGIC)?));
+        udp.start_capture(Capture::new(Scribe::start(&config.helper, path, Capture::FORMAT)?));
     }
     let local = config
         .allows_local_link()
