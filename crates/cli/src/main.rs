@@ -7,6 +7,7 @@ mod fault;
 mod ipoib;
 mod iser;
 mod metrics;
+mod ninep;
 mod options;
 mod output;
 mod run;
@@ -30,6 +31,8 @@ enum Command {
     #[command(subcommand)]
     Iser(iser::Iser),
     Ipoib(ipoib::Ipoib),
+    #[command(name = "9p")]
+    NineP(ninep::NineP),
 }
 
 fn main() -> ExitCode {
@@ -50,5 +53,6 @@ fn execute(command: Command) -> anyhow::Result<ExitCode> {
         Command::Fault(fault) => fault.execute(),
         Command::Iser(iser) => iser.execute(),
         Command::Ipoib(ipoib) => ipoib.execute(),
+        Command::NineP(ninep) => ninep.execute(),
     }
 }
