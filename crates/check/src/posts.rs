@@ -107,7 +107,7 @@ pub(crate) fn report_refusal(
         ),
         (VerbError::WrongState { state, .. }, _) => Report::finding(
             Kind::InvalidRequest,
-            format!("Posting {name} failed with EINVAL: the QP is in {}.", words::state(state)),
+            format!("Posting {name} failed with EINVAL: the QP is in {}.", state.name()),
             "post receives once the QP is in INIT, and sends once it is in RTS.",
         ),
         _ => Report::finding(

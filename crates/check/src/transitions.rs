@@ -5,7 +5,6 @@ use softrdma_wire::Qpn;
 
 use crate::report::{Kind, Report};
 use crate::site::Site;
-use crate::words::state;
 use crate::{Checker, is_on, print_findings};
 
 /// For a `field` of `ibv_qp_attr` whose value means nothing, and so never reaches the device.
@@ -54,7 +53,7 @@ impl Checker {
             }
             _ => (error.to_string(), "keep to the limits that ibv_query_device gives.".into()),
         };
-        let (qpn, from, to) = (qp.qpn(), state(from), state(to));
+        let (qpn, from, to) = (qp.qpn(), from.name(), to.name());
         let what = format!("ibv_modify_qp of QP {qpn} from {from} to {to} failed: {cause}.");
         Report::finding(Kind::InvalidTransition, what, fix).at("Called", &Site::here()).file();
     }

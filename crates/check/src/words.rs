@@ -2,7 +2,7 @@
 
 use std::fmt::Display;
 
-use softrdma_transport::{Access, Operation, QpState, ReceiveTarget, WorkId};
+use softrdma_transport::{Access, Operation, ReceiveTarget, WorkId};
 
 pub(crate) fn counted(count: impl Display, noun: &str) -> String {
     let count = count.to_string();
@@ -35,18 +35,6 @@ pub(crate) fn operation(operation: &Operation) -> &'static str {
         Operation::AtomicWrite { .. } => "atomic write",
         Operation::Invalidate(_) => "invalidation",
         Operation::Bind(_) => "window bind",
-    }
-}
-
-pub(crate) fn state(state: QpState) -> &'static str {
-    match state {
-        QpState::Reset => "RESET",
-        QpState::Init => "INIT",
-        QpState::ReadyToReceive => "RTR",
-        QpState::ReadyToSend => "RTS",
-        QpState::SendQueueDrain => "SQD",
-        QpState::SendQueueError => "SQE",
-        QpState::Error => "ERR",
     }
 }
 

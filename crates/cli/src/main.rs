@@ -2,14 +2,17 @@
 
 mod bench;
 mod devices;
+mod doctor;
 mod fault;
 mod ipoib;
 mod iser;
+mod metrics;
 mod ninep;
 mod options;
 mod output;
 mod run;
 mod service;
+mod top;
 
 use std::process::ExitCode;
 
@@ -22,6 +25,8 @@ enum Command {
     Run(run::Run),
     Bench(bench::Bench),
     Devices(devices::Devices),
+    Doctor(doctor::Doctor),
+    Top(top::Top),
     Fault(fault::Fault),
     #[command(subcommand)]
     Iser(iser::Iser),
@@ -31,17 +36,23 @@ enum Command {
 }
 
 fn main() -> ExitCode {
-    let outcome = match Command::parse() {
+    execute(Command::parse()).unwrap_or_else(|error| {
+        eprintln!("softrdma: {error:#}");
+        ExitCode::FAILURE
+    })
+}
+
+fn execute(command: Command) -> anyhow::Result<ExitCode> {
+    softrdma_device::log::level()?;
+    match command {
         Command::Run(run) => run.execute(),
         Command::Bench(bench) => bench.execute(),
         Command::Devices(devices) => devices.execute(),
+        Command::Doctor(doctor) => doctor.execute(),
+        Command::Top(top) => top.execute(),
         Command::Fault(fault) => fault.execute(),
         Command::Iser(iser) => iser.execute(),
         Command::Ipoib(ipoib) => ipoib.execute(),
         Command::NineP(ninep) => ninep.execute(),
-    };
-    outcome.unwrap_or_else(|error| {
-        eprintln!("softrdma: {error:#}");
-        ExitCode::FAILURE
-    })
+    }
 }

@@ -17,7 +17,7 @@ pub use faults::{Countdown, Doom, Which, WorkKind};
 pub use incident::{Incident, ReceiveInHand, Refused};
 pub use qp::{
     Feedback, MAX_READ_DEPTH, NotAdmitted, Offer, OneSided, QueuePair, Refusal,
-    SHORTEST_ACK_TIMEOUT,
+    SHORTEST_ACK_TIMEOUT, Setbacks,
 };
 pub use resources::{Census, KeyError, Notice, Resources, Span};
 pub use verbs::*;

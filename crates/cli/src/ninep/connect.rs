@@ -19,7 +19,7 @@ const SCHEME: &[u8] = b"9p://";
 #[derive(clap::Args)]
 pub struct Connect {
     /// Connect over TCP (port 564 unless given), and open no RDMA device
-    #[arg(long)]
+    #[arg(long, conflicts_with = "prometheus")]
     tcp: bool,
     /// Which of the server's trees to use. diod wants the exported path
     #[arg(long, value_name = "PATH", default_value = "/")]

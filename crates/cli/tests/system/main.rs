@@ -16,6 +16,7 @@ mod linux;
 mod mpi;
 mod ninep_client;
 mod ninep_server;
+mod observing;
 mod recording;
 mod rules;
 mod rust_api;
@@ -43,6 +44,7 @@ fn main() -> ExitCode {
     recording::register(&mut suite);
     rules::register(&mut suite);
     checker::register(&mut suite);
+    observing::register(&mut suite);
     rust_api::register(&mut suite);
     scsi::register(&mut suite);
     ipoib::register(&mut suite);

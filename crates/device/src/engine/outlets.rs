@@ -10,6 +10,7 @@ use softrdma_wire::{Gid, PathMtu, Qpn, Route, Service};
 use super::Neighbours;
 use super::pairs::Pair;
 use super::peers::{Line, Need, Peer, Peers, Way};
+use crate::counters::LinkDrops;
 use crate::error::failed_to;
 use crate::{Result, careful, memory};
 
@@ -42,6 +43,7 @@ pub(crate) struct Outlets {
     pub is_port_down: bool,
     neighbours: Neighbours,
     pub(super) peers: Peers,
+    pub(super) drops: LinkDrops,
     /// With the checker, each payload passes through here.
     pub(super) payload_copy: Option<Vec<u8>>,
 }
@@ -54,6 +56,7 @@ impl Outlets {
             is_port_down: false,
             neighbours,
             peers: Peers::default(),
+            drops: LinkDrops::default(),
             payload_copy: None,
         }
     }
@@ -78,6 +81,9 @@ impl Outlets {
     }
 
     pub(super) fn attach(&mut self, pair: &mut Pair, way: Way, now: Instant) {
+        if pair.peer.is_none_or(|id| self.peers[id].way != way) {
+            pair.log_way(way);
+        }
         let window = match way {
             Way::Local(_) => Window::fixed(LOCAL_WINDOW, now),
             // The peer's buffer is unknown, so take it for ours. The kernel's overhead can fill half.
@@ -177,14 +183,20 @@ impl Outlets {
             (Some(room), Source::Spans(spans)) => Source::Inline(careful::gather(spans, room)),
             (_, source) => source,
         });
-        match (link, &mut self.local) {
+        let is_sent = match (link, &mut self.local) {
             (Link::Local, Some(local)) => local.send(run, pieces),
             (Link::Udp, _) => {
                 // The answer will come to the socket of that address.
                 self.udp.warm(run.route.source, now);
-                self.udp.send(now, run, pieces);
+                return self.udp.send(now, run, pieces);
             }
-            _ => {}
+            _ => {
+                drop(pieces);
+                false
+            }
+        };
+        if !is_sent {
+            self.lose(run, link == Link::Local);
         }
     }
 

@@ -4,6 +4,7 @@ mod direct;
 mod queues;
 mod requester;
 mod responder;
+mod setbacks;
 mod transitions;
 
 use std::time::Instant;
@@ -15,6 +16,7 @@ use self::requester::Requester;
 pub use self::requester::{Feedback, SHORTEST_ACK_TIMEOUT};
 pub use self::responder::Refusal;
 use self::responder::Responder;
+pub use self::setbacks::Setbacks;
 use crate::context::Run;
 use crate::resources::{Requestor, Uses};
 use crate::{
@@ -178,6 +180,7 @@ impl QueuePair {
             QpState::Reset => {
                 self.withdraw_completions(cx.resources);
                 *self = Self::in_reset(qpn, &setup, self.port_mtu);
+                self.settings.log_change(attributes.state);
             }
             QpState::Error => {
                 self.responder.abandon_replies();
@@ -185,6 +188,7 @@ impl QueuePair {
             }
             _ => {
                 self.settings.attributes = new;
+                self.settings.log_change(attributes.state);
                 changes.receive_psn.inspect(|psn| self.responder.start(*psn));
                 changes.send_psn.inspect(|psn| self.requester.start(*psn));
                 if new.state != attributes.state {
@@ -405,7 +409,9 @@ impl QueuePair {
         if self.settings.service().is_reliable() {
             self.enter_error(cx);
         } else {
-            self.settings.attributes.state = QpState::SendQueueError;
+            let before =
+                std::mem::replace(&mut self.settings.attributes.state, QpState::SendQueueError);
+            self.settings.log_change(before);
             self.flush_if_stopped(cx);
         }
     }
@@ -413,6 +419,7 @@ impl QueuePair {
     #[cold]
     fn enter_error<M>(&mut self, cx: &mut Context<'_, M>) {
         let before = std::mem::replace(&mut self.settings.attributes.state, QpState::Error);
+        self.settings.log_change(before);
         self.notify_when_drained = false;
         self.flush_if_stopped(cx);
         let QpSetup { kind, shared_queue, .. } = self.settings.setup;

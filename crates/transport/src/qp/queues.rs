@@ -13,6 +13,11 @@ impl QueuePair {
         self.requester.unsent()
     }
 
+    /// The send queue's slots that are not free.
+    pub fn taken_send_slots(&self) -> u32 {
+        self.requester.taken_slots()
+    }
+
     /// The receives of its own that no message has taken.
     pub fn waiting_receives(&self) -> u32 {
         self.responder.waiting_receives()

@@ -339,6 +339,10 @@ impl Resources {
         Some(self.srq(srq).ok()?.setup)
     }
 
+    pub fn srq_capacity(&self, srq: SrqNumber) -> Option<u32> {
+        Some(self.srqs.entries.get(srq_index(srq) as usize)?.object.setup.requests)
+    }
+
     pub(crate) fn srq_identity(&mut self, srq: SrqNumber) -> Option<SrqIdentity> {
         Some(self.srq(srq).ok()?.identity)
     }

@@ -13,7 +13,7 @@ use softrdma_wire::{
 use self::messages::{Messages, admit, reach};
 pub use self::refusal::Refusal;
 use self::replies::{Answer, Replies};
-use super::{Failed, Settings};
+use super::{Failed, Setbacks, Settings};
 use crate::context::Run;
 use crate::resources::Requestor;
 use crate::{
@@ -34,6 +34,7 @@ pub(super) struct Responder {
     has_refused: bool,
     /// A request has been carried out, so the requester's PSNs agree with ours.
     is_in_step: bool,
+    pub setbacks: Setbacks,
 }
 
 impl Responder {
@@ -46,6 +47,7 @@ impl Responder {
             acknowledgement: None,
             has_refused: false,
             is_in_step: false,
+            setbacks: Setbacks::default(),
         }
     }
 
@@ -71,14 +73,14 @@ impl Responder {
         self.is_in_step
     }
 
+    pub fn waiting_receives(&self) -> u32 {
+        self.messages.waiting()
+    }
+
     pub fn pass_over(&mut self, psn: Psn, packets: u32) {
         if psn == self.expected {
             (self.expected, self.finished) = (psn.advance(packets), self.finished.next());
         }
-    }
-
-    pub fn waiting_receives(&self) -> u32 {
-        self.messages.waiting()
     }
 
     pub fn unanswered_reads(&self) -> usize {
@@ -256,6 +258,7 @@ impl Responder {
             return Ok(());
         }
         self.acknowledgement = Some((self.expected, Syndrome::Nak(refusal.nak())));
+        tracing::debug!("QP {} refuses a request: {refusal:?}", settings.qpn);
         if !self.messages.fail_receive(settings.qpn, refusal.status(), cx) {
             cx.resources.raise(Event::Qp(settings.qpn, refusal.event()));
         }
@@ -292,6 +295,11 @@ impl Responder {
     ) -> Result<(), Failed> {
         cx.resources.note(settings.qpn, self.messages.incident(run, refusal));
         self.messages.drop_message();
+        match refusal {
+            Refusal::NotReady => self.setbacks.unreceived += 1,
+            _ => self.setbacks.refused += 1,
+        }
+        tracing::debug!("QP {} drops what it has received: {refusal:?}", settings.qpn);
         if let Refusal::Overflow | Refusal::ReceiveKey(_) | Refusal::Injected(_) = refusal {
             self.messages.fail_receive(settings.qpn, refusal.status(), cx);
             if refusal.status() != Status::LocalLength {
