@@ -1,5 +1,7 @@
 //! The options of every command that opens the device.
 
+use std::env;
+
 use clap::{Arg, ArgAction, ArgMatches, Args, Command, FromArgMatches};
 use softrdma_device::{Config, SETTINGS};
 
@@ -18,9 +20,12 @@ impl DeviceOptions {
         })?)
     }
 
-    /// The settings as the Rust API takes them.
+    /// The flags as the Rust API takes them. It reads the variables itself, and unlike flags they
+    /// are no error with a system device.
     pub fn for_api(&self) -> softrdma::DeviceOptions {
-        self.variables().fold(softrdma::DeviceOptions::new(), |options, (variable, value)| {
+        let flags =
+            self.variables().filter(|(variable, value)| env::var(variable).as_deref() != Ok(value));
+        flags.fold(softrdma::DeviceOptions::new(), |options, (variable, value)| {
             let setting = SETTINGS.iter().find(|setting| setting.variable == variable);
             options.set(setting.expect("it came from the table").flag, value)
         })
