@@ -24,10 +24,7 @@ pub fn register(suite: &mut Suite) {
     }
     suite.add_each("ibv_xsrq_pingpong", Setting::MAIN, &["ibv_xsrq_pingpong"], xrc_pingpong);
     for tool in PERFTESTS {
-        suite.add(&format!("{tool}::every_size"), &[tool], move || perftest_every_size(tool));
-        suite.add_each(tool, Setting::MAIN, &[tool], move |setting| {
-            assert_eq!(perftest(tool, setting, "-n 200").len(), 1);
-        });
+        suite.add_each(tool, Setting::MAIN, &[tool], move |setting| perftest(tool, setting));
     }
     suite.add("ib_write_bw::defaults_on_loopback", &["ib_write_bw"], defaults_on_loopback);
     let suite_needs =
@@ -85,28 +82,19 @@ pub fn check_pingpong(sides: &[Process; 2], exchanges: u32) {
 }
 
 /// perftest spends 0.2 s on each size in timing its clock, so one run covers all sizes, both
-/// directions and several queue pairs, and the settings run side by side.
-fn perftest_every_size(tool: &str) {
+/// directions and several queue pairs, and another the defaults.
+fn perftest(tool: &str, setting: Setting) {
+    let pair = Pair::new(setting);
+    let gid = if setting.is_one_host() { "" } else { "-x 0" };
     let (every_size, sizes): (_, Vec<_>) = match tool.contains("atomic") {
         true => ("-A CMP_AND_SWAP", vec![8]),
         false => ("-a", (1..=23).map(|power| 1 << power).collect()),
     };
     let wide = if tool.ends_with("_bw") { "-b -q 3" } else { "" };
-    let check = |setting: Setting| {
-        let reported = perftest(tool, setting, &format!("-n 5 {every_size} {wide}"));
-        assert_eq!(reported, sizes, "{}", setting.name());
-    };
-    std::thread::scope(|scope| {
-        for &setting in Setting::MAIN {
-            scope.spawn(move || check(setting));
-        }
-    });
-}
-
-fn perftest(tool: &str, setting: Setting, options: &str) -> Vec<u32> {
-    let gid = if setting.is_one_host() { "" } else { "-x 0" };
-    let [_, client] = run_both(&Pair::new(setting), &format!("{tool} -F {gid} {options}"));
-    reported_sizes(&client)
+    let sides = run_both(&pair, &format!("{tool} -F -n 5 {gid} {every_size} {wide}"));
+    assert_eq!(reported_sizes(&sides[1]), sizes);
+    let sides = run_both(&pair, &format!("{tool} -F -n 200 {gid}"));
+    assert_eq!(reported_sizes(&sides[1]).len(), 1);
 }
 
 /// The sizes for which perftest printed a row of results.
