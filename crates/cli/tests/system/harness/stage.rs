@@ -50,7 +50,11 @@ pub fn project_file(path: &str) -> PathBuf {
 /// Copies a script of the repository to where tests can run it, and returns its path there.
 pub fn publish(path: &str) -> String {
     let source = project_file(path);
-    let copy = root().join(source.file_name().unwrap());
+    // Not beside `softrdma`, where an example called `echo` would hide the system's.
+    let directory = root().join("published");
+    fs::create_dir_all(&directory).unwrap();
+    fs::set_permissions(&directory, Permissions::from_mode(0o755)).unwrap();
+    let copy = directory.join(source.file_name().unwrap());
     fs::copy(source, &copy).unwrap();
     copy.display().to_string()
 }

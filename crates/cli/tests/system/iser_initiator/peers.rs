@@ -42,13 +42,14 @@ fn chap(host: &Host, address: &str, lun: u16, require: impl Fn(bool)) {
     refused(host, &copy("initiator ann not-anns-secret"), "CHAP secrets");
     iser(host, &copy(&format!("initiator ann {ANN}"))).finish();
     require(true);
+    iser(host, &copy(&format!("initiator ann {ANN}\ntarget disk {DISK}"))).finish();
+    assert!(iser(host, &format!("list {address} --secrets secrets")).finish().contains(&url));
+    // Last, because LIO fails other logins until its timer has ended one that was left half way.
     refused(
         host,
         &copy(&format!("initiator ann {ANN}\ntarget disk not-the-disks-secret")),
         "secret is wrong",
     );
-    iser(host, &copy(&format!("initiator ann {ANN}\ntarget disk {DISK}"))).finish();
-    assert!(iser(host, &format!("list {address} --secrets secrets")).finish().contains(&url));
 }
 
 /// On our own device.
