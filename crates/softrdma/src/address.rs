@@ -67,6 +67,8 @@ pub struct Peer {
 
 /// Names a datagram endpoint, or a multicast group.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+// Every completion has room for one, and is slower to move when it is longer.
+#[repr(Rust, packed)]
 pub struct DatagramAddress {
     ip: IpAddr,
     number: u32,

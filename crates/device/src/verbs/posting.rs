@@ -30,7 +30,7 @@ impl SendBatch<'_> {
         outcome
     }
 
-    #[inline]
+    #[inline(always)]
     fn add(&mut self, request: &SendRequest<'_>) -> Result<(), VerbError> {
         if let (Operation::Read { .. }, Data::List(list)) = (request.operation, request.data) {
             VerbError::at_most(
@@ -65,7 +65,7 @@ enum ReceiveQueue<'a> {
 }
 
 impl ReceiveBatch<'_> {
-    #[inline]
+    #[inline(always)]
     pub fn post(&mut self, request: &ReceiveRequest<'_>) -> Result<(), VerbError> {
         let outcome = match &mut self.queue {
             ReceiveQueue::Own(qp) => qp.post_receive(request),
@@ -106,7 +106,7 @@ impl Device {
     }
 
     /// As [`Self::post_sends`].
-    #[inline]
+    #[inline(always)]
     pub fn post_receives(
         &self,
         target: ReceiveTarget,

@@ -94,7 +94,7 @@ impl Device {
         Ok(count)
     }
 
-    #[inline]
+    #[inline(always)]
     fn poll(&self, cq: CqId, most: usize, mut each: impl FnMut(&Completion)) -> Result<usize> {
         let shared = self.shared()?;
         let profile = self.profile();

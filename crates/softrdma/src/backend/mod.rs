@@ -193,6 +193,15 @@ pub trait Queues: Send {
     /// As for [`Self::post_sends`].
     unsafe fn post_receive(&mut self, id: u64, sges: &[Sge]) -> Quick;
 
+    /// A receive of one buffer, as for [`Self::post_plain`].
+    ///
+    /// # Safety
+    /// As for [`Self::post_sends`].
+    unsafe fn post_plain_receive(&mut self, id: u64, sge: &Sge) -> Quick {
+        // SAFETY: the caller's promise.
+        unsafe { self.post_receive(id, std::slice::from_ref(sge)) }
+    }
+
     /// Appends up to [`POLL_BATCH`] completions.
     fn poll(&mut self, into: &mut Polled) -> Quick;
 

@@ -79,7 +79,9 @@ impl State {
         id: u64,
         buffers: BufferList,
     ) -> Result<(), Returned<BufferList>> {
-        if let Err(error) = self.check_receive(&buffers) {
+        if !self.is_plain_receive(&buffers)
+            && let Err(error) = self.check_receive(&buffers)
+        {
             return Err(Returned::new(error, buffers));
         }
         self.attempt(|state| state.receives.post(&mut *state.queues, id, buffers));
@@ -100,7 +102,16 @@ impl State {
         if self.phase == Phase::Idle { Err(Error::NOT_CONNECTED) } else { Ok(()) }
     }
 
+    /// Whether it is one buffer on a connection, and would pass every check.
     #[inline(always)]
+    fn is_plain_receive(&self, buffers: &BufferList) -> bool {
+        matches!(&buffers[..], [only] if only.belongs_to(self.device.adapter()))
+            && self.end.is_none()
+            && self.shape.local.is_none()
+            && self.receives.posted() < self.shape.receive_depth
+    }
+
+    #[inline(never)]
     fn check_receive(&self, buffers: &BufferList) -> Result<()> {
         self.check_open()?;
         buffers.check_owner(self.device.adapter())?;

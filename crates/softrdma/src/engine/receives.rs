@@ -53,20 +53,22 @@ impl Receives {
     #[inline(always)]
     pub fn post(&mut self, queues: &mut dyn Queues, id: u64, buffers: BufferList) -> Quick {
         let (index, receive) = self.receives.occupy();
-        let sges = match &buffers[..] {
-            [only] if only.size() > 0 => &[only.sge()],
-            _ => {
-                self.sges.clear();
-                self.sges.extend(buffers.sges());
-                &self.sges[..]
-            }
-        };
         receive.buffers.fill_empty(buffers);
         (receive.id, receive.is_posted) = (id, true);
         self.posted += 1;
+        let id = index as u64 | RECEIVE_FLAG;
         // SAFETY: the buffers are this device's, and stay here until the request completes or is
         // abandoned.
-        unsafe { queues.post_receive(index as u64 | RECEIVE_FLAG, sges) }
+        unsafe {
+            if let [only] = &receive.buffers[..]
+                && only.size() > 0
+            {
+                return queues.post_plain_receive(id, &only.sge());
+            }
+            self.sges.clear();
+            self.sges.extend(receive.buffers.sges());
+            queues.post_receive(id, &self.sges)
+        }
     }
 
     /// Brings a channel's receives back to their number, whatever used them up. Only messages that
@@ -172,6 +174,7 @@ fn arrival(details: Details, first: Option<&Buffer>, header: usize) -> Arrival {
 
 /// The source and the destination. Between queue pairs of one host, Linux's rxe leaves the IPv4
 /// header without its checksum.
+#[inline(never)]
 fn ends_in(header: &[u8; GRH_LENGTH]) -> [IpAddr; 2] {
     let [.., a, b, c, d, e, f, g, h] = *header;
     let checked = Route::from_grh(header).map(|route| [route.source.ip(), route.destination.ip()]);

@@ -115,37 +115,55 @@ impl Queues for Pair {
     #[inline(always)]
     unsafe fn post_sends(&mut self, requests: &[Request], sges: &[Sge]) -> Quick {
         let qkey = self.datagram_key;
-        let posted = self.adapter.device.post_sends(self.qpn, |batch| {
-            requests.iter().try_for_each(|request| {
-                let recipient = match request.objects {
-                    Objects::Datagram(Path::Route(route), qpn) => {
-                        Recipient::Datagram { route, qpn, qkey }
-                    }
-                    _ => Recipient::Peer,
-                };
-                batch.post(&SendRequest {
-                    id: WorkId(request.id),
-                    operation: request.operation,
-                    data: Data::List(&sges[request.sges.clone()]),
-                    flags: request.flags,
-                    recipient,
-                })
-            })
-        });
+        let posted = self.adapter.device.post_sends(
+            self.qpn,
+            #[inline(always)]
+            |batch| {
+                for request in requests {
+                    let recipient = match request.objects {
+                        Objects::Datagram(Path::Route(route), qpn) => {
+                            Recipient::Datagram { route, qpn, qkey }
+                        }
+                        _ => Recipient::Peer,
+                    };
+                    batch.post(&SendRequest {
+                        id: WorkId(request.id),
+                        operation: request.operation,
+                        data: Data::List(&sges[request.sges.clone()]),
+                        flags: request.flags,
+                        recipient,
+                    })?;
+                }
+                Ok(())
+            },
+        );
         posted.map_err(boxed)
     }
 
+    #[inline(always)]
     unsafe fn post_receive(&mut self, id: u64, list: &[Sge]) -> Quick {
         let (target, request) =
             (ReceiveTarget::Qp(self.qpn), ReceiveRequest { id: WorkId(id), list });
-        let posted = self.adapter.device.post_receives(target, |batch| batch.post(&request));
+        let posted = self.adapter.device.post_receives(
+            target,
+            #[inline(always)]
+            |batch| batch.post(&request),
+        );
         posted.map_err(boxed)
     }
 
     fn poll(&mut self, into: &mut Polled) -> Quick {
         into.has_events |= self.connection.has_events();
-        let each = |completion: &_| into.completions.push(done(completion));
-        self.adapter.device.poll_cq(self.cq, POLL_BATCH, each).map(drop).map_err(boxed)
+        self.adapter
+            .device
+            .poll_cq(
+                self.cq,
+                POLL_BATCH,
+                #[inline(always)]
+                |it| into.completions.push(done(it)),
+            )
+            .map(drop)
+            .map_err(boxed)
     }
 
     fn rearm(&mut self) -> Result<()> {
