@@ -120,6 +120,7 @@ impl Background {
         if shared.was_armed.swap(false, Relaxed) {
             self.attention.note_arming();
         }
+        shared.round_is_due.store(true, Relaxed);
         let naps = self.attention.should_nap(now, shared.polls.load(Relaxed));
         if let Some(count @ ..LONGEST_UNDISTURBED_NAPS) = self.undisturbed_naps
             && naps

@@ -7,6 +7,7 @@
 mod attention;
 mod background;
 mod careful;
+mod clock;
 mod config;
 pub mod control;
 pub mod counters;

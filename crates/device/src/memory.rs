@@ -51,6 +51,15 @@ pub(crate) fn pieces(source: Source<'_>) -> impl Iterator<Item = SharedBytes<'_>
     inline.into_iter().chain(spans.iter().map(|span| bytes_of(*span)))
 }
 
+/// A payload that has at most one piece.
+#[inline(always)]
+pub(crate) fn only_piece(source: Source<'_>) -> SharedBytes<'_> {
+    match source {
+        Source::Inline(bytes) => bytes.into(),
+        Source::Spans(spans) => spans.first().map_or([][..].into(), |span| bytes_of(*span)),
+    }
+}
+
 /// Has the local link carry out `request`, whose local memory is `source`.
 #[inline]
 pub(crate) fn copy_directly(

@@ -38,6 +38,8 @@ pub(crate) struct Shared {
     contenders: AtomicU32,
     /// Outside the lock, so that a napping thread can look without disturbing the program.
     pub polls: AtomicU64,
+    /// Set after each nap, so that timers do not wait for so many polls of a program that is slow.
+    pub round_is_due: AtomicBool,
     pub was_armed: AtomicBool,
     pub is_closing: AtomicBool,
     pub agent: Mutex<Option<Weak<dyn Agent>>>,
@@ -58,6 +60,7 @@ impl Shared {
             state: Mutex::new(State { engine, thread: Thread::Awake, calls: 0, spin_until: None }),
             contenders: AtomicU32::new(0),
             polls: AtomicU64::new(0),
+            round_is_due: AtomicBool::new(false),
             was_armed: AtomicBool::new(false),
             is_closing: AtomicBool::new(false),
             agent: Mutex::new(None),
@@ -69,18 +72,21 @@ impl Shared {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn lock(&self) -> MutexGuard<'_, State> {
-        self.state.try_lock().unwrap_or_else(|_| {
-            self.contenders.fetch_add(1, Relaxed);
-            let state = lock(&self.state);
-            self.contenders.fetch_sub(1, Relaxed);
-            state
-        })
+        self.state.try_lock().unwrap_or_else(|_| self.contend())
+    }
+
+    #[cold]
+    fn contend(&self) -> MutexGuard<'_, State> {
+        self.contenders.fetch_add(1, Relaxed);
+        let state = lock(&self.state);
+        self.contenders.fetch_sub(1, Relaxed);
+        state
     }
 
     /// For those who lock in a loop, and would otherwise always be first.
-    #[inline]
+    #[inline(always)]
     pub fn lock_after_others(&self) -> MutexGuard<'_, State> {
         const MOST_YIELDS: u32 = 16;
         for _ in (0..MOST_YIELDS).take_while(|_| self.contenders.load(Relaxed) > 0) {
@@ -106,6 +112,15 @@ impl Shared {
             *thread = Thread::Awake;
             drop(state);
             self.wake();
+        }
+    }
+
+    /// As [`Self::unlock`], for a call that has not read the time and has left the UDP link alone.
+    #[inline(always)]
+    pub fn unlock_briefly(&self, state: MutexGuard<'_, State>) {
+        if let Thread::Watching { .. } = state.thread {
+            std::hint::cold_path();
+            self.unlock(state, Instant::now());
         }
     }
 

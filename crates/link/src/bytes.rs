@@ -69,6 +69,26 @@ impl SharedBytes<'_> {
         unsafe { ptr::copy(self.start, into, self.length) };
     }
 
+    /// As [`Self::copy_to_pointer`], with no call for a few bytes.
+    ///
+    /// # Safety
+    /// As for that, and the two ranges must not overlap.
+    #[inline(always)]
+    pub unsafe fn copy_short(self, into: *mut u8) {
+        // SAFETY: as the caller promises; each of the two words lies within the whole.
+        unsafe {
+            match self.length {
+                0 => {}
+                8..=16 => [0, self.length - 8].into_iter().for_each(|at| {
+                    into.add(at)
+                        .cast::<[u8; 8]>()
+                        .write(self.start.add(at).cast::<[u8; 8]>().read());
+                }),
+                _ => self.copy_to_pointer(into),
+            }
+        }
+    }
+
     /// Programs poll on the end of a write, so this stores the end last, and in one piece.
     ///
     /// # Safety

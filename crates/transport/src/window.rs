@@ -44,6 +44,13 @@ pub struct Share {
     epoch: u32,
 }
 
+impl Share {
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.counted == 0
+    }
+}
+
 impl Window {
     pub fn new(largest: u64, now: Instant) -> Self {
         let largest = largest.max(SMALLEST);

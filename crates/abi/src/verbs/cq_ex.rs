@@ -14,9 +14,9 @@ pub unsafe extern "C" fn create_cq_ex(
     context: *mut ibv_context,
     given: *mut ibv_cq_init_attr_ex,
 ) -> *mut ibv_cq_ex {
-    const FIELDS: u64 = IBV_WC_STANDARD_FLAGS
-        | IBV_WC_EX_WITH_COMPLETION_TIMESTAMP
-        | IBV_WC_EX_WITH_COMPLETION_TIMESTAMP_WALLCLOCK;
+    const TIMES: u64 =
+        IBV_WC_EX_WITH_COMPLETION_TIMESTAMP | IBV_WC_EX_WITH_COMPLETION_TIMESTAMP_WALLCLOCK;
+    const FIELDS: u64 = IBV_WC_STANDARD_FLAGS | TIMES;
     const KNOWN: u32 = IBV_CQ_INIT_ATTR_MASK_FLAGS | IBV_CQ_INIT_ATTR_MASK_PD;
     // SAFETY: the caller's promise. A field is read only if `comp_mask` says that it is there.
     null_or(|| unsafe {
@@ -32,7 +32,11 @@ pub unsafe extern "C" fn create_cq_ex(
         if comp_mask & IBV_CQ_INIT_ATTR_MASK_PD != 0 {
             attributes.parent_domain = (*given).parent_domain;
         }
-        Ok(create_cq(&Context::from_c(context)?, &attributes)?.cast())
+        let context = Context::from_c(context)?;
+        if (*given).wc_flags & TIMES != 0 {
+            context.device().keep_exact_times()?;
+        }
+        Ok(create_cq(&context, &attributes)?.cast())
     })
 }
 

@@ -99,7 +99,7 @@ unsafe fn bytes_of<'a>(element: &Sge) -> Result<&'a [u8], VerbError> {
 #[inline(never)]
 unsafe fn post_gathered(
     batch: &mut SendBatch<'_>,
-    request: &SendRequest<'_>,
+    request: SendRequest<'_>,
     list: &[Sge],
 ) -> Result<(), VerbError> {
     let total: u64 = list.iter().map(|element| u64::from(element.length)).sum();
@@ -115,7 +115,7 @@ unsafe fn post_gathered(
         }
         std::slice::from_raw_parts(start, length)
     };
-    batch.post(&SendRequest { data: Data::Inline(gathered), ..*request })
+    batch.post(&SendRequest { data: Data::Inline(gathered), ..request })
 }
 
 /// # Safety
@@ -128,7 +128,27 @@ unsafe fn post_one(
 ) -> Result<(), VerbError> {
     // SAFETY: the caller's promise.
     unsafe {
-        let operation = operation_of(given)?;
+        match (kind, given.opcode) {
+            // The commonest request gets its own copy of the code, with the constants folded.
+            (QpKind::Rc, IBV_WR_SEND) => {
+                post_as(batch, QpKind::Rc, Operation::Send(Trailer::None), given)
+            }
+            _ => post_as(batch, kind, operation_of(given)?, given),
+        }
+    }
+}
+
+/// # Safety
+/// As for [`post_one`].
+#[inline(always)]
+unsafe fn post_as(
+    batch: &mut SendBatch<'_>,
+    kind: QpKind,
+    operation: Operation,
+    given: &ibv_send_wr,
+) -> Result<(), VerbError> {
+    // SAFETY: the caller's promise.
+    unsafe {
         let list = match operation {
             Operation::Bind(_) | Operation::Invalidate(_) => &[],
             _ => array(given.sg_list, given.num_sge).ok_or(BAD_LIST)?,
@@ -150,7 +170,7 @@ unsafe fn post_one(
             match list {
                 [] => {}
                 [only] => request.data = Data::Inline(bytes_of(only)?),
-                _ => return post_gathered(batch, &request, list),
+                _ => return post_gathered(batch, request, list),
             }
         }
         batch.post(&request)
@@ -201,17 +221,24 @@ unsafe fn post_receives(
 ) -> c_int {
     // SAFETY: the caller's promise.
     unsafe {
-        let posted = contained(|| {
-            let (device, target) = queue?;
-            Ok(device.post_receives(target, |batch| {
-                while let Some(request) = next.as_ref() {
-                    let list = array(request.sg_list, request.num_sge).ok_or(BAD_LIST)?;
-                    batch.post(&ReceiveRequest { id: WorkId(request.wr_id), list })?;
-                    next = request.next;
-                }
-                Ok(())
-            })?)
-        });
+        let posted = contained(
+            #[inline(always)]
+            || {
+                let (device, target) = queue?;
+                Ok(device.post_receives(
+                    target,
+                    #[inline(always)]
+                    |batch| {
+                        while let Some(request) = next.as_ref() {
+                            let list = array(request.sg_list, request.num_sge).ok_or(BAD_LIST)?;
+                            batch.post(&ReceiveRequest { id: WorkId(request.wr_id), list })?;
+                            next = request.next;
+                        }
+                        Ok(())
+                    },
+                )?)
+            },
+        );
         conclude(posted, next, bad)
     }
 }

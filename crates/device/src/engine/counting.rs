@@ -76,7 +76,7 @@ fn packets(arrival: &Arrival<'_>) -> u32 {
 }
 
 #[inline]
-fn is_tracing() -> bool {
+pub(super) fn is_tracing() -> bool {
     LevelFilter::current() == LevelFilter::TRACE
 }
 

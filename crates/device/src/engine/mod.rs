@@ -1,5 +1,6 @@
 //! Everything behind the device's lock. It owns no thread: whoever holds the lock does the work.
 
+mod briefs;
 mod checking;
 mod counting;
 mod direct;
@@ -20,6 +21,7 @@ use softrdma_host::Drops;
 use softrdma_transport::Span;
 use softrdma_wire::Qpn;
 
+use self::briefs::MOST_GLANCES;
 pub(crate) use self::checking::View;
 pub(crate) use self::neighbours::Neighbours;
 pub(crate) use self::notices::CqObserver;
@@ -28,6 +30,7 @@ pub use self::notices::{AsyncEvent, Observer};
 pub(crate) use self::outlets::Outlets;
 pub(crate) use self::pairs::Pairs;
 pub(crate) use self::queues::Queues;
+use crate::clock::RoughClock;
 
 /// Timers wait for the packets that have come already, since those may be the answers: the process
 /// may not have run for a while. A steady stream holds them up for only this many rounds.
@@ -42,12 +45,26 @@ pub(crate) struct Engine {
     timers: BTreeSet<(Instant, Qpn)>,
     rounds_without_timers: u32,
     spans: Vec<Span>,
+    clock: RoughClock,
+    /// Until the next whole round is due.
+    glances_left: u32,
+    keeps_exact_times: bool,
 }
 
 impl Engine {
     pub fn new(queues: Queues, outlets: Outlets) -> Self {
         let (observers, timers, spans) = Default::default();
-        Self { queues, outlets, observers, timers, rounds_without_timers: 0, spans }
+        Self {
+            queues,
+            outlets,
+            observers,
+            timers,
+            rounds_without_timers: 0,
+            spans,
+            clock: RoughClock::new(),
+            glances_left: 0,
+            keeps_exact_times: false,
+        }
     }
 
     /// One bounded round of receiving and sending. Says whether there was anything to do.
@@ -65,6 +82,7 @@ impl Engine {
         let served = self.serve_all(now);
         self.outlets.flush(now);
         self.announce(now);
+        self.glances_left = if self.outlets.udp.is_idle() { MOST_GLANCES } else { 0 };
         received || served
     }
 
@@ -80,6 +98,7 @@ impl Engine {
             pair.qp.flush_if_stopped(&mut cx);
         }
         self.serve(qpn, false, now);
+        self.glances_left = 0;
         self.outlets.flush(now);
         self.announce(now);
     }

@@ -1,5 +1,6 @@
 //! Posting lists of work requests, under one lock each.
 
+use std::sync::MutexGuard;
 use std::time::Instant;
 
 use softrdma_check::Posts;
@@ -9,6 +10,7 @@ use softrdma_transport::{
 };
 use softrdma_wire::{Qpn, SrqNumber};
 
+use crate::shared::{Shared, State};
 use crate::{Device, Result, Verb};
 
 pub struct SendBatch<'a> {
@@ -25,7 +27,9 @@ impl SendBatch<'_> {
     pub fn post(&mut self, request: &SendRequest<'_>) -> Result<(), VerbError> {
         let outcome = self.add(request);
         if let Some(log) = &mut self.log {
-            log.add_send(request, outcome.is_ok());
+            // A copy, so that the request need not be in memory when nobody looks.
+            std::hint::cold_path();
+            log.add_send(&{ *request }, outcome.is_ok());
         }
         outcome
     }
@@ -72,7 +76,8 @@ impl ReceiveBatch<'_> {
             ReceiveQueue::Shared(resources, srq) => resources.post_shared_receive(*srq, request),
         };
         if let Some(log) = &mut self.log {
-            log.add_receive(request, outcome.is_ok());
+            std::hint::cold_path();
+            log.add_receive(&{ *request }, outcome.is_ok());
         }
         outcome
     }
@@ -99,9 +104,11 @@ impl Device {
             log: queues.checking.as_mut().map(|it| &mut it.checker.posts),
         });
         queues.check(|checker, view| checker.sends_posted(qpn, result, view));
-        let now = Instant::now();
-        state.engine.push(qpn, now);
-        shared.unlock(state, now);
+        if state.engine.push_briefly(qpn) {
+            shared.unlock_briefly(state);
+        } else {
+            push(shared, state, qpn);
+        }
         Ok(result?)
     }
 
@@ -132,10 +139,15 @@ impl Device {
         let result = fill(&mut ReceiveBatch { queue, log });
         queues.check(|checker, view| checker.receives_posted(target, result, view));
         if let Some(qpn) = stopped {
-            let now = Instant::now();
-            state.engine.push(qpn, now);
-            shared.unlock(state, now);
+            push(shared, state, qpn);
         }
         Ok(result?)
     }
+}
+
+#[inline(never)]
+fn push(shared: &Shared, mut state: MutexGuard<'_, State>, qpn: Qpn) {
+    let now = Instant::now();
+    state.engine.push(qpn, now);
+    shared.unlock(state, now);
 }

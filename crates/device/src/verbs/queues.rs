@@ -1,16 +1,17 @@
 //! Completion queues and shared receive queues.
 
-use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, MutexGuard};
 use std::time::{Duration, Instant};
 
+use softrdma_link::Glance;
 use softrdma_os::EventQueue;
 use softrdma_transport::{Arm, Completion, CqId, SrqAttributes, SrqSetup, VerbError};
 use softrdma_wire::SrqNumber;
 
 use crate::engine::CqObserver;
 use crate::limits::room_for;
-use crate::shared::Thread;
+use crate::shared::{Shared, State, Thread};
 use crate::{Device, Observer, Result, Verb};
 
 /// A program that spins on an empty queue offers its core this often, since whoever it waits for
@@ -108,24 +109,33 @@ impl Device {
             state.spin_until = None;
             return Ok(count);
         }
-        let now = Instant::now();
-        let was_busy = state.engine.progress(now);
-        // An overrun is for the next call to report: these completions must not be lost.
-        count += state.engine.queues.resources.poll_cq(cq, most - count, &mut each).unwrap_or(0);
+        let found = state.engine.glance();
+        let needs_round = found == Glance::More || shared.round_is_due.load(Relaxed);
+        let round = needs_round.then(|| whole_round(shared, &mut state));
+        let was_busy = found == Glance::Briefs || round.is_some_and(|(_, was_busy)| was_busy);
+        if needs_round || was_busy {
+            // An overrun is for the next call to report: these completions must not be lost.
+            let resources = &mut state.engine.queues.resources;
+            count += resources.poll_cq(cq, most - count, &mut each).unwrap_or(0);
+        }
 
         let weight = if was_busy { WEIGHT_OF_A_BUSY_POLL } else { 1 };
         shared.polls.store(shared.polls.load(Relaxed) + weight, Relaxed);
-        let yields = state.spin_until.take_if(|until| *until <= now).is_some() && !was_busy;
         if count > 0 {
             state.spin_until = None;
-        } else if was_busy || state.spin_until.is_none() {
-            state.spin_until = Some(now + SPIN_BEFORE_YIELD);
         }
-        shared.unlock(state, now);
-        if yields && count == 0 {
-            std::thread::yield_now();
+        match round {
+            Some((now, _)) if count == 0 => spin_on(shared, state, now, was_busy),
+            Some((now, _)) => shared.unlock(state, now),
+            None if was_busy => shared.unlock_briefly(state),
+            None => {}
         }
         Ok(count)
+    }
+
+    /// From now on, each completion carries the time at which it was made, which has a cost.
+    pub fn keep_exact_times(&self) -> Result<()> {
+        self.lock().map(|mut state| state.engine.keep_exact_times())
     }
 
     pub fn create_srq(&self, setup: &SrqSetup, observer: Observer) -> Result<SrqNumber> {
@@ -175,5 +185,26 @@ impl Device {
         }
         (self.limits().check_queue(requests, sges))
             .inspect_err(|error| self.check(|checker, _| checker.queue_refused(*error)))
+    }
+}
+
+/// Gives the time, and whether there was anything to do.
+#[inline(never)]
+fn whole_round(shared: &Shared, state: &mut State) -> (Instant, bool) {
+    shared.round_is_due.store(false, Relaxed);
+    let now = Instant::now();
+    (now, state.engine.progress(now))
+}
+
+/// Ends a poll that has found no completion.
+#[inline(never)]
+fn spin_on(shared: &Shared, mut state: MutexGuard<'_, State>, now: Instant, was_busy: bool) {
+    let yields = state.spin_until.take_if(|until| *until <= now).is_some() && !was_busy;
+    if was_busy || state.spin_until.is_none() {
+        state.spin_until = Some(now + SPIN_BEFORE_YIELD);
+    }
+    shared.unlock(state, now);
+    if yields {
+        std::thread::yield_now();
     }
 }

@@ -1,16 +1,20 @@
 //! What a frame's label says. Its first byte is one of the kinds below, or else the sender's path
 //! MTU, with a run's transport headers after it.
 
-use softrdma_transport::{Access, OneSided, Transmit};
-use softrdma_wire::{Headers, PathMtu, Psn, Qpn, Route};
+use softrdma_transport::{Access, Brief, OneSided, Says, Transmit};
+use softrdma_wire::{Headers, Immediate, Msn, PathMtu, Psn, Qpn, Route};
 
-use super::ring::{Corrupt, Frame, Label};
+use super::ring::{Corrupt, Frame, Label, Words};
 use crate::Arrival;
 
 /// A routing header follows, which holds for the frames after it.
 const ROUTE: u8 = 0;
 /// The queue pair, the first PSN, the packets, the length and the direction of a direct copy follow.
 const DIRECT_COPY: u8 = 0x80;
+/// These start [`Words`]: the kind with the path MTU and flags, the queue pair, the PSN, and the
+/// immediate data or the MSN.
+const BRIEF_SEND: u8 = 0x81;
+const BRIEF_ACK: u8 = 0x82;
 
 /// What Linux would have put in the IP header, for a datagram's receiver to see.
 const USUAL_HOP_LIMIT: u8 = 64;
@@ -55,6 +59,34 @@ pub(super) fn of_run(run: &Transmit<'_>) -> Label {
     label
 }
 
+#[inline(always)]
+pub(super) fn of_brief(Brief { destination, psn, mtu, says }: Brief) -> Words {
+    let (kind, [first, second], last) = match says {
+        Says::Send { solicited, immediate } => {
+            let data = u32::from_le_bytes(immediate.unwrap_or_default().0);
+            (BRIEF_SEND, [solicited, immediate.is_some()], data)
+        }
+        Says::Ack(msn) => (BRIEF_ACK, [false; 2], msn.get()),
+    };
+    let head = u32::from_le_bytes([kind, mtu.code(), first.into(), second.into()]);
+    [head, destination.get(), psn.get(), last]
+}
+
+#[inline(always)]
+pub(super) fn read_brief([head, destination, psn, last]: Words) -> Option<Brief> {
+    let [kind, mtu, solicited, has_immediate] = head.to_le_bytes();
+    let says = match kind {
+        BRIEF_SEND => Says::Send {
+            solicited: solicited != 0,
+            immediate: (has_immediate != 0).then_some(Immediate(last.to_le_bytes())),
+        },
+        BRIEF_ACK => Says::Ack(Msn::new(last)),
+        _ => return None,
+    };
+    let (destination, psn) = (Qpn::new(destination), Psn::new(psn));
+    Some(Brief { destination, psn, mtu: PathMtu::from_code(mtu)?, says })
+}
+
 #[inline]
 pub(super) fn read(
     Frame { label, payload }: Frame<'_>,
@@ -68,6 +100,11 @@ pub(super) fn read(
                 rest.as_chunks().0.first_chunk().ok_or(Corrupt)?.map(u32::from_ne_bytes);
             let (qpn, psn, is_read) = (Qpn::new(qpn), Psn::new(psn), is_read != 0);
             deliver(Delivery::DirectCopy { qpn, psn, packets, length, is_read });
+        }
+        (&(BRIEF_SEND | BRIEF_ACK), _) => {
+            let words = label.as_chunks().0.first_chunk().ok_or(Corrupt)?.map(u32::from_le_bytes);
+            let brief = read_brief(words).ok_or(Corrupt)?;
+            deliver(Delivery::Run(&brief.incoming(route, payload, payload.len() as u32)));
         }
         (&mtu, rest) => {
             let run_mtu = Some(PathMtu::from_code(mtu).ok_or(Corrupt)?);

@@ -14,7 +14,7 @@ use rustix::io::Errno;
 use rustix::net::{self, RecvFlags, SocketAddrUnix, SocketType};
 use softrdma_host::{Connection, Slot, abstract_name, unix_socket};
 use softrdma_os::PrivateFd;
-use softrdma_transport::{OneSided, Transmit};
+use softrdma_transport::{Brief, OneSided, Transmit};
 use softrdma_wire::Route;
 
 use super::direct::{Reach, Revoked, Surroundings};
@@ -23,7 +23,7 @@ use super::ring::{Consumer, Corrupt, Producer};
 use crate::SharedBytes;
 
 /// Changes with the layout of rings, frames or directories. Builds that differ then talk over UDP.
-const VERSION: u32 = 2;
+const VERSION: u32 = 4;
 
 /// The most that one lane delivers at a time, so that acknowledgements and other lanes get a turn.
 const FRAMES_PER_TURN: usize = 32;
@@ -56,9 +56,9 @@ fn is_open(socket: &Connection) -> bool {
 /// The process at the other end.
 pub(super) struct Gone;
 
-pub(super) struct Outbound {
-    pub socket: Connection,
-    pub ring: Producer,
+pub struct Outbound {
+    pub(super) socket: Connection,
+    pub(super) ring: Producer,
     route: Option<Route>,
     reach: Option<Reach>,
     quiet_notes: u32,
@@ -81,7 +81,7 @@ impl Outbound {
         is_open(&self.socket)
     }
 
-    pub fn answer_doorbell(&mut self, allows_direct: bool) -> Result<(), Gone> {
+    pub(super) fn answer_doorbell(&mut self, allows_direct: bool) -> Result<(), Gone> {
         if let Some(directory) = answer_doorbell(&self.socket)?.filter(|_| allows_direct) {
             self.reach =
                 self.socket.peer_process().and_then(|process| Reach::new(directory, process).ok());
@@ -91,14 +91,39 @@ impl Outbound {
 
     #[inline]
     pub fn send<'a>(&mut self, run: &Transmit<'_>, pieces: impl Iterator<Item = SharedBytes<'a>>) {
-        if self.route != Some(run.route) {
-            self.route = Some(run.route);
-            self.ring.push(&label::of_route(&run.route), 0, iter::empty());
+        if let Some(ack) = Brief::of_ack(run) {
+            return self.send_brief(&run.route, ack, [][..].into());
         }
+        self.follow(&run.route);
         self.ring.push(&label::of_run(run), run.length as usize, pieces);
     }
 
-    #[inline]
+    /// Make sure of the room first, and follow with [`Self::flush`].
+    #[inline(always)]
+    pub fn send_brief(&mut self, route: &Route, brief: Brief, payload: SharedBytes<'_>) {
+        self.follow(route);
+        self.ring.push_words(label::of_brief(brief), payload);
+    }
+
+    #[inline(always)]
+    pub fn has_room(&mut self) -> bool {
+        self.ring.has_room()
+    }
+
+    #[inline(always)]
+    fn follow(&mut self, route: &Route) {
+        if self.route.as_ref() != Some(route) {
+            self.change_route(route);
+        }
+    }
+
+    #[cold]
+    fn change_route(&mut self, route: &Route) {
+        self.route = Some(*route);
+        self.ring.push(&label::of_route(route), 0, iter::empty());
+    }
+
+    #[inline(always)]
     pub fn flush(&self) {
         if self.ring.owes_doorbell() {
             ring_doorbell(&self.socket, &[]);
@@ -173,10 +198,39 @@ impl Inbound {
                 break;
             }
         }
+        self.tell_of_room();
+        Ok(())
+    }
+
+    /// Offers `take` one frame, or in a stream a turn's for as long as they are brief, and says whether it took them all.
+    #[inline(always)]
+    pub fn take_briefs(
+        &mut self,
+        is_stream: bool,
+        take: &mut impl FnMut(&Route, Brief, SharedBytes<'_>) -> bool,
+    ) -> bool {
+        let mut takes_all = true;
+        for _ in 0..FRAMES_PER_TURN {
+            takes_all = self.ring.pop_words(
+                #[inline(always)]
+                |words, payload| match label::read_brief(words) {
+                    Some(brief) => take(&self.route, brief, payload),
+                    None => false,
+                },
+            );
+            if !takes_all || !is_stream || !self.ring.has_frame() {
+                break;
+            }
+        }
+        self.tell_of_room();
+        takes_all
+    }
+
+    #[inline(always)]
+    fn tell_of_room(&self) {
         if self.ring.owes_doorbell() {
             ring_doorbell(&self.socket, &[]);
         }
-        Ok(())
     }
 
     pub fn is_copying(&self, revoked: Revoked) -> bool {

@@ -23,7 +23,8 @@ use rustix::io::Errno;
 use rustix::net::{self, SocketType};
 use softrdma_host::{Connection, SOCKET_FLAGS, Slot, unix_socket};
 use softrdma_os::PrivateFd;
-use softrdma_transport::Transmit;
+use softrdma_transport::{Brief, Transmit};
+use softrdma_wire::Route;
 
 use self::direct::Publisher;
 pub use self::direct::{Backing, Revoked};
@@ -38,6 +39,9 @@ const ABSENCE: Duration = Duration::from_millis(100);
 /// A lane that stays full this long loses what is sent to it, as a network would. Otherwise a
 /// stopped process would hold up its senders for ever.
 const PATIENCE: Duration = Duration::from_millis(250);
+/// Looking past a frame waits for the next cache line, and holds up the answer. That pays only in a
+/// stream, which is more than an acknowledgement and a reply.
+const LOOKS_IN_A_STREAM: u8 = 3;
 
 /// Whether a lane can take a run of up to [`LocalLink::LONGEST_RUN`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -49,6 +53,15 @@ pub enum Room {
     },
     /// That process is gone, or does not allow the local link.
     NoLane,
+}
+
+/// What a look for brief packets has found.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Glance {
+    Nothing,
+    Briefs,
+    /// Perhaps some, and also work of another kind.
+    More,
 }
 
 #[derive(Default)]
@@ -78,6 +91,8 @@ pub struct LocalLink {
     has_backlog: bool,
     roles: HashMap<RawFd, Role>,
     inbound: Vec<Inbound>,
+    /// How many looks in a row have found a frame.
+    lucky_looks: u8,
     /// By slot.
     destinations: Vec<Destination>,
     /// Lanes that were written since the last flush.
@@ -105,6 +120,7 @@ impl LocalLink {
             has_backlog: false,
             roles,
             inbound,
+            lucky_looks: 0,
             destinations,
             unflushed,
             publisher,
@@ -167,6 +183,15 @@ impl LocalLink {
         false
     }
 
+    /// The lane to `slot`, if there is one that was not full at the last look.
+    #[inline(always)]
+    pub fn lane(&mut self, slot: Slot) -> Option<&mut Outbound> {
+        match self.destinations.get_mut(usize::from(slot.get()))? {
+            Destination::Lane { lane, full_until: None } => Some(lane),
+            _ => None,
+        }
+    }
+
     /// Wakes the sleepers that have been sent something.
     #[inline]
     pub fn flush(&mut self) {
@@ -195,6 +220,29 @@ impl LocalLink {
             }
         }
         any
+    }
+
+    /// Whether any lane has a frame.
+    #[inline(always)]
+    pub fn look(&mut self) -> bool {
+        let has_frames = self.inbound.iter().any(|lane| lane.ring.has_frame());
+        self.lucky_looks = if has_frames { self.lucky_looks.saturating_add(1) } else { 0 };
+        has_frames
+    }
+
+    /// Gives each lane a turn, which ends at a frame that is not brief or that `take` leaves.
+    #[inline(always)]
+    pub fn take_briefs(
+        &mut self,
+        mut take: impl FnMut(&Route, Brief, SharedBytes<'_>) -> bool,
+    ) -> Glance {
+        let (mut found, is_stream) = (Glance::Briefs, self.lucky_looks >= LOOKS_IN_A_STREAM);
+        for lane in &mut self.inbound {
+            if lane.ring.has_frame() && !lane.take_briefs(is_stream, &mut take) {
+                found = Glance::More;
+            }
+        }
+        found
     }
 
     /// Asks every sender for a doorbell. False if something has come already.

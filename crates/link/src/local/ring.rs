@@ -15,7 +15,7 @@ use softrdma_os::sealed_file;
 
 use super::direct::Claim;
 use super::mapping::{Mapping, WRITABLE};
-use super::stores::Stores;
+use super::stores::{Stores, prefetch_for_writing};
 use crate::SharedBytes;
 
 const LINE: usize = 64;
@@ -24,6 +24,9 @@ pub(super) const MAX_PAYLOAD: usize = 32 << 10;
 const MAX_FRAME: usize = LINE + MAX_PAYLOAD;
 /// Kept for acknowledgements, when the ring is full of data.
 const RESERVE: usize = 512 * LINE;
+
+/// How far ahead the producer asks for lines, so that they are its own when it comes to write them.
+const LOOK_AHEAD: u64 = 2 * LINE as u64;
 
 /// The stamp, then a word with the lengths of the label and of the payload.
 const PREFIX: usize = 12;
@@ -41,6 +44,9 @@ impl Label {
         Self { bytes: [0; MAX_LABEL], length }
     }
 }
+
+/// A label that is written and read in registers.
+pub(super) type Words = [u32; 4];
 
 const CONTROL_LENGTH: usize = 4096;
 const MAPPING_LENGTH: usize = CONTROL_LENGTH + CAPACITY + MAX_FRAME;
@@ -90,6 +96,11 @@ impl Ring {
 fn layout(label: usize, payload: usize) -> (usize, usize) {
     let start = if PREFIX + label + payload <= LINE { PREFIX + label } else { LINE };
     (start, (start + payload).next_multiple_of(LINE))
+}
+
+#[inline(always)]
+fn lengths(label: usize, payload: usize) -> u32 {
+    (payload << 8 | label) as u32
 }
 
 /// Sets a flag that asks for the doorbell. The caller must look once more before it sleeps.
@@ -169,7 +180,7 @@ impl Producer {
         let write_first_line = || {
             // SAFETY: the prefix and a whole label make one line.
             unsafe {
-                frame.add(8).cast::<u32>().write((payload_length << 8 | label.length) as u32);
+                frame.add(8).cast::<u32>().write(lengths(label.length, payload_length));
                 frame.add(PREFIX).cast::<[u8; MAX_LABEL]>().write(label.bytes);
             }
         };
@@ -186,8 +197,29 @@ impl Producer {
         if start == LINE {
             write_first_line();
         }
+        self.publish(length);
+    }
+
+    /// As [`Self::push`].
+    #[inline(always)]
+    pub fn push_words(&mut self, label: Words, payload: SharedBytes<'_>) {
+        assert!(payload.len() <= MAX_PAYLOAD);
+        let (start, length) = layout(size_of::<Words>(), payload.len());
+        let frame = self.mapping.frame(self.produced);
+        // SAFETY: the payload ends within `MAX_FRAME`, and the prefix and the label within a line.
+        unsafe {
+            payload.copy_short(frame.add(start));
+            frame.add(8).cast::<u32>().write(lengths(size_of::<Words>(), payload.len()));
+            frame.add(PREFIX).cast::<Words>().write(label.map(u32::to_le));
+        }
+        self.publish(length);
+    }
+
+    #[inline(always)]
+    fn publish(&mut self, length: usize) {
         self.mapping.stamp(self.produced).store(self.salt ^ self.produced, Ordering::Release);
         self.produced += length as u64;
+        prefetch_for_writing(self.mapping.frame(self.produced + LOOK_AHEAD));
     }
 
     #[inline]
@@ -257,9 +289,33 @@ impl Consumer {
         // SAFETY: with those lengths checked, the payload ends within `MAX_FRAME`.
         let payload = unsafe { SharedBytes::new(frame.add(start), payload_length) };
         read(Frame { label, payload })?;
+        self.free(length);
+        Ok(length)
+    }
+
+    /// As [`Self::pop`], but only if the frame's label is [`Words`] and `take` says that it took it.
+    #[inline(always)]
+    pub fn pop_words(&mut self, take: impl FnOnce(Words, SharedBytes<'_>) -> bool) -> bool {
+        let frame = self.mapping.frame(self.consumed);
+        // SAFETY: as in `pop`.
+        let word = |index| unsafe { frame.add(8).cast::<u32>().add(index).read_volatile() };
+        let found = word(0);
+        let payload_length = (found as usize >> 8).min(MAX_PAYLOAD);
+        let (start, length) = layout(size_of::<Words>(), payload_length);
+        // SAFETY: a payload that is no longer than that ends within `MAX_FRAME`.
+        let payload = unsafe { SharedBytes::new(frame.add(start), payload_length) };
+        let is_taken = found == lengths(size_of::<Words>(), payload_length)
+            && take([word(1), word(2), word(3), word(4)].map(u32::from_le), payload);
+        if is_taken {
+            self.free(length);
+        }
+        is_taken
+    }
+
+    #[inline(always)]
+    fn free(&mut self, length: usize) {
         self.consumed += length as u64;
         self.mapping.control().consumed.0.store(self.consumed, Ordering::Release);
-        Ok(length)
     }
 
     #[inline]

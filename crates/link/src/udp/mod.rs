@@ -215,6 +215,12 @@ impl UdpLink {
         self.has_new_cold_socket
     }
 
+    /// Whether [`Self::receive`] and [`Self::flush`] have nothing to look at.
+    #[inline]
+    pub fn is_idle(&self) -> bool {
+        self.injector.is_none() && self.receivers.iter().all(|it| it.warm_until.is_none())
+    }
+
     /// Has [`Self::receive`] poll the socket of `address` for a while.
     #[inline]
     pub fn warm(&mut self, address: Gid, now: Instant) {

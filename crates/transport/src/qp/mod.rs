@@ -1,5 +1,6 @@
 //! A queue pair: its states, and the two halves that work under them.
 
+mod brief;
 mod direct;
 mod queues;
 mod requester;
@@ -11,6 +12,7 @@ use std::time::Instant;
 
 use softrdma_wire::{Body, Headers, PathMtu, Psn, QKey, Qpn, RnrTimer, Route, Service};
 
+pub use self::brief::{Brief, Says};
 pub use self::direct::{Offer, OneSided};
 use self::requester::Requester;
 pub use self::requester::{Feedback, SHORTEST_ACK_TIMEOUT};
@@ -46,6 +48,12 @@ impl Settings {
 
     fn requestor(&self) -> Requestor {
         Requestor { domain: self.setup.domain, qpn: self.qpn }
+    }
+
+    #[inline(always)]
+    fn is_from_peer(&self, route: &Route) -> bool {
+        let own = &self.attributes.route;
+        route.source == own.destination && route.destination == own.source
     }
 
     fn headers(&self, psn: Psn, body: Body) -> Headers {
@@ -211,7 +219,7 @@ impl QueuePair {
 
     /// Queues a request. Nothing happens to it before [`Self::flush_if_stopped`] or
     /// [`Self::poll_transmit`], so until then [`Self::take_back_sends`] can undo this.
-    #[inline]
+    #[inline(always)]
     pub fn post_send(&mut self, request: &SendRequest<'_>) -> Result<(), VerbError> {
         match self.state() {
             state @ (QpState::Reset | QpState::Init | QpState::ReadyToReceive) => {
@@ -231,7 +239,7 @@ impl QueuePair {
         self.requester.take_back(count);
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn post_receive(&mut self, request: &ReceiveRequest<'_>) -> Result<(), VerbError> {
         let QpSetup { kind, shared_queue, .. } = self.settings.setup;
         if kind.service() == Service::Xrc || shared_queue.is_some() {
@@ -293,10 +301,7 @@ impl QueuePair {
         let from_peer = match setup.kind {
             QpKind::Ud => headers.datagram.qkey == attributes.qkey,
             QpKind::XrcSend if !headers.body.is_response() => false,
-            _ => {
-                route.source == attributes.route.destination
-                    && route.destination == attributes.route.source
-            }
+            _ => self.settings.is_from_peer(route),
         };
         from_peer
             && headers.service == setup.kind.service()

@@ -35,7 +35,7 @@ impl CompletionQueue {
         self.entries.retain(|completion| completion.qpn != qpn);
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, id: CqId, completion: Completion, solicited: bool) -> Option<Notice> {
         if self.overrun {
             return None;
@@ -60,9 +60,10 @@ impl CompletionQueue {
         }
         let mut count = 0;
         while count < most
-            && let Some(completion) = self.entries.pop_front()
+            && let Some(completion) = self.entries.front()
         {
-            each(&completion);
+            each(completion);
+            self.entries.pop_front();
             count += 1;
         }
         Ok(count)

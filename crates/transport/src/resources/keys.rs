@@ -90,7 +90,7 @@ impl Region {
     }
 
     /// Where `length` bytes at `iova` are in this process.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn locate(&self, iova: u64, length: u64, access: Access) -> Result<u64, KeyError> {
         if !self.access.contains(access) {
             return Err(KeyError::Forbidden);
@@ -100,7 +100,7 @@ impl Region {
         if length <= room { Ok(self.address + offset) } else { Err(KeyError::OutOfBounds) }
     }
 
-    #[inline]
+    #[inline(always)]
     fn span(&self, iova: u64, length: u32, access: Access) -> Result<Span, KeyError> {
         let address = self.locate(iova, length.into(), access)?;
         Ok(Span { address, length, on_demand: self.access.contains(Access::ON_DEMAND) })
@@ -171,14 +171,14 @@ impl Keys {
         self.by_index.get(&key.index()).filter(|entry| entry.key == key).map(|entry| entry.view)
     }
 
-    #[inline]
+    #[inline(always)]
     fn entry(&self, domain: DomainId, key: Key) -> Result<&Entry, KeyError> {
         let entry = self.by_index.get(&key.index()).filter(|entry| entry.key == key);
         let entry = entry.ok_or(KeyError::Unknown)?;
         if entry.view.domain == domain { Ok(entry) } else { Err(KeyError::WrongOwner) }
     }
 
-    #[inline]
+    #[inline(always)]
     fn region(&self, domain: DomainId, key: Key) -> Result<&Region, KeyError> {
         match self.entry(domain, key)? {
             Entry { role: Role::Region { .. }, view, .. } => Ok(view),
@@ -186,7 +186,7 @@ impl Keys {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn local(&self, domain: DomainId, sge: Sge, access: Access) -> Result<Span, KeyError> {
         self.region(domain, sge.key)?.span(sge.address, sge.length, access)
     }

@@ -275,7 +275,7 @@ impl Resources {
         self.cqs.get(cq.0)?.poll(most, each)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn complete(&mut self, cq: Option<CqId>, completion: Completion, solicited: bool) {
         if let Some(id) = cq
             && let Ok(queue) = self.cqs.get(id.0)

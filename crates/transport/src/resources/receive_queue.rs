@@ -34,7 +34,7 @@ impl ReceiveQueue {
         Ok(())
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn post(&mut self, request: &ReceiveRequest<'_>) -> Result<(), VerbError> {
         VerbError::at_most("the number of SGEs", request.list.len() as u64, self.max_sges)?;
         if self.len() >= self.capacity {
@@ -43,6 +43,20 @@ impl ReceiveQueue {
         self.requests.push_back((request.id, request.list.len() as u32));
         request.list.iter().for_each(|sge| self.sges.push_back(*sge));
         Ok(())
+    }
+
+    /// The oldest receive, if its list has one element.
+    #[inline(always)]
+    pub fn oldest_in_one_piece(&self) -> Option<(WorkId, Sge)> {
+        let &(id, 1) = self.requests.front()? else { return None };
+        Some((id, *self.sges.front()?))
+    }
+
+    /// Follows [`Self::oldest_in_one_piece`].
+    #[inline(always)]
+    pub fn drop_oldest_piece(&mut self) {
+        self.requests.pop_front();
+        self.sges.pop_front();
     }
 
     /// Moves the oldest receive into `receive`, if there is one.

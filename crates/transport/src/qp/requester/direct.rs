@@ -40,7 +40,7 @@ impl Requester {
         let list = (settings.setup.domain, self.queue.list(work));
         let is_done = cx.walk(list, (0, length), access, |_, span, _| spans.push(span)).is_ok()
             && copy(match work.is_inline {
-                true => Source::Inline(self.queue.inline(self.queue.inline_start(work), length)),
+                true => Source::Inline(self.queue.inline_part(work, length)),
                 false => Source::Spans(spans),
             });
         if is_done {

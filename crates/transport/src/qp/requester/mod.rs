@@ -1,5 +1,6 @@
 //! The half of a queue pair that carries out its own send queue.
 
+mod brief;
 mod direct;
 mod requests;
 mod responses;
@@ -77,7 +78,7 @@ impl Requester {
         self.first_psn.advance(sequence as u32)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn post(
         &mut self,
         settings: &Settings,

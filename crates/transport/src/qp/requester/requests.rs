@@ -12,7 +12,7 @@ use crate::{
 
 /// Bounds both the window and one read request, which may overshoot the window. Together they stay
 /// within half the PSN circle, so old packets and new ones cannot be confused.
-const MOST_IN_FLIGHT: u32 = Psn::HALF / 2;
+pub(super) const MOST_IN_FLIGHT: u32 = Psn::HALF / 2;
 
 pub(in crate::qp) struct Request {
     route: Route,
@@ -154,8 +154,8 @@ impl Requester {
             .or(Err(Status::LocalProtection))
     }
 
-    #[inline]
-    fn advance<M>(
+    #[inline(always)]
+    pub(super) fn advance<M>(
         &mut self,
         settings: &Settings,
         end: Sequence,

@@ -66,7 +66,12 @@ impl Requester {
 
     /// Retires packets before `end`, but stops at a request that needs a response of its own.
     #[inline]
-    fn acknowledge<M>(&mut self, settings: &Settings, end: Sequence, cx: &mut Context<'_, M>) {
+    pub(super) fn acknowledge<M>(
+        &mut self,
+        settings: &Settings,
+        end: Sequence,
+        cx: &mut Context<'_, M>,
+    ) {
         while self.acknowledged < end
             && let Some(work) = self.queue.get(0).filter(|work| !work.awaits_response())
         {
@@ -118,7 +123,12 @@ impl Requester {
     }
 
     #[inline]
-    fn note_progress<M>(&mut self, settings: &Settings, before: Sequence, cx: &Context<'_, M>) {
+    pub(super) fn note_progress<M>(
+        &mut self,
+        settings: &Settings,
+        before: Sequence,
+        cx: &Context<'_, M>,
+    ) {
         // Answers to the first try can overtake a retry.
         self.next = self.next.max(self.acknowledged);
         while self.awaited.front().is_some_and(|end| *end <= self.acknowledged) {

@@ -113,11 +113,18 @@ impl SendQueue {
         &self.inline[start..][..length as usize]
     }
 
+    /// The first `length` bytes of `work`'s inline data, if it has any.
+    #[inline]
+    pub fn inline_part(&self, work: &Work, length: u32) -> &[u8] {
+        if work.is_inline { self.inline(self.inline_start(work), length) } else { &[] }
+    }
+
+    #[inline]
     fn list_start(&self, slot: u32) -> usize {
         slot as usize * self.capacities.send_sges as usize
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn post(
         &mut self,
         settings: &Settings,
@@ -155,7 +162,7 @@ impl SendQueue {
     }
 
     /// Copies `data` to the next slot, and returns its length in bytes and in SGEs.
-    #[inline]
+    #[inline(always)]
     fn keep(&mut self, data: Data<'_>) -> Result<(u64, u32), VerbError> {
         let Capacities { send_sges, inline_bytes, .. } = self.capacities;
         match data {
@@ -205,7 +212,7 @@ impl SendQueue {
     }
 
     /// Finishes the oldest request.
-    #[inline]
+    #[inline(always)]
     pub fn complete<M>(&mut self, settings: &Settings, status: Status, cx: &mut Context<'_, M>) {
         let Some(work) = self.works.front() else { return };
         let signalled = settings.setup.signal_all || work.flags.contains(SendFlags::SIGNALLED);
@@ -230,20 +237,24 @@ impl SendQueue {
     }
 }
 
-#[inline]
+#[inline(always)]
 fn store<T: Copy + Default>(slots: &mut Vec<T>, start: usize, items: &[T]) {
     let end = start + items.len();
     if slots.len() < end {
         slots.resize(end, T::default());
     }
-    slots[start..end].copy_from_slice(items);
+    match (&mut slots[start..end], items) {
+        // The usual list is too short to be worth a call.
+        ([slot], [item]) => *slot = *item,
+        (slots, _) => slots.copy_from_slice(items),
+    }
 }
 
 fn is_local(operation: Operation) -> bool {
     matches!(operation, Operation::Invalidate(_) | Operation::Bind(_))
 }
 
-#[inline]
+#[inline(always)]
 fn check_operation(kind: QpKind, request: &SendRequest<'_>) -> Result<(), VerbError> {
     let reliable = kind.service().is_reliable();
     let (allowed, action) = match request.operation {
@@ -272,7 +283,7 @@ fn check_operation(kind: QpKind, request: &SendRequest<'_>) -> Result<(), VerbEr
     }
 }
 
-#[inline]
+#[inline(always)]
 fn checked_length(settings: &Settings, operation: Operation, length: u64) -> Option<u32> {
     let (least, most) = match operation {
         Operation::Invalidate(_) | Operation::Bind(_) => return Some(0),

@@ -1,6 +1,7 @@
 //! The half of a queue pair that serves its peer: puts packets in sequence and answers them
 //! (9.7.4, 9.8). What a message does to memory is in [`messages`].
 
+mod brief;
 mod messages;
 mod refusal;
 mod replies;

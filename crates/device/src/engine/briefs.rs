@@ -1,0 +1,131 @@
+//! The short way through the engine, for brief packets on the local link. It reads no exact time,
+//! and leaves everything else to [`Engine::progress`] and [`Engine::push`].
+
+use softrdma_link::{Glance, SharedBytes};
+use softrdma_transport::Context;
+use softrdma_wire::Qpn;
+
+use super::Engine;
+use super::counting::is_tracing;
+use super::peers::Way;
+use crate::memory::{self, ProcessMemory};
+
+/// Polls in a row that may leave the timers alone. Empty ones take a few microseconds in all.
+pub(super) const MOST_GLANCES: u32 = 256;
+
+impl Engine {
+    /// From now on, each completion carries the time at which it was made.
+    pub fn keep_exact_times(&mut self) {
+        self.keeps_exact_times = true;
+    }
+
+    /// Takes and acknowledges the brief packets that have come. Anything but [`Glance::More`] stands
+    /// in for a round of progress.
+    #[inline(always)]
+    pub fn glance(&mut self) -> Glance {
+        let Some(local) = &mut self.outlets.local else { return Glance::More };
+        let found = if local.look() { self.take_briefs() } else { Glance::Nothing };
+        if self.glances_left == 0 || !self.is_settled() {
+            return Glance::More;
+        }
+        self.glances_left -= 1;
+        found
+    }
+
+    /// Sends what was just posted, if it is brief. Says whether that was all.
+    #[inline(always)]
+    pub fn push_briefly(&mut self, qpn: Qpn) -> bool {
+        self.takes_short_way() && self.serve_briefly(qpn)
+    }
+
+    #[inline(always)]
+    fn is_settled(&self) -> bool {
+        self.queues.pairs.ready_count() == 0 && self.outlets.peers.blocked.is_empty()
+    }
+
+    /// Nobody is watching, and nobody waits in line.
+    #[inline(always)]
+    fn takes_short_way(&self) -> bool {
+        !(self.keeps_exact_times | self.outlets.is_port_down | self.queues.checking.is_some())
+            && !is_tracing()
+            && self.outlets.peers.blocked.is_empty()
+    }
+
+    #[inline(never)]
+    fn take_briefs(&mut self) -> Glance {
+        let takes_short_way = self.takes_short_way();
+        let Some(local) = self.outlets.local.as_mut().filter(|_| takes_short_way) else {
+            return Glance::More;
+        };
+        let (pairs, now) = (&mut self.queues.pairs, self.clock.soon());
+        let cx =
+            &mut Context { now, resources: &mut self.queues.resources, memory: &mut ProcessMemory };
+        let mut found = local.take_briefs(
+            #[inline(always)]
+            |route, brief, payload| {
+                let (Ok(pair), length) = (pairs.get(brief.destination), payload.len() as u32)
+                else {
+                    return false;
+                };
+                let is_taken = pair.qp.take_brief(route, brief, (payload, length), cx);
+                if is_taken {
+                    pair.counters.received.count(length, 1);
+                    pairs.mark_ready(brief.destination);
+                }
+                is_taken
+            },
+        );
+        while let Some(qpn) = self.queues.pairs.take_ready() {
+            if !self.serve_briefly(qpn) {
+                self.queues.pairs.mark_ready(qpn);
+                found = Glance::More;
+                break;
+            }
+        }
+        if self.queues.resources.has_notices() { Glance::More } else { found }
+    }
+
+    /// Does what [`Self::serve`] would, and says whether that was all.
+    #[inline(always)]
+    fn serve_briefly(&mut self, qpn: Qpn) -> bool {
+        let Ok(pair) = self.queues.pairs.get(qpn) else { return false };
+        let (Some(id), Some(local)) = (pair.peer, &mut self.outlets.local) else { return false };
+        let Way::Local(slot) = self.outlets.peers[id].way else { return false };
+        let Some(lane) = local.lane(slot).filter(|_| pair.qp.takes_briefs()) else { return false };
+        let now = self.clock.soon();
+        let cx =
+            &mut Context { now, resources: &mut self.queues.resources, memory: &mut ProcessMemory };
+        let (sent, mut has_sent) = (&mut pair.counters.sent, false);
+        while pair.qp.wants_to_transmit() && lane.has_room() {
+            let is_sent = pair.qp.acknowledge_briefly(
+                #[inline(always)]
+                |route, brief| {
+                    lane.send_brief(route, brief, SharedBytes::from(&[][..]));
+                    sent.count(0, 1);
+                },
+            ) || pair.qp.send_brief(
+                cx,
+                #[inline(always)]
+                |route, brief, source, length| {
+                    lane.send_brief(route, brief, memory::only_piece(source));
+                    sent.count(length, 1);
+                },
+            );
+            if !is_sent {
+                break;
+            }
+            has_sent = true;
+        }
+        if has_sent {
+            lane.flush();
+        }
+        if let Some(due) = pair.qp.poll_timeout() {
+            pair.wake_by(due, &mut self.timers);
+        }
+        // Brief sends take no part in the window, since the lane limits them. Earlier requests did.
+        if !pair.share.is_empty() {
+            self.outlets.account(pair, now);
+        }
+        !pair.qp.wants_to_transmit()
+    }
+}
