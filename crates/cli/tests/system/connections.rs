@@ -19,9 +19,13 @@ pub fn register(suite: &mut Suite) {
     add("behaviour", Setting::MAIN, "", "linux_ own_");
     add("rounds", &[Setting::Local, Setting::Veth], "", "rounds_");
     add("crowd", &[Setting::Local, Setting::Veth], "", "crowd_");
-    add("silent_host", &[Setting::Veth], "", "silent_");
     let lossy = "--drop 10% --duplicate 10% --reorder 10% --seed 1";
     add("faults", &[Setting::Veth], lossy, "linux_a_lookup linux_disconnecting own_clients");
+    suite.light(|suite| {
+        suite.add_each("connections::silent_host", &[Setting::Veth], COMPILER, |setting| {
+            verify(&Pair::new(setting), PROGRAM, "silent_");
+        });
+    });
     suite.add_each("connections::helper_dies", Setting::MAIN, COMPILER, helper_dies);
     suite.add("connections::narrow_server", COMPILER, || {
         let pair = Pair::new(Setting::Veth);

@@ -31,30 +31,31 @@ use std::process::ExitCode;
 
 fn main() -> ExitCode {
     let mut suite = harness::Suite::new();
-    launcher::register(&mut suite);
+    // Those that wait most come first, while the guest is sure to be busy.
+    suite.light(ninep_server::register);
+    suite.light(scsi::register);
+    suite.light(observing::register);
+    suite.light(iser_target::register);
+    suite.light(launcher::register);
+    suite.light(view::register);
+    suite.light(checker::register);
+    suite.light(rules::register);
+    suite.light(iser_initiator::register);
+    suite.light(ninep_client::register);
     library::register(&mut suite);
     tools::register(&mut suite);
     verifiers::register(&mut suite);
     sharing::register(&mut suite);
     commands::register(&mut suite);
-    view::register(&mut suite);
     users::register(&mut suite);
     connections::register(&mut suite);
     capture::register(&mut suite);
     recording::register(&mut suite);
-    rules::register(&mut suite);
-    checker::register(&mut suite);
-    observing::register(&mut suite);
     rust_api::register(&mut suite);
-    scsi::register(&mut suite);
     ipoib::register(&mut suite);
     linux::register(&mut suite);
-    ninep_client::register(&mut suite);
     cm_tools::register(&mut suite);
     mpi::register(&mut suite);
     applications::register(&mut suite);
-    iser_target::register(&mut suite);
-    iser_initiator::register(&mut suite);
-    ninep_server::register(&mut suite);
     suite.run()
 }

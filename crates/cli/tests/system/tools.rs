@@ -29,7 +29,7 @@ pub fn register(suite: &mut Suite) {
     suite.add("ib_write_bw::defaults_on_loopback", &["ib_write_bw"], defaults_on_loopback);
     let suite_needs =
         ["/usr/share/doc/rdma-core/tests/run_tests.py", "/usr/lib/python3/dist-packages/pyverbs"];
-    suite.add("rdma_core_suite", &suite_needs, rdma_core_suite);
+    suite.light(|suite| suite.add("rdma_core_suite", &suite_needs, rdma_core_suite));
 }
 
 fn devinfo_describes_the_device() {
@@ -82,7 +82,8 @@ pub fn check_pingpong(sides: &[Process; 2], exchanges: u32) {
 }
 
 /// perftest spends 0.2 s on each size in timing its clock, so one run covers all sizes, both
-/// directions and several queue pairs, and another the defaults.
+/// directions and several queue pairs, and another the defaults. Latency takes it twice as long
+/// unless it is given in cycles, with `-C`.
 fn perftest(tool: &str, setting: Setting) {
     let pair = Pair::new(setting);
     let gid = if setting.is_one_host() { "" } else { "-x 0" };
@@ -90,8 +91,8 @@ fn perftest(tool: &str, setting: Setting) {
         true => ("-A CMP_AND_SWAP", vec![8]),
         false => ("-a", (1..=23).map(|power| 1 << power).collect()),
     };
-    let wide = if tool.ends_with("_bw") { "-b -q 3" } else { "" };
-    let sides = run_both(&pair, &format!("{tool} -F -n 5 {gid} {every_size} {wide}"));
+    let more = if tool.ends_with("_bw") { "-b -q 3" } else { "-C" };
+    let sides = run_both(&pair, &format!("{tool} -F -n 5 {gid} {every_size} {more}"));
     assert_eq!(reported_sizes(&sides[1]), sizes);
     let sides = run_both(&pair, &format!("{tool} -F -n 200 {gid}"));
     assert_eq!(reported_sizes(&sides[1]).len(), 1);

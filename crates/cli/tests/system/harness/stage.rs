@@ -4,7 +4,7 @@ use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::sync::OnceLock;
+use std::sync::{Mutex, OnceLock, PoisonError};
 
 use super::Process;
 
@@ -19,9 +19,17 @@ fn root() -> &'static Path {
     STAGE.get_or_init(|| {
         let root = tempfile::TempDir::with_prefix_in("softrdma-tests-", "/tmp").unwrap().keep();
         fs::set_permissions(&root, Permissions::from_mode(0o755)).unwrap();
-        fs::copy(env!("CARGO_BIN_EXE_softrdma"), root.join("softrdma")).unwrap();
+        copy_program(env!("CARGO_BIN_EXE_softrdma").as_ref(), &root.join("softrdma"));
         root
     })
+}
+
+/// Another thread's child could inherit a descriptor of ours, and while a file is open for writing
+/// it cannot be run.
+fn copy_program(from: &Path, to: &Path) {
+    let mut cp = Command::new("cp");
+    cp.args(["--preserve=mode", "--remove-destination"]).args([from, to]);
+    Process::start("cp", cp).finish();
 }
 
 pub fn remove() {
@@ -55,7 +63,7 @@ pub fn publish(path: &str) -> String {
     fs::create_dir_all(&directory).unwrap();
     fs::set_permissions(&directory, Permissions::from_mode(0o755)).unwrap();
     let copy = directory.join(source.file_name().unwrap());
-    fs::copy(source, &copy).unwrap();
+    copy_program(&source, &copy);
     copy.display().to_string()
 }
 
@@ -73,6 +81,8 @@ pub fn c_program(name: &str) -> String {
 
 /// Runs a compiler in `tests/c/`, unless `name` is built already. Returns the program's path.
 pub fn compile(name: &str, command: &str) -> String {
+    static COMPILING: Mutex<()> = Mutex::new(());
+    let _turn = COMPILING.lock().unwrap_or_else(PoisonError::into_inner);
     let program = root().join(name);
     if !program.exists() {
         let script = format!(r#"{command} -O2 -g -Wall -Werror -D_GNU_SOURCE -I. -o "$0""#);

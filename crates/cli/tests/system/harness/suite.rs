@@ -1,34 +1,53 @@
-//! Collects the tests, and skips those that this machine cannot run.
+//! Collects the tests, skips those that this machine cannot run, and decides which run together.
+//!
+//! Two programs that spin fill a small machine, so tests run one at a time. But the emulated guest
+//! has only one processor, so its tests run on a second thread while the light ones run on the first.
 
-use std::env;
 use std::path::Path;
 use std::process::ExitCode;
+use std::sync::mpsc;
+use std::{env, panic, thread};
 
 use libtest_mimic::{Arguments, Completion, Trial};
 
 use super::{Host, Linux, Setting, stage};
 
+type Test = Box<dyn FnOnce() + Send>;
+
+/// In the order of the report.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Load {
+    Light,
+    Guest,
+    Whole,
+}
+
+struct Entry {
+    name: String,
+    load: Load,
+    /// Or why it cannot run.
+    test: Result<Test, String>,
+}
+
 pub struct Suite {
-    trials: Vec<Trial>,
+    entries: Vec<Entry>,
+    load: Load,
     has_namespaces: bool,
 }
 
 impl Suite {
     pub fn new() -> Self {
-        Self { trials: Vec::new(), has_namespaces: Host::become_possible() }
+        Self { entries: Vec::new(), load: Load::Whole, has_namespaces: Host::become_possible() }
     }
 
     /// Each of `needs` is a program's name or a file's absolute path.
     pub fn add(&mut self, name: &str, needs: &[&str], test: impl FnOnce() + Send + 'static) {
-        let missing = self.first_missing(needs).map(|need| format!("needs {need}"));
-        self.trials.push(Trial::ignorable_test(name, || match missing {
-            Some(reason) if env::var("CI").as_deref() == Ok("true") => Err(reason.into()),
-            Some(reason) => Ok(Completion::ignored_with(reason)),
-            None => {
-                test();
-                Ok(Completion::Completed)
-            }
-        }));
+        let load = if needs.contains(&&*Linux::image()) { Load::Guest } else { self.load };
+        let test = match self.first_missing(needs) {
+            Some(need) => Err(format!("needs {need}")),
+            None => Ok(Box::new(test) as Test),
+        };
+        self.entries.push(Entry { name: name.into(), load, test });
     }
 
     /// Adds `test` once for each setting, as `name::setting`.
@@ -45,12 +64,32 @@ impl Suite {
         }
     }
 
-    pub fn run(self) -> ExitCode {
-        let mut arguments = Arguments::from_args();
-        // Two programs that spin fill a small machine.
-        arguments.test_threads = Some(1);
-        let conclusion = libtest_mimic::run(&arguments, self.trials);
-        Linux::shut_down();
+    /// The tests that `register` adds mostly wait or use one core, and may run beside the guest's.
+    pub fn light(&mut self, register: impl FnOnce(&mut Self)) {
+        self.load = Load::Light;
+        register(self);
+        self.load = Load::Whole;
+    }
+
+    pub fn run(mut self) -> ExitCode {
+        let arguments = Arguments { test_threads: Some(1), ..Arguments::from_args() };
+        self.entries.sort_by_key(|entry| entry.load);
+        let mut aside = Vec::new();
+        for Entry { name, load, test } in &mut self.entries {
+            if let (Load::Guest, Ok(test)) = (load, test)
+                && will_run(name, &arguments)
+            {
+                aside.push(set_aside(name.clone(), test));
+            }
+        }
+        let trials = self.entries.into_iter().map(Entry::into_trial).collect();
+        let conclusion = thread::scope(|scope| {
+            scope.spawn(|| {
+                aside.into_iter().for_each(|test| test());
+                Linux::shut_down();
+            });
+            libtest_mimic::run(&arguments, trials)
+        });
         stage::remove();
         if conclusion.num_ignored > 0 {
             println!("As root, tests/run installs what is missing and skips nothing.\n");
@@ -68,4 +107,31 @@ impl Suite {
         };
         needs.iter().copied().find(|need| !exists(need))
     }
+}
+
+impl Entry {
+    fn into_trial(self) -> Trial {
+        Trial::ignorable_test(self.name, || match self.test {
+            Err(reason) if env::var("CI").as_deref() == Ok("true") => Err(reason.into()),
+            Err(reason) => Ok(Completion::ignored_with(reason)),
+            Ok(test) => {
+                test();
+                Ok(Completion::Completed)
+            }
+        })
+    }
+}
+
+fn will_run(name: &str, arguments: &Arguments) -> bool {
+    let trial = Trial::test(name, || Ok(()));
+    !(arguments.list || arguments.is_filtered_out(&trial) || arguments.is_ignored(&trial))
+}
+
+/// Takes the test for another thread to run, and leaves one that waits for its outcome.
+fn set_aside(name: String, test: &mut Test) -> impl FnOnce() + Send + use<> {
+    let (sender, outcome) = mpsc::channel::<thread::Result<()>>();
+    let wait = move || outcome.recv().unwrap().unwrap_or_else(|cause| panic::resume_unwind(cause));
+    let test = std::mem::replace(test, Box::new(wait));
+    // A failure is printed at once, with its thread's name.
+    move || sender.send(thread::Builder::new().name(name).spawn(test).unwrap().join()).unwrap()
 }
