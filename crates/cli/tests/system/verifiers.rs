@@ -19,6 +19,7 @@ pub fn register(suite: &mut Suite) {
     add("errors::rings_only", &[Setting::Local], RINGS_ONLY, "errors", "");
     add("modern", Setting::ALL, "", "modern", "");
     add("guest", &[Setting::Local, Setting::Udp], "", "guest", "");
+    add("costs", &[Setting::Local, Setting::Udp], "", "costs", "");
 
     // A loss at the end of a burst costs a timeout, so these use one of 67 ms.
     let mix = "-t 14 rc_mix_both_ways rc_atomics";

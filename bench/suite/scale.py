@@ -1,0 +1,111 @@
+"""Many objects, many processes, and what the library costs a program. The C programs are in bench/scale."""
+
+import re
+import statistics
+import subprocess
+import time
+from dataclasses import dataclass
+
+from .comparisons import STOCK_BUFFER
+from .rig import ROOT, Host, Place, Rig
+from .table import Bound, Figure, Ratio, Row, Spread, Table, at_least, at_most
+
+PORT = 18515
+LINKS = (Place.ONE_HOST, Place.APART)
+
+
+@dataclass(frozen=True)
+class Case:
+    name: str
+    place: Place
+    options: str = ""
+
+    def lowest(self, name: str) -> Figure:
+        return Figure(self, name, lower_is_better=True)
+
+    def measure(self, rig: Rig) -> dict[str, float]:
+        hosts = rig.hosts(self.place)
+        command = [*rig.under_softrdma(self.place, self.options.split()), program(rig), self.name]
+        output = hosts.run_pair(PORT, command, [*command, "-s", hosts.address])
+        return {name: float(value) for name, value in re.findall(r"^figure (\S+) (\S+)$", output, re.MULTILINE)}
+
+
+def program(rig: Rig) -> str:
+    path, tests = rig.scratch / "scale", ROOT / "tests/c"
+    if not path.exists():
+        sources = [str(file) for place in (ROOT / "bench/scale", tests / "costs", tests / "support") for file in place.glob("*.c")]
+        Host(patience=120).run("cc", "-O2", "-D_GNU_SOURCE", f"-I{tests}", *sources, "-libverbs", "-lm", "-o", str(path))
+    return str(path)
+
+
+@dataclass(frozen=True)
+class Start:
+    """The time that `softrdma run` adds to ibv_devices, which without it finds no device and fails."""
+
+    def measure(self, rig: Rig) -> dict[str, float]:
+        host = rig.hosts(Place.ONE_HOST).client
+
+        def milliseconds(*launcher: str) -> float:
+            start = time.perf_counter()
+            subprocess.run([*host.entry, *launcher, "ibv_devices"], capture_output=True, check=bool(launcher))
+            return (time.perf_counter() - start) * 1e3
+
+        added = [milliseconds(*rig.under_softrdma(Place.ONE_HOST)) - milliseconds() for _ in range(9)]
+        return {"milliseconds": statistics.median(added)}
+
+
+def cost(name: str, title: str, figures: list[Figure], bound: Bound | None) -> Row:
+    spreads = [Spread(figure, bound) for figure in figures]
+    return Row(name, [title, *spreads, *[""] * (len(LINKS) - len(spreads)), str(bound or "")])
+
+
+def costs() -> list[Row]:
+    footprint, allocations = ([Case(name, place) for place in LINKS] for name in ("footprint", "allocations"))
+    mesh = [Case("mesh", Place.ONE_HOST, options) for options in ("", "--link udp")]
+    incast = [Case("incast", place, STOCK_BUFFER) for place in LINKS]
+
+    def lowest(name: str, cases: list[Case], title: str, most: float | None) -> Row:
+        figures = [case.lowest(name) for case in cases]
+        return cost(f"{cases[0].name}-{name}", title, figures, None if most is None else at_most(most))
+
+    def highest(name: str, cases: list[Case], title: str, least: float | None) -> Row:
+        figures = [Figure(case, name) for case in cases]
+        return cost(f"{cases[0].name}-{name}", title, figures, None if least is None else at_least(least))
+
+    start = Figure(Start(), "milliseconds", lower_is_better=True)
+    return [
+        lowest("kib_each", footprint, "10,000 connected queue pairs: KiB resident for each", 16),
+        lowest("threads", footprint, "… threads that they add", 0),
+        lowest("descriptors", footprint, "… descriptors that they add", 0),
+        lowest("idle_percent", footprint, "… % of a core while idle", 0.5),
+        lowest("per_message", allocations, "Allocations for each message, both ends together", 0.01),
+        lowest("missing", mesh, "64 processes, each sending to every other: messages missing", 0),
+        lowest("seconds", mesh, "… seconds from the first fork to the last exit", None),
+        lowest("failed", incast, "Eight senders into one receiver: senders that fail", 0),
+        highest("least_share", incast, "… the slowest one's part of a fair share", 0.5),
+        highest("gigabits", incast, "… Gbit/s together", None),
+        cost("start", "Milliseconds that `softrdma run` adds to `ibv_devices`", [start], at_most(20)),
+    ]
+
+
+def growth() -> list[Row]:
+    def row(name: str, title: str, few: Figure, many: Figure, bound: Bound) -> Row:
+        return Row(name, [title, Spread(few), Spread(many), Ratio(many, few, bound), str(bound)])
+
+    rows = []
+    for place, link in zip(LINKS, ("local", "UDP")):
+        for name, title in (
+            ("round_trips", "thousands of 8 B round trips/s"),
+            ("small", "M 8 B sends/s"),
+            ("large", "Gbit/s of 64 KiB writes"),
+        ):
+            alone, crowded = (Figure(Case("busy", place), f"{name}_{company}") for company in ("alone", "crowded"))
+            rows.append(row(f"{link.lower()}-{name}", f"One busy queue pair, {link}: {title}", alone, crowded, at_least(0.8)))
+    for name, title in (("queue_pair", "create and connect a queue pair"), ("region", "register a page")):
+        few, many = (Case(f"set_up_{count}", Place.ONE_HOST).lowest(name) for count in ("few", "many"))
+        rows.append(row(name, f"µs to {title}", few, many, at_most(1.5)))
+    return rows
+
+
+COSTS = Table("costs", ["", "Local link", "UDP link", "Needed"], costs())
+GROWTH = Table("growth", ["", "Alone, or one of 1,000", "Among 10,000", "Ratio", "Needed"], growth())
