@@ -20,7 +20,7 @@ pub enum Entry {
 /// By path, without the leading slash. Directories above an entry are implied.
 pub type Contents = BTreeMap<PathBuf, Entry>;
 
-pub fn describe(port: &Port) -> Contents {
+pub fn describe(port: &Port, is_down: bool) -> Contents {
     let mut contents = Contents::new();
     let mut add = |directory: &str, lines: &[(&str, &str)]| {
         for (name, line) in lines {
@@ -32,6 +32,7 @@ pub fn describe(port: &Port) -> Contents {
     add(&device, &[("node_guid", &guid), ("sys_image_guid", &guid)]);
     add(&device, DEVICE);
     add(&format!("{device}/ports/1"), PORT);
+    add(&format!("{device}/ports/1"), if is_down { DOWN } else { UP });
     add(&format!("{device}/ports/1"), &[("lid", &format!("{:#x}", port.lid()))]);
     for (index, address) in port.gids.iter().enumerate() {
         let index = index.to_string();
@@ -55,9 +56,10 @@ const DEVICE: &[(&str, &str)] = &[
     ("device/numa_node", "-1"),
 ];
 
+const UP: &[(&str, &str)] = &[("state", "4: ACTIVE"), ("phys_state", "5: LinkUp")];
+const DOWN: &[(&str, &str)] = &[("state", "1: DOWN"), ("phys_state", "3: Disabled")];
+
 const PORT: &[(&str, &str)] = &[
-    ("state", "4: ACTIVE"),
-    ("phys_state", "5: LinkUp"),
     ("link_layer", "Ethernet"),
     ("rate", "100 Gb/sec (4X EDR)"),
     ("cap_mask", "0x04010000"),

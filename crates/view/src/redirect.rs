@@ -90,7 +90,17 @@ fn current_tree(wanted: &[u8]) -> io::Result<PathBuf> {
     let port = Config::from_env().ok().and_then(|config| Port::discover(&config).ok());
     let port = port.ok_or(io::Error::from_raw_os_error(libc::ENOENT))?;
     let store = this_library().ok_or(io::ErrorKind::NotFound)?.with_file_name("view");
-    store::tree(&store, &contents::describe(&port), Path::new(OsStr::from_bytes(wanted)))
+    let contents = contents::describe(&port, is_port_down());
+    store::tree(&store, &contents, Path::new(OsStr::from_bytes(wanted)))
+}
+
+/// A fault rule takes down the port of one process, so this asks our own copy of the library.
+fn is_port_down() -> bool {
+    // SAFETY: the name is a C string, and `libibverbs.so.1` defines it with this type.
+    let ask: Option<extern "C" fn() -> bool> = unsafe {
+        std::mem::transmute(libc::dlsym(libc::RTLD_DEFAULT, c"softrdma_port_is_down".as_ptr()))
+    };
+    ask.is_some_and(|ask| ask())
 }
 
 fn this_library() -> Option<&'static Path> {

@@ -1,6 +1,8 @@
 /* `port`, `disconnect` and `fatal`. */
 #include "rule.h"
 
+#include <stdio.h>
+
 static void expect_port(enum ibv_event_type type)
 {
 	struct ibv_async_event event = next_event();
@@ -11,6 +13,10 @@ static void expect_port(enum ibv_event_type type)
 static enum ibv_port_state port_state(void)
 {
 	CHECK_EQ(ibv_query_port(device.context, PORT_NUMBER, &device.port), 0);
+	int shown = -1;
+	FILE *file = fopen("/sys/class/infiniband/soft0/ports/1/state", "re");
+	CHECK(file && fscanf(file, "%d", &shown) == 1 && !fclose(file));
+	CHECK_EQ(shown, device.port.state);
 	return device.port.state;
 }
 

@@ -38,9 +38,10 @@ struct Latest {
     has_had_rules: bool,
 }
 
+static OPEN: PerProcess<Mutex<Latest>> = PerProcess::new();
+
 impl Adapter {
     pub fn open() -> Result<Arc<Self>> {
-        static OPEN: PerProcess<Mutex<Latest>> = PerProcess::new();
         let mut latest = lock(OPEN.get());
         latest.kept_for_rules.take_if(|adapter| adapter.device.has_failed());
         if let Some(adapter) = latest.adapter.upgrade() {
@@ -64,6 +65,13 @@ impl Adapter {
     pub fn clock_at(&self, time: Instant) -> u64 {
         time.duration_since(self.opened).as_nanos() as u64
     }
+}
+
+/// For the view of sysfs, which is a library of its own. It opens no device.
+#[unsafe(no_mangle)]
+extern "C" fn softrdma_port_is_down() -> bool {
+    let adapter = lock(OPEN.get()).adapter.upgrade();
+    adapter.is_some_and(|adapter| adapter.device.is_port_down())
 }
 
 fn config() -> Result<Config> {
