@@ -12,7 +12,7 @@ use rustix::fs::{Mode, OFlags};
 use rustix::io::{retry_on_intr, write};
 use softrdma_os::{PerProcess, lock, without_cancellation};
 
-use crate::report::{Kind, Report, printable};
+use crate::report::{Kind, Report, escape_controls};
 use crate::site::{Frame, Site};
 use crate::words::counted;
 
@@ -128,7 +128,7 @@ pub(crate) fn close() -> bool {
     let count = journal.printed_findings;
     if count > 0 {
         let findings = counted(count, "finding");
-        say(&format!("softrdma: {findings} in {}\n", printable(&process_name())));
+        say(&format!("softrdma: {findings} in {}\n", escape_controls(&process_name())));
     }
     count > 0
 }

@@ -106,7 +106,7 @@ impl Report {
             lines.extend((!frames.is_empty()).then(|| format!("  {heading} at:")));
             lines.extend(frames.iter().map(|frame| format!("    {frame}")));
         }
-        lines.iter().map(|line| printable(line) + "\n").collect()
+        lines.iter().map(|line| escape_controls(line) + "\n").collect()
     }
 }
 
@@ -116,7 +116,7 @@ fn wrap(paragraph: &str) -> impl Iterator<Item = String> {
 }
 
 /// Names of programs, files and functions must not act on the terminal.
-pub(crate) fn printable(text: &str) -> String {
+pub(crate) fn escape_controls(text: &str) -> String {
     let escape =
         |it: char| if it.is_control() { it.escape_default().collect() } else { it.to_string() };
     text.chars().map(escape).collect()

@@ -10,7 +10,8 @@ use signal_hook::consts::SIGUSR1;
 use signal_hook::iterator::Signals;
 use softrdma_ipoib::{Interface, Settings};
 
-use crate::service::{DeviceChoice, on_termination, resolve, start_log};
+use crate::places::resolve;
+use crate::service::{DeviceChoice, on_termination, start_log};
 
 /// Make an IP interface whose packets travel over RDMA
 ///

@@ -10,6 +10,7 @@ mod metrics;
 mod ninep;
 mod options;
 mod output;
+mod places;
 mod run;
 mod service;
 mod top;

@@ -1,14 +1,20 @@
 //! The options of every command that opens the device.
 
-use std::env;
-
+use clap::parser::ValueSource;
 use clap::{Arg, ArgAction, ArgMatches, Args, Command, FromArgMatches};
-use softrdma_device::{Config, SETTINGS};
+use softrdma_device::{Config, SETTINGS, Setting};
 
 /// The settings that were given, as flags or as variables.
 #[derive(Clone)]
 pub struct DeviceOptions {
-    variables: Vec<(&'static str, String)>,
+    given: Vec<Given>,
+}
+
+#[derive(Clone)]
+struct Given {
+    setting: &'static Setting,
+    value: String,
+    is_flag: bool,
 }
 
 impl DeviceOptions {
@@ -23,17 +29,13 @@ impl DeviceOptions {
     /// The flags as the Rust API takes them. It reads the variables itself, and unlike flags they
     /// are no error with a system device.
     pub fn for_api(&self) -> softrdma::DeviceOptions {
-        let flags =
-            self.variables().filter(|(variable, value)| env::var(variable).as_deref() != Ok(value));
-        flags.fold(softrdma::DeviceOptions::new(), |options, (variable, value)| {
-            let setting = SETTINGS.iter().find(|setting| setting.variable == variable);
-            options.set(setting.expect("it came from the table").flag, value)
-        })
+        let flags = self.given.iter().filter(|it| it.is_flag);
+        flags.fold(Default::default(), |options, it| options.set(it.setting.flag, &it.value))
     }
 
     /// The settings as a child process takes them.
     pub fn variables(&self) -> impl Iterator<Item = (&'static str, &str)> {
-        self.variables.iter().map(|(name, value)| (*name, value.as_str()))
+        self.given.iter().map(|it| (it.setting.variable, it.value.as_str()))
     }
 }
 
@@ -67,9 +69,10 @@ impl FromArgMatches for DeviceOptions {
             // A child may change its directory before it opens the device.
             let whole = setting.is_path().then(|| std::path::absolute(&value).ok()).flatten();
             let whole = whole.and_then(|path| path.into_os_string().into_string().ok());
-            Some((setting.variable, whole.unwrap_or(value)))
+            let is_flag = matches.value_source(setting.flag) == Some(ValueSource::CommandLine);
+            Some(Given { setting, value: whole.unwrap_or(value), is_flag })
         });
-        Ok(Self { variables: given.collect() })
+        Ok(Self { given: given.collect() })
     }
 
     fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {

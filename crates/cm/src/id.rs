@@ -122,9 +122,13 @@ impl Entry {
     }
 
     pub fn report(&self, kind: EventKind) {
-        let place = |place: Option<SocketAddr>| place.map_or("nowhere".into(), |it| it.to_string());
-        let Addresses { local, peer, .. } = self.addresses;
-        tracing::debug!("connection from {} to {}: {}", place(local), place(peer), kind.summary());
+        match (self.addresses.local, self.addresses.peer) {
+            (Some(local), Some(peer)) => {
+                tracing::debug!("connection of {local} with {peer}: {}", kind.summary())
+            }
+            (Some(local), None) => tracing::debug!("id at {local}: {}", kind.summary()),
+            (None, _) => tracing::debug!("an id with no address: {}", kind.summary()),
+        }
         self.channel.push(Event { id: self.key, kind });
     }
 

@@ -242,7 +242,7 @@ impl Background {
     fn sleep(&mut self, deadline: Option<Instant>) {
         let helper = Some(&self.helper).filter(|_| self.rejoin_at.is_none());
         let fixed = [
-            (Cause::Alarm, Some(&self.shared.alarm)),
+            (Cause::Alarm, Some(self.shared.alarm.descriptor())),
             (Cause::Lanes, self.lanes.as_ref()),
             (Cause::HelperDied, helper),
             (Cause::Agent, self.agent.as_deref()),
@@ -266,7 +266,7 @@ impl Background {
         let woken = sources.zip(&waits).filter(|(_, wait)| !wait.revents().is_empty());
         self.causes.extend(woken.map(|((cause, _), _)| cause));
         if self.causes.contains(&Cause::Alarm) {
-            let _ = rustix::io::read(&self.shared.alarm, &mut [0; 8]);
+            self.shared.alarm.clear();
         }
     }
 }

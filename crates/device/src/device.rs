@@ -7,7 +7,6 @@ use std::sync::{Arc, MutexGuard};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
-use rustix::event::{EventfdFlags, eventfd};
 use softrdma_check::Checker;
 use softrdma_host::{HostAddress, Membership, Scribe, Slot};
 use softrdma_link::{Capture, LocalLink, Revoked, UdpLink};
@@ -53,10 +52,9 @@ impl Device {
         let failed = failed_to("start the device's thread");
         let lanes = engine.outlets.local.as_ref().map(duplicate).transpose().map_err(&failed)?;
         let helper = duplicate(&membership).map_err(&failed)?;
-        let alarm = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)
-            .map_err(|error| failed(error.into()))?;
+        let alarm = softrdma_os::Bell::new().map_err(&failed)?;
         let control = Server::open(slot).map_err(failed_to("listen for the softrdma command"))?;
-        let shared = Arc::new(Shared::new(engine, membership, alarm.into()));
+        let shared = Arc::new(Shared::new(engine, membership, alarm));
         let background = Background::new(Arc::clone(&shared), lanes, helper, control);
         let thread = Some(spawn_background("softrdma", || background.run()).map_err(failed)?);
 

@@ -5,7 +5,7 @@ use std::sync::{Mutex, MutexGuard, Weak};
 use std::time::Instant;
 
 use softrdma_host::{Drops, Membership};
-use softrdma_os::{PrivateFd, lock};
+use softrdma_os::{Bell, PrivateFd, lock};
 
 use crate::Agent;
 use crate::engine::Engine;
@@ -48,14 +48,14 @@ pub(crate) struct Shared {
     pub watchers: AtomicU8,
     /// Never held together with another lock.
     pub script: Mutex<Script>,
-    /// An eventfd that wakes the thread.
-    pub alarm: PrivateFd,
+    /// Wakes the thread.
+    pub alarm: Bell<PrivateFd>,
     /// After `state`: the slot's sockets must close before the slot is given up.
     pub membership: Mutex<Membership>,
 }
 
 impl Shared {
-    pub fn new(engine: Engine, membership: Membership, alarm: PrivateFd) -> Self {
+    pub fn new(engine: Engine, membership: Membership, alarm: Bell<PrivateFd>) -> Self {
         Self {
             state: Mutex::new(State { engine, thread: Thread::Awake, calls: 0, spin_until: None }),
             contenders: AtomicU32::new(0),
@@ -126,6 +126,6 @@ impl Shared {
 
     pub fn wake(&self) {
         // A counter that is too full to take this wakes the thread as well.
-        let _ = rustix::io::write(&self.alarm, &1u64.to_ne_bytes());
+        self.alarm.ring();
     }
 }

@@ -14,7 +14,7 @@ use std::{env, io, panic, ptr};
 
 use rustix::fs::{Mode, OFlags};
 use rustix::io::{Errno, retry_on_intr};
-use rustix::process::{self, Pid, Resource, Rlimit, WaitOptions};
+use rustix::process::{self, Pid, WaitOptions};
 use rustix::stdio;
 use softrdma_os::PrivateFd;
 
@@ -165,9 +165,8 @@ fn detach(role: Role) -> io::Result<OwnedFd> {
     }
     process::chdir("/")?;
     rustix::thread::set_name(role.name())?;
-    let maximum = process::getrlimit(Resource::Nofile).maximum;
     // With a lower limit the helper still serves, only fewer processes.
-    let _ = process::setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
+    let _ = softrdma_os::raise_descriptor_limit();
     // SAFETY: before `main` there is one thread, and descriptor 0 is the socket, ours alone.
     unsafe {
         libc::clearenv();

@@ -1,23 +1,21 @@
 //! Waking a thread that sleeps on descriptors.
 
 use std::io;
-use std::os::fd::OwnedFd;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec, eventfd, poll};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 /// The sleeper arms it, looks for work once more, and then sleeps. Others ring it after leaving
 /// work, which costs a system call only while it is armed.
 pub struct Bell {
-    counter: OwnedFd,
+    bell: softrdma_os::Bell,
     is_armed: AtomicBool,
 }
 
 impl Bell {
     pub fn new() -> io::Result<Self> {
-        let counter = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?;
-        Ok(Self { counter, is_armed: AtomicBool::new(false) })
+        Ok(Self { bell: softrdma_os::Bell::new()?, is_armed: AtomicBool::new(false) })
     }
 
     pub fn arm(&self) {
@@ -26,8 +24,7 @@ impl Bell {
 
     pub fn ring(&self) {
         if self.is_armed.swap(false, Ordering::AcqRel) {
-            // It fails only if the counter is full, and so readable already.
-            _ = rustix::io::write(&self.counter, &1u64.to_ne_bytes());
+            self.bell.ring();
         }
     }
 
@@ -37,14 +34,14 @@ impl Bell {
         others: impl IntoIterator<Item = PollFd<'a>>,
         timeout: Option<Duration>,
     ) {
-        let ours = PollFd::new(&self.counter, PollFlags::IN);
+        let ours = PollFd::new(&self.bell, PollFlags::IN);
         let mut watched: Vec<_> = [ours].into_iter().chain(others).collect();
         let timeout = timeout.and_then(|time| Timespec::try_from(time).ok());
         // After a signal, as after any wake-up, the caller looks for work.
         _ = poll(&mut watched, timeout.as_ref());
         self.is_armed.store(false, Ordering::Relaxed);
         if !watched[0].revents().is_empty() {
-            _ = rustix::io::read(&self.counter, &mut [0; 8]);
+            self.bell.clear();
         }
     }
 }

@@ -1,12 +1,11 @@
 //! What a target serves, to whom, and within which limits.
 
 use std::net::IpAddr;
-use std::str::FromStr;
 use std::time::Duration;
 
 use ipnet::IpNet;
+use softrdma_iscsi::Name;
 use softrdma_iscsi::secrets::Secrets;
-use softrdma_iscsi::{Name, NameError};
 use softrdma_scsi::{Storage, Target, TargetError};
 
 pub struct Config {
@@ -75,19 +74,4 @@ impl Config {
 pub enum Allowed {
     Name(Name),
     Network(IpNet),
-}
-
-impl FromStr for Allowed {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        let text = text.trim();
-        if let Ok(address) = text.parse::<IpAddr>() {
-            return Ok(Self::Network(address.to_canonical().into()));
-        }
-        text.parse().map(Self::Network).or_else(|_| {
-            let explain = |error: NameError| format!("it is no address or network, and {error}");
-            text.parse().map(Self::Name).map_err(explain)
-        })
-    }
 }

@@ -2,21 +2,22 @@
 
 use std::net::{SocketAddr, TcpListener};
 use std::num::NonZeroUsize;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::AsFd;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 use std::{io, mem, thread};
 
 use ipnet::IpNet;
-use rustix::event::{EventfdFlags, PollFd, PollFlags, eventfd, poll};
+use rustix::event::{PollFd, PollFlags, poll};
 use rustix::fs::Mode;
 use rustix::io::retry_on_intr;
 use rustix::net::sockopt;
-use rustix::process::{self, Rlimit};
+use rustix::process;
 use softrdma::{Device, Listener};
 use softrdma_ninep_protocol::MAX_MSIZE;
 use softrdma_ninep_protocol::transport::{Capacity, Connection};
+use softrdma_os::{Bell, raise_descriptor_limit};
 
 use crate::budget::{Budget, Resource};
 use crate::export::{Export, Policy};
@@ -67,12 +68,11 @@ pub struct Server {
 
 /// Ends [`Server::run`] from another thread.
 #[derive(Clone)]
-pub struct Stopper(Arc<OwnedFd>);
+pub struct Stopper(Arc<Bell>);
 
 impl Stopper {
     pub fn stop(&self) {
-        // A counter that is too full to take this is readable already.
-        let _ = rustix::io::write(&self.0, &1u64.to_ne_bytes());
+        self.0.ring();
     }
 }
 
@@ -82,16 +82,14 @@ impl Server {
     pub fn new(directory: &Path, options: Options) -> io::Result<Self> {
         let export = Arc::new(Export::open(directory, options.policy)?);
         process::umask(Mode::empty());
-        let maximum = process::getrlimit(process::Resource::Nofile).maximum;
-        process::setrlimit(process::Resource::Nofile, Rlimit { current: maximum, maximum })?;
         Ok(Self {
             options,
             doors: Vec::new(),
             export,
             owners: Arc::default(),
-            budget: Budget::new(maximum.and_then(|it| it.try_into().ok()).unwrap_or(usize::MAX)),
+            budget: Budget::new(raise_descriptor_limit()?),
             watchdog: Watchdog::start()?,
-            stopper: Stopper(Arc::new(eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?)),
+            stopper: Stopper(Arc::new(Bell::new()?)),
         })
     }
 

@@ -4,8 +4,10 @@
 //! System calls go through `rustix` or `libc::syscall`, because glibc's wrappers are points at
 //! which a cancelled thread unwinds.
 
+mod bell;
 mod events;
 mod fork;
+mod names;
 mod per_process;
 mod thread;
 
@@ -14,16 +16,27 @@ use std::os::fd::OwnedFd;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use rustix::fs::{self, MemfdFlags, SealFlags};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use rustix::rand::{GetRandomFlags, getrandom};
 
+pub use bell::Bell;
 pub use events::EventQueue;
 pub use fork::{PrivateFd, Process};
+pub use names::look_up;
 pub use per_process::PerProcess;
 pub use thread::{spawn_background, without_cancellation};
 
 /// Locks `mutex` even if a thread panicked with it: one failed call must not fail all later ones.
 pub fn lock<T: ?Sized>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Lets the process open as many descriptors as it may ask for, and says how many. It is for
+/// processes of our own: a program that uses `select` depends on its limit.
+pub fn raise_descriptor_limit() -> io::Result<usize> {
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum })?;
+    Ok(maximum.and_then(|limit| limit.try_into().ok()).unwrap_or(usize::MAX))
 }
 
 /// Unpredictable bytes from the kernel, which gives up to 256 whole.

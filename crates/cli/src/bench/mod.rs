@@ -8,7 +8,6 @@ mod payload;
 mod report;
 mod respond;
 
-use std::net::Ipv4Addr;
 use std::process::ExitCode;
 
 use anyhow::Context;
@@ -20,11 +19,11 @@ use self::measure::Driver;
 use self::partner::Partner;
 use self::report::{Link, LinkFigures, Report};
 use crate::options::DeviceOptions;
-use crate::output;
+use crate::{output, places};
 
 /// Measure a checked transfer between two processes on this host
 ///
-/// Uses 127.0.0.1 unless --address is given, and both links unless the options rule one out.
+/// Uses loopback unless --address is given, and both links unless the options rule one out.
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  softrdma bench\n  softrdma bench --drop 1% --json")]
 pub struct Bench {
@@ -48,7 +47,7 @@ impl Bench {
 
     fn config(&self, link: Link) -> anyhow::Result<Config> {
         let mut config = self.device.config()?;
-        config.address.get_or_insert(Ipv4Addr::LOCALHOST.into());
+        config.address.get_or_insert_with(places::loopback);
         if link == Link::Udp {
             config.link = LinkChoice::Udp;
         }

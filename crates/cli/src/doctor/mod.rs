@@ -6,14 +6,14 @@ mod sockets;
 
 use std::fmt::Display;
 use std::io::{self, Write};
-use std::net::SocketAddr;
+use std::net::{Ipv4Addr, SocketAddr};
 use std::process::ExitCode;
 
 use anyhow::{Result, ensure};
 use softrdma_device::{DEVICE_NAME, Port};
 
 use crate::options::DeviceOptions;
-use crate::service::resolve;
+use crate::places::{has_port, resolve};
 
 /// Find out what works on this host, and what to change
 ///
@@ -80,23 +80,32 @@ impl Report {
     }
 }
 
+/// The addresses of a host that can be asked.
+fn one_host(name: &str) -> Result<Vec<SocketAddr>> {
+    ensure!(!has_port(name), "give a host without a port, not {name:?}");
+    let mut places = resolve(name.trim(), 0)?;
+    places.iter_mut().for_each(|place| place.set_ip(place.ip().to_canonical()));
+    places.retain(|place| {
+        let ip = place.ip();
+        !(ip.is_unspecified() || ip.is_multicast() || ip == Ipv4Addr::BROADCAST)
+    });
+    ensure!(!places.is_empty(), "{name:?} is not the address of one host");
+    Ok(places)
+}
+
 impl Doctor {
     pub fn execute(self) -> Result<ExitCode> {
         if let Some(address) = self.read_parent {
             return Ok(permissions::read_parent(address));
         }
         let config = self.device.config()?;
-        let host = self.host.as_deref().map(|host| {
-            let places = resolve(host.trim(), 0)?;
-            ensure!(places[0].port() == 0, "give a host without a port, not {host:?}");
-            Ok(places)
-        });
-        let (host, mut report) = (host.transpose()?, Report::default());
+        let (host, mut report) =
+            (self.host.as_deref().map(one_host).transpose()?, Report::default());
 
         match Port::discover(&config) {
             Ok(port) => {
                 let (own, device) = (&port.gids[0], self.device.for_api().name(DEVICE_NAME).open());
-                report.add("port 4791", network::own_port(&device, own.ip));
+                report.add("port 4791", network::own_port(&device, own.ip, &config));
                 report.add("offloads", sockets::offloads(own));
                 report.add("socket buffers", sockets::buffers(&config));
                 report.add("MTU", network::mtu(&port));
@@ -112,7 +121,7 @@ impl Doctor {
                 report.add("port 4791", Finding::failure(error, cure));
             }
         }
-        report.add("single copy", permissions::single_copy());
+        report.add("single copy", permissions::single_copy(&config));
         report.add("FUSE", permissions::fuse());
         report.add("TUN", permissions::tun());
         Ok(if report.has_failure { ExitCode::FAILURE } else { ExitCode::SUCCESS })

@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use rustix::net::sockopt;
 use softrdma::{Address, Channel, ConnectOptions, Device, ErrorKind, QueueOptions};
-use softrdma_device::Port;
 use softrdma_device::wire::{PathMtu, ROCE_PORT};
+use softrdma_device::{Config, Port};
 use softrdma_host::set_option;
 
 use super::Finding;
@@ -39,12 +39,16 @@ fn knock(device: &Device, host: IpAddr) -> softrdma::Result<()> {
     }
 }
 
-pub fn own_port(device: &Opened, own: IpAddr) -> Finding {
+pub fn own_port(device: &Opened, own: IpAddr, config: &Config) -> Finding {
+    let cure = match config.faults.are_on() || !config.rules.is_empty() {
+        true => "Faults are on, by a flag or a SOFTRDMA_ variable. Try again without them.",
+        false => "Let UDP port 4791 through this host's firewall.",
+    };
     match device.as_ref().map(|device| knock(device, own)) {
         Ok(Ok(())) => Finding::good(format_args!("{own} has it, and a request to it was answered")),
         Ok(Err(error)) => Finding::failure(
             format_args!("{own} has it, but a request to it was not answered: {error}"),
-            "Let UDP port 4791 through this host's firewall.",
+            cure,
         ),
         Err(error) => {
             let text = error.to_string();

@@ -4,7 +4,8 @@ use std::os::unix::process::parent_id;
 use std::process::{self, Command, ExitCode};
 use std::{fs, io};
 
-use fuser::{Config, Filesystem, Session};
+use fuser::{Filesystem, Session};
+use softrdma_device::Config;
 
 use super::Finding;
 
@@ -12,7 +13,10 @@ static BAIT: u8 = 0;
 
 /// A child reads its parent. Yama treats that as it does two unrelated processes, and the other way
 /// round would pass.
-pub fn single_copy() -> Finding {
+pub fn single_copy(config: &Config) -> Finding {
+    if config.no_single_copy {
+        return Finding::good("not tried, since --no-single-copy does without it");
+    }
     let address = (&raw const BAIT).addr().to_string();
     let child = Command::new("/proc/self/exe").args(["doctor", "--read-parent", &address]).status();
     let cause = match child.map(|status| status.code().ok_or(status)) {
@@ -58,9 +62,17 @@ struct Empty;
 impl Filesystem for Empty {}
 
 pub fn fuse() -> Finding {
-    let mount =
-        |place: tempfile::TempDir| Session::new(Empty, place.path(), &Config::default())?.unmount();
-    match tempfile::tempdir().and_then(mount) {
+    let place = match tempfile::tempdir() {
+        Ok(place) => place,
+        Err(error) => {
+            return Finding::warning(
+                format_args!("unknown, for want of a mount point: {error}"),
+                "Set TMPDIR to a directory of your own.",
+            );
+        }
+    };
+    let mount = || Session::new(Empty, place.path(), &fuser::Config::default())?.unmount();
+    match mount() {
         Ok(()) => Finding::good("a file system was mounted and unmounted"),
         Err(error) => Finding::warning(
             format_args!(

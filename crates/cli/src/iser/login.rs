@@ -8,7 +8,8 @@ use anyhow::{Result, ensure};
 use softrdma_iser::{Disk, Initiator};
 
 use super::url::Url;
-use crate::service::{DeviceChoice, resolve};
+use crate::places::resolve;
+use crate::service::DeviceChoice;
 
 #[derive(clap::Args)]
 pub struct Login {

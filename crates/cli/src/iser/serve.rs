@@ -10,8 +10,8 @@ use softrdma_iscsi::{Name, PORT};
 use softrdma_iser_target::{Allowed, Config, Server};
 use softrdma_scsi::{Image, Storage};
 
-use crate::output;
 use crate::service::{self, DeviceChoice};
+use crate::{output, places};
 
 const EXAMPLES: &str = "Examples:
   softrdma iser serve disk.img
@@ -24,9 +24,9 @@ pub struct Serve {
     /// The disks, which become LUNs 0, 1 and so on
     #[arg(required = true, value_name = "FILE")]
     files: Vec<PathBuf>,
-    /// Where to listen, for both iSER and TCP
-    #[arg(long, value_name = "ADDR[:PORT]", default_value = "127.0.0.1:3260")]
-    listen: String,
+    /// Where to listen, for both iSER and TCP [default: loopback, port 3260]
+    #[arg(long, value_name = "ADDR[:PORT]")]
+    listen: Option<String>,
     /// The target's iSCSI name [default: made from the host's name and the first file's]
     #[arg(long, value_name = "IQN")]
     target: Option<Name>,
@@ -39,7 +39,7 @@ pub struct Serve {
     secrets: Option<PathBuf>,
     /// Admit only this initiator name, or only this address or network. It may be repeated; with
     /// both names and networks, an initiator must match one of each
-    #[arg(long, value_name = "IQN|CIDR", value_delimiter = ',')]
+    #[arg(long, value_name = "IQN|CIDR", value_delimiter = ',', value_parser = allowed)]
     allow: Vec<Allowed>,
     /// The most sessions at once
     #[arg(long, value_name = "N", default_value_t = Config::DEFAULT_MAX_SESSIONS as u16)]
@@ -52,14 +52,20 @@ pub struct Serve {
     device: DeviceChoice,
 }
 
+fn allowed(text: &str) -> Result<Allowed, String> {
+    places::network(text).map(Allowed::Network).or_else(|_| {
+        let name = text.trim().parse().map(Allowed::Name);
+        name.map_err(|error| format!("it is no address or network, and {error}"))
+    })
+}
+
 impl Serve {
     pub fn execute(self) -> Result<ExitCode> {
         service::start_log();
         // A session over iSER takes several descriptors.
-        service::raise_descriptor_limit()?;
+        softrdma_os::raise_descriptor_limit()?;
 
-        let addresses = service::resolve(&self.listen, PORT)?;
-        let address = *addresses.iter().find(|address| address.is_ipv4()).unwrap_or(&addresses[0]);
+        let address = places::to_listen_at(self.listen.as_deref(), PORT)?;
         let open =
             |path: &PathBuf| Ok(Box::new(Image::open(path, self.read_only)?) as Box<dyn Storage>);
         let disks = self.files.iter().map(open).collect::<Result<_>>()?;

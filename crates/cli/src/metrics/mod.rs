@@ -2,7 +2,7 @@
 
 mod http;
 
-use std::net::{Ipv4Addr, SocketAddr, TcpListener};
+use std::net::{SocketAddr, TcpListener};
 use std::sync::Arc;
 use std::time::Duration;
 use std::{fmt, process};
@@ -19,7 +19,7 @@ use softrdma_device::counters::Named;
 use softrdma_device::{QpState, Slot};
 use softrdma_ipoib::{Counter, Counters};
 
-use crate::service::resolve;
+use crate::places::{has_port, to_listen_at};
 
 const PATIENCE: Duration = Duration::from_secs(5);
 
@@ -27,14 +27,10 @@ const PATIENCE: Duration = Duration::from_secs(5);
 pub fn address(text: &str) -> Result<SocketAddr> {
     let text = text.trim();
     if let Ok(port) = text.strip_prefix(':').unwrap_or(text).parse() {
-        return Ok((Ipv4Addr::LOCALHOST, port).into());
+        return to_listen_at(None, port);
     }
-    let has_port = text
-        .rsplit_once(':')
-        .is_some_and(|(host, _)| !host.is_empty() && (host.ends_with(']') || !host.contains(':')));
-    ensure!(has_port, "expected PORT, HOST:PORT or [IPV6]:PORT");
-    let found = resolve(text, 0)?;
-    Ok(*found.iter().find(|address| address.is_ipv4()).unwrap_or(&found[0]))
+    ensure!(has_port(text) && !text.starts_with(':'), "expected PORT, HOST:PORT or [IPV6]:PORT");
+    to_listen_at(Some(text), 0)
 }
 
 /// Serves until the process ends. Call it once the device is open.

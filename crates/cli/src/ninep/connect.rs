@@ -12,7 +12,8 @@ use softrdma::Device;
 use softrdma_ninep::{Client, Options, RDMA_PORT, TCP_PORT};
 use softrdma_ninep_session::{Handle, Terms};
 
-use crate::service::{DeviceChoice, resolve};
+use crate::places::resolve;
+use crate::service::DeviceChoice;
 
 const SCHEME: &[u8] = b"9p://";
 

@@ -1,6 +1,5 @@
 //! `softrdma 9p serve`.
 
-use std::net::{IpAddr, SocketAddr};
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -11,7 +10,8 @@ use signal_hook::consts::SIGXFSZ;
 use softrdma_ninep_protocol::{RDMA_PORT, TCP_PORT};
 use softrdma_ninep_server::{IpNet, Options, Policy, Server};
 
-use crate::service::{DeviceChoice, on_termination, resolve, start_log};
+use crate::places::{network, to_listen_at};
+use crate::service::{DeviceChoice, on_termination, start_log};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -27,9 +27,9 @@ pub struct Serve {
     /// The directory to export
     #[arg(value_name = "DIR")]
     directory: PathBuf,
-    /// Where to listen for RDMA clients; the port is 5640 unless given
-    #[arg(long, value_name = "ADDR[:PORT]", default_value = "127.0.0.1")]
-    listen: String,
+    /// Where to listen for RDMA clients; the port is 5640 unless given [default: loopback]
+    #[arg(long, value_name = "ADDR[:PORT]")]
+    listen: Option<String>,
     /// Also listen for TCP clients; the port is 564 unless given
     #[arg(long, value_name = "ADDR[:PORT]")]
     tcp: Option<String>,
@@ -55,8 +55,9 @@ pub struct Serve {
 impl Serve {
     pub fn execute(self) -> Result<ExitCode> {
         start_log();
-        let rdma = address(&self.listen, RDMA_PORT)?;
-        let tcp = self.tcp.as_deref().map(|place| address(place, TCP_PORT)).transpose()?;
+        let rdma = to_listen_at(self.listen.as_deref(), RDMA_PORT)?;
+        let tcp =
+            self.tcp.as_deref().map(|place| to_listen_at(Some(place), TCP_PORT)).transpose()?;
         // The server clears the umask, which the device's own files should still get.
         let device = self.device.open()?;
         // A client's write past `ulimit -f` must fail, and not end the process.
@@ -87,16 +88,4 @@ impl Serve {
         };
         Options { policy, allowed: self.allow.clone(), most_clients: self.max_clients }
     }
-}
-
-/// Of a name's addresses, one that Linux's client can use: it has only IPv4.
-fn address(place: &str, default_port: u16) -> Result<SocketAddr> {
-    let found = resolve(place, default_port)?;
-    Ok(*found.iter().find(|address| address.is_ipv4()).unwrap_or(&found[0]))
-}
-
-fn network(text: &str) -> Result<IpNet, &'static str> {
-    let text = text.trim();
-    let single = text.parse::<IpAddr>().map(|address| address.to_canonical().into());
-    single.or(text.parse()).or(Err("expected a network such as 10.0.0.0/24, or an address"))
 }

@@ -10,14 +10,14 @@ mod text;
 
 use std::io::{self, IsTerminal};
 use std::process::ExitCode;
-use std::thread;
 use std::time::Duration;
+use std::{env, thread};
 
 use anyhow::Result;
 
 use self::model::Model;
 use self::sampler::Sampler;
-use crate::{output, service};
+use crate::output;
 
 const LIVE_INTERVAL: Duration = Duration::from_secs(1);
 const ONCE_INTERVAL: Duration = Duration::from_millis(250);
@@ -56,8 +56,9 @@ fn interval(text: &str) -> Result<Duration, &'static str> {
 impl Top {
     pub fn execute(self) -> Result<ExitCode> {
         // Every process is asked at once, and there may be a thousand.
-        service::raise_descriptor_limit()?;
-        if !self.once && !self.json && io::stdout().is_terminal() {
+        softrdma_os::raise_descriptor_limit()?;
+        let has_screen = io::stdout().is_terminal() && env::var("TERM").as_deref() != Ok("dumb");
+        if has_screen && !self.once && !self.json {
             return terminal::run(self.interval.unwrap_or(LIVE_INTERVAL));
         }
         let (mut sampler, mut model) = (Sampler::default(), Model::default());

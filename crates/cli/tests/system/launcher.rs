@@ -18,6 +18,7 @@ pub fn register(suite: &mut Suite) {
     add("says_why_a_program_cannot_start", &[], says_why_a_program_cannot_start);
     add("refuses_bad_settings_by_name", &[], refuses_bad_settings_by_name);
     add("flags_beat_variables_and_reach_children", &[], flags_beat_variables_and_reach_children);
+    add("a_system_device_refuses_flags_only", &[], a_system_device_refuses_flags_only);
     add("keeps_the_environment_and_nests", &[], keeps_the_environment_and_nests);
     add("skips_unfit_directories", DEVINFO, skips_unfit_directories);
     add("says_when_no_directory_is_fit", &[], says_when_no_directory_is_fit);
@@ -65,8 +66,13 @@ fn says_why_a_program_cannot_start(host: &Host) {
 }
 
 fn refuses_bad_settings_by_name(host: &Host) {
-    for (flag, value) in [("drop", "1.5"), ("link", "pigeon"), ("address", "here"), ("seed", "-1")]
-    {
+    for (flag, value) in [
+        ("drop", "1.5"),
+        ("link", "pigeon"),
+        ("address", "here"),
+        ("address", "4791"),
+        ("seed", "-1"),
+    ] {
         assert_fails(host.verbs_with(&format!("--{flag} {value}"), "true"), 1, &[flag, value]);
     }
     assert_fails(host.user("env SOFTRDMA_DELAY=soon softrdma run true"), 1, &["DELAY", "soon"]);
@@ -76,6 +82,21 @@ fn flags_beat_variables_and_reach_children(host: &Host) {
     let line = "env SOFTRDMA_DROP=junk SOFTRDMA_SEED=5 softrdma run --drop 1% \
                 sh -c 'printenv SOFTRDMA_DROP SOFTRDMA_SEED; echo $0' --link";
     assert_eq!(host.user(line).finish(), "1%\n5\n--link\n");
+}
+
+/// Each gets as far as looking for the adapter, or is stopped before.
+fn a_system_device_refuses_flags_only(host: &Host) {
+    let serve = |variables: &str, flags: &str| {
+        host.user(&format!("env {variables} softrdma 9p serve . --device absent0 {flags}"))
+    };
+    let mut ignoring = serve("SOFTRDMA_CAPTURE=relative.pcapng SOFTRDMA_DROP=1%", "");
+    assert_eq!(ignoring.wait().code(), Some(1));
+    assert_eq!(ignoring.output(), {
+        let mut plain = serve("", "");
+        plain.wait();
+        plain.output()
+    });
+    assert_fails(serve("SOFTRDMA_DROP=1%", "--drop 1%"), 1, &["\"drop\" is for soft0"]);
 }
 
 fn keeps_the_environment_and_nests(host: &Host) {

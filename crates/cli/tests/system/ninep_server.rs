@@ -91,7 +91,8 @@ fn diodls_and_diodcat() {
 fn allow_admits_one_host_of_two() {
     let network = Network::new(3);
     let [host, allowed, other] = &network.hosts[..] else { unreachable!() };
-    let networks = format!("--allow {} --allow {}/128,10.0.0.0/8", allowed.ipv4, allowed.ipv6);
+    let networks =
+        format!("--allow ::ffff:{}/128 --allow {}/128,10.0.0.0/8", allowed.ipv4, allowed.ipv6);
     let mut server = ready(host.user(&format!("softrdma 9p serve . --tcp [::]:5641 {networks}")));
     for address in [IpAddr::from(host.ipv4), host.ipv6.into()] {
         let connect = |client: &Host| {

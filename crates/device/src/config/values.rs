@@ -1,6 +1,6 @@
 //! Parses the options' values. An error says what was expected.
 
-use std::net::{IpAddr, ToSocketAddrs};
+use std::net::IpAddr;
 use std::time::Duration;
 
 use softrdma_link::BitsPerSecond;
@@ -29,8 +29,7 @@ pub(super) fn link(text: &str) -> Result<LinkChoice, String> {
 
 /// Of a name's addresses, IPv4 comes first, as it does among the GIDs.
 pub(super) fn address(text: &str) -> Result<IpAddr, String> {
-    let host = text.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')).unwrap_or(text);
-    let found = (host, 0).to_socket_addrs().into_iter().flatten();
+    let found = softrdma_os::look_up(text, 0).into_iter().flatten();
     (found.map(|address| address.ip().to_canonical()).min_by_key(IpAddr::is_ipv6))
         .ok_or_else(|| "it is neither an IP address nor a name that resolves to one".into())
 }

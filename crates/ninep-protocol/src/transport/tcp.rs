@@ -5,14 +5,15 @@
 use std::collections::VecDeque;
 use std::io::{self, BufReader, ErrorKind, Read};
 use std::net::{Shutdown, TcpStream};
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
-use rustix::event::{EventfdFlags, PollFd, PollFlags, eventfd};
+use rustix::event::{PollFd, PollFlags};
 use rustix::io::Errno;
 use rustix::net::{SendFlags, sockopt};
+use softrdma_os::Bell;
 
 use super::frame::Spares;
 use super::{Capacity, Frame, KEEPALIVE_IDLE, lock, sleep_on, time_left};
@@ -29,7 +30,7 @@ pub struct Tcp {
     incoming: Mutex<Incoming>,
     outgoing: Mutex<Outgoing>,
     /// Tells a sleeping receiver that there is now something to write.
-    backlog_began: OwnedFd,
+    backlog_began: Bell,
     is_closed: AtomicBool,
 }
 
@@ -72,7 +73,7 @@ impl Tcp {
             spares: Spares::default(),
             incoming: Mutex::new(Incoming { reader, size: [0; 4], frame: None, filled: 0 }),
             outgoing: Mutex::default(),
-            backlog_began: eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?,
+            backlog_began: Bell::new()?,
             is_closed: AtomicBool::new(false),
         })
     }
@@ -87,8 +88,7 @@ impl Tcp {
         if outgoing.frames.len() == 1 {
             self.write_some(&mut outgoing)?;
             if !outgoing.frames.is_empty() {
-                // A counter that is too full to take this is readable already.
-                let _ = rustix::io::write(&self.backlog_began, &1u64.to_ne_bytes());
+                self.backlog_began.ring();
             }
         }
         Ok(())
@@ -174,8 +174,7 @@ impl Tcp {
             ];
             sleep_on(&mut watched, timeout);
             if !watched[0].revents().is_empty() {
-                // It fails if another thread has cleared it.
-                let _ = rustix::io::read(&self.backlog_began, &mut [0; 8]);
+                self.backlog_began.clear();
             }
         }
         Ok(None)

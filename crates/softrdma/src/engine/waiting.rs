@@ -6,14 +6,14 @@
 use std::cell::Cell;
 use std::io;
 use std::ops::{Deref, DerefMut};
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::{Arc, MutexGuard};
 use std::task::{Wake, Waker};
 use std::time::{Duration, Instant};
 
-use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec, eventfd, poll};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use smallvec::SmallVec;
-use softrdma_os::Process;
+use softrdma_os::{Bell, Process};
 
 use super::permits::Turn;
 use super::{Engine, State};
@@ -174,16 +174,15 @@ impl Drop for Guard<'_> {
 }
 
 /// A descriptor that waking makes readable.
-pub struct Signal(OwnedFd);
+pub struct Signal(Bell);
 
 impl Signal {
     pub fn new() -> io::Result<Arc<Self>> {
-        Ok(Arc::new(Self(eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?)))
+        Ok(Arc::new(Self(Bell::new()?)))
     }
 
     pub fn clear(&self) {
-        // It fails if there is nothing to clear.
-        let _ = rustix::io::read(&self.0, &mut [0; 8]);
+        self.0.clear();
     }
 
     fn of_this_thread() -> Option<Arc<Self>> {
@@ -202,8 +201,7 @@ impl Signal {
 
 impl Wake for Signal {
     fn wake(self: Arc<Self>) {
-        // A counter that is too full to take this is readable already.
-        let _ = rustix::io::write(&self.0, &1u64.to_ne_bytes());
+        self.0.ring();
     }
 }
 

@@ -93,7 +93,7 @@ fn chap_and_allow_list() {
     const ANN: &str = "iqn.2000-01.com.example:ann";
     let pair = Pair::new(Setting::Veth);
     let (address, client) = (pair.address(), pair.client());
-    let rules = format!("--allow '{}, ::1' --allow {}", ANN.to_uppercase(), client.ipv4);
+    let rules = format!("--allow '{}, ::1' --allow ::ffff:{}/127", ANN.to_uppercase(), client.ipv4);
     let mut target =
         serve_disk(pair.server(), &format!("--listen 0.0.0.0 --secrets secrets {rules}"));
     let ask = |host: &Host, name: &str, user: &str, options: &str| {

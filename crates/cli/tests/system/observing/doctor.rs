@@ -3,19 +3,21 @@
 use std::net::UdpSocket;
 
 use super::{RPING, RPING_PORT};
+use crate::commands::assert_fails;
 use crate::harness::{Host, Network, Process, Suite};
 
 pub fn register(suite: &mut Suite) {
     suite.add("doctor::healthy_host", &["/dev/fuse", "/dev/net/tun"], healthy_host);
     suite.add("doctor::hindered_host", &["/dev/fuse"], hindered_host);
     suite.add("doctor::port", &["nft"], port);
+    suite.add("doctor::blames_the_right_thing", &[], blames_the_right_thing);
     suite.add("doctor::mtu", &[], mtu);
     suite.add("doctor::other_host", &[RPING, &["nft"]].concat(), other_host);
 }
 
 /// Each finding is a line's start, and some words of that line.
 #[track_caller]
-fn assert_finds(mut doctor: Process, findings: &[(&str, &str)]) {
+pub fn assert_finds(mut doctor: Process, findings: &[(&str, &str)]) {
     let (status, report) = (doctor.wait(), doctor.output());
     for (start, words) in findings {
         let is_it = |line: &str| line.starts_with(start) && line.contains(words);
@@ -86,6 +88,23 @@ fn port() {
     fails("was not answered");
     configure(&host, "ip link set lo down");
     fails("no network interface");
+}
+
+fn blames_the_right_thing() {
+    let host = Host::loopback_only();
+    assert_finds(
+        host.user("env TMPDIR=/nonexistent SOFTRDMA_DROP=100% softrdma doctor"),
+        &[("FAIL  port 4791", ""), (" ", "Faults are on"), ("warn  FUSE", ""), (" ", "Set TMPDIR")],
+    );
+    // The length is that of an IPv4 packet.
+    assert_finds(host.user("softrdma doctor ::ffff:127.0.0.1"), &[("ok    path MTU", "4164")]);
+    for (name, complaint) in [
+        ("0.0.0.0", "not the address of one host"),
+        ("::", "not the address of one host"),
+        ("127.0.0.1:0", "without a port"),
+    ] {
+        assert_fails(host.user(&format!("softrdma doctor {name}")), complaint);
+    }
 }
 
 fn mtu() {

@@ -11,7 +11,7 @@ pub fn register(suite: &mut Suite) {
 
 fn c_program() {
     let host = Host::loopback_only();
-    let _server = host.serve("rping -s -P -a 127.0.0.1 -S 20000", RPING_PORT);
+    let server = host.serve("env SOFTRDMA_LOG=1 rping -s -P -a 127.0.0.1 -S 20000", RPING_PORT);
     let client = |level: &str| {
         let run = "softrdma run --fault 'drop 2nd packet'";
         host.user(&format!("env SOFTRDMA_LOG={level} {run} -- rping -c -a 127.0.0.1 -S 20000 -C 2"))
@@ -23,6 +23,7 @@ fn c_program() {
         assert!(log.contains(event), "no {event:?} in {log}");
     }
     assert!(!log.contains(" TRACE "));
+    assert!(server.output().contains("id at 127.0.0.1:7174: Requested by QP"));
     assert!(client("trace").finish().contains("sends 16 bytes at PSN"));
 
     let mut refused = client("loud");

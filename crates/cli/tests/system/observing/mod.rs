@@ -1,7 +1,8 @@
 //! `softrdma top`, `--prometheus`, `SOFTRDMA_LOG` and `softrdma doctor`.
 
-mod doctor;
+pub mod doctor;
 mod log;
+mod losses;
 mod metrics;
 mod report;
 mod screen;
@@ -13,6 +14,7 @@ const RPING_PORT: Listener = Listener::Cm(7174);
 
 pub fn register(suite: &mut Suite) {
     report::register(suite);
+    losses::register(suite);
     screen::register(suite);
     metrics::register(suite);
     log::register(suite);

@@ -24,15 +24,20 @@ fn processes(host: &Host) -> Vec<Value> {
 /// The process's entry, as soon as `condition` holds for it.
 #[track_caller]
 fn entry(host: &Host, process: &Process, condition: impl Fn(&Value) -> bool) -> Value {
+    entry_of(host, process.id(), condition)
+}
+
+#[track_caller]
+pub fn entry_of(host: &Host, pid: u32, condition: impl Fn(&Value) -> bool) -> Value {
     let mut found = None;
     wait_until("top reports what is expected", || {
-        found = processes(host).into_iter().find(|it| it["pid"] == process.id() && condition(it));
+        found = processes(host).into_iter().find(|it| it["pid"] == pid && condition(it));
         found.is_some()
     });
     found.unwrap()
 }
 
-fn count(entry: &Value, path: &str) -> u64 {
+pub fn count(entry: &Value, path: &str) -> u64 {
     entry.pointer(&format!("/counters/{path}")).and_then(Value::as_u64).unwrap_or(0)
 }
 

@@ -7,6 +7,10 @@ use crate::harness::{COMPILER, Host, Suite, wait_until};
 
 pub fn register(suite: &mut Suite) {
     suite.add("top::tmux::80x24_and_wider", &["tmux", "rping"], shows_a_connection);
+    suite.add("top::a_dumb_terminal_gets_one_report", &["script"], || {
+        let command = "env TERM=dumb SHELL=sh script -qec 'softrdma top' /dev/null";
+        assert!(Host::loopback_only().user(command).finish().starts_with("No process"));
+    });
     let needs = [COMPILER, &["tmux"]].concat();
     suite.add("top::tmux::awkward_processes", &needs, awkward_processes);
 }
