@@ -18,6 +18,7 @@ mod ninep_client;
 mod ninep_server;
 mod observing;
 mod recording;
+mod restricted;
 mod rules;
 mod rust_api;
 mod scsi;
@@ -36,6 +37,7 @@ fn main() -> ExitCode {
     suite.light(scsi::register);
     suite.light(observing::register);
     suite.light(iser_target::register);
+    suite.light(restricted::register);
     suite.light(launcher::register);
     suite.light(view::register);
     suite.light(checker::register);
