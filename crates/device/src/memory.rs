@@ -83,6 +83,14 @@ impl ProcessMemory {
 impl Memory for ProcessMemory {
     type Payload<'a> = SharedBytes<'a>;
 
+    fn copy_payload(payload: SharedBytes<'_>, offset: u32, into: &mut [u8]) {
+        payload.split(offset as usize).1.copy_to(into);
+    }
+
+    fn payload_of(bytes: &[u8]) -> SharedBytes<'_> {
+        bytes.into()
+    }
+
     fn is_mapped(&self, span: Span, for_writing: bool) -> bool {
         populate(span.address(), span.length().into(), for_writing).is_ok()
     }

@@ -12,6 +12,11 @@ pub trait Memory {
     /// The bytes of a received packet, wherever the link keeps them.
     type Payload<'a>: Copy;
 
+    /// Fills `into` from `payload`, starting `offset` bytes in, to keep it for later.
+    fn copy_payload(payload: Self::Payload<'_>, offset: u32, into: &mut [u8]);
+    /// The way back from [`Self::copy_payload`].
+    fn payload_of(bytes: &[u8]) -> Self::Payload<'_>;
+
     /// Asked only of on-demand spans, before each use.
     fn is_mapped(&self, span: Span, for_writing: bool) -> bool;
     /// Fills `into` from `payload`, starting `offset` bytes in.

@@ -47,6 +47,11 @@ pub enum Body {
 }
 
 impl Body {
+    /// An acknowledgement that is no NAK.
+    pub const fn is_ack(&self) -> bool {
+        matches!(self, Self::Acknowledge(Aeth { syndrome: Syndrome::Ack { .. }, .. }))
+    }
+
     pub const fn is_response(&self) -> bool {
         matches!(
             self,
@@ -81,6 +86,9 @@ pub struct Parsed {
 }
 
 impl Headers {
+    /// That of the base transport header.
+    pub const BASE_LENGTH: usize = 12;
+
     /// The only packet of a message, with every flag clear.
     pub fn new(service: Service, destination: Qpn, psn: Psn, body: Body) -> Self {
         Self {
@@ -108,7 +116,7 @@ impl Headers {
 
     /// Splits headers that stand for `length` bytes of consecutive packets into those packets,
     /// each with the length of its payload.
-    pub fn packets(self, length: u32, mtu: PathMtu) -> impl Iterator<Item = (Self, u32)> {
+    pub fn packets(self, length: u32, mtu: PathMtu) -> impl ExactSizeIterator<Item = (Self, u32)> {
         let count = mtu.packets(length);
         (0..count).map(move |index| {
             let last = index + 1 == count;
@@ -158,6 +166,21 @@ impl Headers {
         };
         let length = bytes.len() - reader.rest.len();
         Ok(Parsed { headers, length, padding: usize::from(flags >> 4 & 3) })
+    }
+
+    /// Gives an encoded base header another PSN, and no request for an acknowledgement.
+    #[inline]
+    pub fn renumber(base: &mut [u8; Self::BASE_LENGTH], psn: Psn) {
+        base[8..].copy_from_slice(&psn.get().to_be_bytes());
+    }
+
+    /// If `packet` starts with the base header `base`, but for having the PSN `psn` and its own
+    /// request for an acknowledgement, gives that request. This is much faster than parsing.
+    #[inline]
+    pub fn repeats(base: &[u8; Self::BASE_LENGTH], packet: &[u8], psn: Psn) -> Option<bool> {
+        let (common, rest) = packet.split_first_chunk::<8>()?;
+        let sequence = u32::from_be_bytes(*rest.first_chunk()?);
+        (base.starts_with(common) && Psn::new(sequence) == psn).then_some(sequence >> 31 != 0)
     }
 
     /// Writes the headers for a payload of `payload_length` bytes, and returns their length.

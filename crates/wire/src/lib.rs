@@ -20,7 +20,7 @@ pub use headers::{Body, Headers, MAX_HEADERS_LENGTH, ParseError, Parsed, Trailer
 pub use icrc::{Flow, ICRC_LENGTH, Icrc};
 pub use numbers::{Immediate, Key, Msn, PartitionKey, PathMtu, Psn, QKey, Qpn, SrqNumber};
 pub use opcode::{Position, Service};
-pub use packet::{MAX_PACKET_LENGTH, Packet, packet_length, padding};
+pub use packet::{ACK_LENGTH, MAX_PACKET_LENGTH, Packet, packet_length, padding};
 
 /// The UDP port that every RoCEv2 packet is sent to.
 pub const ROCE_PORT: u16 = 4791;

@@ -4,6 +4,8 @@ use crate::{Headers, ICRC_LENGTH, MAX_HEADERS_LENGTH, ParseError, PathMtu};
 
 const MAX_PAYLOAD_LENGTH: usize = PathMtu::Bytes4096.bytes() as usize;
 pub const MAX_PACKET_LENGTH: usize = packet_length(MAX_HEADERS_LENGTH, MAX_PAYLOAD_LENGTH);
+/// A whole ACK or NAK: the base header, the acknowledgement header and the CRC.
+pub const ACK_LENGTH: usize = packet_length(Headers::BASE_LENGTH + 4, 0);
 
 /// The bytes that round a payload up to a multiple of four.
 pub const fn padding(payload_length: usize) -> usize {

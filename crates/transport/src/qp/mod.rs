@@ -358,7 +358,11 @@ impl QueuePair {
             return None;
         }
         spans.clear();
-        match self.requester.poll_request(&self.settings, allowance, spans, cx) {
+        let request = match self.requester.must_mend() {
+            true => self.requester.poll_mending(&self.settings, allowance, spans, cx),
+            false => self.requester.poll_request(&self.settings, allowance, spans, cx),
+        };
+        match request {
             Ok(request) => {
                 self.note_drained(cx.resources);
                 Some(self.requester.transmit(request?, mtu, spans))

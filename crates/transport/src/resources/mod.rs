@@ -3,6 +3,7 @@
 mod completion_queue;
 mod keys;
 mod receive_queue;
+mod shelves;
 
 use slab::Slab;
 use softrdma_wire::{Key, Qpn, SrqNumber};
@@ -11,6 +12,7 @@ use self::completion_queue::CompletionQueue;
 pub use self::keys::{KeyError, Span};
 pub(crate) use self::keys::{Keys, Requestor};
 pub(crate) use self::receive_queue::{Receive, ReceiveQueue};
+use self::shelves::Shelves;
 use crate::{
     Access, Arm, Completion, Countdown, CqId, DomainId, Doom, Event, Incident, ReceiveRequest,
     Region, Sge, SrqAttributes, SrqSetup, VerbError, WindowKind,
@@ -120,6 +122,7 @@ pub struct Resources {
     cqs: Table<CompletionQueue>,
     srqs: Table<SharedQueue>,
     srqs_created: u64,
+    pub(crate) shelves: Shelves,
     notices: Vec<Notice>,
     incidents: Option<Vec<(Qpn, Incident)>>,
     pub dooms: Countdown<Doom>,
@@ -134,6 +137,7 @@ impl Resources {
             cqs: Table::new(CQ),
             srqs: Table::new(SRQ),
             srqs_created: 0,
+            shelves: Shelves::default(),
             notices: Vec::new(),
             incidents: None,
             dooms: Countdown::default(),

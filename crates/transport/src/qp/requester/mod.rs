@@ -2,6 +2,7 @@
 
 mod brief;
 mod direct;
+mod mending;
 mod requests;
 mod responses;
 mod retry;
@@ -12,8 +13,9 @@ use std::time::Instant;
 
 use softrdma_wire::Psn;
 
+use self::mending::Mending;
 pub use self::retry::SHORTEST_ACK_TIMEOUT;
-use self::retry::{Retry, Verdict};
+use self::retry::{Cause, Retry, Verdict};
 use self::send_queue::{SendQueue, Sequence};
 use super::{Failed, Setbacks, Settings};
 use crate::{Capacities, Context, Incident, Recipient, SendRequest, Status, VerbError};
@@ -37,6 +39,7 @@ pub(super) struct Requester {
     /// Where each outstanding read or atomic request ends.
     awaited: VecDeque<Sequence>,
     retry: Retry,
+    mending: Mending,
     feedback: Feedback,
     pub setbacks: Setbacks,
 }
@@ -52,6 +55,7 @@ impl Requester {
             sent: 0,
             awaited: VecDeque::new(),
             retry: Retry::default(),
+            mending: Mending::default(),
             feedback: Feedback::default(),
             setbacks: Setbacks::default(),
         }
@@ -97,7 +101,12 @@ impl Requester {
 
     #[inline]
     pub fn has_unsent(&self) -> bool {
-        self.queue.get(self.cursor).is_some() && !self.retry.is_paused()
+        self.queue.get(self.cursor).is_some() && !self.retry.is_paused() || self.must_mend()
+    }
+
+    #[inline]
+    pub fn must_mend(&self) -> bool {
+        self.mending.is_due
     }
 
     pub fn unfinished(&self) -> usize {
@@ -138,16 +147,14 @@ impl Requester {
         cx: &mut Context<'_, M>,
     ) -> Result<(), Failed> {
         let verdict = self.retry.on_timer(cx.now, &settings.attributes);
-        self.count_retry(verdict, true, settings);
         self.obey(verdict, settings, cx)
     }
 
-    fn count_retry(&mut self, verdict: Verdict, is_timer: bool, settings: &Settings) {
-        let Verdict::Resend { lost } = verdict else { return };
-        let (count, cause) = match (is_timer, lost) {
-            (true, _) => (&mut self.setbacks.timeouts, "no answer came"),
-            (false, true) => (&mut self.setbacks.gaps, "a packet was lost"),
-            (false, false) => (&mut self.setbacks.waits_for_receiver, "the peer has no receive"),
+    fn count_retry(&mut self, cause: Cause, settings: &Settings) {
+        let (count, cause) = match cause {
+            Cause::Timeout | Cause::EarlyTimeout => (&mut self.setbacks.timeouts, "no answer came"),
+            Cause::Gap => (&mut self.setbacks.gaps, "a packet was lost"),
+            Cause::NotReady => (&mut self.setbacks.waits_for_receiver, "the peer has no receive"),
         };
         *count += 1;
         let psn = self.psn(self.acknowledged).get();
@@ -162,11 +169,10 @@ impl Requester {
     ) -> Result<(), Failed> {
         match verdict {
             Verdict::Nothing => {}
-            Verdict::Resend { lost } => {
-                (self.cursor, self.next) = (0, self.acknowledged);
-                self.awaited.clear();
-                self.feedback.lost |= lost;
-                if !lost {
+            Verdict::Resend(cause) => {
+                self.count_retry(cause, settings);
+                self.resend(cause);
+                if cause == Cause::NotReady {
                     let unfinished = self.unfinished();
                     cx.resources.note(settings.qpn, Incident::PeerNotReady { unfinished });
                 }
@@ -207,5 +213,6 @@ impl Requester {
         (self.cursor, self.acknowledged, self.next, self.sent) = (0, end, end, end);
         self.awaited.clear();
         self.retry = Retry::default();
+        self.mending.cancel();
     }
 }

@@ -35,6 +35,9 @@ impl Requester {
         }
         if self.acknowledged > before {
             self.note_progress(settings, before, cx);
+            if self.mending.is_under_way() {
+                self.continue_mending(run.headers.body.is_ack());
+            }
         }
 
         let attributes = &settings.attributes;
@@ -49,7 +52,6 @@ impl Requester {
             Some(Syndrome::Ack { .. }) | None if in_order => return Ok(()),
             _ => self.retry.on_gap(cx.now, attributes),
         };
-        self.count_retry(verdict, false, settings);
         self.obey(verdict, settings, cx)
     }
 

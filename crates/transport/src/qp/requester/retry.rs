@@ -23,11 +23,17 @@ const LOSS_MEMORY: Duration = Duration::from_secs(10);
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Verdict {
     Nothing,
-    /// Go back to the oldest unacknowledged packet.
-    Resend {
-        lost: bool,
-    },
+    /// Send again, from the oldest unacknowledged packet.
+    Resend(Cause),
     Fail(Status),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Cause {
+    Gap,
+    Timeout,
+    EarlyTimeout,
+    NotReady,
 }
 
 #[derive(Default)]
@@ -54,6 +60,11 @@ impl Retry {
     #[inline]
     pub fn is_paused(&self) -> bool {
         self.paused_until.is_some()
+    }
+
+    /// Whether the round trip is known well enough for early retries to follow a loss.
+    pub fn retries_early(&self) -> bool {
+        self.round_trip.estimate().is_some()
     }
 
     /// Packets before `end` were sent; `is_new` if the last of them for the first time.
@@ -93,7 +104,7 @@ impl Retry {
     /// A sequence NAK or an out-of-order response showed a gap. Each gap gets one retry at once;
     /// the next needs a timeout or progress.
     pub fn on_gap(&mut self, now: Instant, attributes: &QpAttributes) -> Verdict {
-        if self.retrying { Verdict::Nothing } else { self.spend_retry(now, attributes) }
+        if self.retrying { Verdict::Nothing } else { self.spend_retry(now, attributes, Cause::Gap) }
     }
 
     pub fn on_not_ready(
@@ -115,7 +126,7 @@ impl Retry {
         self.retries_used = 0;
         self.restart();
         self.paused_until = Some(now + timer.duration());
-        Verdict::Resend { lost: false }
+        Verdict::Resend(Cause::NotReady)
     }
 
     pub fn on_timer(&mut self, now: Instant, attributes: &QpAttributes) -> Verdict {
@@ -123,24 +134,24 @@ impl Retry {
             return Verdict::Nothing;
         }
         if self.timeout.is_some_and(|timeout| timeout <= now) {
-            return self.spend_retry(now, attributes);
+            return self.spend_retry(now, attributes, Cause::Timeout);
         }
         let Some((_, wait)) = self.early.take_if(|(due, _)| *due <= now) else {
             return Verdict::Nothing;
         };
         self.plan_early_retry(now, wait * 2);
         (self.retrying, self.round_trip.probe) = (true, None);
-        Verdict::Resend { lost: true }
+        Verdict::Resend(Cause::EarlyTimeout)
     }
 
-    fn spend_retry(&mut self, now: Instant, attributes: &QpAttributes) -> Verdict {
+    fn spend_retry(&mut self, now: Instant, attributes: &QpAttributes, cause: Cause) -> Verdict {
         if self.retries_used >= attributes.retry_count {
             return Verdict::Fail(Status::RetryExceeded);
         }
         self.retries_used += 1;
         self.last_loss = Some(now);
         self.restart();
-        Verdict::Resend { lost: true }
+        Verdict::Resend(cause)
     }
 
     /// The timers start again with the next packet sent, which may have to wait for the link.

@@ -2,13 +2,13 @@
 //! (9.7.4, 9.8). What a message does to memory is in [`messages`].
 
 mod brief;
+mod gaps;
 mod messages;
 mod refusal;
 mod replies;
 
 use softrdma_wire::{
-    Aeth, Body, Headers, Msn, Nak, Position, Psn, RemoteAddress, Reth, Syndrome, Trailer,
-    packet_length,
+    Aeth, Body, Headers, Msn, Position, Psn, RemoteAddress, Reth, Syndrome, Trailer, packet_length,
 };
 
 use self::messages::{Messages, admit, reach};
@@ -33,6 +33,10 @@ pub(super) struct Responder {
     acknowledgement: Option<(Psn, Syndrome)>,
     /// A NAK has named `expected`, so later packets draw no other.
     has_refused: bool,
+    /// That NAK was for a gap, and what follows it is worth keeping.
+    may_keep: bool,
+    /// While later requests are on a shelf: `expected` when that was last looked at.
+    kept_since: Option<Psn>,
     /// A request has been carried out, so the requester's PSNs agree with ours.
     is_in_step: bool,
     pub setbacks: Setbacks,
@@ -47,6 +51,8 @@ impl Responder {
             finished: Msn::default(),
             acknowledgement: None,
             has_refused: false,
+            may_keep: false,
+            kept_since: None,
             is_in_step: false,
             setbacks: Setbacks::default(),
         }
@@ -128,9 +134,7 @@ impl Responder {
         let run = match run.headers.psn.lead_over(self.expected) {
             0 => run,
             1.. => {
-                if !std::mem::replace(&mut self.has_refused, true) {
-                    self.acknowledgement = Some((self.expected, Syndrome::Nak(Nak::Sequence)));
-                }
+                self.handle_early(settings, &run, cx);
                 return Ok(());
             }
             lead => match run.after(lead.unsigned_abs(), settings.mtu()) {
@@ -141,7 +145,18 @@ impl Responder {
                 }
             },
         };
-        self.execute(settings, &run, cx).or_else(|refusal| self.refuse(settings, &run, refusal, cx))
+        self.carry_out(settings, &run, cx)?;
+        if self.kept_since.is_some() { self.resume(settings, run.headers.psn, cx) } else { Ok(()) }
+    }
+
+    #[inline]
+    fn carry_out<M: Memory>(
+        &mut self,
+        settings: &Settings,
+        run: &Run<M::Payload<'_>>,
+        cx: &mut Context<'_, M>,
+    ) -> Result<(), Failed> {
+        self.execute(settings, run, cx).or_else(|refusal| self.refuse(settings, run, refusal, cx))
     }
 
     /// A lost packet costs its message. The next message starts afresh, whatever its PSN (9.8.1).
@@ -252,7 +267,7 @@ impl Responder {
         cx: &mut Context<'_, M>,
     ) -> Result<(), Failed> {
         cx.resources.note(settings.qpn, self.messages.incident(run, refusal));
-        self.has_refused = true;
+        (self.has_refused, self.may_keep) = (true, false);
         if refusal == Refusal::NotReady {
             let timer = settings.attributes.rnr_timer;
             self.acknowledgement = Some((self.expected, Syndrome::ReceiverNotReady(timer)));

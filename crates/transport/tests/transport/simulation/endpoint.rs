@@ -9,7 +9,7 @@ use softrdma_wire::{PathMtu, Trailer};
 
 use super::network::Network;
 use super::scenario::{Scenario, pick};
-use super::workload::{Generator, Layout, Workload, random_memory};
+use super::workload::{Generator, Layout, TARGET, Workload, random_memory};
 use crate::support::{Frame, Node};
 
 /// Three ACK timeouts, of the eight that end a connection.
@@ -25,8 +25,9 @@ pub struct Endpoint {
     pub node: Node,
     pub workload: Workload,
     pub receives: Vec<Vec<Sge>>,
-    /// Where each of the peer's requests writes, by the number in its immediate data.
-    written: Vec<Option<u64>>,
+    /// By the number in its immediate data: where each of the peer's requests writes, and how many
+    /// bytes the model has stored once it is done.
+    written: Vec<Option<(u64, usize)>>,
     pub sent: Vec<Seen>,
     pub received: Vec<Seen>,
     sends_posted: usize,
@@ -86,8 +87,10 @@ impl Endpoint {
     fn prepare_for(&mut self, peer: &Workload) {
         for request in &peer.requests {
             self.receives.extend(request.receive.clone());
+            let changes = &peer.model.journal[..request.changes];
+            let stored = changes.iter().map(|change| change.bytes.len()).sum();
             self.written.push(match request.operation {
-                Operation::Write { to, .. } => Some(to.address),
+                Operation::Write { to, .. } => Some((to.address, stored)),
                 _ => None,
             });
         }
@@ -194,6 +197,17 @@ impl Endpoint {
         }
     }
 
+    /// What a write has left. Requests off a shelf may have overwritten it in the same step.
+    fn left_by(&self, (address, stored): (u64, usize), length: u32) -> Vec<u8> {
+        let Node { plan, memory, .. } = &self.node;
+        if plan.shelves == 0 || plan.kind != QpKind::Rc {
+            return memory.read(address, length).to_vec();
+        }
+        let changes = memory.journal.iter().filter(|change| TARGET.contains(&change.address));
+        let stores = changes.map(|change| &change.bytes[..]).collect::<Vec<_>>().concat();
+        stores[stored - length as usize..stored].to_vec()
+    }
+
     /// Says whether a send completed.
     fn collect(&mut self) -> bool {
         let earlier = self.sent.len();
@@ -204,8 +218,8 @@ impl Endpoint {
         for completion in self.node.poll(self.node.receive_cq) {
             let mut bytes = match (completion.operation, completion.trailer) {
                 (Completed::ReceiveWrite, Trailer::Immediate(number)) => {
-                    let address = self.written[u32::from_be_bytes(number.0) as usize].unwrap();
-                    self.node.memory.read(address, completion.length).to_vec()
+                    let write = self.written[u32::from_be_bytes(number.0) as usize].unwrap();
+                    self.left_by(write, completion.length)
                 }
                 _ => self.node.memory.gather(&self.receives[completion.id.0 as usize]),
             };

@@ -141,6 +141,7 @@ fn plans(kind: QpKind, random: &mut StdRng) -> [Plan; 2] {
         },
         shares_receives: random.random_bool(0.3),
         signal_all: random.random_bool(0.3),
+        shelves: pick(random, &[0, 1, 1]),
         ..RC
     })
 }

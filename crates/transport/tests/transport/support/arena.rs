@@ -73,6 +73,14 @@ impl Arena {
 impl Memory for Arena {
     type Payload<'a> = &'a [u8];
 
+    fn copy_payload(payload: &[u8], offset: u32, into: &mut [u8]) {
+        into.copy_from_slice(&payload[offset as usize..][..into.len()]);
+    }
+
+    fn payload_of(bytes: &[u8]) -> &[u8] {
+        bytes
+    }
+
     fn is_mapped(&self, span: Span, _for_writing: bool) -> bool {
         !overlap(&extent(span.address(), span.length()), &self.unmapped)
     }

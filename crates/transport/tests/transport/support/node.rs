@@ -32,6 +32,8 @@ pub struct Plan {
     pub cq_entries: u32,
     pub shares_receives: bool,
     pub signal_all: bool,
+    /// With none, it drops what follows a gap, as Linux and adapters do.
+    pub shelves: usize,
 }
 
 pub const RC: Plan = Plan {
@@ -55,6 +57,7 @@ pub const RC: Plan = Plan {
     cq_entries: 1024,
     shares_receives: false,
     signal_all: true,
+    shelves: 0,
 };
 
 impl Plan {
@@ -138,7 +141,7 @@ pub struct Node<M = Arena> {
 impl<M> Node<M> {
     pub fn in_reset(plan: Plan, memory: M) -> Self {
         let Plan { kind, capacities, signal_all, .. } = plan;
-        let mut resources = Resources::new([plan.side; 32]);
+        let mut resources = Resources::new([plan.side; 32]).with_shelves(plan.shelves);
         let domain = resources.create_domain();
         let [send_cq, receive_cq] = [(); 2].map(|()| resources.create_cq(plan.cq_entries));
         let xrc = (kind == QpKind::XrcReceive).then(|| (resources.create_domain(), receive_cq));

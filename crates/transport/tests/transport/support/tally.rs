@@ -17,6 +17,14 @@ impl Memory for Tally {
     /// Where the sender found the bytes.
     type Payload<'a> = u64;
 
+    fn copy_payload(_: u64, _: u32, _: &mut [u8]) {
+        unreachable!("there are no shelves")
+    }
+
+    fn payload_of(_: &[u8]) -> u64 {
+        unreachable!("there are no shelves")
+    }
+
     fn is_mapped(&self, _: Span, _: bool) -> bool {
         true
     }

@@ -1,0 +1,68 @@
+//! Requests that come after a lost packet. Each gap draws one NAK (9.7.4.1.1). What follows it is
+//! kept if there is room, and is checked and carried out only when its turn comes.
+
+use softrdma_wire::{Nak, Psn, Syndrome};
+
+use super::Responder;
+use crate::context::Run;
+use crate::qp::{Failed, Settings};
+use crate::{Context, Memory};
+
+impl Responder {
+    #[cold]
+    pub(super) fn handle_early<M: Memory>(
+        &mut self,
+        settings: &Settings,
+        run: &Run<M::Payload<'_>>,
+        cx: &mut Context<'_, M>,
+    ) {
+        if !self.has_refused {
+            self.name_gap();
+        }
+        if !self.may_keep {
+            return;
+        }
+        let (qpn, shelves) = (settings.qpn, &mut cx.resources.shelves);
+        let own = if self.kept_since == Some(self.expected) { shelves.take_own(qpn) } else { None };
+        let Some(mut shelf) = own.or_else(|| shelves.take_empty(qpn, cx.now)) else { return };
+        shelf.keep::<M>(run, self.expected, settings.mtu());
+        self.kept_since = (!shelf.is_empty()).then_some(self.expected);
+        shelves.put_back(shelf, cx.now);
+    }
+
+    /// Carries out the kept requests that are next, now that the one at `filled` has come.
+    #[cold]
+    pub(super) fn resume<M: Memory>(
+        &mut self,
+        settings: &Settings,
+        filled: Psn,
+        cx: &mut Context<'_, M>,
+    ) -> Result<(), Failed> {
+        // The local link's short cuts pass the shelf by, perhaps for a whole circle of PSNs.
+        let is_current = self.kept_since.take() == Some(filled);
+        let Some(mut shelf) = cx.resources.shelves.take_own(settings.qpn) else { return Ok(()) };
+        let (before, mut outcome) = (self.expected, Ok(()));
+        while is_current
+            && !self.has_refused
+            && let Some(run) = shelf.take::<M>(self.expected, settings.mtu())
+        {
+            outcome = self.carry_out(settings, &run, cx);
+        }
+        if self.has_refused || !is_current {
+            shelf.clear();
+        }
+        self.kept_since = (!shelf.is_empty()).then_some(self.expected);
+        cx.resources.shelves.put_back(shelf, cx.now);
+        // While a long gap fills, it is still the gap that was named.
+        if self.kept_since.is_some() && self.expected != before {
+            self.name_gap();
+        }
+        outcome
+    }
+
+    fn name_gap(&mut self) {
+        // Until the PSNs are seen to agree, what comes may be left over from an earlier connection.
+        (self.has_refused, self.may_keep) = (true, self.is_in_step);
+        self.acknowledgement = Some((self.expected, Syndrome::Nak(Nak::Sequence)));
+    }
+}
