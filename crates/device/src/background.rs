@@ -188,6 +188,7 @@ impl Background {
         self.calls_at_last_sleep = state.calls;
         engine.queues.ledger.reported += engine.queues.drops;
         self.unreported += std::mem::take(&mut engine.queues.drops);
+        engine.outlets.udp.allow_holding_acks(naps, now);
         self.sockets.clear();
         self.sockets.extend(engine.outlets.udp.sockets(naps));
         self.undisturbed_naps = naps.then_some(0);

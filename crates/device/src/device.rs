@@ -21,6 +21,9 @@ use crate::error::failed_to;
 use crate::shared::{Shared, State};
 use crate::{Config, Error, HelperProgram, Limits, Port, Profile, Result};
 
+/// Queue pairs that may keep packets past a gap at one time.
+const SHELVES: usize = 8;
+
 /// The device closes when its last clone is dropped. In the child of a `fork`, every call to an
 /// inherited one gives [`Error::Forked`].
 #[derive(Clone)]
@@ -45,6 +48,8 @@ impl Device {
         let membership = Membership::join(config.helper.clone())?;
         let slot = membership.slot();
         let mut engine = build_engine(config, &port, slot)?;
+        (engine.outlets.udp.share_held_acks(membership.parting_file()))
+            .map_err(failed_to("share a page with softrdma's helper"))?;
         if config.check {
             engine.start_checking();
         }
@@ -214,8 +219,8 @@ fn build_engine(config: &Config, port: &Port, slot: Slot) -> Result<Engine> {
 
     let random = failed_to("get random numbers");
     let pairs = Pairs::new(slot, u16::from_ne_bytes(random_bytes().map_err(&random)?));
-    let queues =
-        Queues::new(Resources::new(random_bytes().map_err(&random)?), pairs, gids(&port.gids));
+    let resources = Resources::new(random_bytes().map_err(&random)?).with_shelves(SHELVES);
+    let queues = Queues::new(resources, pairs, gids(&port.gids));
     Ok(Engine::new(queues, Outlets::new(udp, local, Neighbours::new(host_addresses))))
 }
 

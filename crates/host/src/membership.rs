@@ -6,13 +6,13 @@ use std::time::Duration;
 use rustix::event::epoll::{self, CreateFlags, EventData, EventFlags};
 use rustix::io::Errno;
 use rustix::net::{self, RecvFlags};
-use softrdma_os::PrivateFd;
+use softrdma_os::{PrivateFd, sealed_file};
 
 use crate::connection::{Connection, until_helper_stays};
 use crate::error::failed_to;
 use crate::protocol::{Endpoint, Reply, Request};
 use crate::retry::retry;
-use crate::{Drops, HelperProgram, HostAddress, HostError, HostStatus, Slot};
+use crate::{Drops, HelperProgram, HostAddress, HostError, HostStatus, PartingAck, Slot};
 
 /// How long a taken port may be one of ours: a group that is closing, or is yet to be restored.
 const PORT_PATIENCE: Duration = Duration::from_secs(2);
@@ -28,6 +28,7 @@ pub struct Membership {
     helper: Connection,
     /// An epoll set of `helper` alone.
     alarm: PrivateFd,
+    parting: PrivateFd,
     vaults: Vec<(Endpoint, [PrivateFd; 2])>,
     unreported: Drops,
     _claim: PrivateFd,
@@ -38,14 +39,22 @@ impl Membership {
     pub fn join(program: HelperProgram) -> Result<Self, HostError> {
         let (slot, _claim) = Slot::claim()?;
         let alarm = epoll::create(CreateFlags::CLOEXEC).map_err(failed_to(WATCH))?.into();
-        let helper = enrol(&program, slot, &[])?;
+        let parting = sealed_file("softrdma-parting", PartingAck::LENGTH)
+            .map_err(|cause| HostError::Io { action: "make a file in memory", cause })?
+            .into();
+        let helper = enrol(&program, slot, &parting, &[])?;
         watch(&alarm, &helper)?;
         let (vaults, unreported) = Default::default();
-        Ok(Self { program, slot, helper, alarm, vaults, unreported, _claim })
+        Ok(Self { program, slot, helper, alarm, parting, vaults, unreported, _claim })
     }
 
     pub fn slot(&self) -> Slot {
         self.slot
+    }
+
+    /// Where the helper looks for a [`PartingAck`] when this process has gone.
+    pub fn parting_file(&self) -> BorrowedFd<'_> {
+        self.parting.as_fd()
     }
 
     /// This slot's non-blocking socket on port 4791 of `address`, with nothing from before queued.
@@ -60,7 +69,7 @@ impl Membership {
         if net::recv(&self.helper, &mut [0], RecvFlags::PEEK) == Err(Errno::AGAIN) {
             return Ok(());
         }
-        let helper = enrol(&self.program, self.slot, &self.vaults)?;
+        let helper = enrol(&self.program, self.slot, &self.parting, &self.vaults)?;
         watch(&self.alarm, &helper)?;
         // Closing is not enough while a child that is about to `exec` has a copy.
         epoll::delete(&self.alarm, &self.helper).map_err(failed_to(WATCH))?;
@@ -118,11 +127,12 @@ fn watch(alarm: &PrivateFd, helper: &Connection) -> Result<(), HostError> {
 fn enrol(
     program: &HelperProgram,
     slot: Slot,
+    parting: &PrivateFd,
     vaults: &[(Endpoint, [PrivateFd; 2])],
 ) -> Result<Connection, HostError> {
     until_helper_stays(|| {
         let helper = Connection::open(program)?;
-        helper.tell(&Request::Join(slot), &[])?;
+        helper.tell(&Request::Join(slot), &[parting.as_fd()])?;
         for (endpoint, ends) in vaults {
             match helper.ask(&Request::Restore(*endpoint), &ends.each_ref().map(AsFd::as_fd))?.0 {
                 Reply::Restored => {}

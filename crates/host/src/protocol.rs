@@ -11,11 +11,11 @@ use softrdma_wire::ROCE_PORT;
 
 use crate::{HostAddress, Slot, cm};
 
-pub(crate) const VERSION: u32 = 1;
+pub(crate) const VERSION: u32 = 2;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) enum Request {
-    /// Makes this connection a member's. No reply.
+    /// Makes this connection a member's. Carries the file for its parting ACK. No reply.
     Join(Slot),
     /// A member asks for its socket.
     Socket(Endpoint),

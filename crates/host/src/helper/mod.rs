@@ -23,7 +23,7 @@ use self::vault::Vault;
 use crate::cm::Exchange;
 use crate::connection::{Connection, SOCKET_FLAGS};
 use crate::protocol::{Reply, Request, VERSION};
-use crate::{Drops, HostStatus, Slot};
+use crate::{Drops, HostStatus, PartingAck, Slot};
 
 /// Datagrams read from one socket before the others get a turn.
 const DATAGRAMS_PER_TURN: usize = 64;
@@ -31,6 +31,8 @@ const DATAGRAMS_PER_TURN: usize = 64;
 struct Client {
     connection: Connection,
     role: Role,
+    /// A member's file for its [`PartingAck`].
+    parting: Option<PrivateFd>,
 }
 
 /// What a connection is for, which its first request settles.
@@ -84,7 +86,7 @@ impl Helper {
                 && connection.send(&VERSION, &[]).is_ok()
                 && self.poller.add(connection.as_fd(), Source::Client(id)).is_ok()
             {
-                self.clients.insert(id, Client { connection, role: Role::Visitor });
+                self.clients.insert(id, Client { connection, role: Role::Visitor, parting: None });
             }
         }
     }
@@ -108,11 +110,13 @@ impl Helper {
         request: Request,
         descriptors: Vec<PrivateFd>,
     ) -> Result<()> {
-        let Client { connection, role } = self.clients.get(&id).ok_or(Errno::NOTCONN)?;
+        let Client { connection, role, .. } = self.clients.get(&id).ok_or(Errno::NOTCONN)?;
         let refuse = |error: Errno| connection.send(&Reply::Failed(error.raw_os_error()), &[]);
         match (request, *role) {
             (Request::Join(slot), Role::Visitor) if slot.is_for_processes() => {
+                let [parting] = descriptors.try_into().map_err(|_| Errno::PROTO)?;
                 self.admit(id, Role::Member(slot));
+                self.clients.entry(id).and_modify(|client| client.parting = Some(parting));
                 Ok(())
             }
             (Request::Socket(endpoint), Role::Member(slot)) => (self.port.lend(endpoint, slot))
@@ -156,7 +160,13 @@ impl Helper {
     }
 
     fn dismiss(&mut self, id: ClientId) {
-        let Some(Client { connection, role }) = self.clients.remove(&id) else { return };
+        // Whichever of a process's connections ends first: the ACK must go ahead of its wills.
+        if let Some(Role::Member(slot) | Role::Registrar(slot)) =
+            self.clients.get(&id).map(|client| client.role)
+        {
+            self.send_parting_ack(slot);
+        }
+        let Some(Client { connection, role, .. }) = self.clients.remove(&id) else { return };
         match role {
             Role::Member(slot) => self.port.reclaim(slot),
             Role::Registrar(slot) => {
@@ -171,6 +181,13 @@ impl Helper {
         }
         // Someone may have been waiting for a free descriptor.
         self.accept_all();
+    }
+
+    fn send_parting_ack(&self, slot: Slot) {
+        let member = self.clients.values().find(|client| client.role == Role::Member(slot));
+        if let Some((flow, ack)) = member.and_then(|it| PartingAck::read(it.parting.as_ref()?)) {
+            self.port.send(&flow, &ack);
+        }
     }
 
     fn status(&self) -> HostStatus {

@@ -5,8 +5,8 @@ use std::{fs, thread};
 
 use rustix::io::{Errno, FdFlags, fcntl_setfd};
 use rustix::process::{Signal, WaitOptions, getsid, kill_process, wait};
-use softrdma_host::{Drops, status};
-use softrdma_wire::Qpn;
+use softrdma_host::{Drops, PartingAck, status};
+use softrdma_wire::{Aeth, Body, Gid, Headers, Packet, Psn, Qpn, Route, Service};
 
 use crate::world::*;
 
@@ -156,5 +156,29 @@ fn joining_works_while_helpers_come_and_go() {
             }
         });
         eventually(helpers, vec![]);
+    });
+}
+
+#[test]
+fn a_whole_parting_ack_is_sent_when_its_member_goes_even_by_a_later_helper() {
+    isolated(|| {
+        let mut peer = Member::on(ADDRESS);
+        let gid = Gid::from(address(ADDRESS).ip);
+        for (psn, is_torn) in [(1, true), (2, false), (3, false)] {
+            let mut member = Member::on(ADDRESS);
+            let body = Body::Acknowledge(Aeth::default());
+            let ack = Headers::new(Service::Rc, peer.slot().qpn(5), Psn::new(psn), body);
+            let PartingAck(mut bytes) = PartingAck::new(&Route::new(gid, gid), &ack);
+            bytes[40] ^= u8::from(is_torn);
+            rustix::io::pwrite(member.membership.parting_file(), &bytes, 0).unwrap();
+            if psn == 3 {
+                kill_helper();
+                [&mut member, &mut peer].iter_mut().for_each(|it| it.membership.rejoin().unwrap());
+            }
+            drop(member);
+            if !is_torn {
+                assert_eq!(Packet::parse(&peer.receive()).unwrap().headers, ack);
+            }
+        }
     });
 }

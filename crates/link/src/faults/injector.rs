@@ -30,6 +30,15 @@ pub(crate) struct Survivor<D> {
     pub flipped_bit: Option<usize>,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Fate {
+    Lost,
+    /// Nothing befalls it and nothing waits ahead of it, so the caller sends it.
+    Untouched,
+    /// [`Injector::poll`] will give it.
+    Taken,
+}
+
 pub(crate) struct Injector<D> {
     faults: Faults,
     pub drops: Countdown<PacketKind>,
@@ -58,8 +67,8 @@ impl<D: Clone> Injector<D> {
         (self.faults, self.burst_left, self.busy_until) = (faults, 0, None);
     }
 
-    /// The Nth packet's fate depends only on the seed. Says whether it survives.
-    pub fn submit(&mut self, now: Instant, destination: D, bytes: Vec<u8>) -> bool {
+    /// The Nth packet's fate depends only on the seed.
+    pub fn submit(&mut self, now: Instant, destination: &D, bytes: &[u8]) -> Fate {
         self.pace(now, bytes.len());
         let Faults { drop: Fraction(share), burst, duplicate, reorder, corrupt, .. } = self.faults;
         // The chance that a burst starts, for which the bursts together take `share`.
@@ -72,14 +81,20 @@ impl<D: Clone> Injector<D> {
         }
         let is_lost = self.burst_left > 0;
         self.burst_left = self.burst_left.saturating_sub(1);
-        if !self.drops.count(|kind| kind.includes(&bytes)).is_empty()
+        if !self.drops.count(|kind| kind.includes(bytes)).is_empty()
             || is_lost
             || self.delayed.len() >= MOST_DELAYED
         {
-            return false;
+            return Fate::Lost;
+        }
+        let must_wait =
+            !(self.faults.delay.is_zero() && self.delayed.is_empty() && self.held.is_empty());
+        if !(duplicate || reorder || corrupt || must_wait) {
+            return Fate::Untouched;
         }
         let flipped_bit = corrupt.then_some(SPARED_BYTES * 8 + bit);
-        let packet = Survivor { destination, bytes, flipped_bit };
+        let packet =
+            Survivor { destination: destination.clone(), bytes: bytes.to_vec(), flipped_bit };
         if duplicate {
             self.delay(now, packet.clone());
         }
@@ -90,7 +105,7 @@ impl<D: Clone> Injector<D> {
             self.delay(now, packet);
             self.release_held(now);
         }
-        true
+        Fate::Taken
     }
 
     /// The next packet that is due. With `hurry`, all are.
@@ -145,8 +160,14 @@ mod tests {
 
     fn survivors(faults: Faults) -> Vec<Survivor<usize>> {
         let (now, mut injector) = (Instant::now(), Injector::new(faults));
-        (0..PACKETS).for_each(|number| _ = injector.submit(now, number, vec![0; 16]));
-        std::iter::from_fn(|| injector.poll(now, true)).collect()
+        let mut survivors = Vec::new();
+        for destination in 0..PACKETS {
+            if injector.submit(now, &destination, &[0; 16]) == Fate::Untouched {
+                survivors.push(Survivor { destination, bytes: vec![0; 16], flipped_bit: None });
+            }
+            survivors.extend(std::iter::from_fn(|| injector.poll(now, destination + 1 == PACKETS)));
+        }
+        survivors
     }
 
     fn assert_about_a_tenth(count: usize) {
@@ -183,7 +204,7 @@ mod tests {
         let (start, delay) = (Instant::now(), Duration::from_millis(5));
         let mut injector =
             Injector::new(Faults { reorder: Fraction(1.0), delay, ..Faults::default() });
-        injector.submit(start, (), vec![0; 16]);
+        injector.submit(start, &(), &[0; 16]);
         for due in [start + LONGEST_HOLD, start + LONGEST_HOLD + delay] {
             assert_eq!(injector.deadline(), Some(due));
             assert_eq!(injector.poll(due, false).is_some(), due > start + delay);
@@ -210,7 +231,7 @@ mod tests {
             let start = now;
             for _ in 0..1000 {
                 now = injector.paced_until(now).unwrap_or(now);
-                injector.submit(now, (), vec![0; 1000]);
+                injector.submit(now, &(), &[0; 1000]);
             }
             assert!((990..=1000).contains(&(now - start).as_millis()), "{:?}", now - start);
             now += Duration::from_secs(10);

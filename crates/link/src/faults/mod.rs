@@ -6,7 +6,7 @@ mod kind;
 use std::str::FromStr;
 use std::time::Duration;
 
-pub(crate) use self::injector::{Injector, Survivor};
+pub(crate) use self::injector::{Fate, Injector, Survivor};
 pub use self::kind::PacketKind;
 
 /// A probability.

@@ -8,10 +8,10 @@ use std::sync::atomic::AtomicU64;
 use rustix::fs::{self, SealFlags};
 use rustix::mm::{self, Advice, MapFlags, ProtFlags};
 
-pub(super) const WRITABLE: ProtFlags = ProtFlags::READ.union(ProtFlags::WRITE);
+pub(crate) const WRITABLE: ProtFlags = ProtFlags::READ.union(ProtFlags::WRITE);
 
 /// A forked child does not inherit it.
-pub(super) struct Mapping {
+pub(crate) struct Mapping {
     start: NonNull<u8>,
     length: usize,
 }

@@ -6,7 +6,7 @@
 mod direct;
 mod label;
 mod lane;
-mod mapping;
+pub(crate) mod mapping;
 mod ring;
 mod single_copy;
 mod stores;

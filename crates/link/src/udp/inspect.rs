@@ -1,7 +1,11 @@
 //! Takes received datagrams apart and checks each packet.
 
+use std::ops::Range;
+
 use softrdma_host::Drops;
-use softrdma_wire::{Flow, Gid, Icrc, Packet, Route};
+use softrdma_wire::{
+    ACK_LENGTH, Flow, Gid, Headers, ICRC_LENGTH, Icrc, Packet, PathMtu, Position, Route,
+};
 
 use super::batch_io::Datagram;
 use super::outbox::MOST_PACKETS;
@@ -9,6 +13,7 @@ use super::sockets::OWN_PORTS;
 use crate::Arrival;
 
 /// Delivers the intact packets of a datagram that came to `destination`, and counts the others.
+/// Consecutive middle packets of a message arrive as one run.
 #[inline]
 pub(super) fn inspect(
     datagram: Datagram<&mut [u8]>,
@@ -16,36 +21,133 @@ pub(super) fn inspect(
     drops: &mut Drops,
     deliver: &mut impl FnMut(&Arrival<'_>),
 ) {
-    let Datagram { peer, bytes, segment, hop_limit, traffic_class } = datagram;
-    let source = Gid::from(peer.ip());
+    let Datagram { peer, mut bytes, segment, hop_limit, traffic_class } = datagram;
+    let (source, segment) = (Gid::from(peer.ip()), segment.max(1));
     let route = Route { source, destination, hop_limit, traffic_class };
     let flow = Flow { source, destination, source_port: peer.port() };
-    // Solving for any identification spends half of the CRC's strength. Our own senders use only a
-    // train's few, so their packets keep nearly all of it.
-    let highest = if OWN_PORTS.contains(&peer.port()) { MOST_PACKETS - 1 } else { u16::MAX };
+    let mut deliver = |Packet { headers, payload }: Packet<'_>, run_mtu| {
+        let (length, payload) = (payload.len() as u32, payload.into());
+        deliver(&Arrival { route: &route, headers, payload, length, run_mtu });
+    };
     drops.malformed += u64::from(bytes.is_empty());
 
-    let mut icrc = Icrc::new(&flow, segment as u16);
-    let mut guess = 0;
-    for bytes in bytes.chunks_mut(segment.max(1)) {
-        if bytes.len() != segment {
-            icrc = Icrc::new(&flow, bytes.len() as u16);
+    if let Some(start) = ack_behind_requests(bytes, segment) {
+        let (requests, ack) = bytes.split_at_mut(start);
+        let mut seals = Seals::new(flow, ACK_LENGTH, (start / segment) as u16);
+        seals.open(ack, drops).inspect(|ack| deliver(*ack, None));
+        bytes = requests;
+    }
+    let (mut seals, mut start) = (Seals::new(flow, segment, 0), 0);
+    while start < bytes.len() {
+        let mut next = bytes.len().min(start + segment);
+        if let Some(packet) = seals.open(&mut bytes[start..next], drops) {
+            match mtu_of_middle(&packet, next - start) {
+                None => deliver(packet, None),
+                Some(mtu) => {
+                    let mut headers = packet.headers;
+                    let payload;
+                    (payload, next) = join(&mut headers, mtu, bytes, start..next, &mut seals);
+                    deliver(Packet { headers, payload: &bytes[payload] }, Some(mtu));
+                }
+            }
         }
-        let identification = icrc.identify(bytes, guess).filter(|found| *found <= highest);
-        guess = identification.unwrap_or(guess).wrapping_add(1);
-        match Packet::parse(bytes) {
+        start = next;
+    }
+}
+
+/// Where an ACK starts that has come at the end of a train of requests. It is delivered first, so
+/// that a send completes before the answer to it does, as when the two travel apart.
+#[inline]
+fn ack_behind_requests(bytes: &[u8], segment: usize) -> Option<usize> {
+    let start = bytes.len().checked_sub(ACK_LENGTH).filter(|_| segment < bytes.len())?;
+    let is = |packet, test: fn(&Headers) -> bool| {
+        Headers::parse(packet).is_ok_and(|parsed| test(&parsed.headers))
+    };
+    let (requests, last) = bytes.split_at(start);
+    (segment >= ACK_LENGTH
+        && start.is_multiple_of(segment)
+        && is(last, |headers| headers.body.is_ack())
+        && requests.chunks(segment).all(|packet| is(packet, |headers| !headers.body.is_response())))
+    .then_some(start)
+}
+
+/// The path MTU that a middle packet of `length` bytes fills, if it has only a base header.
+#[inline]
+fn mtu_of_middle(packet: &Packet<'_>, length: usize) -> Option<PathMtu> {
+    let payload = packet.payload.len();
+    let is_plain = packet.headers.position == Position::Middle
+        && length == Headers::BASE_LENGTH + payload + ICRC_LENGTH;
+    PathMtu::ALL.into_iter().find(|mtu| is_plain && mtu.bytes() as usize == payload)
+}
+
+/// Moves the payloads of the intact packets that continue the `first` up to its own. Returns where
+/// they then are, and where the next packet starts.
+#[inline]
+fn join(
+    headers: &mut Headers,
+    mtu: PathMtu,
+    bytes: &mut [u8],
+    first: Range<usize>,
+    seals: &mut Seals,
+) -> (Range<usize>, usize) {
+    let (segment, mtu) = (first.len(), mtu.bytes() as usize);
+    let base = *bytes[first.start..].first_chunk().expect("it has been parsed");
+    let mut payload = first.start + Headers::BASE_LENGTH..first.end - ICRC_LENGTH;
+    let (mut next, mut psn) = (first.end, headers.psn.advance(1));
+    while let Some(packet) = bytes.get_mut(next..next + segment)
+        && let Some(ack_request) = Headers::repeats(&base, packet, psn)
+        && seals.is_intact(packet)
+    {
+        let start = next + Headers::BASE_LENGTH;
+        bytes.copy_within(start..start + mtu, payload.end);
+        headers.ack_request |= ack_request;
+        (payload.end, next, psn) = (payload.end + mtu, next + segment, psn.advance(1));
+    }
+    (payload, next)
+}
+
+/// Checks the CRCs of one datagram's packets, in their order.
+struct Seals {
+    flow: Flow,
+    length: usize,
+    icrc: Icrc,
+    /// The next packet's likely IPv4 identification.
+    guess: u16,
+}
+
+impl Seals {
+    #[inline]
+    fn new(flow: Flow, length: usize, guess: u16) -> Self {
+        Self { flow, length, icrc: Icrc::new(&flow, length as u16), guess }
+    }
+
+    #[inline]
+    fn is_intact(&mut self, packet: &mut [u8]) -> bool {
+        if packet.len() != self.length {
+            *self = Self::new(self.flow, packet.len(), self.guess);
+        }
+        // Solving for any identification spends half of the CRC's strength. Our own senders use
+        // only a train's few, so their packets keep nearly all of it.
+        let is_own = OWN_PORTS.contains(&self.flow.source_port);
+        let found = self.icrc.identify(packet, self.guess);
+        let found = found.filter(|found| !is_own || *found < MOST_PACKETS);
+        found.inspect(|found| self.guess = found.wrapping_add(1)).is_some()
+    }
+
+    #[inline]
+    fn open<'a>(&mut self, packet: &'a mut [u8], drops: &mut Drops) -> Option<Packet<'a>> {
+        let (is_intact, source) = (self.is_intact(packet), self.flow.source);
+        match Packet::parse(packet) {
+            Ok(packet) if is_intact => return Some(packet),
+            Ok(_) => {
+                drops.bad_crc += 1;
+                tracing::debug!("dropped a packet from {source}: its CRC is wrong");
+            }
             Err(error) => {
                 drops.malformed += 1;
                 tracing::debug!("dropped a packet from {source}: {error}");
             }
-            Ok(_) if identification.is_none() => {
-                drops.bad_crc += 1;
-                tracing::debug!("dropped a packet from {source}: its CRC is wrong");
-            }
-            Ok(Packet { headers, payload }) => {
-                let (length, payload) = (payload.len() as u32, payload.into());
-                deliver(&Arrival { route: &route, headers, payload, length, run_mtu: None });
-            }
         }
+        None
     }
 }

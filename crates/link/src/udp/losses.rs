@@ -4,7 +4,7 @@ use std::os::fd::AsFd;
 
 use softrdma_host::dropped_by_kernel;
 use softrdma_os::PrivateFd;
-use softrdma_wire::Headers;
+use softrdma_wire::{Psn, Qpn};
 
 use super::{Receiver, UdpLink};
 
@@ -38,9 +38,9 @@ impl UdpLink {
 
 impl Losses {
     #[cold]
-    pub(super) fn count_fault(&mut self, headers: &Headers) {
+    pub(super) fn count_fault(&mut self, qpn: Qpn, psn: Psn) {
         self.to_faults += 1;
-        let (qpn, psn) = (headers.destination, headers.psn.get());
+        let psn = psn.get();
         tracing::debug!("dropped PSN {psn} to QP {qpn}: a packet fault");
     }
 }

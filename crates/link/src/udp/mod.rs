@@ -1,11 +1,15 @@
 //! The UDP link: RoCEv2 from plain sockets, with segmentation and receive offload.
 
+mod acks;
 mod batch_io;
 mod capture;
 mod faulty;
+mod holding;
 mod inspect;
 mod losses;
 mod outbox;
+mod packing;
+mod parting;
 mod sockets;
 #[cfg(test)]
 mod tests;
@@ -19,13 +23,15 @@ use std::time::{Duration, Instant};
 use softrdma_host::{Drops, HostAddress, Slot};
 use softrdma_os::PrivateFd;
 use softrdma_transport::Transmit;
-use softrdma_wire::{Gid, Headers, MAX_PACKET_LENGTH, Packet, PathMtu, Route, packet_length};
+use softrdma_wire::{Gid, Packet, PathMtu, Route};
 
+use self::acks::Acks;
 use self::batch_io::Inbox;
 pub use self::capture::Capture;
 use self::inspect::inspect;
 pub use self::losses::Losses;
 use self::outbox::{MOST_PACKETS, Outbox, Sender, Track};
+use self::parting::Parting;
 use self::sockets::FLOWS;
 use crate::bytes::Gather;
 use crate::faults::{Injector, Survivor};
@@ -52,6 +58,10 @@ pub struct UdpLink {
     has_new_cold_socket: bool,
     inbox: Inbox,
     outbox: Outbox,
+    acks: Acks,
+    parting: Option<Parting>,
+    /// An ACK is held, or was at the last flush.
+    is_holding: bool,
     /// By source address and flow.
     senders: HashMap<(Gid, u16), usize>,
     last_track: Option<Track>,
@@ -72,6 +82,9 @@ impl UdpLink {
             has_new_cold_socket: false,
             inbox: Inbox::new(),
             outbox: Outbox::new(),
+            acks: Acks::default(),
+            parting: None,
+            is_holding: false,
             senders: HashMap::new(),
             last_track: None,
             faults,
@@ -142,19 +155,15 @@ impl UdpLink {
             self.outbox.unsent += u64::from(run.mtu.packets(run.length));
             return;
         };
-        let mut payload = Gather::new(pieces);
-        for (headers, length) in run.headers.packets(run.length, run.mtu) {
-            let room = self.outbox.reserve();
-            let length = build(room, &headers, length as usize, &mut payload);
-            match &mut self.injector {
-                Some(injector) => {
-                    if !injector.submit(now, track, room[..length].to_vec()) {
-                        self.losses.count_fault(&headers);
-                    }
-                }
-                None => _ = self.outbox.commit(&track, length),
-            }
+        self.outbox.make_room_for_run();
+        if !run.headers.body.is_response() {
+            self.acks.note_request(now, &track);
+        } else if run.headers.body.is_ack() && self.injector.is_none() {
+            return self.offer_ack(now, track, run.headers);
+        } else {
+            self.queue_held_ack();
         }
+        self.queue_packets(now, &track, run, Gather::new(pieces));
     }
 
     /// Sends what is queued, and what the faults have delayed until `now`.
@@ -163,15 +172,16 @@ impl UdpLink {
         self.release(now, false);
     }
 
-    /// Sends even what the faults are delaying, before the process goes away.
+    /// Sends even what is delayed or held, before the process goes away.
     pub fn drain(&mut self, now: Instant) {
         self.release(now, true);
     }
 
-    /// When the faults next need [`Self::flush`].
+    /// When the faults or a held ACK next need [`Self::flush`].
     #[inline]
     pub fn deadline(&self) -> Option<Instant> {
-        self.injector.as_ref()?.deadline()
+        let faults = self.injector.as_ref().and_then(Injector::deadline);
+        faults.into_iter().chain(self.acks.deadline()).min()
     }
 
     /// Gives each warm socket a turn, and says whether anything came.
@@ -218,7 +228,9 @@ impl UdpLink {
     /// Whether [`Self::receive`] and [`Self::flush`] have nothing to look at.
     #[inline]
     pub fn is_idle(&self) -> bool {
-        self.injector.is_none() && self.receivers.iter().all(|it| it.warm_until.is_none())
+        self.injector.is_none()
+            && !self.is_holding
+            && self.receivers.iter().all(|it| it.warm_until.is_none())
     }
 
     /// Has [`Self::receive`] poll the socket of `address` for a while.
@@ -239,6 +251,9 @@ impl UdpLink {
             self.outbox.reserve()[..bytes.len()].copy_from_slice(&bytes);
             let packet = self.outbox.commit(&destination, bytes.len());
             flipped_bit.inspect(|bit| packet[bit / 8] ^= 1 << (bit % 8));
+        }
+        if self.is_holding {
+            return self.flush_with_held_ack(now, hurry);
         }
         self.outbox.flush();
     }
@@ -274,21 +289,4 @@ impl UdpLink {
         self.senders.insert(key, index);
         Ok(index)
     }
-}
-
-/// Writes a packet, all but its CRC, and returns its length.
-#[inline]
-fn build<'a>(
-    room: &mut [u8; MAX_PACKET_LENGTH],
-    headers: &Headers,
-    payload_length: usize,
-    payload: &mut Gather<'a, impl Iterator<Item = SharedBytes<'a>>>,
-) -> usize {
-    let start =
-        headers.encode(payload_length, room.first_chunk_mut().expect("headers fit a packet"));
-    let end = start + payload_length;
-    payload.fill(&mut room[start..end]);
-    // Any padding; the CRC goes over the rest.
-    room[end..end + 4].fill(0);
-    packet_length(start, payload_length)
 }

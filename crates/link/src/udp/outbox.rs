@@ -17,7 +17,9 @@ use super::sockets::socket_address;
 pub(super) const MOST_PACKETS: u16 = 64;
 const MOST_BYTES: usize = 65_507;
 /// Little enough to be in the cache still when the kernel copies it.
-const CAPACITY: usize = 128 << 10;
+const BATCH: usize = 128 << 10;
+/// A run that starts within the batch ends within this, so that none of its trains is cut in two.
+const CAPACITY: usize = BATCH + (72 << 10);
 /// How long a full socket may hold the sender up before its packets count as lost.
 const PATIENCE: Timespec = Timespec { tv_sec: 0, tv_nsec: 2_000_000 };
 
@@ -70,6 +72,17 @@ impl Outbox {
         }
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.trains.is_empty()
+    }
+
+    #[inline]
+    pub fn make_room_for_run(&mut self) {
+        if self.end() > BATCH {
+            self.flush();
+        }
+    }
+
     /// Room for the next packet, to be followed by [`Self::commit`].
     #[inline]
     pub fn reserve(&mut self) -> &mut [u8; MAX_PACKET_LENGTH] {
@@ -100,6 +113,45 @@ impl Outbox {
             None => self.trains.push(Train::of_one(sender, track, start, packet)),
         }
         packet
+    }
+
+    /// Has `write` make up to `most` more packets of `length` bytes, while the last train has room
+    /// for them, and keeps those for which it says so. Returns how many it made.
+    #[inline]
+    pub fn repeat(
+        &mut self,
+        length: usize,
+        most: usize,
+        mut write: impl FnMut(&mut [u8]) -> bool,
+    ) -> usize {
+        let Some(train) = self.trains.last_mut().filter(|train| {
+            train.segment == length && self.senders[train.track.sender].sends_trains
+        }) else {
+            return 0;
+        };
+        let (mut made, mut unsealed) = (0, None);
+        while made < most && train.has_room(length) && train.end <= CAPACITY {
+            made += 1;
+            if write(&mut self.bytes[train.end..][..length]) {
+                // One packet behind, the processor works on a copy and a CRC at the same time.
+                if let Some((start, place)) = unsealed.replace((train.end, train.packets)) {
+                    train.icrc.seal(&mut self.bytes[start..][..length], place);
+                }
+                (train.end, train.packets) = (train.end + length, train.packets + 1);
+            }
+        }
+        if let Some((start, place)) = unsealed {
+            train.icrc.seal(&mut self.bytes[start..][..length], place);
+        }
+        made
+    }
+
+    /// Sends what is queued. If the last packet has found no train to join, it goes first.
+    pub fn flush_with_rider(&mut self) {
+        if self.trains.last().is_some_and(|train| train.packets == 1) {
+            self.trains.rotate_right(1);
+        }
+        self.flush();
     }
 
     #[inline]
@@ -205,14 +257,18 @@ impl Train {
         Self { track: *track, peer, start, end: start + segment, packets: 1, segment, icrc }
     }
 
-    /// A shorter packet may join, but ends the train.
     #[inline]
     fn takes(&self, track: &Track, length: usize) -> bool {
+        self.has_room(length) && self.track == *track
+    }
+
+    /// A shorter packet may join, but ends the train.
+    #[inline]
+    fn has_room(&self, length: usize) -> bool {
         let bytes = self.end - self.start;
         length <= self.segment
             && bytes == usize::from(self.packets) * self.segment
             && self.packets < MOST_PACKETS
             && bytes + length <= MOST_BYTES
-            && self.track == *track
     }
 }

@@ -3,13 +3,16 @@
 use std::net::{IpAddr, Ipv4Addr, UdpSocket};
 use std::os::fd::OwnedFd;
 
-use softrdma_host::set_option;
+use softrdma_host::{PartingAck, set_option};
 use softrdma_transport::Source;
-use softrdma_wire::{Body, Flow, Icrc, Packet, Position, Psn, Qpn, ROCE_PORT, Service, Trailer};
+use softrdma_wire::{
+    Aeth, Body, Flow, Headers, Icrc, Packet, Position, Psn, Qpn, ROCE_PORT, Service, Trailer,
+};
 
 use super::*;
 
 const MESSAGE_LENGTH: usize = 64 * 1024 - 3;
+const SEND: Body = Body::Send(Trailer::None);
 
 /// A link that receives what it sends.
 struct Loop {
@@ -43,6 +46,54 @@ impl Loop {
         self.collect(64)
     }
 
+    fn queue(&mut self, now: Instant, psn: u32, body: Body, payload: &[u8]) {
+        let headers = Headers { psn: Psn::new(psn), body, ..Self::headers() };
+        let (length, source) = (payload.len() as u32, Source::Inline(payload));
+        let run = Transmit { route: self.route, headers, mtu: PathMtu::Bytes1024, length, source };
+        self.link.send(now, &run, [payload.into()].into_iter());
+    }
+
+    /// Flushes, and gives the PSNs in each datagram that has come by then, as they are delivered.
+    fn datagrams(&mut self, now: Instant) -> Vec<Vec<u32>> {
+        const MARK: u32 = 0xff_ffff;
+        self.link.flush(now);
+        // Loopback keeps the order, so all has come once this has.
+        let mark = Headers { psn: Psn::new(MARK), ..Self::headers() };
+        let mut mark = Packet { headers: mark, payload: &[] }.to_bytes();
+        let (source, destination) = (self.route.source, self.route.destination);
+        let socket = UdpSocket::bind((source.ip(), 0)).unwrap();
+        let flow = Flow { source, destination, source_port: socket.local_addr().unwrap().port() };
+        Icrc::new(&flow, mark.len() as u16).seal(&mut mark, 0);
+        socket.send_to(&mark, (destination.ip(), ROCE_PORT)).unwrap();
+        let mut all = Vec::new();
+        while all.pop_if(|last| *last == [MARK]).is_none() {
+            self.link.inbox.receive(self.link.receivers[0].socket.as_fd(), |datagram| {
+                let mut psns = Vec::new();
+                let mut note = |arrival: &Arrival<'_>| psns.push(arrival.headers.psn.get());
+                inspect(datagram, destination, &mut self.drops, &mut note);
+                all.push(psns);
+            });
+        }
+        all
+    }
+
+    /// Has answered so many ACKs at once that it holds the next. Gives the helper's file too.
+    fn holding(test: u8, now: Instant) -> (Self, OwnedFd) {
+        let mut this = Self::new(test, Faults::default());
+        let file = softrdma_os::sealed_file("parting", PartingAck::LENGTH).unwrap();
+        this.link.share_held_acks(file.as_fd()).unwrap();
+        this.link.allow_holding_acks(true, now);
+        for _ in 0..16 {
+            this.queue(now, 1, ack(), &[]);
+            assert_eq!(this.datagrams(now), [[1]]);
+            this.queue(now, 2, SEND, b"answer");
+            assert_eq!(this.datagrams(now), [[2]]);
+        }
+        this.queue(now, 1, ack(), &[]);
+        assert!(this.datagrams(now).is_empty());
+        (this, file)
+    }
+
     /// The payloads of the intact ones among the next `packets`.
     fn collect(&mut self, packets: u64) -> Vec<u8> {
         let (mut received, mut delivered) = (Vec::new(), 0);
@@ -56,11 +107,16 @@ impl Loop {
                 let start = received.len();
                 received.resize(start + arrival.payload.len(), 0);
                 arrival.payload.copy_to(&mut received[start..]);
-                delivered += 1;
+                delivered +=
+                    u64::from(arrival.run_mtu.map_or(1, |mtu| mtu.packets(arrival.length)));
             });
         }
         received
     }
+}
+
+fn ack() -> Body {
+    Body::Acknowledge(Aeth::default())
 }
 
 fn message() -> Vec<u8> {
@@ -106,4 +162,78 @@ fn only_foreign_senders_may_use_any_identification() {
         socket.send_to(&packet, (destination.ip(), ROCE_PORT)).unwrap();
         assert_eq!(test.collect(1), expected);
     }
+}
+
+#[test]
+fn middle_packets_arrive_as_runs_that_a_lost_or_damaged_one_ends() {
+    let mut test = Loop::new(4, Faults::default());
+    let (now, message) = (Instant::now(), message());
+    test.queue(now, 0, SEND, &message[..10 * 1024]);
+    assert_eq!(test.datagrams(now), [[0, 1, 9]]);
+
+    let track = test.link.last_track.unwrap();
+    for psn in [1, 2, 3, 5, 6, 7, 8] {
+        let headers = Headers { psn: Psn::new(psn), position: Position::Middle, ..Loop::headers() };
+        let packet = Packet { headers, payload: &message[..1024] }.to_bytes();
+        test.link.outbox.reserve()[..packet.len()].copy_from_slice(&packet);
+        test.link.outbox.commit(&track, packet.len())[500] ^= u8::from(psn == 6);
+    }
+    assert_eq!(test.datagrams(now), [[1, 5, 7]]);
+    assert_eq!(test.drops, Drops { bad_crc: 1, ..Drops::default() });
+}
+
+#[test]
+fn a_held_ack_is_on_the_helpers_page_until_it_rides_with_the_answer_and_is_delivered_first() {
+    let now = Instant::now();
+    let (mut test, file) = Loop::holding(5, now);
+    let page = || {
+        let mut bytes = [0; PartingAck::LENGTH];
+        rustix::io::pread(&file, &mut bytes, 0).map(|_| bytes).unwrap()
+    };
+    let headers = Headers { psn: Psn::new(1), body: ack(), ..Loop::headers() };
+    assert_eq!(page(), PartingAck::new(&test.route, &headers).0);
+    test.queue(now, 2, SEND, b"answer");
+    assert_eq!(test.datagrams(now), [[1, 2]]);
+    assert_eq!(page(), PartingAck::NONE.0);
+}
+
+#[test]
+fn a_held_ack_goes_ahead_of_an_answer_that_it_cannot_join() {
+    let now = Instant::now();
+    let (mut test, _) = Loop::holding(6, now);
+    test.queue(now, 2, SEND, &[]);
+    assert_eq!(test.datagrams(now), [[1], [2]]);
+}
+
+#[test]
+fn an_ack_that_waits_in_vain_leaves_on_time_and_the_next_is_not_held() {
+    let now = Instant::now();
+    let (mut test, _) = Loop::holding(7, now);
+    let deadline = now + Duration::from_micros(50);
+    test.queue(now + Duration::from_micros(49), 3, ack(), &[]);
+    assert_eq!(test.link.deadline(), Some(deadline));
+    assert_eq!(test.datagrams(deadline), [[3]]);
+    test.queue(deadline, 4, ack(), &[]);
+    assert_eq!(test.datagrams(deadline), [[4]]);
+}
+
+#[test]
+fn a_held_ack_leaves_when_the_polling_stops_or_the_link_is_drained() {
+    let now = Instant::now();
+    let ends = [UdpLink::drain, |link: &mut UdpLink, now| link.allow_holding_acks(false, now)];
+    for (end, number) in ends.into_iter().zip(8..) {
+        let (mut test, _) = Loop::holding(number, now);
+        end(&mut test.link, now);
+        assert_eq!(test.datagrams(now), [[1]]);
+    }
+}
+
+#[test]
+fn responses_keep_their_order() {
+    let now = Instant::now();
+    let (mut test, _) = Loop::holding(10, now);
+    test.queue(now, 2, Body::ReadResponse(Aeth::default()), b"read");
+    test.queue(now, 3, ack(), &[]);
+    test.queue(now, 9, SEND, &[]);
+    assert_eq!(test.datagrams(now).concat(), [1, 2, 3, 9]);
 }
