@@ -104,6 +104,7 @@ impl Requester {
         let (has_leapt, trust) = (self.acknowledged > gap + 1, &mut self.mending.trust);
         if is_telling && horizon > gap + 1 {
             *trust = if has_leapt { FULL_TRUST } else { trust.saturating_sub(1) };
+            self.retry.mends = *trust > 0;
         }
         if self.acknowledged >= horizon {
             return;

@@ -14,6 +14,8 @@ pub const SHORTEST_ACK_TIMEOUT: u8 = 14;
 /// An early retry waits at least this long, and this many round trips.
 const SHORTEST_EARLY_WAIT: Duration = Duration::from_micros(500);
 const EARLY_WAIT_ROUND_TRIPS: u32 = 3;
+/// One that sends a single packet may be in vain more often.
+const SHORTEST_WAIT_TO_MEND: Duration = Duration::from_micros(150);
 /// Round trips that must have been measured first.
 const EARLY_RETRY_SAMPLES: u32 = 8;
 /// Early retries happen only this long after a loss, so a path without loss never sees one.
@@ -49,6 +51,8 @@ pub(super) struct Retry {
     paused_until: Option<Instant>,
     last_loss: Option<Instant>,
     round_trip: RoundTrip,
+    /// An early retry will be a single packet.
+    pub mends: bool,
 }
 
 impl Retry {
@@ -172,10 +176,8 @@ impl Retry {
             && self.retries_used <= 1
             && let Some(round_trip) = self.round_trip.estimate()
         {
-            self.plan_early_retry(
-                now,
-                (round_trip * EARLY_WAIT_ROUND_TRIPS).max(SHORTEST_EARLY_WAIT),
-            );
+            let shortest = if self.mends { SHORTEST_WAIT_TO_MEND } else { SHORTEST_EARLY_WAIT };
+            self.plan_early_retry(now, (round_trip * EARLY_WAIT_ROUND_TRIPS).max(shortest));
         }
     }
 

@@ -8,13 +8,17 @@ const GAP: u32 = 11;
 
 /// Has measured the round trip and met three gaps, and now tries the peer with a fourth.
 fn tried() -> Script {
+    tried_with(ROUND_TRIP)
+}
+
+fn tried_with(round_trip: Duration) -> Script {
     let mut qp = Script::new(RC);
     for psn in 0..GAP {
         qp.post_small(1).emits([small(psn)]);
         if psn >= 8 {
             qp.feed(nak(psn, Nak::Sequence)).emits([small(psn)]);
         }
-        qp.wait(ROUND_TRIP).feed(ack(psn)).completes(&[(psn.into(), Success)]);
+        qp.wait(round_trip).feed(ack(psn)).completes(&[(psn.into(), Success)]);
     }
     qp.post_small(6).emits_count(6).qp.take_feedback();
     qp.feed(nak(GAP, Nak::Sequence)).emits([small(GAP)]);
@@ -50,6 +54,13 @@ fn an_early_retry_is_one_packet_and_a_timeout_is_all() {
     qp.feed(nak(GAP + 2, Nak::Sequence)).emits([small(GAP + 2)]);
     qp.wait(3 * ROUND_TRIP).emits([small(GAP + 2)]);
     qp.wait(TIMEOUT).emits((GAP + 2..GAP + 6).map(small));
+}
+
+#[test]
+fn an_early_retry_of_one_packet_waits_at_least_150_microseconds() {
+    let mut qp = tried_with(Duration::from_micros(2));
+    qp.feed(nak(GAP + 2, Nak::Sequence)).emits_count(1);
+    assert_eq!(qp.qp.poll_timeout(), Some(qp.now + Duration::from_micros(150)));
 }
 
 #[test]
