@@ -14,11 +14,9 @@ use softrdma_wire::{Gid, Qpn};
 
 use crate::attention::{Attention, NAP};
 use crate::control::Server;
+use crate::linger::Linger;
 use crate::shared::{Shared, State, Thread};
 
-/// After serving a program that makes no calls, the thread looks this long for more to do: waking
-/// costs more than that when requests follow each other.
-const LINGER: Duration = Duration::from_micros(50);
 /// However busy, the thread attends to its descriptors this often.
 const LONGEST_STINT: Duration = Duration::from_millis(1);
 const LONGEST_UNDISTURBED_NAPS: u32 = 100;
@@ -61,7 +59,7 @@ pub(crate) struct Background {
     causes: Vec<Cause>,
     attention: Attention,
     undisturbed_naps: Option<u32>,
-    calls_at_last_sleep: u64,
+    linger: Linger,
     agent_deadline: Option<Instant>,
     rejoin_at: Option<Instant>,
     accept_at: Option<Instant>,
@@ -85,7 +83,7 @@ impl Background {
             causes: Vec::new(),
             attention: Attention::new(Instant::now()),
             undisturbed_naps: None,
-            calls_at_last_sleep: 0,
+            linger: Linger::new(Instant::now()),
             agent_deadline: None,
             rejoin_at: None,
             accept_at: None,
@@ -169,23 +167,28 @@ impl Background {
             if was_busy {
                 last_work = Some(now);
             }
-            // A program that makes calls may be waiting for this very core.
-            let lingers = state.calls == self.calls_at_last_sleep
-                && last_work.is_some_and(|last| now < last + LINGER);
+            let lingers = self.linger.goes_on(now, state.calls, last_work);
             if !(was_busy || lingers)
                 || now >= start + LONGEST_STINT
                 || shared.polls.load(Relaxed) != polls
             {
                 return state;
             }
+            let may_starve_peers = !was_busy && state.engine.outlets.has_several_peers();
             drop(state);
+            if may_starve_peers {
+                self.linger.offer_core(now, || {
+                    std::thread::yield_now();
+                    now = Instant::now();
+                    now
+                });
+            }
             state = shared.lock_after_others();
         }
     }
 
     fn prepare_to_sleep(&mut self, state: &mut State, naps: bool) -> Option<Instant> {
         let (now, engine) = (Instant::now(), &mut state.engine);
-        self.calls_at_last_sleep = state.calls;
         engine.queues.ledger.reported += engine.queues.drops;
         self.unreported += std::mem::take(&mut engine.queues.drops);
         engine.outlets.udp.allow_holding_acks(naps, now);

@@ -16,6 +16,7 @@ mod engine;
 mod error;
 mod faults;
 mod limits;
+mod linger;
 pub mod log;
 mod memory;
 mod port;

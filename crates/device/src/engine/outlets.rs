@@ -61,6 +61,10 @@ impl Outlets {
         }
     }
 
+    pub fn has_several_peers(&self) -> bool {
+        self.peers.count() > 1
+    }
+
     /// The local link, if it may lead to `destination`.
     fn local_to(&mut self, destination: Gid, now: Instant) -> Option<&mut LocalLink> {
         (self.local.as_mut()).filter(|_| {

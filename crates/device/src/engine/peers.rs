@@ -94,6 +94,10 @@ impl Peers {
         }
     }
 
+    pub fn count(&self) -> usize {
+        self.all.len()
+    }
+
     pub fn line_length(&mut self, line: Line) -> usize {
         self.line(line).len()
     }
