@@ -21,7 +21,7 @@ pub fn register(suite: &mut Suite) {
     add("crowd", &[Setting::Local, Setting::Veth], "", "crowd_");
     let lossy = "--drop 10% --duplicate 10% --reorder 10% --seed 1";
     add("faults", &[Setting::Veth], lossy, "linux_a_lookup linux_disconnecting own_clients");
-    suite.light(|suite| {
+    suite.waiting(|suite| {
         suite.add_each("connections::silent_host", &[Setting::Veth], COMPILER, |setting| {
             verify(&Pair::new(setting), PROGRAM, "silent_");
         });

@@ -33,8 +33,11 @@ pub fn register(suite: &mut Suite) {
     add("root_lends_them_when_told", &[root], root_lends_them_when_told);
     add("a_vanished_client_leaves_nothing", &["prlimit"], a_vanished_client_leaves_nothing);
     add("a_returned_fsync_survives_sigkill", &["strace"], a_returned_fsync_survives_sigkill);
-    add("a_silent_host_loses_its_locks", &site::needs(&["flock"]), a_silent_host_loses_its_locks);
     add("linux::default_msize_and_1_mib", &[&image], linux_mounts);
+    suite.waiting(|suite| {
+        let name = "ninep_server::a_silent_host_loses_its_locks";
+        suite.add(name, &site::needs(&["flock"]), a_silent_host_loses_its_locks);
+    });
 }
 
 fn ready(mut server: Process) -> Process {

@@ -25,7 +25,7 @@ const READ_ERROR: &str = "sense 3/1100";
 pub fn register(suite: &mut Suite) {
     let client_and = |programs: &[&'static str]| [CLIENT, programs].concat();
     let test_cu = &["iscsi-test-cu"];
-    suite.add("scsi::conformance", test_cu, conformance);
+    suite.waiting(|suite| suite.add("scsi::conformance", test_cu, conformance));
     suite.add(
         "scsi::conformance_on_disk_with_two_paths",
         test_cu,

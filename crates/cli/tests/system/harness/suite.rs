@@ -1,12 +1,12 @@
 //! Collects the tests, skips those that this machine cannot run, and decides which run together.
 //!
-//! Two programs that spin fill a small machine, so tests run one at a time. But the emulated guest
-//! has only one processor, so its tests run on a second thread while the light ones run on the first.
+//! Two programs that spin fill a small machine, so such tests run last, one at a time. Before them
+//! three threads share the machine: one each for the light tests, the guest's, and those that wait.
 
 use std::path::Path;
 use std::process::ExitCode;
 use std::sync::mpsc;
-use std::{env, panic, thread};
+use std::{env, mem, panic, thread};
 
 use libtest_mimic::{Arguments, Completion, Trial};
 
@@ -18,6 +18,7 @@ type Test = Box<dyn FnOnce() + Send>;
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Load {
     Light,
+    Waiting,
     Guest,
     Whole,
 }
@@ -64,28 +65,36 @@ impl Suite {
         }
     }
 
-    /// The tests that `register` adds mostly wait or use one core, and may run beside the guest's.
+    /// The tests that `register` adds use about one core.
     pub fn light(&mut self, register: impl FnOnce(&mut Self)) {
-        self.load = Load::Light;
+        self.with_load(Load::Light, register);
+    }
+
+    /// The tests that `register` adds spend their time waiting for timeouts.
+    pub fn waiting(&mut self, register: impl FnOnce(&mut Self)) {
+        self.with_load(Load::Waiting, register);
+    }
+
+    fn with_load(&mut self, load: Load, register: impl FnOnce(&mut Self)) {
+        let outer = mem::replace(&mut self.load, load);
         register(self);
-        self.load = Load::Whole;
+        self.load = outer;
     }
 
     pub fn run(mut self) -> ExitCode {
         let arguments = Arguments { test_threads: Some(1), ..Arguments::from_args() };
         self.entries.sort_by_key(|entry| entry.load);
-        let mut aside = Vec::new();
-        for Entry { name, load, test } in &mut self.entries {
-            if let (Load::Guest, Ok(test)) = (load, test)
-                && will_run(name, &arguments)
-            {
-                aside.push(set_aside(name.clone(), test));
-            }
-        }
+        let [waiting, guest] = [Load::Waiting, Load::Guest].map(|load| {
+            let entries = self.entries.iter_mut();
+            (entries.filter(|entry| entry.load == load && will_run(&entry.name, &arguments)))
+                .filter_map(|entry| Some(set_aside(entry.name.clone(), entry.test.as_mut().ok()?)))
+                .collect::<Vec<_>>()
+        });
         let trials = self.entries.into_iter().map(Entry::into_trial).collect();
         let conclusion = thread::scope(|scope| {
+            scope.spawn(|| waiting.into_iter().for_each(|test| test()));
             scope.spawn(|| {
-                aside.into_iter().for_each(|test| test());
+                guest.into_iter().for_each(|test| test());
                 Linux::shut_down();
             });
             libtest_mimic::run(&arguments, trials)
@@ -131,7 +140,7 @@ fn will_run(name: &str, arguments: &Arguments) -> bool {
 fn set_aside(name: String, test: &mut Test) -> impl FnOnce() + Send + use<> {
     let (sender, outcome) = mpsc::channel::<thread::Result<()>>();
     let wait = move || outcome.recv().unwrap().unwrap_or_else(|cause| panic::resume_unwind(cause));
-    let test = std::mem::replace(test, Box::new(wait));
+    let test = mem::replace(test, Box::new(wait));
     // A failure is printed at once, with its thread's name.
     move || sender.send(thread::Builder::new().name(name).spawn(test).unwrap().join()).unwrap()
 }

@@ -18,7 +18,7 @@ const SECRETS: &str = "initiator ann first-long-secret\ntarget disk second-long-
 const LIBISCSI: &[&str] = &["iscsi-ls", "iscsi-inq", "iscsi-perf", "iscsi-test-cu"];
 
 pub fn register(suite: &mut Suite) {
-    suite.add("iser_target::iscsi_family", LIBISCSI, iscsi_family);
+    suite.waiting(|suite| suite.add("iser_target::iscsi_family", LIBISCSI, iscsi_family));
     suite.add_each("iser_target::libiscsi_reads", Setting::ALL, LIBISCSI, libiscsi_reads);
     suite.add("iser_target::libiscsi_writes", LIBISCSI, libiscsi_writes);
     suite.add("iser_target::chap_and_allow_list", LIBISCSI, chap_and_allow_list);

@@ -18,7 +18,7 @@ pub fn register(suite: &mut Suite) {
     screen::register(suite);
     metrics::register(suite);
     log::register(suite);
-    doctor::register(suite);
+    suite.waiting(doctor::register);
 }
 
 /// A server and a client that go on until they are ended.
