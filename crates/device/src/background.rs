@@ -167,7 +167,9 @@ impl Background {
             if was_busy {
                 last_work = Some(now);
             }
-            let lingers = self.linger.goes_on(now, state.calls, last_work);
+            // A program that has just been woken may be waiting for this very core.
+            let lingers = self.linger.goes_on(now, state.calls, last_work)
+                && state.engine.observers.last_notification.is_none_or(|at| now >= at + NAP);
             if !(was_busy || lingers)
                 || now >= start + LONGEST_STINT
                 || shared.polls.load(Relaxed) != polls

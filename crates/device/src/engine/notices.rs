@@ -51,6 +51,8 @@ pub(crate) struct Observers {
     pub srqs: FxHashMap<SrqNumber, Observer>,
     /// Each gets the port's and the device's own events.
     pub contexts: Vec<Weak<EventQueue<AsyncEvent>>>,
+    /// When the program was last woken for a completion.
+    pub last_notification: Option<Instant>,
     scratch: Vec<Notice>,
 }
 
@@ -71,6 +73,7 @@ impl Engine {
             Notice::Completion(cq) => {
                 if let Some(CqObserver { observer, channel: Some(channel) }) = cqs.get(&cq) {
                     channel.push(observer.cookie);
+                    self.observers.last_notification = Some(now);
                 }
             }
             Notice::Check => self.run_checker(now),

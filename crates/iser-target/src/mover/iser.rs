@@ -104,7 +104,8 @@ fn remote(tag: SteeringTag, buffer: &Buffer) -> RemoteBuffer {
 impl Mover for Iser {
     type Memory = Device;
 
-    const SPIN: Duration = Duration::from_micros(50);
+    /// Long enough for an initiator that sleeps between replies to be woken and send again.
+    const SPIN: Duration = Duration::from_micros(200);
 
     fn memory(&self) -> Device {
         self.channel.device().clone()
