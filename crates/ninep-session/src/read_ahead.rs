@@ -14,9 +14,12 @@ use crate::{Handle, lock};
 
 /// Large enough to hide the cost of a request, and small enough to stay in the processor's cache
 /// between its copies.
-const CHUNK: u32 = 256 << 10;
-/// How far ahead to read, at most. It starts from what has been read in order so far.
-const LONGEST_LEAD: u64 = 2 << 20;
+const CHUNK: u32 = 128 << 10;
+/// How far ahead to read, at most. It starts from what has been read in order so far. With a near
+/// server, more would only fill the processors' caches.
+const LEAD: u64 = 1 << 20;
+/// After a read that had to wait this long, the lead is doubled.
+const LONG_WAIT: Duration = Duration::from_millis(1);
 /// Half of the tags, so that other requests find some.
 const MOST_CHUNKS_OF_A_FILE: usize = 16;
 const MOST_CHUNKS_OF_A_SESSION: usize = 256;
@@ -98,6 +101,9 @@ struct Window {
     chunks: VecDeque<Arc<Chunk>>,
     /// What has been read in order.
     run: Range<u64>,
+    /// Of that, the bytes before the latest read.
+    earlier: u64,
+    has_waited_long: bool,
 }
 
 impl ReadAhead {
@@ -117,7 +123,7 @@ impl ReadAhead {
     ) -> io::Result<Vec<Piece>> {
         let end = offset.checked_add(length as u64).filter(|end| *end <= i64::MAX as u64);
         let end = end.ok_or(Errno::INVAL)?;
-        let chunks = lock(&self.0).plan(file, offset..end, size)?;
+        let (start, chunks) = (Instant::now(), lock(&self.0).plan(file, offset..end, size)?);
         let (mut pieces, mut position) = (Vec::with_capacity(chunks.len()), offset);
         while position < end {
             let chunk = chunks.iter().find(|chunk| chunk.range.contains(&position));
@@ -131,9 +137,11 @@ impl ReadAhead {
             if is_last {
                 // The file may grow, and the chunks past its end would then hide that.
                 lock(&self.0).chunks.clear();
-                break;
+                return Ok(pieces);
             }
         }
+        // A failure is for the read that needs those bytes to report.
+        let _ = lock(&self.0).top_up(file, size, start.elapsed());
         Ok(pieces)
     }
 }
@@ -159,7 +167,7 @@ async fn take(
 }
 
 impl Window {
-    /// Starts the reads for `wanted` and for what is likely to follow. Gives the former.
+    /// Gives the reads for `wanted`, and starts those that are not under way.
     fn plan(
         &mut self,
         file: &Handle,
@@ -168,24 +176,39 @@ impl Window {
     ) -> io::Result<Vec<Arc<Chunk>>> {
         let is_stale = self.chunks.front().is_some_and(|it| it.started.elapsed() > SHELF_LIFE);
         if is_stale || wanted.start != self.run.end {
-            *self = Self { chunks: VecDeque::new(), run: wanted.start..wanted.start };
+            *self = Self { run: wanted.start..wanted.start, ..Self::default() };
         }
-        let lead = (self.run.end - self.run.start).min(LONGEST_LEAD);
+        self.earlier = self.run.end - self.run.start;
         self.run.end = wanted.end;
-
-        // One byte past the end shows that it is the end.
-        let goal = wanted.end.saturating_add(lead).min(size.saturating_add(1));
-        let mut next = self.chunks.back().map_or(wanted.start, |last| last.range.end);
-        while next < goal && self.has_room(file, next < wanted.end) {
-            let count = if lead < CHUNK.into() { goal - next } else { CHUNK.into() };
-            let count = count.min(CHUNK.min(file.io_size).into());
-            self.chunks.push_back(Chunk::start(file, next, count as u32)?);
-            next += count;
+        if self.chunks.back().is_none_or(|last| last.range.end < wanted.end) {
+            self.extend(file, wanted.start, size)?;
         }
         let needed = self.chunks.iter().take_while(|chunk| chunk.range.start < wanted.end);
         let needed = needed.cloned().collect();
         self.chunks.retain(|chunk| chunk.range.end > wanted.end);
         Ok(needed)
+    }
+
+    /// Starts reads up to the lead: after the last chunk or, with none, from `start`.
+    fn extend(&mut self, file: &Handle, start: u64, size: u64) -> io::Result<()> {
+        let lead = self.earlier.min(if self.has_waited_long { 2 * LEAD } else { LEAD });
+        // One byte past the end shows that it is the end.
+        let goal = self.run.end.saturating_add(lead).min(size.saturating_add(1));
+        let mut next = self.chunks.back().map_or(start, |last| last.range.end);
+        while next < goal && self.has_room(file, next < self.run.end) {
+            let count = if lead < CHUNK.into() { goal - next } else { CHUNK.into() };
+            let count = count.min(CHUNK.min(file.io_size).into());
+            self.chunks.push_back(Chunk::start(file, next, count as u32)?);
+            next += count;
+        }
+        Ok(())
+    }
+
+    /// For the end of a read. The server then fetches while the caller uses what it got, and is free
+    /// to send when the caller comes for more.
+    fn top_up(&mut self, file: &Handle, size: u64, wait: Duration) -> io::Result<()> {
+        self.has_waited_long = wait >= LONG_WAIT;
+        self.extend(file, self.run.end, size)
     }
 
     fn has_room(&self, file: &Handle, is_needed: bool) -> bool {
