@@ -33,7 +33,8 @@ class Panel:
     def row(self, size: int) -> Row:
         ours, peer = self.sides(size)
         name = f"{self.place.name}-{self.measure.name}-{size}".lower()
-        return Row(name, [self.place.value, f"{size_name(size)}, {self.measure.value}", Spread(ours), Spread(peer), Ratio(ours, peer)])
+        title = f"{size_name(size)}, {self.measure.value}"
+        return Row(name, [self.place.value, title, Spread(ours), Spread(peer), Ratio(ours, peer)])
 
 
 PANELS = [

@@ -85,8 +85,8 @@ def publish(fresh: Record) -> None:
 
 def parse(default: Sequence[str]) -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
-    names = ", ".join(table.name for table in TABLES)
-    parser.add_argument("wishes", nargs="*", default=default, metavar="TABLE[/ROW]", help=f"{names}; or the start of a name from --list")
+    names = ", ".join(table.name for table in TABLES) + "; or the start of a name from --list"
+    parser.add_argument("wishes", nargs="*", default=default, metavar="TABLE[/ROW]", help=names)
     parser.add_argument("--rounds", type=int, default=5, choices=range(1, 100), metavar="N", help="(default 5)")
     parser.add_argument("--softrdma", type=Path, metavar="FILE", help="the program, in place of a new release build")
     parser.add_argument("--print-only", action="store_true", help="leave docs/ as it is")

@@ -1,5 +1,6 @@
 """Many objects, many processes, and what the library costs a program. The C programs are in bench/scale."""
 
+import os
 import re
 import statistics
 import subprocess
@@ -19,6 +20,7 @@ class Case:
     name: str
     place: Place
     options: str = ""
+    is_pinned: bool = False
 
     def lowest(self, name: str) -> Figure:
         return Figure(self, name, lower_is_better=True)
@@ -26,14 +28,17 @@ class Case:
     def measure(self, rig: Rig) -> dict[str, float]:
         hosts = rig.hosts(self.place)
         command = [*rig.under_softrdma(self.place, self.options.split()), program(rig), self.name]
-        output = hosts.run_pair(PORT, command, [*command, "-s", hosts.address])
+        cores = sorted(os.sched_getaffinity(0))
+        server, client = (["taskset", "-c", str(cores[end])] if self.is_pinned else [] for end in (0, -1))
+        output = hosts.run_pair(PORT, [*server, *command], [*client, *command, "-s", hosts.address])
         return {name: float(value) for name, value in re.findall(r"^figure (\S+) (\S+)$", output, re.MULTILINE)}
 
 
 def program(rig: Rig) -> str:
     path, tests = rig.scratch / "scale", ROOT / "tests/c"
     if not path.exists():
-        sources = [str(file) for place in (ROOT / "bench/scale", tests / "costs", tests / "support") for file in place.glob("*.c")]
+        places = (ROOT / "bench/scale", tests / "costs", tests / "support")
+        sources = [str(file) for place in places for file in place.glob("*.c")]
         Host(patience=120).run("cc", "-O2", "-D_GNU_SOURCE", f"-I{tests}", *sources, "-libverbs", "-lm", "-o", str(path))
     return str(path)
 
@@ -63,6 +68,7 @@ def costs() -> list[Row]:
     footprint, allocations = ([Case(name, place) for place in LINKS] for name in ("footprint", "allocations"))
     mesh = [Case("mesh", Place.ONE_HOST, options) for options in ("", "--link udp")]
     incast = [Case("incast", place, STOCK_BUFFER) for place in LINKS]
+    pinned = [Figure(Case("incast", place, STOCK_BUFFER, is_pinned=True), "least_share") for place in LINKS]
 
     def lowest(name: str, cases: list[Case], title: str, most: float | None) -> Row:
         figures = [case.lowest(name) for case in cases]
@@ -83,6 +89,7 @@ def costs() -> list[Row]:
         lowest("seconds", mesh, "… seconds from the first fork to the last exit", None),
         lowest("failed", incast, "Eight senders into one receiver: senders that fail", 0),
         highest("least_share", incast, "… the slowest one's part of a fair share", 0.5),
+        cost("incast-pinned", "… the same, with one core for the senders and one for the receiver", pinned, at_least(0.5)),
         highest("gigabits", incast, "… Gbit/s together", None),
         cost("start", "Milliseconds that `softrdma run` adds to `ibv_devices`", [start], at_most(20)),
     ]

@@ -4,4 +4,5 @@ mod bad_replies;
 mod files;
 mod old_bugs;
 mod peer;
+mod read_ahead;
 mod transport;
