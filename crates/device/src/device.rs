@@ -5,7 +5,7 @@ use std::sync::atomic::AtomicU8;
 use std::sync::atomic::Ordering::Release;
 use std::sync::{Arc, MutexGuard};
 use std::thread::{self, JoinHandle};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use softrdma_check::Checker;
 use softrdma_host::{HostAddress, Membership, Scribe, Slot};
@@ -38,6 +38,7 @@ struct Open {
     limits: Limits,
     slot: Slot,
     is_checked: bool,
+    shares_pages: bool,
     helper_program: HelperProgram,
 }
 
@@ -64,6 +65,7 @@ impl Device {
         let thread = Some(spawn_background("softrdma", || background.run()).map_err(failed)?);
 
         let owner = Process::current();
+        let shares_pages = config.wants_shared_pages() && crate::pages::start(&shared);
         let device = Self(Arc::new(Open {
             shared,
             thread,
@@ -73,6 +75,7 @@ impl Device {
             limits: config.profile.limits(),
             slot,
             is_checked: config.check,
+            shares_pages,
             helper_program: config.helper.clone(),
         }));
         // Now is the time to say that the port is taken. Other addresses wait until they are used.
@@ -168,24 +171,12 @@ impl Device {
         Ok(self.shared()?.lock())
     }
 
-    /// Waits for peers' direct copies that began before `revoked` was taken back. If a copier is
-    /// stopped, that lasts until it runs again or dies: giving up would let it write later. The
-    /// rest of the device goes on meanwhile.
+    pub(crate) fn shares_pages(&self) -> bool {
+        self.0.shares_pages
+    }
+
     pub(crate) fn wait_out(&self, revoked: Revoked) -> Result<()> {
-        const LONGEST_PAUSE: Duration = Duration::from_millis(10);
-        let mut pause = Duration::from_micros(10);
-        while self
-            .lock()?
-            .engine
-            .outlets
-            .local
-            .as_ref()
-            .is_some_and(|local| local.is_copying(revoked))
-        {
-            thread::sleep(pause);
-            pause = LONGEST_PAUSE.min(pause * 2);
-        }
-        Ok(())
+        self.shared().map(|shared| shared.wait_out(revoked))
     }
 
     /// For calls that may leave work for the background thread.
@@ -234,6 +225,9 @@ impl Drop for Open {
         if !self.owner.is_current() {
             // The thread and the rings did not come with the fork, and the lock may be held.
             return std::mem::forget((thread, Arc::clone(shared)));
+        }
+        if self.shares_pages {
+            crate::pages::stop(shared);
         }
         shared.lock().engine.outlets.udp.drain(Instant::now());
         shared.is_closing.store(true, Release);

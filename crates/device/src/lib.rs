@@ -19,6 +19,7 @@ mod limits;
 mod linger;
 pub mod log;
 mod memory;
+mod pages;
 mod port;
 mod profile;
 mod shared;

@@ -34,6 +34,8 @@ pub struct Config {
     pub socket_buffer: Option<ByteCount>,
     /// Neither copy to and from other processes directly, nor let them.
     pub no_single_copy: bool,
+    /// Move registered pages onto a file that the other processes of this host can map.
+    pub share_pages: bool,
     pub profile: Profile,
     /// Report the program's mistakes.
     pub check: bool,
@@ -166,6 +168,13 @@ pub const SETTINGS: &[Setting] = &[
         apply: |config, text| switch(text).map(|is_on| config.no_single_copy = is_on),
     },
     Setting {
+        flag: "share-pages",
+        variable: "SOFTRDMA_SHARE_PAGES",
+        value_name: None,
+        help: "On one host, move registered pages onto shared memory, so that a peer's write is one memcpy",
+        apply: |config, text| switch(text).map(|is_on| config.share_pages = is_on),
+    },
+    Setting {
         flag: "socket-buffer",
         variable: "SOFTRDMA_SOCKET_BUFFER",
         value_name: Some("BYTES"),
@@ -236,6 +245,11 @@ impl Config {
     pub fn socket_buffer_bytes(&self) -> usize {
         const USUAL: u32 = 4 << 20;
         self.socket_buffer.map_or(USUAL, |size| size.0) as usize
+    }
+
+    /// Moving pages is pointless where peers may not copy by themselves.
+    pub(crate) fn wants_shared_pages(&self) -> bool {
+        self.share_pages && self.allows_local_link() && !self.no_single_copy && !self.check
     }
 
     /// Faults and captures need packets, which only the UDP link has.

@@ -41,11 +41,18 @@ impl Outlets {
         }
     }
 
-    pub fn list_region(&self, key: Key, region: Region, backing: Option<Backing>) {
-        // Only the responder can find out whether an on-demand page is there.
-        if region.access.intersects(Access::REMOTE_READ | Access::REMOTE_WRITE)
+    /// Only the responder can find out whether an on-demand page is there.
+    pub fn lists(region: &Region) -> bool {
+        region.access.intersects(Access::REMOTE_READ | Access::REMOTE_WRITE)
             && !region.access.contains(Access::ON_DEMAND)
-        {
+    }
+
+    pub fn pause_direct_path(&self, is_paused: bool) {
+        self.local.iter().for_each(|local| local.pause_direct_path(is_paused));
+    }
+
+    pub fn list_region(&self, key: Key, region: Region, backing: Option<Backing>) {
+        if Self::lists(&region) {
             self.local.iter().for_each(|local| local.list(key, region.rebased(), backing));
         }
     }

@@ -1,6 +1,8 @@
 //! Domains, regions and windows.
 
 use std::os::fd::{AsRawFd, BorrowedFd};
+use std::thread;
+use std::time::Duration;
 
 use rustix::fs::fstat;
 use softrdma_link::{Backing, Revoked};
@@ -11,7 +13,8 @@ use crate::engine::{Engine, Queues};
 use crate::error::failed_to;
 use crate::limits::room_for;
 use crate::memory::populate;
-use crate::{Device, Result, Verb};
+use crate::shared::Shared;
+use crate::{Device, Result, Verb, pages};
 
 const KEY: &str = "memory region or window";
 
@@ -34,7 +37,10 @@ impl Device {
     /// access allows. Whenever a request uses it, it must be mapped as it is now; an on-demand
     /// region need only not be unmapped in the middle of a copy.
     pub unsafe fn register(&self, region: Region) -> Result<Key> {
-        self.add_region(region, None)
+        self.called(Verb::RegMr)?;
+        make_present(&region)?;
+        // SAFETY: as the caller promises.
+        unsafe { self.moving_pages(Some(region), |backing| self.add_region(region, backing)) }
     }
 
     /// Registers memory that is a shared mapping of `file`, from `offset` on. Peers on this host
@@ -50,12 +56,13 @@ impl Device {
         offset: u64,
     ) -> Result<Key> {
         let inode = fstat(file).map_err(failed_to("identify the region's file"))?.st_ino;
-        self.add_region(region, Some(Backing { descriptor: file.as_raw_fd(), inode, offset }))
+        self.called(Verb::RegMr)?;
+        make_present(&region)?;
+        let (descriptor, Region { address, length, .. }) = (file.as_raw_fd(), region);
+        self.add_region(region, Some(Backing { descriptor, inode, offset, address, length }))
     }
 
     fn add_region(&self, region: Region, backing: Option<Backing>) -> Result<Key> {
-        self.called(Verb::RegMr)?;
-        make_present(&region)?;
         let Engine { queues, outlets, .. } = &mut self.lock()?.engine;
         room_for(KEY, queues.resources.census().keys, self.limits().max_keys)?;
         let key = queues.resources.register(queues.as_registered(region))?;
@@ -71,21 +78,43 @@ impl Device {
     pub unsafe fn reregister(&self, key: Key, region: Region) -> Result<()> {
         self.called(Verb::ReregMr)?;
         make_present(&region)?;
-        self.revoke(key, |queues| queues.resources.reregister(key, queues.as_registered(region)))?;
-        let Engine { queues, outlets, .. } = &mut self.lock()?.engine;
-        outlets.list_region(key, queues.as_registered(region), None);
-        queues.check(|checker, _| checker.registered(key, region));
-        Ok(())
+        let change = |backing| {
+            self.revoke(key, |queues| {
+                queues.resources.reregister(key, queues.as_registered(region))
+            })?;
+            let Engine { queues, outlets, .. } = &mut self.lock()?.engine;
+            outlets.list_region(key, queues.as_registered(region), backing);
+            queues.check(|checker, _| checker.registered(key, region));
+            Ok(key)
+        };
+        // SAFETY: as the caller promises.
+        unsafe { self.moving_pages(Some(region), change) }.map(drop)
     }
 
     /// Once this returns, neither the device nor a peer touches the region.
     pub fn deregister(&self, key: Key) -> Result<()> {
         self.called(Verb::DeregMr)?;
-        self.revoke(key, |queues| {
+        let end = |queues: &mut Queues| {
             queues.resources.deregister(key)?;
             queues.check(|checker, view| checker.deregistered(key, view));
             Ok(())
-        })
+        };
+        // SAFETY: there is no new region.
+        unsafe { self.moving_pages(None, |_| self.revoke(key, end).map(|()| key)) }.map(drop)
+    }
+
+    /// # Safety
+    /// As for [`pages::around`].
+    unsafe fn moving_pages(
+        &self,
+        new: Option<Region>,
+        change: impl FnOnce(Option<Backing>) -> Result<Key>,
+    ) -> Result<Key> {
+        if !self.shares_pages() {
+            return change(None);
+        }
+        // SAFETY: as the caller promises.
+        unsafe { pages::around(self.shared()?, new, change) }
     }
 
     /// Ends what `key` allowed until `change`, for this process's peers too.
@@ -128,6 +157,20 @@ impl Device {
     pub fn destroy_window(&self, key: Key) -> Result<()> {
         self.called(Verb::DeallocMw)?;
         Ok(self.lock()?.engine.queues.resources.destroy_window(key)?)
+    }
+}
+
+impl Shared {
+    /// Waits for peers' direct copies that began before `revoked` was taken back. If a copier is
+    /// stopped, that lasts until it runs again or dies: giving up would let it write later. The
+    /// rest of the device goes on meanwhile.
+    pub(crate) fn wait_out(&self, revoked: Revoked) {
+        const LONGEST_PAUSE: Duration = Duration::from_millis(10);
+        let mut pause = Duration::from_micros(10);
+        while self.lock().engine.outlets.local.as_ref().is_some_and(|it| it.is_copying(revoked)) {
+            thread::sleep(pause);
+            pause = LONGEST_PAUSE.min(pause * 2);
+        }
     }
 }
 

@@ -23,7 +23,7 @@ use super::ring::{Consumer, Corrupt, Producer};
 use crate::SharedBytes;
 
 /// Changes with the layout of rings, frames or directories. Builds that differ then talk over UDP.
-const VERSION: u32 = 4;
+const VERSION: u32 = 6;
 
 /// The most that one lane delivers at a time, so that acknowledgements and other lanes get a turn.
 const FRAMES_PER_TURN: usize = 32;

@@ -23,13 +23,25 @@ impl Mapping {
     /// Maps the first `length` bytes. The file must be a [`softrdma_os::sealed_file`], or its owner could shrink it and
     /// crash us.
     pub fn new(file: impl AsFd, length: usize, protection: ProtFlags) -> io::Result<Self> {
+        Self::of_part(file, 0, length, protection)
+    }
+
+    pub fn of_part(
+        file: impl AsFd,
+        offset: u64,
+        length: usize,
+        protection: ProtFlags,
+    ) -> io::Result<Self> {
         let is_sealed = fs::fcntl_get_seals(&file)?.contains(SealFlags::SHRINK);
-        if !is_sealed || fs::fstat(&file)?.st_size.cast_unsigned() < length as u64 {
+        if !is_sealed
+            || fs::fstat(&file)?.st_size.cast_unsigned() < offset.saturating_add(length as u64)
+        {
             return Err(io::ErrorKind::InvalidData.into());
         }
         // SAFETY: the kernel picks the place, so nothing is replaced; the advice is for that range.
         unsafe {
-            let start = mm::mmap(ptr::null_mut(), length, protection, MapFlags::SHARED, file, 0)?;
+            let start =
+                mm::mmap(ptr::null_mut(), length, protection, MapFlags::SHARED, file, offset)?;
             let mapping = Self {
                 start: NonNull::new(start.cast()).ok_or(io::ErrorKind::OutOfMemory)?,
                 length,

@@ -26,6 +26,11 @@ impl LocalLink {
         self.publisher.iter().for_each(|publisher| publisher.unlist(key));
     }
 
+    /// While paused, every request takes the ring. Copies that have begun go on.
+    pub fn pause_direct_path(&self, is_paused: bool) {
+        self.publisher.iter().for_each(|publisher| publisher.pause(is_paused));
+    }
+
     /// Whether a living peer may still be in a copy that began before `revoked` was taken back.
     pub fn is_copying(&self, revoked: Revoked) -> bool {
         self.publisher.is_some() && self.inbound.iter().any(|lane| lane.is_copying(revoked))

@@ -20,6 +20,7 @@ pub(in crate::local) struct Claim {
 pub enum Revoked {
     Qp(Qpn),
     Key(Key),
+    Everything,
 }
 
 impl Claim {
@@ -44,6 +45,7 @@ impl Claim {
             && match revoked {
                 Revoked::Qp(qpn) => subject >> 32 == u64::from(qpn.get()),
                 Revoked::Key(key) => subject as u32 == key.0,
+                Revoked::Everything => true,
             }
     }
 }

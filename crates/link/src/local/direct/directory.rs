@@ -16,17 +16,38 @@ use crate::local::mapping::{Mapping, WRITABLE};
 
 /// A key has one possible place. If another key has it, requests take the ring.
 const KEY_PLACES: usize = 8192;
-const KEY_WORDS: usize = 8;
-const LENGTH: usize = (Slot::QPS as usize + KEY_PLACES * KEY_WORDS) * 8;
+const KEY_WORDS: usize = 10;
+/// The first word, which has a cache line to itself, is not zero during a pause.
+const HEADER_WORDS: usize = 8;
+const FIRST_KEY_WORD: usize = HEADER_WORDS + Slot::QPS as usize;
+const LENGTH: usize = (FIRST_KEY_WORD + KEY_PLACES * KEY_WORDS) * 8;
 
-/// The sealed file behind a region. A peer maps it too, and then needs no system call to copy.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// The sealed file behind some or all of a region. A peer maps it too, and then needs no system call to copy.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Backing {
     /// In the region's process.
     pub descriptor: RawFd,
     pub inode: u64,
-    /// Of the region's first byte.
+    /// Of the byte at `address`.
     pub offset: u64,
+    /// The part of the region that is on the file.
+    pub address: u64,
+    pub length: u64,
+}
+
+impl Backing {
+    /// The same for a part, if all of that is on the file.
+    #[inline]
+    pub(super) fn part(self, address: u64, length: u64) -> Option<Self> {
+        let skipped = address.checked_sub(self.address)?;
+        let offset = self.offset.checked_add(skipped)?;
+        (length <= self.length.checked_sub(skipped)?).then_some(Self {
+            offset,
+            address,
+            length,
+            ..self
+        })
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -42,14 +63,18 @@ impl Directory {
         Mapping::new(file, LENGTH, ProtFlags::READ).map(Self)
     }
 
+    fn pause(&self) -> &AtomicU64 {
+        &self.0.words()[0]
+    }
+
     /// One word, so that it changes at once.
     fn qp(&self, qpn: Qpn) -> &AtomicU64 {
-        &self.0.words()[usize::from(Slot::index_of(qpn))]
+        &self.0.words()[HEADER_WORDS + usize::from(Slot::index_of(qpn))]
     }
 
     /// The first word is the key, or zero while the place is free. The others change only then.
     fn place(&self, key: Key) -> &[AtomicU64; KEY_WORDS] {
-        let places = self.0.words()[Slot::QPS as usize..].as_chunks().0;
+        let places = self.0.words()[FIRST_KEY_WORD..].as_chunks().0;
         &places[key.index() as usize % KEY_PLACES]
     }
 
@@ -68,12 +93,22 @@ impl Directory {
     pub fn listing(&self, key: Key) -> Option<Listing> {
         let place = self.place(key);
         let is_listed = || place[0].load(Ordering::Relaxed) == u64::from(key.0);
-        if key.0 == 0 || !is_listed() {
+        if key.0 == 0 || self.pause().load(Ordering::Relaxed) != 0 || !is_listed() {
             return None;
         }
         fence(Ordering::Acquire);
-        let [_, rights, address, length, iova, descriptor, inode, offset] =
-            place.each_ref().map(|word| word.load(Ordering::Relaxed));
+        let [
+            _,
+            rights,
+            address,
+            length,
+            iova,
+            descriptor,
+            inode,
+            offset,
+            shared_address,
+            shared_length,
+        ] = place.each_ref().map(|word| word.load(Ordering::Relaxed));
         let (domain, access) =
             (DomainId((rights >> 32) as u32), Access::from_bits_truncate(rights as u32));
         // Another key may have taken the place meanwhile.
@@ -85,6 +120,8 @@ impl Directory {
                 descriptor: descriptor as RawFd,
                 inode,
                 offset,
+                address: shared_address,
+                length: shared_length,
             }),
         })
     }
@@ -108,6 +145,10 @@ impl Publisher {
         self.file.as_fd()
     }
 
+    pub fn pause(&self, is_paused: bool) {
+        self.directory.pause().store(is_paused.into(), Ordering::Release);
+    }
+
     pub fn set_offer(&self, qpn: Qpn, offer: Option<Offer>) {
         let word = offer.map_or(0, |Offer { mtu, access, peer, domain }| {
             u64::from(mtu.code())
@@ -123,11 +164,19 @@ impl Publisher {
         if first.load(Ordering::Relaxed) != 0 {
             return;
         }
-        let Backing { descriptor, inode, offset } =
-            backing.unwrap_or(Backing { descriptor: 0, inode: 0, offset: 0 });
+        let Backing { descriptor, inode, offset, address, length } = backing.unwrap_or_default();
         let rights = u64::from(region.domain.0) << 32 | u64::from(region.access.bits());
-        let values =
-            [rights, region.address, region.length, region.iova, descriptor as u64, inode, offset];
+        let values = [
+            rights,
+            region.address,
+            region.length,
+            region.iova,
+            descriptor as u64,
+            inode,
+            offset,
+            address,
+            length,
+        ];
         fence(Ordering::Release);
         rest.iter().zip(values).for_each(|(word, value)| word.store(value, Ordering::Relaxed));
         first.store(key.0.into(), Ordering::Release);

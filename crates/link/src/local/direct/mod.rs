@@ -7,6 +7,7 @@
 mod claim;
 mod copy;
 mod directory;
+mod files;
 
 use std::io;
 use std::os::fd::AsFd;
@@ -17,10 +18,11 @@ use softrdma_transport::{Access, OneSided};
 
 pub(super) use self::claim::Claim;
 pub use self::claim::Revoked;
-use self::copy::{Direction, Files, through_kernel};
+use self::copy::{Direction, through_kernel};
 pub use self::directory::Backing;
 use self::directory::Directory;
 pub(super) use self::directory::{Listing, Publisher};
+use self::files::Files;
 use crate::SharedBytes;
 
 /// A longer copy would hold the device's lock for too long.
@@ -109,7 +111,7 @@ impl Reach {
             // SAFETY: as the caller promises.
             unsafe {
                 if backing.is_some_and(|backing| {
-                    self.files.copy((self.process, backing, length), direction, pieces.clone())
+                    self.files.copy((self.process, backing), direction, pieces.clone())
                 }) {
                     return true;
                 }
@@ -127,13 +129,7 @@ impl Reach {
     fn admit(&self, request: &OneSided) -> Option<(u64, Option<Backing>)> {
         let Listing { region, backing } = self.directory.listing(request.remote.key)?;
         let address = self.directory.offer(request.responder)?.admit(request, &region)?;
-        let advance = |backing: Backing| {
-            Some(Backing {
-                offset: backing.offset.checked_add(address - region.address)?,
-                ..backing
-            })
-        };
-        Some((address, backing.and_then(advance)))
+        Some((address, backing.and_then(|backing| backing.part(address, request.length.into()))))
     }
 
     fn note_kernel_copy(&mut self, start: Instant, outcome: io::Result<()>) -> bool {

@@ -1,0 +1,145 @@
+//! `--share-pages`: keeps a program's registered pages on a file that its peers can map.
+
+mod fork;
+mod hold;
+mod layout;
+mod mover;
+mod store;
+
+use std::sync::{Arc, Mutex, MutexGuard};
+
+use rustc_hash::FxHashMap;
+use softrdma_link::{Backing, Revoked};
+use softrdma_os::{PerProcess, lock};
+use softrdma_transport::Region;
+use softrdma_wire::Key;
+use tracing::debug;
+
+use self::store::{Lease, Store};
+use crate::engine::Outlets;
+use crate::shared::{Shared, State};
+
+/// One for each device that shares pages. It is locked before the device.
+static SHARERS: PerProcess<Mutex<Vec<Sharer>>> = PerProcess::new();
+
+struct Sharer {
+    device: Arc<Shared>,
+    store: Store,
+    regions: FxHashMap<Key, (Region, Lease)>,
+}
+
+/// Says whether this process can share pages.
+pub(crate) fn start(device: &Arc<Shared>) -> bool {
+    let store = Store::new().inspect_err(|error| debug!("no pages will be shared: {error}"));
+    let Ok(store) = store else { return false };
+    fork::watch();
+    let sharer = Sharer { device: Arc::clone(device), store, regions: FxHashMap::default() };
+    lock(SHARERS.get()).push(sharer);
+    true
+}
+
+/// Makes the device's pages private again.
+pub(crate) fn stop(device: &Shared) {
+    let mut sharers = lock(SHARERS.get());
+    for mut sharer in sharers.extract_if(.., |sharer| sharer.serves(device)) {
+        sharer.withdraw_all(&mut Pause::new(device));
+    }
+}
+
+/// Runs `change`, which lists `new` under the key that it returns, or else ends that key. The
+/// pages of `new` are shared first, and those that the key had are given back afterwards.
+///
+/// # Safety
+/// `new` must stay mapped during the call.
+pub(crate) unsafe fn around<E>(
+    device: &Shared,
+    new: Option<Region>,
+    change: impl FnOnce(Option<Backing>) -> Result<Key, E>,
+) -> Result<Key, E> {
+    let mut sharers = lock(SHARERS.get());
+    let Some(sharer) = sharers.iter_mut().find(|sharer| sharer.serves(device)) else {
+        return change(None);
+    };
+    // SAFETY: as the caller promises.
+    let new = new.and_then(|region| unsafe { sharer.share(region, &mut Pause::new(device)) });
+    let outcome = change(new.as_ref().map(|(_, lease)| lease.backing));
+    let unused = match (&outcome, new) {
+        (Ok(key), Some(new)) => sharer.regions.insert(*key, new),
+        (Ok(key), None) => sharer.regions.remove(key),
+        (Err(_), new) => new,
+    };
+    if let Some((_, lease)) = unused {
+        sharer.store.release(lease, &mut Pause::new(device));
+    }
+    outcome
+}
+
+impl Sharer {
+    fn serves(&self, device: &Shared) -> bool {
+        std::ptr::eq(&*self.device, device)
+    }
+
+    /// # Safety
+    /// The region must stay mapped during the call.
+    unsafe fn share(&mut self, region: Region, pause: &mut Pause<'_>) -> Option<(Region, Lease)> {
+        let Region { address, length, .. } = Some(region).filter(Outlets::lists)?;
+        // SAFETY: as the caller promises.
+        let lease = unsafe { self.store.share(address..address.checked_add(length)?, pause) };
+        match &lease {
+            Ok(lease) => {
+                debug!("{} of the {length} bytes at {address:#x} are shared", lease.backing.length)
+            }
+            Err(reason) => debug!("the {length} bytes at {address:#x} stay private: {reason}"),
+        }
+        Some((region, lease.ok()?))
+    }
+
+    /// Makes every page private. Returns the regions whose pages were still in place.
+    fn withdraw_all(&mut self, pause: &mut Pause<'_>) -> Vec<(Key, Region)> {
+        let regions = std::mem::take(&mut self.regions);
+        let mut in_place = Vec::new();
+        for (key, (region, lease)) in regions {
+            pause.relist(key, region, None);
+            in_place.extend(self.store.is_in_place(&lease).then_some((key, region)));
+            self.store.release(lease, pause);
+        }
+        in_place
+    }
+}
+
+/// Keeps peers from copying, from its first use until it is dropped. They use the ring meanwhile.
+///
+/// Holding pages is not enough: the kernel goes on copying to one that it has found already.
+struct Pause<'a> {
+    device: &'a Shared,
+    has_begun: bool,
+}
+
+impl<'a> Pause<'a> {
+    fn new(device: &'a Shared) -> Self {
+        Self { device, has_begun: false }
+    }
+
+    /// While the result lives, the device itself touches no registered memory either.
+    fn lock(&mut self) -> MutexGuard<'a, State> {
+        if !std::mem::replace(&mut self.has_begun, true) {
+            self.device.lock().engine.outlets.pause_direct_path(true);
+            self.device.wait_out(Revoked::Everything);
+        }
+        self.device.lock_after_others()
+    }
+
+    fn relist(&mut self, key: Key, region: Region, backing: Option<Backing>) {
+        let outlets = &self.lock().engine.outlets;
+        outlets.unlist_region(key);
+        outlets.list_region(key, region, backing);
+    }
+}
+
+impl Drop for Pause<'_> {
+    fn drop(&mut self) {
+        if self.has_begun {
+            self.device.lock().engine.outlets.pause_direct_path(false);
+        }
+    }
+}
