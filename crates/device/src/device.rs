@@ -60,9 +60,14 @@ impl Device {
         let helper = duplicate(&membership).map_err(&failed)?;
         let alarm = softrdma_os::Bell::new().map_err(&failed)?;
         let control = Server::open(slot).map_err(failed_to("listen for the softrdma command"))?;
+        let pulse = engine.outlets.local.as_ref().and_then(LocalLink::pulse);
         let shared = Arc::new(Shared::new(engine, membership, alarm));
         let background = Background::new(Arc::clone(&shared), lanes, helper, control);
-        let thread = Some(spawn_background("softrdma", || background.run()).map_err(failed)?);
+        let run = || match pulse {
+            Some(pulse) => pulse.during(|| background.run()),
+            None => background.run(),
+        };
+        let thread = Some(spawn_background("softrdma", run).map_err(failed)?);
 
         let owner = Process::current();
         let shares_pages = config.wants_shared_pages() && crate::pages::start(&shared);

@@ -6,10 +6,9 @@
 
 use std::ptr;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::time::Instant;
 
 use rustix::mm::{Advice, madvise};
-use softrdma_link::{LocalLink, SharedBytes};
+use softrdma_link::{Means, Outbound, SharedBytes};
 use softrdma_transport::{Memory, OneSided, Source, Span};
 use softrdma_wire::AtomicOperation;
 
@@ -60,16 +59,16 @@ pub(crate) fn only_piece(source: Source<'_>) -> SharedBytes<'_> {
     }
 }
 
-/// Has the local link carry out `request`, whose local memory is `source`.
+/// Has the lane carry out `request`, whose local memory is `source`.
 #[inline]
 pub(crate) fn copy_directly(
-    link: &mut LocalLink,
+    lane: &mut Outbound,
     request: &OneSided,
     source: Source<'_>,
-    now: Instant,
+    means: Means,
 ) -> bool {
     // SAFETY: see the module's promise. A read is never inline, and its spans allow local writes.
-    unsafe { link.copy(request, pieces(source), now) }
+    unsafe { lane.copy(request, pieces(source), means) }
 }
 
 impl ProcessMemory {

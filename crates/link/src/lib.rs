@@ -11,7 +11,9 @@ mod udp;
 
 pub use bytes::SharedBytes;
 pub use faults::{BitsPerSecond, Faults, Fraction, PacketKind};
-pub use local::{Backing, Delivery, Glance, LocalLink, Revoked, Room};
+pub use local::{
+    Backing, Delivery, Glance, LocalLink, Means, Note, Outbound, Pulse, Revoked, Room,
+};
 pub use udp::{Capture, Losses, UdpLink};
 
 pub type Arrival<'a> = softrdma_transport::Incoming<'a, SharedBytes<'a>>;

@@ -1,7 +1,9 @@
 #include "region.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "case.h"
 
@@ -34,11 +36,36 @@ struct region region_in(void *memory, size_t length, int access)
 	return region;
 }
 
+size_t shared_bytes(const void *start, size_t length)
+{
+	FILE *maps = fopen("/proc/self/maps", "re");
+	CHECK(maps);
+	uintptr_t first = (uintptr_t)start, last = first + length, low, high;
+	size_t bytes = 0;
+	for (char line[512]; fgets(line, sizeof line, maps);)
+		if (strstr(line, "softrdma-pages") && strstr(line, "s ") == strchr(line, ' ') + 4 &&
+		    sscanf(line, "%lx-%lx", &low, &high) == 2 && low < last && first < high)
+			bytes += (high < last ? high : last) - (low > first ? low : first);
+	fclose(maps);
+	return bytes;
+}
+
+static bool should_be_shared(int access)
+{
+	/* Two entries are dots, and one is the device's thread. */
+	return getenv("SOFTRDMA_SHARE_PAGES") && !getenv("SOFTRDMA_CHECK") && entries_of("/proc/self/task") <= 4 &&
+	       access & (IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE) && !(access & IBV_ACCESS_ON_DEMAND);
+}
+
 struct region heap_region(size_t length, int access)
 {
 	void *memory = malloc(length + 2 * GUARD);
 	CHECK(memory);
-	return region_in(memory, length, access);
+	bool is_shared = should_be_shared(access);
+	struct region region = region_in(memory, length, access);
+	/* Otherwise a run with --share-pages could pass without testing it. */
+	CHECK(!is_shared || shared_bytes(region.bytes, length) + 2 * getpagesize() > length);
+	return region;
 }
 
 void advertise(struct region *region, uint64_t address, uint32_t key)

@@ -29,5 +29,8 @@ void check_region(const struct region *region);
 /* Lets bytes of this side's region, whose value is not specified, be what they are. */
 void accept_bytes(struct region *region, size_t offset, size_t length);
 
+/* How much of a range softrdma's --share-pages has put on shared memory. */
+size_t shared_bytes(const void *start, size_t length);
+
 /* A stream that depends on `state` alone, and so is the same on both sides. */
 uint64_t next_random(uint64_t *state);

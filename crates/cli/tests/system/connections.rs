@@ -17,6 +17,7 @@ pub fn register(suite: &mut Suite) {
         });
     };
     add("behaviour", Setting::MAIN, "", "linux_ own_");
+    add("behaviour", &[Setting::Pages], "", "linux_ own_");
     add("rounds", &[Setting::Local, Setting::Veth], "", "rounds_");
     add("crowd", &[Setting::Local, Setting::Veth], "", "crowd_");
     let lossy = "--drop 10% --duplicate 10% --reorder 10% --seed 1";

@@ -17,6 +17,7 @@ mod mpi;
 mod ninep_client;
 mod ninep_server;
 mod observing;
+mod pages;
 mod recording;
 mod restricted;
 mod rules;
@@ -47,6 +48,7 @@ fn main() -> ExitCode {
     library::register(&mut suite);
     tools::register(&mut suite);
     verifiers::register(&mut suite);
+    pages::register(&mut suite);
     sharing::register(&mut suite);
     commands::register(&mut suite);
     users::register(&mut suite);

@@ -7,7 +7,8 @@ use crate::harness::{Host, Listener, Network, Pair, Process, Setting, Suite, com
 const UCX_OVER_VERBS: &str = "UCX_TLS=rc_v,ud_v";
 
 pub fn register(suite: &mut Suite) {
-    suite.add_each("ucx_perftest", Setting::MAIN, &["ucx_perftest"], ucx);
+    let settings = [Setting::MAIN, &[Setting::Pages]].concat();
+    suite.add_each("ucx_perftest", &settings, &["ucx_perftest"], ucx);
     suite.add("open_mpi_on_three_hosts", &["mpicc", "mpirun", "ucx_info"], open_mpi);
 }
 

@@ -14,7 +14,8 @@ const PINGPONG: &[&str] = &["ibv_rc_pingpong"];
 const WATCHER: &[&str] = &["ibv_asyncwatch"];
 
 pub fn register(suite: &mut Suite) {
-    suite.add_each("rules::effects", &[Setting::Local, Setting::Veth], COMPILER, |setting| {
+    let settings = [Setting::Local, Setting::Pages, Setting::Veth];
+    suite.add_each("rules::effects", &settings, COMPILER, |setting| {
         compile("faults", "cc faults/*.c connections/id.c support/*.c -lrdmacm -libverbs");
         verify(&Pair::new(setting), "faults", "");
     });

@@ -29,7 +29,14 @@ pub fn register(suite: &mut Suite) {
     suite.add("ib_write_bw::defaults_on_loopback", &["ib_write_bw"], defaults_on_loopback);
     let suite_needs =
         ["/usr/share/doc/rdma-core/tests/run_tests.py", "/usr/lib/python3/dist-packages/pyverbs"];
-    suite.light(|suite| suite.add("rdma_core_suite", &suite_needs, rdma_core_suite));
+    suite.light(|suite| {
+        suite.add_each(
+            "rdma_core_suite",
+            &[Setting::Local, Setting::Pages],
+            &suite_needs,
+            rdma_core_suite,
+        )
+    });
 }
 
 fn devinfo_describes_the_device() {
@@ -111,8 +118,8 @@ fn defaults_on_loopback() {
     assert_eq!(reported_sizes(&client), [65536]);
 }
 
-fn rdma_core_suite() {
-    let pair = Pair::new(Setting::Local);
+fn rdma_core_suite(setting: Setting) {
+    let pair = Pair::new(setting);
     let mut runner = pair.server().verbs(&format!("{} soft0", publish("tests/rdma-core-tests")));
     let passes = runner.finish().lines().filter(|line| line.starts_with("ok ")).count();
     assert!(passes >= 120, "only {passes} passed");

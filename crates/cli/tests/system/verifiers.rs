@@ -20,6 +20,10 @@ pub fn register(suite: &mut Suite) {
     add("modern", Setting::ALL, "", "modern", "");
     add("guest", &[Setting::Local, Setting::Udp], "", "guest", "");
     add("costs", &[Setting::Local, Setting::Udp], "", "costs", "");
+    for program in ["errors", "modern", "guest", "library"] {
+        add(program, &[Setting::Pages], "", program, "");
+    }
+    add("transfers", &[Setting::Pages], "", "transfers", "rc_ uc_ ud_ memory_");
 
     // A loss at the end of a burst costs a timeout, so these use one of 67 ms.
     let mix = "-t 14 rc_mix_both_ways rc_atomics";

@@ -35,7 +35,7 @@ impl Engine {
     /// Sends what was just posted, if it is brief. Says whether that was all.
     #[inline(always)]
     pub fn push_briefly(&mut self, qpn: Qpn) -> bool {
-        self.takes_short_way() && self.serve_briefly(qpn)
+        self.takes_short_way() && (self.serve_briefly(qpn) || self.copy_briefly(qpn))
     }
 
     #[inline(always)]

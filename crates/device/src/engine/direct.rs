@@ -1,26 +1,45 @@
 //! Keeps what this process publishes for the local link's direct path true, and takes that path.
 
-use softrdma_link::Backing;
+use softrdma_link::{Backing, Means};
 use softrdma_transport::{Access, Context, Region, Span};
-use softrdma_wire::Key;
+use softrdma_wire::{Key, Qpn};
 
-use super::Outlets;
 use super::pairs::Pair;
 use super::peers::Way;
+use super::{Engine, Outlets};
 use crate::memory::{ProcessMemory, copy_directly};
+
+impl Engine {
+    /// The short way for a read or write that was just posted, if it is one `memcpy`. Says whether
+    /// that was all.
+    #[inline(never)]
+    pub(super) fn copy_briefly(&mut self, qpn: Qpn) -> bool {
+        let Ok(pair) = self.queues.pairs.get(qpn) else { return false };
+        let (now, resources) = (self.clock.soon(), &mut self.queues.resources);
+        let cx = &mut Context { now, resources, memory: &mut ProcessMemory };
+        pair.share.is_empty()
+            && self.outlets.try_direct(pair, Means::Mapping, &mut self.spans, cx).is_some()
+            && !(pair.qp.wants_to_transmit() || self.queues.resources.has_notices())
+    }
+}
 
 impl Outlets {
     /// Carries out `pair`'s next request if the direct path suits it, and returns its length.
-    #[inline]
+    #[inline(always)]
     pub(super) fn try_direct(
         &mut self,
         pair: &mut Pair,
+        means: Means,
         spans: &mut Vec<Span>,
         cx: &mut Context<'_, ProcessMemory>,
     ) -> Option<u32> {
-        let (request, local, now) = (pair.qp.next_one_sided()?, self.local.as_mut()?, cx.now);
-        let is_done = local.is_worth_trying(&request)
-            && pair.qp.carry_out(spans, cx, |source| copy_directly(local, &request, source, now));
+        let request = pair.qp.next_one_sided()?;
+        let Way::Local(slot) = self.peers[pair.peer?].way else { return None };
+        let lane = self.local.as_mut()?.lane(slot)?;
+        let is_done = !pair.qp.has_responses()
+            && lane.has_room()
+            && lane.is_worth_trying(&request, means)
+            && pair.qp.carry_out(spans, cx, |source| copy_directly(lane, &request, source, means));
         if is_done {
             pair.counters.count_own_copy(&request);
         }

@@ -83,7 +83,7 @@ impl Engine {
         let (queues, Outlets { udp, local, .. }) = (&mut self.queues, &mut self.outlets);
         let locally = local.as_mut().is_some_and(|local| {
             local.receive(|delivery| match delivery {
-                Delivery::DirectCopy { .. } => queues.deliver_local(delivery, now),
+                Delivery::DirectCopy(_) => queues.deliver_local(delivery, now),
                 Delivery::Run(arrival) => queues.ledger.shut_out(arrival),
             })
         });

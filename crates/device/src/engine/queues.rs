@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use rustc_hash::FxHashMap;
 use softrdma_host::Drops;
-use softrdma_link::{Arrival, Delivery};
+use softrdma_link::{Arrival, Delivery, Note};
 use softrdma_transport::{Context, Resources, VerbError};
 use softrdma_wire::{Body, Gid, Qpn, Service};
 
@@ -81,10 +81,10 @@ impl Queues {
     pub(super) fn deliver_local(&mut self, delivery: Delivery<'_>, now: Instant) {
         match delivery {
             Delivery::Run(arrival) => self.deliver(arrival, now),
-            Delivery::DirectCopy { qpn, psn, packets, length, is_read } => {
+            Delivery::DirectCopy(Note { qpn, psn, is_read, requests, packets, bytes }) => {
                 if let Ok(pair) = self.pairs.get(qpn) {
-                    pair.counters.count_copy(is_read, length, packets);
-                    pair.qp.pass_over(psn, packets);
+                    pair.counters.count_copy(is_read, bytes, packets);
+                    pair.qp.pass_over(psn, packets, requests);
                 }
             }
         }

@@ -2,6 +2,7 @@
 
 use std::time::Instant;
 
+use softrdma_link::Means;
 use softrdma_transport::Context;
 use softrdma_wire::Qpn;
 
@@ -71,8 +72,8 @@ impl Engine {
             };
             if clearance.link == Link::Local
                 && !clearance.is_crowded
-                && !pair.qp.has_responses()
-                && let Some(length) = self.outlets.try_direct(pair, &mut self.spans, cx)
+                && let Some(length) =
+                    self.outlets.try_direct(pair, Means::MappingOrKernel, &mut self.spans, cx)
             {
                 spent += length.max(LEAST_COST_OF_A_RUN);
                 continue;

@@ -1,15 +1,16 @@
 //! What a frame's label says. Its first byte is one of the kinds below, or else the sender's path
 //! MTU, with a run's transport headers after it.
 
-use softrdma_transport::{Access, Brief, OneSided, Says, Transmit};
+use softrdma_transport::{Brief, Says, Transmit};
 use softrdma_wire::{Headers, Immediate, Msn, PathMtu, Psn, Qpn, Route};
 
+use super::direct::Note;
 use super::ring::{Corrupt, Frame, Label, Words};
 use crate::Arrival;
 
 /// A routing header follows, which holds for the frames after it.
 const ROUTE: u8 = 0;
-/// The queue pair, the first PSN, the packets, the length and the direction of a direct copy follow.
+/// Starts [`Words`]: the kind, the queue pair, the first PSN and the direction. A tally has the rest.
 const DIRECT_COPY: u8 = 0x80;
 /// These start [`Words`]: the kind with the path MTU and flags, the queue pair, the PSN, and the
 /// immediate data or the MSN.
@@ -21,14 +22,8 @@ const USUAL_HOP_LIMIT: u8 = 64;
 
 pub enum Delivery<'a> {
     Run(&'a Arrival<'a>),
-    /// The peer of `qpn` has carried out a request by itself.
-    DirectCopy {
-        qpn: Qpn,
-        psn: Psn,
-        packets: u32,
-        length: u32,
-        is_read: bool,
-    },
+    /// A queue pair's peer has carried out requests by itself.
+    DirectCopy(Note),
 }
 
 fn with(kind: u8, rest: &[u8]) -> Label {
@@ -44,11 +39,8 @@ pub(super) fn of_route(route: &Route) -> Label {
 }
 
 #[inline]
-pub(super) fn of_direct_copy(request: &OneSided) -> Label {
-    let &OneSided { responder, psn, mtu, length, access, .. } = request;
-    let is_read = access == Access::REMOTE_READ;
-    let words = [responder.get(), psn.get(), mtu.packets(length), length, is_read.into()];
-    with(DIRECT_COPY, words.map(u32::to_ne_bytes).as_flattened())
+pub(super) fn of_note(note: &Note) -> Words {
+    [DIRECT_COPY.into(), note.qpn.get(), note.psn.get(), note.is_read.into()]
 }
 
 #[inline]
@@ -89,21 +81,20 @@ pub(super) fn read_brief([head, destination, psn, last]: Words) -> Option<Brief>
 
 #[inline]
 pub(super) fn read(
-    Frame { label, payload }: Frame<'_>,
+    frame @ Frame { label, payload, .. }: Frame<'_>,
     route: &mut Route,
     deliver: &mut impl FnMut(Delivery<'_>),
 ) -> Result<(), Corrupt> {
+    let words = || Ok(label.as_chunks().0.first_chunk().ok_or(Corrupt)?.map(u32::from_le_bytes));
     match label.split_first().ok_or(Corrupt)? {
         (&ROUTE, rest) => *route = rest.first_chunk().and_then(Route::from_grh).ok_or(Corrupt)?,
-        (&DIRECT_COPY, rest) => {
-            let [qpn, psn, packets, length, is_read] =
-                rest.as_chunks().0.first_chunk().ok_or(Corrupt)?.map(u32::from_ne_bytes);
-            let (qpn, psn, is_read) = (Qpn::new(qpn), Psn::new(psn), is_read != 0);
-            deliver(Delivery::DirectCopy { qpn, psn, packets, length, is_read });
+        (&DIRECT_COPY, _) => {
+            let [_, qpn, psn, is_read] = words()?;
+            let (qpn, psn, tally) = (Qpn::new(qpn), Psn::new(psn), frame.take_tally());
+            deliver(Delivery::DirectCopy(Note::from_tally(qpn, psn, is_read != 0, tally)));
         }
         (&(BRIEF_SEND | BRIEF_ACK), _) => {
-            let words = label.as_chunks().0.first_chunk().ok_or(Corrupt)?.map(u32::from_le_bytes);
-            let brief = read_brief(words).ok_or(Corrupt)?;
+            let brief = read_brief(words()?).ok_or(Corrupt)?;
             deliver(Delivery::Run(&brief.incoming(route, payload, payload.len() as u32)));
         }
         (&mtu, rest) => {

@@ -7,7 +7,6 @@
 use std::io;
 use std::iter;
 use std::os::fd::{AsFd, BorrowedFd};
-use std::time::Instant;
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
@@ -17,7 +16,7 @@ use softrdma_os::PrivateFd;
 use softrdma_transport::{Brief, OneSided, Transmit};
 use softrdma_wire::Route;
 
-use super::direct::{Reach, Revoked, Surroundings};
+use super::direct::{Means, Note, Reach, Revoked, Surroundings};
 use super::label::{self, Delivery};
 use super::ring::{Consumer, Corrupt, Producer};
 use crate::SharedBytes;
@@ -49,10 +48,6 @@ fn answer_doorbell(socket: &Connection) -> Result<Option<PrivateFd>, Gone> {
     }
 }
 
-fn is_open(socket: &Connection) -> bool {
-    poll(&mut [PollFd::new(socket, PollFlags::RDHUP)], Some(&Timespec::default())) != Ok(1)
-}
-
 /// The process at the other end.
 pub(super) struct Gone;
 
@@ -61,6 +56,8 @@ pub struct Outbound {
     pub(super) ring: Producer,
     route: Option<Route>,
     reach: Option<Reach>,
+    /// The latest, which may still grow.
+    note: Option<Note>,
     quiet_notes: u32,
 }
 
@@ -74,11 +71,12 @@ impl Outbound {
         }
         let (ring, file, salt) = Producer::new()?;
         socket.send(&salt, &[file.as_fd()])?;
-        Ok(Self { socket, ring, route: None, reach: None, quiet_notes: 0 })
+        Ok(Self { socket, ring, route: None, reach: None, note: None, quiet_notes: 0 })
     }
 
     pub fn is_open(&self) -> bool {
-        is_open(&self.socket)
+        poll(&mut [PollFd::new(&self.socket, PollFlags::RDHUP)], Some(&Timespec::default()))
+            != Ok(1)
     }
 
     pub(super) fn answer_doorbell(&mut self, allows_direct: bool) -> Result<(), Gone> {
@@ -131,12 +129,15 @@ impl Outbound {
     }
 
     #[inline]
-    pub fn is_worth_trying(&mut self, request: &OneSided) -> bool {
+    pub fn is_worth_trying(&mut self, request: &OneSided, means: Means) -> bool {
         self.reach
             .as_mut()
-            .is_some_and(|reach| reach.is_worth_trying(request, self.ring.consumer_sleeps()))
+            .is_some_and(|reach| reach.is_worth_trying(request, means, self.ring.consumer_sleeps()))
     }
 
+    /// Carries out `request` on `pieces`. False if it must take the ring instead. Make sure of the
+    /// room first.
+    ///
     /// # Safety
     /// For a read, `pieces` must be valid for writing.
     #[inline]
@@ -144,24 +145,39 @@ impl Outbound {
         &mut self,
         request: &OneSided,
         pieces: impl Iterator<Item = SharedBytes<'a>> + Clone,
-        now: Instant,
+        means: Means,
     ) -> bool {
         let lane = Surroundings {
             claim: self.ring.claim(),
             responder_sleeps: self.ring.consumer_sleeps(),
-            is_alive: || is_open(&self.socket),
         };
         let Some(reach) = &mut self.reach else { return false };
         // SAFETY: as the caller promises.
-        if !unsafe { reach.copy(request, pieces, lane, now) } {
+        if !unsafe { reach.copy(request, pieces, means, lane) } {
             return false;
         }
-        self.ring.push(&label::of_direct_copy(request), 0, iter::empty());
+        self.tell(Note::of(request));
+        true
+    }
+
+    /// A responder that sleeps gets one note for many copies. One that polls would have taken the
+    /// last note already, and its cache line with it.
+    #[inline]
+    fn tell(&mut self, note: Note) {
+        if self.ring.consumer_sleeps()
+            && let Some(last) = &mut self.note
+            && let Some(both) = last.joined(note)
+            && self.ring.change_tally(last.tally(), both.tally())
+        {
+            *last = both;
+            return;
+        }
+        self.note = Some(note);
+        self.ring.push_with_tally(label::of_note(&note), note.tally());
         self.quiet_notes = (self.quiet_notes + 1) % NOTES_PER_DOORBELL;
         if self.quiet_notes == 0 {
             self.flush();
         }
-        true
     }
 }
 

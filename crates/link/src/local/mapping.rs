@@ -18,6 +18,8 @@ pub(crate) struct Mapping {
 
 // SAFETY: the mapping belongs to no thread, and is reached only through atomics and raw copies.
 unsafe impl Send for Mapping {}
+// SAFETY: as above.
+unsafe impl Sync for Mapping {}
 
 impl Mapping {
     /// Maps the first `length` bytes. The file must be a [`softrdma_os::sealed_file`], or its owner could shrink it and

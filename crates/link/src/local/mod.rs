@@ -27,9 +27,10 @@ use softrdma_transport::{Brief, Transmit};
 use softrdma_wire::Route;
 
 use self::direct::Publisher;
-pub use self::direct::{Backing, Revoked};
+pub use self::direct::{Backing, Means, Note, Pulse, Revoked};
 pub use self::label::Delivery;
-use self::lane::{Inbound, Outbound};
+use self::lane::Inbound;
+pub use self::lane::Outbound;
 use crate::SharedBytes;
 
 /// Twice the processes that a host can have, for those that have just died.

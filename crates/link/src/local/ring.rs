@@ -48,6 +48,9 @@ impl Label {
 /// A label that is written and read in registers.
 pub(super) type Words = [u32; 4];
 
+/// Where a frame may have a word that the producer can change until the consumer takes it.
+const TALLY: usize = LINE - 8;
+
 const CONTROL_LENGTH: usize = 4096;
 const MAPPING_LENGTH: usize = CONTROL_LENGTH + CAPACITY + MAX_FRAME;
 
@@ -89,6 +92,12 @@ impl Ring {
         // SAFETY: `frame` is mapped and aligned.
         unsafe { AtomicU64::from_ptr(self.frame(position).cast()) }
     }
+
+    #[inline]
+    fn tally(&self, position: u64) -> &AtomicU64 {
+        // SAFETY: the word ends the frame's first line.
+        unsafe { AtomicU64::from_ptr(self.frame(position).add(TALLY).cast()) }
+    }
 }
 
 /// Where a frame's payload starts, and the frame's length. A long payload gets lines of its own.
@@ -122,6 +131,8 @@ pub(super) struct Producer {
     produced: u64,
     /// The consumer's position when last read. Its cache line is dear, so that is seldom.
     consumed: u64,
+    /// Where the latest frame with a tally ends.
+    tallied: u64,
     stores: Stores,
 }
 
@@ -137,6 +148,7 @@ impl Producer {
                 salt,
                 produced: 0,
                 consumed: 0,
+                tallied: u64::MAX,
                 stores: Stores::default(),
             },
             file,
@@ -215,6 +227,22 @@ impl Producer {
         self.publish(length);
     }
 
+    /// As [`Self::push`], with no payload. The tally must not be zero.
+    #[inline]
+    pub fn push_with_tally(&mut self, label: Words, tally: u64) {
+        self.mapping.tally(self.produced).store(tally, Ordering::Relaxed);
+        self.push_words(label, [][..].into());
+        self.tallied = self.produced;
+    }
+
+    /// False unless the latest frame has that tally, and the consumer has yet to take it.
+    #[inline]
+    pub fn change_tally(&mut self, old: u64, new: u64) -> bool {
+        let tally = self.mapping.tally(self.produced.wrapping_sub(LINE as u64));
+        self.tallied == self.produced
+            && tally.compare_exchange(old, new, Ordering::Release, Ordering::Relaxed).is_ok()
+    }
+
     #[inline(always)]
     fn publish(&mut self, length: usize) {
         self.mapping.stamp(self.produced).store(self.salt ^ self.produced, Ordering::Release);
@@ -246,6 +274,15 @@ pub(super) struct Frame<'a> {
     /// A private copy.
     pub label: &'a [u8],
     pub payload: SharedBytes<'a>,
+    tally: &'a AtomicU64,
+}
+
+impl Frame<'_> {
+    /// Only for a frame that has one.
+    #[inline]
+    pub fn take_tally(&self) -> u64 {
+        self.tally.swap(0, Ordering::Acquire)
+    }
 }
 
 /// The producer wrote something that is no frame.
@@ -288,7 +325,7 @@ impl Consumer {
         let (start, length) = layout(label_length, payload_length);
         // SAFETY: with those lengths checked, the payload ends within `MAX_FRAME`.
         let payload = unsafe { SharedBytes::new(frame.add(start), payload_length) };
-        read(Frame { label, payload })?;
+        read(Frame { label, payload, tally: self.mapping.tally(self.consumed) })?;
         self.free(length);
         Ok(length)
     }
@@ -384,6 +421,25 @@ mod tests {
         }
         sender.join().unwrap();
         assert!(!consumer.has_frame());
+    }
+
+    #[test]
+    fn a_tally_changes_only_while_its_frame_is_the_latest_and_untaken() {
+        let (mut producer, mut consumer) = ring();
+        let mut expect = |tally| {
+            assert!(consumer.has_frame());
+            let read =
+                |frame: Frame<'_>| (frame.take_tally() == tally).then_some(()).ok_or(Corrupt);
+            assert!(consumer.pop(read).is_ok());
+        };
+        producer.push_with_tally([0; 4], 1);
+        assert!(producer.change_tally(1, 2));
+        expect(2);
+        assert!(!producer.change_tally(2, 3));
+        producer.push_with_tally([0; 4], 4);
+        producer.push(&Label { bytes: [5; MAX_LABEL], length: MAX_LABEL }, 0, std::iter::empty());
+        assert!(!producer.change_tally(u64::from_ne_bytes([5; 8]), 6));
+        expect(4);
     }
 
     #[test]

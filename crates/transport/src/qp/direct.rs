@@ -85,10 +85,10 @@ impl QueuePair {
         self.next_one_sided().is_some() && self.requester.carry_out(&self.settings, spans, cx, copy)
     }
 
-    /// The peer has carried out a request that took `packets` PSNs from `psn` on.
-    pub fn pass_over(&mut self, psn: Psn, packets: u32) {
+    /// The peer has carried out `requests` that took `packets` PSNs from `psn` on.
+    pub fn pass_over(&mut self, psn: Psn, packets: u32, requests: u32) {
         if self.offer().is_some() {
-            self.responder.pass_over(psn, packets);
+            self.responder.pass_over(psn, packets, requests);
         }
     }
 }

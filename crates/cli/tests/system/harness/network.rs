@@ -68,6 +68,8 @@ fn configure(host: &Host, script: &str) {
 pub enum Setting {
     /// One host, over the local link.
     Local,
+    /// The same, with `--share-pages`.
+    Pages,
     /// One host, with `--link udp`.
     Udp,
     /// Two hosts, at MTU 1500.
@@ -81,7 +83,7 @@ impl Setting {
     pub const ALL: &[Self] = &[Self::Local, Self::Udp, Self::Veth, Self::Ipv6];
 
     pub fn is_one_host(self) -> bool {
-        matches!(self, Self::Local | Self::Udp)
+        matches!(self, Self::Local | Self::Pages | Self::Udp)
     }
 
     pub fn name(self) -> String {
@@ -102,6 +104,7 @@ impl Pair {
         for host in &mut network.hosts {
             host.options = match setting {
                 Setting::Local | Setting::Veth => String::new(),
+                Setting::Pages => "--share-pages".into(),
                 Setting::Udp => "--link udp".into(),
                 Setting::Ipv6 => format!("--address {}", host.ipv6),
             };

@@ -3,7 +3,8 @@
 
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, RawFd};
-use std::sync::atomic::{AtomicU64, Ordering, fence};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, AtomicU64, Ordering, fence};
 
 use rustix::fs::{SealFlags, fcntl_add_seals};
 use rustix::mm::ProtFlags;
@@ -12,12 +13,13 @@ use softrdma_os::{PrivateFd, sealed_file};
 use softrdma_transport::{Access, DomainId, Offer, Region};
 use softrdma_wire::{Key, PathMtu, Qpn};
 
+use super::pulse::Pulse;
 use crate::local::mapping::{Mapping, WRITABLE};
 
 /// A key has one possible place. If another key has it, requests take the ring.
 const KEY_PLACES: usize = 8192;
 const KEY_WORDS: usize = 10;
-/// The first word, which has a cache line to itself, is not zero during a pause.
+/// A cache line for the pause and the pulse.
 const HEADER_WORDS: usize = 8;
 const FIRST_KEY_WORD: usize = HEADER_WORDS + Slot::QPS as usize;
 const LENGTH: usize = (FIRST_KEY_WORD + KEY_PLACES * KEY_WORDS) * 8;
@@ -63,6 +65,13 @@ impl Directory {
         Mapping::new(file, LENGTH, ProtFlags::READ).map(Self)
     }
 
+    #[inline]
+    pub fn pulse(&self) -> &AtomicU32 {
+        // SAFETY: the word is mapped and aligned, and is used at no other size.
+        unsafe { AtomicU32::from_ptr(self.0.words()[1].as_ptr().cast()) }
+    }
+
+    /// Not zero during a pause.
     fn pause(&self) -> &AtomicU64 {
         &self.0.words()[0]
     }
@@ -129,20 +138,24 @@ impl Directory {
 
 /// This process's own directory.
 pub(in crate::local) struct Publisher {
-    directory: Directory,
+    directory: Arc<Directory>,
     file: PrivateFd,
 }
 
 impl Publisher {
     pub fn new() -> io::Result<Self> {
         let file = PrivateFd::from(sealed_file("softrdma-directory", LENGTH)?);
-        let directory = Directory(Mapping::new(&file, LENGTH, WRITABLE)?);
+        let directory = Arc::new(Directory(Mapping::new(&file, LENGTH, WRITABLE)?));
         fcntl_add_seals(&file, SealFlags::FUTURE_WRITE)?;
         Ok(Self { directory, file })
     }
 
     pub fn file(&self) -> BorrowedFd<'_> {
         self.file.as_fd()
+    }
+
+    pub fn pulse(&self) -> Pulse {
+        Pulse(Arc::clone(&self.directory))
     }
 
     pub fn pause(&self, is_paused: bool) {

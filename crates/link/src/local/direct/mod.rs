@@ -8,10 +8,12 @@ mod claim;
 mod copy;
 mod directory;
 mod files;
+mod note;
+mod pulse;
 
 use std::io;
 use std::os::fd::AsFd;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use libc::pid_t;
 use softrdma_transport::{Access, OneSided};
@@ -23,6 +25,8 @@ pub use self::directory::Backing;
 use self::directory::Directory;
 pub(super) use self::directory::{Listing, Publisher};
 use self::files::Files;
+pub use self::note::Note;
+pub use self::pulse::Pulse;
 use crate::SharedBytes;
 
 /// A longer copy would hold the device's lock for too long.
@@ -30,8 +34,14 @@ const LONGEST_COPY: u32 = 4 << 20;
 /// So many kernel copies with no pause between them are a stream. The ring is then faster, since
 /// it keeps two cores busy, and worth waking the responder for.
 const COPIES_IN_A_STREAM: u32 = 4;
-/// How long a sign of life holds. Far shorter than it takes to reuse a process id, or to `exec`.
-const SIGN_OF_LIFE: Duration = Duration::from_micros(10);
+
+/// Which copies an initiator is ready to make.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Means {
+    /// Only those that need no system call.
+    Mapping,
+    MappingOrKernel,
+}
 
 /// The initiator's means of reaching one process.
 pub(super) struct Reach {
@@ -39,17 +49,15 @@ pub(super) struct Reach {
     process: pid_t,
     files: Files,
     is_kernel_willing: bool,
-    alive_until: Option<Instant>,
     /// A kernel copy that starts before this follows the last without a pause.
     stream_until: Option<Instant>,
     stream: u32,
 }
 
 /// What [`Reach::copy`] needs of its lane.
-pub(super) struct Surroundings<'a, F> {
+pub(super) struct Surroundings<'a> {
     pub claim: &'a Claim,
     pub responder_sleeps: bool,
-    pub is_alive: F,
 }
 
 impl Reach {
@@ -59,7 +67,6 @@ impl Reach {
             process,
             files: Files::default(),
             is_kernel_willing: true,
-            alive_until: None,
             stream_until: None,
             stream: 0,
         })
@@ -67,13 +74,22 @@ impl Reach {
 
     /// A quick look, which saves finding the local memory of a request that will take the ring.
     #[inline]
-    pub fn is_worth_trying(&mut self, request: &OneSided, responder_sleeps: bool) -> bool {
+    pub fn is_worth_trying(
+        &mut self,
+        request: &OneSided,
+        means: Means,
+        responder_sleeps: bool,
+    ) -> bool {
         let Some(listing) = self.directory.listing(request.remote.key) else { return false };
         request.length <= LONGEST_COPY
-            && (listing.backing.is_some() || self.wants_kernel_copy(responder_sleeps))
+            && (listing.backing.is_some() || self.wants_kernel_copy(means, responder_sleeps))
     }
 
-    fn wants_kernel_copy(&mut self, responder_sleeps: bool) -> bool {
+    #[inline]
+    fn wants_kernel_copy(&mut self, means: Means, responder_sleeps: bool) -> bool {
+        if means == Means::Mapping {
+            return false;
+        }
         let is_stream = self.stream >= COPIES_IN_A_STREAM;
         if is_stream {
             self.stream = 0;
@@ -91,14 +107,11 @@ impl Reach {
         &mut self,
         request: &OneSided,
         pieces: impl Iterator<Item = SharedBytes<'a>> + Clone,
-        lane: Surroundings<'_, impl FnOnce() -> bool>,
-        now: Instant,
+        means: Means,
+        lane: Surroundings<'_>,
     ) -> bool {
-        if self.alive_until.is_none_or(|until| until <= now) {
-            if !(lane.is_alive)() {
-                return false;
-            }
-            self.alive_until = Some(now + SIGN_OF_LIFE);
+        if !pulse::beats(self.directory.pulse()) {
+            return false;
         }
         let direction = if request.access == Access::REMOTE_READ {
             Direction::FromPeer
@@ -115,9 +128,9 @@ impl Reach {
                 }) {
                     return true;
                 }
-                self.wants_kernel_copy(lane.responder_sleeps)
+                self.wants_kernel_copy(means, lane.responder_sleeps)
                     && self.note_kernel_copy(
-                        now,
+                        Instant::now(),
                         through_kernel((self.process, address, length), direction, pieces),
                     )
             }

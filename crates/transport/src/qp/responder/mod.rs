@@ -84,9 +84,10 @@ impl Responder {
         self.messages.waiting()
     }
 
-    pub fn pass_over(&mut self, psn: Psn, packets: u32) {
+    pub fn pass_over(&mut self, psn: Psn, packets: u32, requests: u32) {
         if psn == self.expected {
-            (self.expected, self.finished) = (psn.advance(packets), self.finished.next());
+            self.expected = psn.advance(packets);
+            self.finished = Msn::new(self.finished.get().wrapping_add(requests));
         }
     }
 
