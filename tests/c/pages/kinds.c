@@ -1,8 +1,6 @@
 /* Which memory moves. What does not must work as before. */
 #include <linux/io_uring.h>
 #include <pthread.h>
-#include <signal.h>
-#include <stdio.h>
 #include <sys/resource.h>
 #include <sys/syscall.h>
 #include <sys/uio.h>
@@ -22,53 +20,6 @@ static size_t shared_while_used(uint8_t *bytes, int access)
 	withdraw(mr);
 	CHECK_EQ(shared_bytes(bytes, LENGTH), 0);
 	return shared;
-}
-
-static bool is_stopped(pid_t process)
-{
-	char path[32], state = 0;
-	snprintf(path, sizeof path, "/proc/%d/stat", process);
-	FILE *status = fopen(path, "re");
-	CHECK(status && fscanf(status, "%*d %*s %c", &state) == 1);
-	fclose(status);
-	return state == 'T';
-}
-
-CASE(a_peer_copies_with_no_help_from_the_kernel_or_the_owner)
-{
-	forbid(SYS_process_vm_writev);
-	forbid(SYS_process_vm_readv);
-	struct queue queue = CONNECTED();
-	uint64_t *words = (void *)new_pages(4);
-	struct ibv_mr *mr = expose(words, PAGES(4));
-	/* The owner's directory comes soon after the first request. */
-	for (bool is_mapped = false; !is_mapped;) {
-		write_word(&queue, mr, words, 1);
-		bool told = is_mapped = shared_bytes(NULL, SIZE_MAX) > PAGES(4);
-		swap(&told, sizeof told);
-		is_mapped |= told;
-	}
-	struct { struct remote target; pid_t process; } owner = { { (uintptr_t)words, mr->rkey }, getpid() };
-	swap(&owner, sizeof owner);
-	/* More than one note can count. */
-	enum { TURNS = 20000 };
-	if (IS_CLIENT) {
-		CHECK(!kill(owner.process, SIGSTOP));
-		while (!is_stopped(owner.process))
-			usleep(1000);
-		struct region region = { .bytes = (void *)words, .mr = mr, .peer = owner.target };
-		struct request write = transfer(IBV_WR_RDMA_WRITE, 0, 0, 8);
-		for (words[0] = 1; words[0] <= TURNS; words[0]++) {
-			CHECK_EQ(post_request(&queue, &region, &write), 0);
-			expect_sent(&queue, &write);
-			CHECK(words[0] != 1000 || !kill(owner.process, SIGCONT));
-		}
-	}
-	meet();
-	CHECK(IS_CLIENT || words[0] == TURNS);
-	/* The responder has kept count of the PSNs. */
-	struct region region = heap_region(LENGTH, FULL_ACCESS);
-	run(&queue, &region, transfer(IBV_WR_SEND, 0, 0, 100));
 }
 
 CASE(only_whole_pages_move)

@@ -1,6 +1,6 @@
 //! Keeps what this process publishes for the local link's direct path true, and takes that path.
 
-use softrdma_link::{Backing, Means};
+use softrdma_link::{Backing, Means, Outbound};
 use softrdma_transport::{Access, Context, Region, Span};
 use softrdma_wire::{Key, Qpn};
 
@@ -34,8 +34,7 @@ impl Outlets {
         cx: &mut Context<'_, ProcessMemory>,
     ) -> Option<u32> {
         let request = pair.qp.next_one_sided()?;
-        let Way::Local(slot) = self.peers[pair.peer?].way else { return None };
-        let lane = self.local.as_mut()?.lane(slot)?;
+        let lane = self.lane_of(pair)?;
         let is_done = !pair.qp.has_responses()
             && lane.has_room()
             && lane.is_worth_trying(&request, means)
@@ -44,6 +43,20 @@ impl Outlets {
             pair.counters.count_own_copy(&request);
         }
         is_done.then_some(request.length)
+    }
+
+    /// Whether `pair`'s next request should wait for those in flight. A stream that has once taken
+    /// the ring would otherwise never leave it.
+    #[inline]
+    pub(super) fn is_direct_worth_waiting(&mut self, pair: &Pair) -> bool {
+        let Some(request) = pair.qp.one_sided_in_stream() else { return false };
+        self.lane_of(pair).is_some_and(|lane| lane.is_mapped(&request))
+    }
+
+    #[inline(always)]
+    fn lane_of(&mut self, pair: &Pair) -> Option<&mut Outbound> {
+        let Way::Local(slot) = self.peers[pair.peer?].way else { return None };
+        self.local.as_mut()?.lane(slot)
     }
 
     /// Call after anything that may have changed what `pair` allows.

@@ -66,7 +66,7 @@ impl Engine {
             if !pair.qp.wants_to_transmit() || spent >= BYTES_PER_TURN {
                 break;
             }
-            let Some(clearance) = self.outlets.clear(pair, has_turn, now) else {
+            let Some(mut clearance) = self.outlets.clear(pair, has_turn, now) else {
                 self.outlets.peers.join_line(pair, Need::Lane);
                 break;
             };
@@ -77,6 +77,9 @@ impl Engine {
             {
                 spent += length.max(LEAST_COST_OF_A_RUN);
                 continue;
+            }
+            if clearance.link == Link::Local && self.outlets.is_direct_worth_waiting(pair) {
+                clearance = clearance.within(0, false);
             }
             let Some(run) = pair.qp.poll_transmit(clearance.allowance, &mut self.spans, cx) else {
                 // If it is not crowded out, it waits for an answer or a timer, which make it ready.

@@ -135,6 +135,11 @@ impl Outbound {
             .is_some_and(|reach| reach.is_worth_trying(request, means, self.ring.consumer_sleeps()))
     }
 
+    #[inline]
+    pub fn is_mapped(&mut self, request: &OneSided) -> bool {
+        self.reach.as_mut().is_some_and(|reach| reach.is_mapped(request))
+    }
+
     /// Carries out `request` on `pieces`. False if it must take the ring instead. Make sure of the
     /// room first.
     ///

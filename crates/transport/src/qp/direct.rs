@@ -67,9 +67,19 @@ impl QueuePair {
     /// The next request, if it is one that a link may carry out, and all before it are done.
     #[inline]
     pub fn next_one_sided(&self) -> Option<OneSided> {
-        let is_running =
-            self.settings.setup.kind == QpKind::Rc && self.state() == QpState::ReadyToSend;
-        self.requester.next_one_sided(&self.settings).filter(|_| is_running)
+        self.requester.next_one_sided(&self.settings).filter(|_| self.is_running_rc())
+    }
+
+    /// A request that would become [`Self::next_one_sided`] if it waited, and that has many like it
+    /// around it.
+    #[inline]
+    pub fn one_sided_in_stream(&self) -> Option<OneSided> {
+        self.requester.one_sided_in_stream(&self.settings).filter(|_| self.is_running_rc())
+    }
+
+    #[inline]
+    fn is_running_rc(&self) -> bool {
+        self.settings.setup.kind == QpKind::Rc && self.state() == QpState::ReadyToSend
     }
 
     /// Gives `copy` the local memory of [`Self::next_one_sided`], and completes the request if it

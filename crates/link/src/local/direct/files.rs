@@ -66,7 +66,7 @@ impl Files {
     }
 
     #[inline]
-    fn locate(&mut self, process: pid_t, backing: Backing) -> Option<*mut u8> {
+    pub fn locate(&mut self, process: pid_t, backing: Backing) -> Option<*mut u8> {
         let wanted = backing.offset..backing.offset.checked_add(backing.length)?;
         let shows = |View { inode, offsets, .. }: &View| {
             *inode == backing.inode && offsets.start <= wanted.start && wanted.end <= offsets.end

@@ -85,6 +85,13 @@ impl Reach {
             && (listing.backing.is_some() || self.wants_kernel_copy(means, responder_sleeps))
     }
 
+    /// Whether `request` would be one `memcpy` just now.
+    #[inline]
+    pub fn is_mapped(&mut self, request: &OneSided) -> bool {
+        let Some((_, Some(backing))) = self.admit(request) else { return false };
+        request.length <= LONGEST_COPY && self.files.locate(self.process, backing).is_some()
+    }
+
     #[inline]
     fn wants_kernel_copy(&mut self, means: Means, responder_sleeps: bool) -> bool {
         if means == Means::Mapping {

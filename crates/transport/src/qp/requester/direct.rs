@@ -1,15 +1,43 @@
 //! The requester's part in a read or write that a link carries out.
 
 use super::Requester;
+use super::send_queue::Work;
 use crate::qp::Settings;
 use crate::{Access, Context, Memory, OneSided, Operation, Source, Span};
+
+/// So many unfinished requests in a row make a stream.
+const STREAM: usize = 8;
 
 impl Requester {
     /// Something must have been acknowledged before, which shows that the two ends agree.
     #[inline]
     pub fn next_one_sided(&self, settings: &Settings) -> Option<OneSided> {
-        let work =
-            self.queue.get(0).filter(|work| work.packets.start == self.sent && self.sent > 0)?;
+        self.unsent_one_sided(settings, 0)
+    }
+
+    /// The first unsent request, if the newest are all plain reads and writes, and earlier ones
+    /// keep it from being carried out.
+    #[inline]
+    pub fn one_sided_in_stream(&self, settings: &Settings) -> Option<OneSided> {
+        let newest = self.queue.len().checked_sub(STREAM)?..self.queue.len();
+        let is_plain = |work: &Work| {
+            matches!(
+                work.operation,
+                Operation::Write { immediate: None, .. } | Operation::Read { .. }
+            )
+        };
+        self.unsent_one_sided(settings, self.cursor).filter(|_| {
+            self.in_flight() > 0
+                && newest.into_iter().all(|index| self.queue.get(index).is_some_and(is_plain))
+        })
+    }
+
+    #[inline(always)]
+    fn unsent_one_sided(&self, settings: &Settings, index: usize) -> Option<OneSided> {
+        let work = self
+            .queue
+            .get(index)
+            .filter(|work| work.packets.start == self.sent && self.sent > 0)?;
         let (access, remote) = match work.operation {
             Operation::Write { to, immediate: None } => (Access::REMOTE_WRITE, to),
             Operation::Read { from } => (Access::REMOTE_READ, from),
