@@ -35,7 +35,7 @@ impl Engine {
     /// Sends what was just posted, if it is brief. Says whether that was all.
     #[inline(always)]
     pub fn push_briefly(&mut self, qpn: Qpn) -> bool {
-        self.takes_short_way() && (self.serve_briefly(qpn) || self.copy_briefly(qpn))
+        self.takes_short_way() && self.serve_briefly(qpn)
     }
 
     #[inline(always)]
@@ -45,7 +45,7 @@ impl Engine {
 
     /// Nobody is watching, and nobody waits in line.
     #[inline(always)]
-    fn takes_short_way(&self) -> bool {
+    pub(super) fn takes_short_way(&self) -> bool {
         !(self.keeps_exact_times | self.outlets.is_port_down | self.queues.checking.is_some())
             && !is_tracing()
             && self.outlets.peers.blocked.is_empty()

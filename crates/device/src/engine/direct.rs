@@ -11,9 +11,12 @@ use crate::memory::{ProcessMemory, copy_directly};
 
 impl Engine {
     /// The short way for a read or write that was just posted, if it is one `memcpy`. Says whether
-    /// that was all.
+    /// that was all, which then leaves nothing for the background thread either.
     #[inline(never)]
-    pub(super) fn copy_briefly(&mut self, qpn: Qpn) -> bool {
+    pub fn copy_briefly(&mut self, qpn: Qpn) -> bool {
+        if !self.takes_short_way() {
+            return false;
+        }
         let Ok(pair) = self.queues.pairs.get(qpn) else { return false };
         let (now, resources) = (self.clock.soon(), &mut self.queues.resources);
         let cx = &mut Context { now, resources, memory: &mut ProcessMemory };

@@ -106,7 +106,7 @@ impl Device {
         queues.check(|checker, view| checker.sends_posted(qpn, result, view));
         if state.engine.push_briefly(qpn) {
             shared.unlock_briefly(state);
-        } else {
+        } else if !state.engine.copy_briefly(qpn) {
             push(shared, state, qpn);
         }
         Ok(result?)
