@@ -1,4 +1,5 @@
 /* A child process shares no page with its parent. */
+#include <pthread.h>
 #include <signal.h>
 #include <spawn.h>
 #include <sys/syscall.h>
@@ -29,6 +30,34 @@ CASE(a_forked_child_has_its_own_copy_as_of_the_fork)
 	close(ends[1]);
 	expect_success(child);
 	CHECK(is_zero(bytes + 8, PAGES(COUNT) - 8));
+}
+
+static uint8_t *cached;
+static struct ibv_mr *cache;
+
+static void replace_cached_region(void)
+{
+	if (cache) {
+		withdraw(cache);
+		cache = expose(cached + PAGE, PAGE);
+	}
+}
+
+/* Before the device's handlers, so it runs between them and the fork. */
+__attribute__((constructor)) static void watch_forks(void)
+{
+	pthread_atfork(replace_cached_region, NULL, NULL);
+}
+
+CASE(a_forks_handler_may_change_registrations)
+{
+	cached = new_pages(2);
+	cache = expose(cached, PAGE);
+	pid_t child = fork();
+	if (!child)
+		_exit(!is_filled(cached, PAGES(2)));
+	expect_success(child);
+	CHECK(!shared_bytes(cached, PAGE) && shared_bytes(cached + PAGE, PAGE));
 }
 
 CASE(a_child_made_without_the_handlers_lacks_the_pages)

@@ -1,26 +1,14 @@
 //! Makes the pages private for the length of a `fork`.
 //!
 //! Only the kernel can give the child a copy as of one instant, and the C library uses the heap in
-//! the child before any handler of ours could put pages there.
+//! the child before any handler of ours could put pages there. No lock is held in between, since
+//! the program's own handlers may deregister memory, or wait for a thread that does.
 
-use std::cell::Cell;
-use std::sync::{Arc, MutexGuard, Once};
+use std::sync::{Arc, Once};
 
 use softrdma_os::{lock, without_cancellation};
-use softrdma_transport::Region;
-use softrdma_wire::Key;
 
-use super::{Pause, SHARERS, Sharer};
-
-struct Fork {
-    sharers: MutexGuard<'static, Vec<Sharer>>,
-    /// By sharer.
-    withdrawn: Vec<Vec<(Key, Region)>>,
-}
-
-thread_local! {
-    static FORK: Cell<Option<Fork>> = const { Cell::new(None) };
-}
+use super::{Pause, SHARING};
 
 /// Call with a device open. Later handlers prepare first, and ours needs the lock of
 /// [`softrdma_os::PrivateFd`] to be free, since the device's lock comes before that.
@@ -28,28 +16,29 @@ pub(super) fn watch() {
     static WATCH: Once = Once::new();
     // SAFETY: the handlers are plain functions that stay loaded as long as this code does.
     WATCH.call_once(|| unsafe {
-        libc::pthread_atfork(Some(prepare), Some(in_parent), Some(in_child));
+        libc::pthread_atfork(Some(prepare), Some(in_parent), None);
     });
 }
 
 extern "C" fn prepare() {
     without_cancellation(|| {
-        let mut sharers = lock(SHARERS.get());
-        let withdraw = |sharer: &mut Sharer| {
-            let device = Arc::clone(&sharer.device);
-            sharer.withdraw_all(&mut Pause::new(&device))
-        };
-        let withdrawn = sharers.iter_mut().map(withdraw).collect();
-        let _ = FORK.try_with(|fork| fork.set(Some(Fork { sharers, withdrawn })));
+        let mut sharing = lock(SHARING.get());
+        sharing.forks += 1;
+        sharing.sharers.iter_mut().for_each(|sharer| sharer.withdraw_all());
     });
 }
 
 extern "C" fn in_parent() {
-    let Ok(Some(Fork { mut sharers, withdrawn })) = FORK.try_with(Cell::take) else { return };
     without_cancellation(|| {
-        for (sharer, mut regions) in sharers.iter_mut().zip(withdrawn) {
+        let mut sharing = lock(SHARING.get());
+        sharing.forks = sharing.forks.saturating_sub(1);
+        if sharing.forks > 0 {
+            return;
+        }
+        for sharer in &mut sharing.sharers {
             let device = Arc::clone(&sharer.device);
             let pause = &mut Pause::new(&device);
+            let mut regions: Vec<_> = sharer.withdrawn.drain().collect();
             // In this order, regions that overlap end up in one area.
             regions.sort_unstable_by_key(|(_, region)| region.address);
             for (key, region) in regions {
@@ -61,9 +50,4 @@ extern "C" fn in_parent() {
             }
         }
     });
-}
-
-extern "C" fn in_child() {
-    // Not freed: the program's allocator may not be usable in the child yet.
-    let _ = FORK.try_with(|fork| std::mem::forget(fork.take()));
 }

@@ -19,13 +19,23 @@ use self::store::{Lease, Store};
 use crate::engine::Outlets;
 use crate::shared::{Shared, State};
 
-/// One for each device that shares pages. It is locked before the device.
-static SHARERS: PerProcess<Mutex<Vec<Sharer>>> = PerProcess::new();
+/// Locked before any device.
+static SHARING: PerProcess<Mutex<Sharing>> = PerProcess::new();
+
+#[derive(Default)]
+struct Sharing {
+    /// One for each device that shares pages.
+    sharers: Vec<Sharer>,
+    /// Those under way. Nothing is shared while there is one.
+    forks: u32,
+}
 
 struct Sharer {
     device: Arc<Shared>,
     store: Store,
     regions: FxHashMap<Key, (Region, Lease)>,
+    /// To be shared when no fork is under way.
+    withdrawn: FxHashMap<Key, Region>,
 }
 
 /// Says whether this process can share pages.
@@ -33,17 +43,16 @@ pub(crate) fn start(device: &Arc<Shared>) -> bool {
     let store = Store::new().inspect_err(|error| debug!("no pages will be shared: {error}"));
     let Ok(store) = store else { return false };
     fork::watch();
-    let sharer = Sharer { device: Arc::clone(device), store, regions: FxHashMap::default() };
-    lock(SHARERS.get()).push(sharer);
+    let (regions, withdrawn) = Default::default();
+    let sharer = Sharer { device: Arc::clone(device), store, regions, withdrawn };
+    lock(SHARING.get()).sharers.push(sharer);
     true
 }
 
 /// Makes the device's pages private again.
 pub(crate) fn stop(device: &Shared) {
-    let mut sharers = lock(SHARERS.get());
-    for mut sharer in sharers.extract_if(.., |sharer| sharer.serves(device)) {
-        sharer.withdraw_all(&mut Pause::new(device));
-    }
+    let sharers = &mut lock(SHARING.get()).sharers;
+    sharers.extract_if(.., |it| it.serves(device)).for_each(|mut sharer| sharer.withdraw_all());
 }
 
 /// Runs `change`, which lists `new` under the key that it returns, or else ends that key. The
@@ -56,10 +65,16 @@ pub(crate) unsafe fn around<E>(
     new: Option<Region>,
     change: impl FnOnce(Option<Backing>) -> Result<Key, E>,
 ) -> Result<Key, E> {
-    let mut sharers = lock(SHARERS.get());
+    let Sharing { sharers, forks } = &mut *lock(SHARING.get());
     let Some(sharer) = sharers.iter_mut().find(|sharer| sharer.serves(device)) else {
         return change(None);
     };
+    if *forks > 0 {
+        return change(None).inspect(|key| {
+            sharer.withdrawn.remove(key);
+            sharer.withdrawn.extend(new.map(|region| (*key, region)));
+        });
+    }
     // SAFETY: as the caller promises.
     let new = new.and_then(|region| unsafe { sharer.share(region, &mut Pause::new(device)) });
     let outcome = change(new.as_ref().map(|(_, lease)| lease.backing));
@@ -94,16 +109,14 @@ impl Sharer {
         Some((region, lease.ok()?))
     }
 
-    /// Makes every page private. Returns the regions whose pages were still in place.
-    fn withdraw_all(&mut self, pause: &mut Pause<'_>) -> Vec<(Key, Region)> {
-        let regions = std::mem::take(&mut self.regions);
-        let mut in_place = Vec::new();
-        for (key, (region, lease)) in regions {
+    /// Makes every page private.
+    fn withdraw_all(&mut self) {
+        let pause = &mut Pause::new(&self.device);
+        for (key, (region, lease)) in self.regions.drain() {
             pause.relist(key, region, None);
-            in_place.extend(self.store.is_in_place(&lease).then_some((key, region)));
+            self.withdrawn.extend(self.store.is_in_place(&lease).then_some((key, region)));
             self.store.release(lease, pause);
         }
-        in_place
     }
 }
 

@@ -221,6 +221,9 @@ impl Mover {
                 part.offset,
             )?;
             madvise(home, length, Advice::LinuxPopulateWrite)?;
+            // Changing the mapping waits for faults in progress, which would refill the erased file.
+            madvise(home, length, Advice::Random)?;
+            madvise(home, length, Advice::Normal)?;
             Ok(mprotect(home, length, part.protection)?)
         }
     }
