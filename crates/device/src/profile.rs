@@ -54,10 +54,21 @@ impl Profile {
         }
     }
 
+    #[inline(always)]
+    pub(crate) fn report(self, completion: &Completion, to: &mut impl FnMut(&Completion)) {
+        match self.spoil(completion) {
+            None => to(completion),
+            Some(spoilt) => {
+                std::hint::cold_path();
+                to(&spoilt);
+            }
+        }
+    }
+
     /// What to report instead of `completion`, if this profile spoils it. Of a failed completion,
     /// the specification defines only the id, the status and the queue pair (11.4.2.1).
     #[inline]
-    pub(crate) fn spoil(self, completion: &Completion) -> Option<Completion> {
+    fn spoil(self, completion: &Completion) -> Option<Completion> {
         const JUNK: u32 = 0xdead_beef;
         (completion.status != Status::Success && self != Self::Native).then(|| Completion {
             // The junk that misleads most: a send looks like a receive, and the other way round.

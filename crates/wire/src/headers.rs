@@ -25,6 +25,8 @@ pub enum ParseError {
 
 /// What the last packet of a send carries for the receiver's completion.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+// A whole word for the tag, since a copy of odd bytes must wait for the stores that made them.
+#[repr(u32)]
 pub enum Trailer {
     #[default]
     None,

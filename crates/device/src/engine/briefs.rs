@@ -1,6 +1,8 @@
 //! The short way through the engine, for brief packets on the local link. It reads no exact time,
 //! and leaves everything else to [`Engine::progress`] and [`Engine::push`].
 
+use std::time::Instant;
+
 use softrdma_link::{Glance, SharedBytes};
 use softrdma_transport::Context;
 use softrdma_wire::Qpn;
@@ -35,7 +37,10 @@ impl Engine {
     /// Sends what was just posted, if it is brief. Says whether that was all.
     #[inline(always)]
     pub fn push_briefly(&mut self, qpn: Qpn) -> bool {
-        self.takes_short_way() && self.serve_briefly(qpn)
+        self.takes_short_way() && {
+            let now = self.clock.soon();
+            self.serve_briefly(qpn, now)
+        }
     }
 
     #[inline(always)]
@@ -70,13 +75,16 @@ impl Engine {
                 let is_taken = pair.qp.take_brief(route, brief, (payload, length), cx);
                 if is_taken {
                     pair.counters.received.count(length, 1);
-                    pairs.mark_ready(brief.destination);
+                    // An ACK mostly leaves nothing to do: a timer that is too early does no harm.
+                    if pair.qp.wants_to_transmit() || !pair.share.is_empty() {
+                        pairs.mark_ready(brief.destination);
+                    }
                 }
                 is_taken
             },
         );
         while let Some(qpn) = self.queues.pairs.take_ready() {
-            if !self.serve_briefly(qpn) {
+            if !self.serve_briefly(qpn, now) {
                 self.queues.pairs.mark_ready(qpn);
                 found = Glance::More;
                 break;
@@ -87,12 +95,11 @@ impl Engine {
 
     /// Does what [`Self::serve`] would, and says whether that was all.
     #[inline(always)]
-    fn serve_briefly(&mut self, qpn: Qpn) -> bool {
+    fn serve_briefly(&mut self, qpn: Qpn, now: Instant) -> bool {
         let Ok(pair) = self.queues.pairs.get(qpn) else { return false };
         let (Some(id), Some(local)) = (pair.peer, &mut self.outlets.local) else { return false };
         let Way::Local(slot) = self.outlets.peers[id].way else { return false };
         let Some(lane) = local.lane(slot).filter(|_| pair.qp.takes_briefs()) else { return false };
-        let now = self.clock.soon();
         let cx =
             &mut Context { now, resources: &mut self.queues.resources, memory: &mut ProcessMemory };
         let (sent, mut has_sent) = (&mut pair.counters.sent, false);

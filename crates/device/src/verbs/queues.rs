@@ -99,12 +99,14 @@ impl Device {
     fn poll(&self, cq: CqId, most: usize, mut each: impl FnMut(&Completion)) -> Result<usize> {
         let shared = self.shared()?;
         let profile = self.profile();
-        let mut each = |completion: &Completion| {
-            each(profile.spoil(completion).as_ref().unwrap_or(completion))
-        };
         let mut state = shared.lock_after_others();
         state.calls += 1;
-        let mut count = state.engine.queues.resources.poll_cq(cq, most, &mut each)?;
+        let mut count = state.engine.queues.resources.poll_cq(
+            cq,
+            most,
+            #[inline(always)]
+            |it| profile.report(it, &mut each),
+        )?;
         if count == most {
             state.spin_until = None;
             return Ok(count);
@@ -116,7 +118,14 @@ impl Device {
         if needs_round || was_busy {
             // An overrun is for the next call to report: these completions must not be lost.
             let resources = &mut state.engine.queues.resources;
-            count += resources.poll_cq(cq, most - count, &mut each).unwrap_or(0);
+            count += resources
+                .poll_cq(
+                    cq,
+                    most - count,
+                    #[inline(always)]
+                    |it| profile.report(it, &mut each),
+                )
+                .unwrap_or(0);
         }
 
         let weight = if was_busy { WEIGHT_OF_A_BUSY_POLL } else { 1 };

@@ -7,6 +7,7 @@ mod direct;
 mod label;
 mod lane;
 pub(crate) mod mapping;
+mod prefetch;
 mod ring;
 mod single_copy;
 mod stores;

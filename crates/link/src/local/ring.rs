@@ -15,7 +15,8 @@ use softrdma_os::sealed_file;
 
 use super::direct::Claim;
 use super::mapping::{Mapping, WRITABLE};
-use super::stores::{Stores, prefetch_for_writing};
+use super::prefetch;
+use super::stores::Stores;
 use crate::SharedBytes;
 
 const LINE: usize = 64;
@@ -247,7 +248,7 @@ impl Producer {
     fn publish(&mut self, length: usize) {
         self.mapping.stamp(self.produced).store(self.salt ^ self.produced, Ordering::Release);
         self.produced += length as u64;
-        prefetch_for_writing(self.mapping.frame(self.produced + LOOK_AHEAD));
+        prefetch::for_writing(self.mapping.frame(self.produced + LOOK_AHEAD));
     }
 
     #[inline]

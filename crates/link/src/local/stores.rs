@@ -80,19 +80,6 @@ unsafe fn copy_past_cache(bytes: SharedBytes<'_>, into: *mut u8) {
     unsafe { bytes.copy_to_pointer(into) }
 }
 
-/// Only a hint, so any address will do.
-#[inline(always)]
-pub(super) fn prefetch_for_writing(address: *const u8) {
-    if cfg!(target_arch = "x86_64") {
-        // The intrinsic gives a prefetch for reading, unless the whole build is for newer processors.
-        // SAFETY: a prefetch touches nothing, and every x86-64 processor that runs Linux takes this one.
-        #[cfg(target_arch = "x86_64")]
-        unsafe {
-            std::arch::asm!("prefetchw [{}]", in(reg) address, options(nostack, preserves_flags, readonly));
-        }
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -1,7 +1,5 @@
 //! One completion queue: its entries, its arming and its overrun.
 
-use std::collections::VecDeque;
-
 use softrdma_wire::Qpn;
 
 use super::Notice;
@@ -9,7 +7,10 @@ use crate::{Arm, Completion, CqId, Event, Status, VerbError};
 
 pub(super) struct CompletionQueue {
     /// Grows on demand, since programs ask for far more than they use.
-    entries: VecDeque<Completion>,
+    /// Unlike a deque, a vector takes an entry without copying it through the stack.
+    entries: Vec<Completion>,
+    /// How many of the first entries have been handed over already.
+    spent: usize,
     capacity: u32,
     armed: Option<Arm>,
     overrun: bool,
@@ -17,11 +18,11 @@ pub(super) struct CompletionQueue {
 
 impl CompletionQueue {
     pub fn new(capacity: u32) -> Self {
-        Self { entries: VecDeque::new(), capacity, armed: None, overrun: false }
+        Self { entries: Vec::new(), spent: 0, capacity, armed: None, overrun: false }
     }
 
     pub fn resize(&mut self, capacity: u32) -> Result<(), VerbError> {
-        VerbError::at_most("the number of completions held", self.entries.len() as u64, capacity)?;
+        VerbError::at_most("the number of completions held", self.len() as u64, capacity)?;
         self.capacity = capacity;
         Ok(())
     }
@@ -32,6 +33,7 @@ impl CompletionQueue {
     }
 
     pub fn withdraw(&mut self, qpn: Qpn) {
+        self.drop_spent();
         self.entries.retain(|completion| completion.qpn != qpn);
     }
 
@@ -40,11 +42,11 @@ impl CompletionQueue {
         if self.overrun {
             return None;
         }
-        if self.entries.len() >= self.capacity as usize {
+        if self.len() >= self.capacity as usize {
             self.overrun = true;
             return Some(Notice::Event(Event::CqOverrun(id)));
         }
-        self.entries.push_back(completion);
+        self.entries.push(completion);
         let urgent = solicited || completion.status != Status::Success;
         self.armed.take_if(|arm| urgent || *arm == Arm::Any).map(|_| Notice::Completion(id))
     }
@@ -55,17 +57,31 @@ impl CompletionQueue {
         most: usize,
         mut each: impl FnMut(&Completion),
     ) -> Result<usize, VerbError> {
-        if self.overrun && self.entries.is_empty() {
+        if self.overrun && self.len() == 0 {
             return Err(VerbError::Invalid("the completion queue has overrun"));
         }
-        let mut count = 0;
-        while count < most
-            && let Some(completion) = self.entries.front()
-        {
-            each(completion);
-            self.entries.pop_front();
-            count += 1;
+        let count = most.min(self.len());
+        if count > 0 {
+            for completion in &self.entries[self.spent..][..count] {
+                each(completion);
+            }
+            self.spent += count;
+            if self.len() == 0 {
+                self.entries.clear();
+                self.spent = 0;
+            } else if self.spent >= self.len() {
+                self.drop_spent();
+            }
         }
         Ok(count)
+    }
+
+    #[inline(always)]
+    fn len(&self) -> usize {
+        self.entries.len() - self.spent
+    }
+
+    fn drop_spent(&mut self) {
+        self.entries.drain(..std::mem::take(&mut self.spent));
     }
 }

@@ -182,7 +182,7 @@ impl Requester {
         Ok(())
     }
 
-    #[inline]
+    #[inline(always)]
     fn complete_oldest<M>(&mut self, settings: &Settings, cx: &mut Context<'_, M>) {
         self.queue.complete(settings, Status::Success, cx);
         self.cursor = self.cursor.saturating_sub(1);

@@ -154,8 +154,8 @@ impl Requester {
             .or(Err(Status::LocalProtection))
     }
 
-    #[inline(always)]
-    pub(super) fn advance<M>(
+    #[inline]
+    fn advance<M>(
         &mut self,
         settings: &Settings,
         end: Sequence,

@@ -67,7 +67,7 @@ impl Requester {
     }
 
     /// Retires packets before `end`, but stops at a request that needs a response of its own.
-    #[inline]
+    #[inline(always)]
     pub(super) fn acknowledge<M>(
         &mut self,
         settings: &Settings,
@@ -82,7 +82,7 @@ impl Requester {
     }
 
     /// Retires packets of the oldest request, up to `end`.
-    #[inline]
+    #[inline(always)]
     fn retire<M>(&mut self, settings: &Settings, end: Sequence, cx: &mut Context<'_, M>) {
         self.acknowledged = end;
         if self.queue.get(0).is_some_and(|work| work.packets.end == end) {
@@ -124,7 +124,7 @@ impl Requester {
         .or(Err(Status::LocalProtection))
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn note_progress<M>(
         &mut self,
         settings: &Settings,
