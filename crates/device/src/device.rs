@@ -94,6 +94,7 @@ impl Device {
         Ok(device)
     }
 
+    #[inline]
     pub fn is_inherited(&self) -> bool {
         !self.0.owner.is_current()
     }

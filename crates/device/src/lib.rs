@@ -23,6 +23,7 @@ mod pages;
 mod port;
 mod profile;
 mod shared;
+mod tray;
 mod verb;
 mod verbs;
 
@@ -46,6 +47,7 @@ pub use softrdma_transport::{
     WindowKind, WorkId,
 };
 pub use softrdma_wire as wire;
+pub use tray::ReceiveTray;
 pub use verb::Verb;
 pub use verbs::{ReceiveBatch, SendBatch};
 

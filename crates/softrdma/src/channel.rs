@@ -54,7 +54,9 @@ impl Channel {
     #[inline(always)]
     pub fn try_receive(&self) -> Result<Option<Message>> {
         let Some(mut state) = self.engine.check(Interest::Message) else { return Ok(None) };
-        state.next_message().map(Some)
+        let unread = state.next_unread()?;
+        state.release();
+        Ok(Some(unread.into_message(&self.engine.shape)))
     }
 
     /// Waits for a permit, and submits a plain send. It does not wait for the send to complete, after

@@ -4,7 +4,7 @@ use std::net::IpAddr;
 use std::ops::Deref;
 use std::time::Duration;
 
-use crate::engine::{Interest, Owner};
+use crate::engine::{Interest, Owner, Ready};
 use crate::{BufferList, Completion, Device, Endpoint, QueueOptions, Result, Returned, Work};
 
 /// A queue pair with its own completion queue, as verbs has them: you post each receive, each
@@ -63,7 +63,10 @@ impl QueuePair {
         buffers: impl Into<BufferList>,
     ) -> Result<(), Returned<BufferList>> {
         let buffers = buffers.into();
-        self.engine.lock().post_receive(id, buffers)
+        let mut state = self.engine.lock();
+        let posted = state.post_receive(id, buffers);
+        state.release();
+        posted
     }
 
     /// Waits for the next completion. A closed queue pair first completes every request, and then
@@ -74,10 +77,23 @@ impl QueuePair {
     }
 
     /// Does not wait.
-    #[inline(always)]
+    // Out of line and with an exit for each kind, a completion is built where the caller wants it.
+    #[inline(never)]
     pub fn poll(&self) -> Result<Option<Completion>> {
         let Some(mut state) = self.engine.check(Interest::Completion) else { return Ok(None) };
-        state.next_completion().map(Some)
+        match state.completions.pop_front() {
+            Some(Ready::Send(index)) => {
+                let completion = state.sends.hand_over(index as usize);
+                state.release();
+                Ok(Some(completion))
+            }
+            Some(Ready::Receive(index)) => {
+                let completion = state.receives.hand_over(index as usize);
+                state.release();
+                Ok(Some(completion))
+            }
+            None => Err(state.cause()),
+        }
     }
 }
 

@@ -145,7 +145,7 @@ impl Pair {
         let capacities = setup.capacities;
         let (posted, capacity) = (setup.shared_queue)
             .and_then(|srq| resources.waiting_receives(srq).zip(resources.srq_capacity(srq)))
-            .unwrap_or((self.qp.waiting_receives(), capacities.receive_requests));
+            .unwrap_or((self.waiting_receives(), capacities.receive_requests));
         PairStatistics {
             number: self.qp.qpn().get(),
             kind: setup.kind,

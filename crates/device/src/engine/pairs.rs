@@ -1,6 +1,7 @@
 //! The process's queue pairs, by number.
 
 use std::collections::{BTreeSet, VecDeque};
+use std::sync::Arc;
 use std::time::Instant;
 
 use softrdma_host::Slot;
@@ -10,6 +11,7 @@ use softrdma_wire::Qpn;
 use super::Observer;
 use super::peers::PeerId;
 use crate::counters::Counters;
+use crate::tray::Tray;
 
 const QP: &str = "queue pair";
 
@@ -17,6 +19,7 @@ const QP: &str = "queue pair";
 pub(crate) struct Pair {
     pub qp: QueuePair,
     pub observer: Observer,
+    pub tray: Option<Arc<Tray>>,
     /// Where a connection leads, or the last process that a datagram had to wait for.
     pub(super) peer: Option<PeerId>,
     pub(super) share: Share,
@@ -31,6 +34,15 @@ pub(crate) struct Pair {
 }
 
 impl Pair {
+    pub(super) fn waiting_receives(&self) -> u32 {
+        self.qp.waiting_receives() + u32::from(self.tray.as_ref().is_some_and(|it| it.is_full()))
+    }
+
+    #[inline(always)]
+    pub fn empty_tray(&mut self) {
+        self.tray.iter().for_each(|tray| tray.empty_into(&mut self.qp));
+    }
+
     /// A timer that is too early is left alone, which spares the set a change for each message.
     #[inline]
     pub(super) fn wake_by(&mut self, due: Instant, timers: &mut BTreeSet<(Instant, Qpn)>) {
@@ -68,6 +80,7 @@ impl Pairs {
         self.by_index[index(qpn)] = Some(Box::new(Pair {
             qp: create(qpn)?,
             observer,
+            tray: None,
             peer: None,
             share: Share::default(),
             offer: None,

@@ -111,6 +111,7 @@ impl Queues {
             self.drops.no_such_qp += 1;
             return log_drop(arrival, "there is no such queue pair");
         };
+        pair.empty_tray();
         pair.counters.count_received(qpn, arrival);
         if pair.qp.handle_packet(arrival, &mut cx).is_err() {
             self.drops.not_admitted += 1;

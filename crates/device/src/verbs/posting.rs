@@ -123,13 +123,24 @@ impl Device {
             ReceiveTarget::Qp(_) => Verb::PostRecv,
             ReceiveTarget::Shared(_) => Verb::PostSrqRecv,
         })?;
+        self.add_receives(target, fill)
+    }
+
+    #[inline(always)]
+    pub(crate) fn add_receives(
+        &self,
+        target: ReceiveTarget,
+        fill: impl FnOnce(&mut ReceiveBatch<'_>) -> Result<(), VerbError>,
+    ) -> Result<()> {
         let shared = self.shared()?;
         let mut state = shared.lock();
         state.calls += 1;
         let queues = &mut state.engine.queues;
         let (queue, stopped) = match target {
             ReceiveTarget::Qp(qpn) => {
-                let qp = &mut queues.pairs.get(qpn)?.qp;
+                let pair = queues.pairs.get(qpn)?;
+                pair.empty_tray();
+                let qp = &mut pair.qp;
                 let stopped = qp.is_stopped().then_some(qpn);
                 (ReceiveQueue::Own(qp), stopped)
             }

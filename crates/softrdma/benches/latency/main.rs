@@ -7,8 +7,8 @@
 
 use std::env;
 use std::error::Error;
-use std::io::{self, BufRead, BufReader};
-use std::process::{Command, Stdio};
+use std::io::{self, BufRead, BufReader, Read, Write};
+use std::process::{Child, ChildStdout, Command, Stdio};
 use std::time::Instant;
 
 use softrdma::{
@@ -18,9 +18,10 @@ use softrdma::{
 
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
 
-const ROUNDS: usize = 151;
-/// Enough that the median batch comes after the rings' pages have all been touched.
-const BATCHES: usize = 150;
+/// Each has new processes, whose memory is laid out anew.
+const MATCHES: usize = 25;
+const ROUNDS: usize = 41;
+const BATCHES: usize = 25;
 const TRIPS: usize = 100;
 const LENGTH: usize = 8;
 const DEPTH: usize = 16;
@@ -42,12 +43,17 @@ fn compare() -> Result<()> {
         return Err("cannot build the C program".into());
     }
     let mut contenders = ["C", "QueuePair", "Channel"].map(|name| (name, Vec::new()));
-    for _ in 0..ROUNDS {
-        for (name, figures) in &mut contenders {
-            figures.push(measure(name)?);
+    for _ in 0..MATCHES {
+        let pairs = contenders.iter().map(|(name, _)| Pair::start(name));
+        let mut pairs = pairs.collect::<Result<Vec<_>>>()?;
+        for _ in 0..ROUNDS {
+            for (pair, (_, figures)) in pairs.iter_mut().zip(&mut contenders) {
+                figures.push(pair.play_round()?);
+            }
         }
     }
-    println!("One way, in ns, over {ROUNDS} rounds:\n{:10} best median  worst   ratio to C", "");
+    let rounds = MATCHES * ROUNDS;
+    println!("One way, in ns, over {rounds} rounds:\n{:10} best median  worst   ratio to C", "");
     for (name, figures) in &contenders {
         let [best, median, worst] = spread(figures.clone());
         let [_, ratio, _] =
@@ -63,31 +69,62 @@ fn spread(mut figures: Vec<f64>) -> [f64; 3] {
     [0, figures.len() / 2, figures.len() - 1].map(|place| figures[place])
 }
 
-fn side(contender: &str, port: &str) -> Result<Command> {
-    let mut command =
-        Command::new(if contender == "C" { "softrdma".into() } else { env::current_exe()? });
-    match contender {
-        "C" => command.args(["run", "--", C_PROGRAM, &BATCHES.to_string(), &TRIPS.to_string()]),
-        _ => command.arg(contender),
-    };
-    command.arg(port).env("SOFTRDMA_ADDRESS", "127.0.0.1");
-    command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::inherit());
-    Ok(command)
+/// A process that plays a round for each byte of its input, and then prints a line.
+struct Side {
+    process: Child,
+    output: BufReader<ChildStdout>,
 }
 
-fn measure(contender: &str) -> Result<f64> {
-    let mut server = side(contender, "0")?.spawn()?;
-    let port = server.stdout.take().and_then(|output| BufReader::new(output).lines().next());
-    let client = side(contender, &port.ok_or("the server did not start")??)?.output()?;
-    if !client.status.success() {
-        server.kill()?;
-        return Err("the client failed".into());
+impl Side {
+    fn start(contender: &str, port: &str) -> Result<Self> {
+        let mut command =
+            Command::new(if contender == "C" { "softrdma".into() } else { env::current_exe()? });
+        match contender {
+            "C" => command.args(["run", "--", C_PROGRAM, &BATCHES.to_string(), &TRIPS.to_string()]),
+            _ => command.arg(contender),
+        };
+        command.arg(port).env("SOFTRDMA_ADDRESS", "127.0.0.1");
+        let mut process = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
+        let output = BufReader::new(process.stdout.take().ok_or("it has no output")?);
+        Ok(Self { process, output })
     }
-    server.wait()?;
-    let times = str::from_utf8(&client.stdout)?.lines().map(str::parse::<u64>);
-    let mut times = times.collect::<std::result::Result<Vec<_>, _>>()?;
-    times.sort();
-    Ok(times[BATCHES / 2] as f64 / (2 * TRIPS) as f64)
+
+    fn line(&mut self) -> Result<String> {
+        Ok((&mut self.output).lines().next().ok_or("a contender has ended early")??)
+    }
+}
+
+impl Drop for Side {
+    fn drop(&mut self) {
+        let _ = self.process.kill().and_then(|()| self.process.wait());
+    }
+}
+
+struct Pair {
+    server: Side,
+    client: Side,
+}
+
+impl Pair {
+    fn start(contender: &str) -> Result<Self> {
+        let mut server = Side::start(contender, "0")?;
+        Ok(Self { client: Side::start(contender, &server.line()?)?, server })
+    }
+
+    fn play_round(&mut self) -> Result<f64> {
+        for side in [&mut self.server, &mut self.client] {
+            side.process.stdin.as_mut().ok_or("it has no input")?.write_all(b".")?;
+        }
+        let times = self
+            .client
+            .line()?
+            .split_whitespace()
+            .map(str::parse)
+            .collect::<std::result::Result<_, _>>()?;
+        self.server.line()?;
+        let [_, median, _] = spread(times);
+        Ok(median / (2 * TRIPS) as f64)
+    }
 }
 
 trait Player {
@@ -107,17 +144,21 @@ fn play(mut player: impl Player, port: u16) -> Result<()> {
         let listener = Listener::bind(endpoint.device(), (LOOPBACK, 0))?;
         println!("{}", listener.address().port().ok_or("the listener has no port")?);
         endpoint.accept(listener.request(None)?, &terms, None)?;
-        (0..BATCHES * TRIPS).try_for_each(|_| player.wait().and_then(|()| player.ping()))?;
-        return Ok(io::read_to_string(io::stdin()).map(drop)?);
+    } else {
+        endpoint.connect((LOOPBACK, port), &terms, None)?;
     }
-    endpoint.connect((LOOPBACK, port), &terms, None)?;
-    let mut times = Vec::with_capacity(BATCHES);
-    for _ in 0..BATCHES {
-        let start = Instant::now();
-        (0..TRIPS).try_for_each(|_| player.ping().and_then(|()| player.wait()))?;
-        times.push(start.elapsed());
+    while io::stdin().read(&mut [0])? > 0 {
+        if port == 0 {
+            (0..BATCHES * TRIPS).try_for_each(|_| player.wait().and_then(|()| player.ping()))?;
+        } else {
+            for _ in 0..BATCHES {
+                let start = Instant::now();
+                (0..TRIPS).try_for_each(|_| player.ping().and_then(|()| player.wait()))?;
+                print!("{} ", start.elapsed().as_nanos());
+            }
+        }
+        println!();
     }
-    times.iter().for_each(|time| println!("{}", time.as_nanos()));
     Ok(())
 }
 

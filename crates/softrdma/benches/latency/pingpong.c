@@ -65,7 +65,7 @@ static long nanoseconds(void)
 	return now.tv_sec * 1000000000L + now.tv_nsec;
 }
 
-/* Arguments: the number of batches, the round trips in each, and the port, or 0 to serve. */
+/* Arguments: the batches in a round, the round trips in each, and the port, or 0 to serve. */
 int main(int count, char **arguments)
 {
 	check(count != 4, "usage");
@@ -82,14 +82,17 @@ int main(int count, char **arguments)
 	}
 	make_queues();
 	check(serves ? rdma_accept(id, NULL) : rdma_connect(id, NULL), "connect");
-	for (int batch = 0; batch < batches; batch++) {
-		long start = nanoseconds();
-		for (int trip = 0; trip < trips; trip++)
-			serves ? (await(), ping()) : (ping(), await());
-		if (!serves)
-			printf("%ld\n", nanoseconds() - start);
+	/* Each byte of input starts a round. Waiting for it also keeps the last message from being cut off. */
+	while (getchar() != EOF) {
+		for (int batch = 0; batch < batches; batch++) {
+			long start = nanoseconds();
+			for (int trip = 0; trip < trips; trip++)
+				serves ? (await(), ping()) : (ping(), await());
+			if (!serves)
+				printf("%ld ", nanoseconds() - start);
+		}
+		putchar('\n');
+		fflush(stdout);
 	}
-	/* The server stays until its input ends, so that its last message is not cut off. */
-	while (serves && getchar() != EOF) {}
 	return 0;
 }

@@ -11,7 +11,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use softrdma_cm::Parameters;
-use softrdma_device::wire::{Key, QKey, Qpn, Route, Trailer};
+use softrdma_device::wire::{GRH_LENGTH, Key, QKey, Qpn, Route, Trailer};
 use softrdma_device::{Access, Operation, SendFlags, Sge};
 
 use crate::{Address, Error, ErrorKind, Limits, Peer, Result, Status};
@@ -76,6 +76,12 @@ pub struct Shape {
 }
 
 impl Shape {
+    /// What comes before a message in its receive.
+    #[inline]
+    pub fn header_length(&self) -> usize {
+        if self.local.is_some() { GRH_LENGTH } else { 0 }
+    }
+
     pub fn receive_sges(&self) -> usize {
         if self.is_fed { 1 } else { self.sges }
     }
@@ -126,6 +132,17 @@ pub enum ConnectionEvent {
     Replied { peer: Peer, read_depth: u8 },
     /// A server has the client's confirmation.
     Established,
+}
+
+/// Tells adapters apart, for as long as they are kept.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct AdapterId(usize);
+
+impl AdapterId {
+    #[inline]
+    pub fn of(adapter: &Arc<dyn Adapter>) -> Self {
+        Self(Arc::as_ptr(adapter).addr())
+    }
 }
 
 pub trait Adapter: Send + Sync {
@@ -197,9 +214,20 @@ pub trait Queues: Send {
     ///
     /// # Safety
     /// As for [`Self::post_sends`].
+    #[inline(never)]
     unsafe fn post_plain_receive(&mut self, id: u64, sge: &Sge) -> Quick {
         // SAFETY: the caller's promise.
         unsafe { self.post_receive(id, std::slice::from_ref(sge)) }
+    }
+
+    /// As [`Self::post_plain_receive`], for a queue that has room, and other receives to be flushed
+    /// if it has failed.
+    ///
+    /// # Safety
+    /// As for [`Self::post_sends`].
+    unsafe fn post_further_receive(&mut self, id: u64, sge: &Sge) -> Quick {
+        // SAFETY: the caller's promise.
+        unsafe { self.post_plain_receive(id, sge) }
     }
 
     /// Appends up to [`POLL_BATCH`] completions.

@@ -36,7 +36,7 @@ impl State {
         self.end.is_none()
             && self.phase == Phase::Open
             && self.shape.local.is_none()
-            && buffer.belongs_to(self.device.adapter())
+            && buffer.belongs_to(self.adapter)
             && (1..=self.shape.message_length).contains(&buffer.size())
             && self.sends.waiting() == 0
             && self.sends.posted() < self.shape.send_depth
@@ -84,7 +84,10 @@ impl State {
         {
             return Err(Returned::new(error, buffers));
         }
-        self.attempt(|state| state.receives.post(&mut *state.queues, id, buffers));
+        self.attempt(
+            #[inline(always)]
+            |state| state.receives.post(&mut *state.queues, id, buffers),
+        );
         Ok(())
     }
 
@@ -105,7 +108,7 @@ impl State {
     /// Whether it is one buffer on a connection, and would pass every check.
     #[inline(always)]
     fn is_plain_receive(&self, buffers: &BufferList) -> bool {
-        matches!(&buffers[..], [only] if only.belongs_to(self.device.adapter()))
+        matches!(&buffers[..], [only] if only.belongs_to(self.adapter))
             && self.end.is_none()
             && self.shape.local.is_none()
             && self.receives.posted() < self.shape.receive_depth

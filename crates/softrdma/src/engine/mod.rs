@@ -5,6 +5,7 @@
 
 mod admission;
 mod connection;
+mod line;
 mod permits;
 mod places;
 mod receives;
@@ -23,6 +24,7 @@ use softrdma_os::lock;
 
 #[cfg(feature = "tokio")]
 pub use self::permits::Turn;
+pub use self::places::Ready;
 pub use self::sends::Owner;
 pub use self::state::State;
 pub use self::waiting::{Guard, Interest, Signal, WaiterId, sleep_on};

@@ -1,14 +1,15 @@
 //! The receive side: what is posted, and what has arrived.
 
-use std::collections::VecDeque;
 use std::mem;
 use std::net::IpAddr;
 
 use softrdma_device::Sge;
 use softrdma_device::wire::{GRH_LENGTH, Route, Trailer};
 
+use super::line::Line;
 use super::places::{Places, Ready};
 use crate::backend::{Details, Done, Queues, Quick, Shape};
+use crate::memory::Supply;
 use crate::{Arrival, Buffer, BufferList, Completion, DatagramAddress, Device, Message, Status};
 
 /// Tells a receive's id from a send's.
@@ -28,20 +29,40 @@ impl Default for Receive {
     }
 }
 
+/// What makes a message, and is quicker to move.
+pub struct Unread {
+    data: Buffer,
+    details: Details,
+}
+
+impl Unread {
+    #[inline(always)]
+    pub fn into_message(self, shape: &Shape) -> Message {
+        let (Self { mut data, details }, header) = (self, shape.header_length());
+        let arrival = arrival(details, Some(&data), header);
+        if header > 0 {
+            data = data.split_off(header);
+        }
+        data.truncate(arrival.length);
+        Message { data, arrival }
+    }
+}
+
 pub struct Receives {
     /// A channel's messages.
-    pub inbox: VecDeque<Message>,
+    pub inbox: Line<Unread>,
     shape: Shape,
     /// A request's id is its index here.
     receives: Places<Receive>,
     posted: usize,
     sges: Vec<Sge>,
+    supply: Supply,
 }
 
 impl Receives {
     pub fn new(shape: Shape) -> Self {
         let (inbox, receives, sges) = Default::default();
-        Self { inbox, shape, receives, posted: 0, sges }
+        Self { inbox, shape, receives, posted: 0, sges, supply: Supply::default() }
     }
 
     #[inline]
@@ -63,7 +84,11 @@ impl Receives {
             if let [only] = &receive.buffers[..]
                 && only.size() > 0
             {
-                return queues.post_plain_receive(id, &only.sge());
+                // A channel's spare is already out of the way of its replies.
+                return match self.posted > 1 && !self.shape.is_fed {
+                    true => queues.post_further_receive(id, &only.sge()),
+                    false => queues.post_plain_receive(id, &only.sge()),
+                };
             }
             self.sges.clear();
             self.sges.extend(receive.buffers.sges());
@@ -83,7 +108,7 @@ impl Receives {
         }
     }
 
-    /// The spare is the next message's replacement, posted while there is nothing else to do.
+    /// The spare is the next message's replacement, posted before that comes.
     #[inline(always)]
     pub fn lacks_spare(&self) -> bool {
         self.shape.is_fed && self.posted < self.shape.receive_slots && self.inbox.is_empty()
@@ -96,14 +121,19 @@ impl Receives {
     fn fill(&mut self, wanted: usize, queues: &mut dyn Queues, device: &Device) -> Quick {
         let excess = self.inbox.len().saturating_sub(self.shape.unread);
         while self.posted + excess < wanted {
-            self.post(queues, 0, device.allocate_dirty(self.shape.receive_length)?.into())?;
+            let length = self.shape.receive_length;
+            let buffer = match self.supply.take(length) {
+                Some(buffer) => buffer,
+                None => self.supply.renew(device.allocate_dirty(length)?),
+            };
+            self.post(queues, 0, buffer.into())?;
         }
         Ok(())
     }
 
     #[inline(always)]
-    pub fn complete(&mut self, done: &Done, out: &mut VecDeque<Ready>) {
-        let (index, header) = ((done.id & !RECEIVE_FLAG) as usize, self.header());
+    pub fn complete(&mut self, done: &Done, out: &mut Line<Ready>) {
+        let index = (done.id & !RECEIVE_FLAG) as usize;
         let Some(receive) = self.receives.get_mut(index).filter(|it| it.is_posted) else { return };
         receive.is_posted = false;
         self.posted -= 1;
@@ -111,29 +141,23 @@ impl Receives {
             receive.outcome = done.outcome;
             return out.push_back(Ready::Receive(index as u32));
         }
-        if let (Some(mut data), Ok(details)) =
-            (self.receives.vacate(index).buffers.pop(), done.outcome)
+        if let (Some(data), Ok(details)) = (self.receives.vacate(index).buffers.pop(), done.outcome)
         {
-            let arrival = arrival(details, Some(&data), header);
-            if header > 0 {
-                data = data.split_off(header);
-            }
-            data.truncate(arrival.length);
-            self.inbox.push_back(Message { data, arrival });
+            self.inbox.push_back(Unread { data, details });
         }
     }
 
     /// The completion of a queue pair's receive.
     #[inline(always)]
     pub fn hand_over(&mut self, index: usize) -> Completion {
-        let header = self.header();
+        let header = self.shape.header_length();
         let Receive { id, buffers, outcome, .. } = self.receives.vacate(index);
         let arrival = outcome.ok().map(|details| arrival(details, buffers.first(), header));
         Completion { id: *id, status: outcome.map(drop), buffers: mem::take(buffers), arrival }
     }
 
     /// As [`Sends::abandon`](super::sends::Sends::abandon).
-    pub fn abandon(&mut self, is_destroyed: bool, out: &mut VecDeque<Ready>) {
+    pub fn abandon(&mut self, is_destroyed: bool, out: &mut Line<Ready>) {
         for index in 0..self.receives.len() {
             let receive = &mut self.receives[index];
             if receive.is_posted && !is_destroyed {
@@ -144,11 +168,6 @@ impl Receives {
                 out,
             );
         }
-    }
-
-    #[inline]
-    fn header(&self) -> usize {
-        if self.shape.local.is_some() { GRH_LENGTH } else { 0 }
     }
 }
 

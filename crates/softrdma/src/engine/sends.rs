@@ -8,6 +8,7 @@ use std::collections::VecDeque;
 use softrdma_device::wire::{Immediate, Key, Qpn, Trailer};
 use softrdma_device::{Operation, SendFlags, Sge, WindowBinding};
 
+use super::line::Line;
 use super::permits::Permits;
 use super::places::{Places, Ready};
 use super::split::Cursor;
@@ -53,7 +54,7 @@ pub struct Sends {
     waiting: VecDeque<usize>,
     /// Within the first that waits.
     cursor: Cursor,
-    posted: VecDeque<Posted>,
+    posted: Line<Posted>,
     /// The id of the first in `posted`. Ids count up from there.
     oldest_id: u64,
     reads: u8,
@@ -75,7 +76,7 @@ impl Sends {
             descriptors: Places::default(),
             waiting: VecDeque::new(),
             cursor: Cursor::default(),
-            posted: VecDeque::new(),
+            posted: Line::default(),
             oldest_id: 0,
             reads: 0,
             submitted: 0,
@@ -234,7 +235,7 @@ impl Sends {
 
     /// The request `id` has completed, and with it the unsignalled ones before it.
     #[inline(always)]
-    pub fn retire(&mut self, id: u64, status: Result<(), Status>, out: &mut VecDeque<Ready>) {
+    pub fn retire(&mut self, id: u64, status: Result<(), Status>, out: &mut Line<Ready>) {
         // Not every adapter reports the unsignalled requests that it flushes.
         let earlier = if status == Err(Status::Flushed) { status } else { Ok(()) };
         while self.oldest_id <= id
@@ -257,7 +258,7 @@ impl Sends {
 
     /// Finishes all work as flushed, when the queue pair is gone. If it could not be destroyed, the
     /// device may still use what is posted, which must then never be reused.
-    pub fn abandon(&mut self, is_destroyed: bool, out: &mut VecDeque<Ready>) {
+    pub fn abandon(&mut self, is_destroyed: bool, out: &mut Line<Ready>) {
         for posted in self.posted.iter().filter(|_| !is_destroyed) {
             let work = &mut self.descriptors[posted.descriptor].work;
             work.buffers.leak();
@@ -272,7 +273,7 @@ impl Sends {
     }
 
     #[inline(always)]
-    fn finish(&mut self, index: usize, out: &mut VecDeque<Ready>) {
+    fn finish(&mut self, index: usize, out: &mut Line<Ready>) {
         let descriptor = &mut self.descriptors[index];
         descriptor.is_finished = true;
         let Descriptor { status, owner, holds_permit, .. } = *descriptor;

@@ -1,22 +1,22 @@
 //! Polling for completions, and closing.
 
-use std::collections::VecDeque;
 use std::net::IpAddr;
 
 use super::connection::Phase;
+use super::line::Line;
 use super::permits::Turn;
 use super::places::Ready;
-use super::receives::{RECEIVE_FLAG, Receives};
+use super::receives::{RECEIVE_FLAG, Receives, Unread};
 use super::sends::Sends;
 use super::waiting::Waiters;
-use crate::backend::{Done, POLL_BATCH, Polled, Queues, Quick, Shape};
+use crate::backend::{AdapterId, Done, POLL_BATCH, Polled, Queues, Quick, Shape};
 use crate::{Completion, Device, Error, Message, Peer, Result, Status};
 
 pub struct State {
     pub sends: Sends,
     pub receives: Receives,
     /// A queue pair's finished requests.
-    pub completions: VecDeque<Ready>,
+    pub completions: Line<Ready>,
     pub waiters: Waiters,
     /// Counts whatever a program might be waiting for.
     pub changes: u64,
@@ -28,6 +28,7 @@ pub struct State {
     pub(super) shape: Shape,
     pub(super) queues: Box<dyn Queues>,
     pub(super) device: Device,
+    pub(super) adapter: AdapterId,
     polled: Polled,
 }
 
@@ -36,7 +37,7 @@ impl State {
         Self {
             sends: Sends::new(shape),
             receives: Receives::new(shape),
-            completions: VecDeque::new(),
+            completions: Line::default(),
             waiters: Waiters::default(),
             changes: 0,
             end: None,
@@ -45,6 +46,7 @@ impl State {
             groups: Vec::new(),
             shape,
             queues,
+            adapter: AdapterId::of(device.adapter()),
             device,
             polled: Polled::default(),
         }
@@ -64,18 +66,37 @@ impl State {
     /// Takes completions, and posts what there is then room for.
     #[inline(always)]
     pub fn progress(&mut self) {
+        if self.receives.lacks_spare() {
+            self.attempt(|state| state.receives.post_spare(&mut *state.queues, &state.device));
+        }
         if self.end.is_some() {
             return;
         }
         if let Err(error) = self.queues.poll(&mut self.polled) {
-            self.close(*error);
-        } else if !self.polled.completions.is_empty()
-            || self.polled.has_events
-            || self.sends.waiting() > 0
-        {
-            self.digest();
-        } else if self.receives.lacks_spare() {
-            self.attempt(|state| state.receives.post_spare(&mut *state.queues, &state.device));
+            return self.close(*error);
+        }
+        let is_calm = !self.polled.has_events && self.sends.waiting() == 0;
+        match self.polled.completions[..] {
+            [] if is_calm => {}
+            [Done { id, outcome: Ok(details) }] if is_calm && self.phase == Phase::Open => {
+                self.polled.completions.clear();
+                self.changes += 1;
+                self.record(Done { id, outcome: Ok(details) });
+                self.attempt(
+                    #[inline(always)]
+                    |state| state.receives.refill(&mut *state.queues, &state.device),
+                );
+            }
+            _ => self.digest(),
+        }
+    }
+
+    #[inline(always)]
+    fn record(&mut self, done: Done) {
+        if done.id & RECEIVE_FLAG == 0 {
+            self.sends.retire(done.id, done.outcome.map(drop), &mut self.completions);
+        } else {
+            self.receives.complete(&done, &mut self.completions);
         }
     }
 
@@ -128,9 +149,14 @@ impl State {
     /// before its error.
     #[inline(always)]
     pub fn next_message(&mut self) -> Result<Message> {
-        let message = self.receives.inbox.pop_front().ok_or_else(|| self.cause())?;
+        self.next_unread().map(|unread| unread.into_message(&self.shape))
+    }
+
+    #[inline(always)]
+    pub fn next_unread(&mut self) -> Result<Unread> {
+        let unread = self.receives.inbox.pop_front().ok_or_else(|| self.cause())?;
         self.attempt(|state| state.receives.refill(&mut *state.queues, &state.device));
-        Ok(message)
+        Ok(unread)
     }
 
     /// As [`Self::next_message`].
@@ -144,7 +170,7 @@ impl State {
     }
 
     #[cold]
-    fn cause(&self) -> Error {
+    pub fn cause(&self) -> Error {
         self.end.clone().expect("only the end meets an interest with nothing")
     }
 
@@ -182,18 +208,15 @@ impl State {
         let mut failure = None;
         loop {
             let count = self.polled.completions.len();
-            for done @ &Done { id, outcome } in &self.polled.completions {
+            for index in 0..count {
+                let done @ Done { id, outcome } = self.polled.completions[index];
                 if let Err(status) = outcome
                     && failure.is_none_or(|earlier| earlier == Status::Flushed)
                 {
                     failure = Some(status);
                 }
-                if id & RECEIVE_FLAG == 0 {
-                    self.sends.retire(id, outcome.map(drop), &mut self.completions);
-                    continue;
-                }
-                self.receives.complete(done, &mut self.completions);
-                if self.phase == Phase::Accepting && outcome.is_ok() {
+                self.record(done);
+                if self.phase == Phase::Accepting && id & RECEIVE_FLAG != 0 && outcome.is_ok() {
                     self.queues.notice_data();
                     self.phase = Phase::Open;
                 }

@@ -8,7 +8,7 @@ use std::{fmt, slice};
 use softrdma_device::Sge;
 
 use super::pool::Chunk;
-use crate::backend::{Adapter, Extent, Keys};
+use crate::backend::{Adapter, AdapterId, Extent, Keys};
 
 /// Bytes that a [`Device`](crate::Device) can send from and receive into. It is a `[u8]` for as long
 /// as you hold it: neither the device nor a peer touches it until you give it away.
@@ -101,6 +101,10 @@ impl Buffer {
         self.start.addr().get() as u64
     }
 
+    pub(super) fn chunk(&self) -> &Arc<Chunk> {
+        &self.chunk
+    }
+
     pub(super) fn pointer(&self) -> NonNull<u8> {
         self.start
     }
@@ -119,13 +123,13 @@ impl Buffer {
     }
 
     #[inline]
-    pub(crate) fn belongs_to(&self, adapter: &Arc<dyn Adapter>) -> bool {
-        self.chunk.adapter == Arc::as_ptr(adapter).addr()
+    pub(crate) fn belongs_to(&self, adapter: AdapterId) -> bool {
+        self.chunk.adapter == adapter
     }
 
     #[inline]
     pub(crate) fn check_owner(&self, adapter: &Arc<dyn Adapter>) -> crate::Result<()> {
-        match self.belongs_to(adapter) {
+        match self.belongs_to(AdapterId::of(adapter)) {
             true => Ok(()),
             false => Err(crate::Error::invalid("the buffer was allocated by another device")),
         }

@@ -11,6 +11,6 @@ mod remote;
 pub use buffer::Buffer;
 pub(crate) use keys::{Registration, Window};
 pub use list::{BufferList, IntoBuffers};
-pub(crate) use pool::Pool;
+pub(crate) use pool::{Pool, Supply};
 pub use region::{Access, Region};
 pub use remote::RemoteBuffer;

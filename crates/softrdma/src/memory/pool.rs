@@ -10,7 +10,7 @@ use softrdma_os::{Process, lock};
 
 use super::mapping::Mapping;
 use super::{Buffer, Registration};
-use crate::backend::{Adapter, Keys};
+use crate::backend::{Adapter, AdapterId, Keys};
 use crate::{Error, Result};
 
 const ALIGNMENT: usize = 64;
@@ -90,7 +90,7 @@ impl Pool {
         let registration = unsafe { Registration::new(&self.adapter, extent, self.access) }?;
         let chunk = Arc::new(Chunk {
             keys: registration.keys,
-            adapter: Arc::as_ptr(&self.adapter).addr(),
+            adapter: AdapterId::of(&self.adapter),
             slot_size,
             pieces: (0..slots).map(|_| AtomicU32::new(0)).collect(),
             free: Mutex::new((0..slots).rev().collect()),
@@ -102,10 +102,27 @@ impl Pool {
     }
 }
 
+/// A quicker way to many buffers of one length: the chunk that gave the last.
+#[derive(Default)]
+pub(crate) struct Supply(Option<Arc<Chunk>>);
+
+impl Supply {
+    /// `length` must be that of the buffer that was last given to [`Self::renew`].
+    #[inline(always)]
+    pub fn take(&self, length: usize) -> Option<Buffer> {
+        self.0.as_ref().filter(|chunk| length <= chunk.slot_size)?.take(length)
+    }
+
+    pub fn renew(&mut self, buffer: Buffer) -> Buffer {
+        // A large buffer's chunk must end with it.
+        self.0 = Some(buffer.chunk()).filter(|chunk| chunk.slot_size <= LARGEST_SLOT).cloned();
+        buffer
+    }
+}
+
 pub(super) struct Chunk {
     pub keys: Keys,
-    /// Only to compare.
-    pub adapter: usize,
+    pub adapter: AdapterId,
     pub mapping: ManuallyDrop<Mapping>,
     slot_size: usize,
     /// For each slot, the buffers that it has been split into.
@@ -115,7 +132,7 @@ pub(super) struct Chunk {
 }
 
 impl Chunk {
-    #[inline]
+    #[inline(always)]
     fn take(self: &Arc<Self>, length: usize) -> Option<Buffer> {
         let slot = lock(&self.free).pop()?;
         self.pieces[slot as usize].store(1, Ordering::Relaxed);
@@ -135,7 +152,9 @@ impl Chunk {
 
     #[inline]
     pub fn drop_piece(&self, slot: u32) {
-        if self.pieces[slot as usize].fetch_sub(1, Ordering::AcqRel) == 1 {
+        // Nobody else can split the last piece, so that needs no counting down.
+        let pieces = &self.pieces[slot as usize];
+        if pieces.load(Ordering::Acquire) == 1 || pieces.fetch_sub(1, Ordering::AcqRel) == 1 {
             lock(&self.free).push(slot);
         }
     }

@@ -8,6 +8,7 @@ in_every_setting! {
     completions_return_their_ids_and_buffers,
     full_queues_refuse_and_closing_completes_everything,
     exposing_does_not_fill_the_send_queue,
+    receives_take_messages_in_order_with_no_further_call,
 }
 
 fn pairs(world: &World) -> [QueuePair; 2] {
@@ -52,6 +53,24 @@ fn full_queues_refuse_and_closing_completes_everything(world: &World) {
         assert_eq!((*status, *arrival), (Err(Status::Flushed), None));
     }
     assert_fails(near.poll(), ErrorKind::Closed, "closed");
+}
+
+/// The last of an even number waits in the built-in device's tray.
+fn receives_take_messages_in_order_with_no_further_call(world: &World) {
+    let [near, far] = pairs(world);
+    for count in 1..=DEPTH {
+        for id in 0..count {
+            far.post_receive(id as u64, numbered(&world.far, 99)).unwrap();
+        }
+        for number in 0..count {
+            near.post(0, Work::send(numbered(&world.near, number))).unwrap();
+            assert_eq!(near.wait(PATIENCE).unwrap().status, Ok(()));
+        }
+        for number in 0..count {
+            let Completion { id, buffers, .. } = far.wait(PATIENCE).unwrap();
+            assert_eq!((id as usize, number_in(&buffers[0])), (number, number));
+        }
+    }
 }
 
 /// A binding gives no completion, so a program that was refused would have nothing to wait for.

@@ -9,7 +9,8 @@ use softrdma_cm::Parameters;
 use softrdma_device::wire::{Psn, QKey, Qpn};
 use softrdma_device::{
     Access, Arm, Capacities, Completed, Completion, CqId, Data, EventQueue, QpChanges, QpKind,
-    QpSetup, QpState, ReceiveRequest, ReceiveTarget, Recipient, SendRequest, Sge, WorkId,
+    QpSetup, QpState, ReceiveRequest, ReceiveTarget, ReceiveTray, Recipient, SendRequest, Sge,
+    WorkId,
 };
 
 use super::connection::Connection;
@@ -24,6 +25,7 @@ pub struct Pair {
     adapter: Arc<BuiltIn>,
     cq: CqId,
     qpn: Qpn,
+    tray: ReceiveTray,
     is_destroyed: bool,
     datagram_key: QKey,
     notifications: Arc<EventQueue<u64>>,
@@ -43,8 +45,17 @@ impl Pair {
             .inspect_err(|_| _ = device.destroy_cq(cq))
             .map_err(Error::of_device)?;
         let datagram_key = shape.datagram_key;
-        let pair =
-            Self { adapter, cq, qpn, is_destroyed: false, datagram_key, notifications, connection };
+        let tray = ReceiveTray::new(device, qpn).map_err(Error::of_device)?;
+        let pair = Self {
+            adapter,
+            cq,
+            qpn,
+            tray,
+            is_destroyed: false,
+            datagram_key,
+            notifications,
+            connection,
+        };
         pair.start(shape.local.is_some())?;
         Ok(pair)
     }
@@ -88,7 +99,7 @@ fn boxed(error: softrdma_device::Error) -> Box<Error> {
     Box::new(Error::of_device(error))
 }
 
-#[inline]
+#[inline(always)]
 fn done(completion: &Completion) -> Done {
     let outcome = Status::check(completion.status as u32).map(|()| Details {
         length: completion.length,
@@ -152,7 +163,16 @@ impl Queues for Pair {
         posted.map_err(boxed)
     }
 
+    unsafe fn post_further_receive(&mut self, id: u64, sge: &Sge) -> Quick {
+        if self.tray.put(WorkId(id), *sge) {
+            return Ok(());
+        }
+        // SAFETY: the caller's promise.
+        unsafe { self.post_plain_receive(id, sge) }
+    }
+
     fn poll(&mut self, into: &mut Polled) -> Quick {
+        self.tray.hand_in().map_err(boxed)?;
         into.has_events |= self.connection.has_events();
         self.adapter
             .device
