@@ -53,9 +53,7 @@ impl Requester {
             says: Says::Send { solicited: work.flags.contains(SendFlags::SOLICITED), immediate },
         };
         send(&attributes.route, brief, source, length);
-        (self.next, self.sent, self.cursor) = (end, end, self.cursor + 1);
-        // The time may be rough, so the round trip is not measured.
-        self.retry.on_sent(cx.now, attributes, end, false);
+        self.advance(settings, end, true, cx);
         true
     }
 

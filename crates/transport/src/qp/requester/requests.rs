@@ -154,8 +154,8 @@ impl Requester {
             .or(Err(Status::LocalProtection))
     }
 
-    #[inline]
-    fn advance<M>(
+    #[inline(always)]
+    pub(super) fn advance<M>(
         &mut self,
         settings: &Settings,
         end: Sequence,
