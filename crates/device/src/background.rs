@@ -193,7 +193,6 @@ impl Background {
         let (now, engine) = (Instant::now(), &mut state.engine);
         engine.queues.ledger.reported += engine.queues.drops;
         self.unreported += std::mem::take(&mut engine.queues.drops);
-        engine.outlets.udp.allow_holding_acks(naps, now);
         self.sockets.clear();
         self.sockets.extend(engine.outlets.udp.sockets(naps));
         self.undisturbed_naps = naps.then_some(0);

@@ -20,8 +20,6 @@ pub(super) struct Ack {
 
 #[derive(Default)]
 pub(super) struct Acks {
-    /// Only while polls come often enough to end a wait in time.
-    pub may_hold: bool,
     answers: u32,
     /// Where the last ACK leads and until when a request would answer it, while none has.
     unanswered: Option<(Track, Instant)>,
@@ -38,9 +36,8 @@ impl Acks {
         self.held.and(self.unanswered).map(|(_, until)| until)
     }
 
-    /// Gives the ACKs that must leave now. Only one that `is_alone` in the outbox is held, so that
-    /// it can never overtake a response.
-    pub fn offer(&mut self, now: Instant, ack: Ack, is_alone: bool) -> [Option<Ack>; 2] {
+    /// Gives the ACKs that must leave now.
+    pub fn offer(&mut self, now: Instant, ack: Ack, may_hold: bool) -> [Option<Ack>; 2] {
         self.give_up_if_late(now);
         // A stream of ACKs must not put the deadline off for ever.
         let until = self.unanswered.map_or(now + PROMPTLY, |(_, until)| until);
@@ -49,7 +46,7 @@ impl Acks {
         let other = self.held.take().filter(|held| {
             (held.track, held.headers.destination) != (ack.track, ack.headers.destination)
         });
-        if is_alone && other.is_none() && self.may_hold && self.answers >= LEAST_ANSWERS {
+        if may_hold && other.is_none() && self.answers >= LEAST_ANSWERS {
             self.held = Some(ack);
             return [None; 2];
         }

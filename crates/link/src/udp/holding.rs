@@ -20,16 +20,10 @@ impl UdpLink {
         Parting::new(file).map(|parting| self.parting = Some(parting))
     }
 
-    /// Allow it only while [`Self::flush`] is called every few microseconds.
-    pub fn allow_holding_acks(&mut self, is_allowed: bool, now: Instant) {
-        self.acks.may_hold = is_allowed && self.parting.is_some();
-        if self.is_holding && !is_allowed {
-            self.flush_with_held_ack(now, true);
-        }
-    }
-
     pub(super) fn offer_ack(&mut self, now: Instant, track: Track, headers: Headers) {
-        let leaving = self.acks.offer(now, Ack { track, headers }, self.outbox.is_empty());
+        // Behind other packets, a held ACK could come to overtake a response.
+        let may_hold = self.outbox.is_empty() && self.parting.is_some();
+        let leaving = self.acks.offer(now, Ack { track, headers }, may_hold);
         leaving.iter().flatten().for_each(|ack| self.queue_ack(ack));
         self.is_holding |= self.acks.held().is_some();
     }

@@ -41,7 +41,7 @@ impl Parting {
 }
 
 /// The helper may not outlive us, as when a container ends with its first process. So this gives
-/// the background thread the time to see that the polling has stopped, and to send the ACK.
+/// the background thread the time to send the ACK.
 extern "C" fn wait_for_held_ack() {
     const MOST_PAUSES: u32 = 50;
     for _ in (0..MOST_PAUSES).take_while(|_| HOLDER.load(Relaxed) == std::process::id()) {

@@ -82,7 +82,6 @@ impl Loop {
         let mut this = Self::new(test, Faults::default());
         let file = softrdma_os::sealed_file("parting", PartingAck::LENGTH).unwrap();
         this.link.share_held_acks(file.as_fd()).unwrap();
-        this.link.allow_holding_acks(true, now);
         for _ in 0..16 {
             this.queue(now, 1, ack(), &[]);
             assert_eq!(this.datagrams(now), [[1]]);
@@ -218,14 +217,11 @@ fn an_ack_that_waits_in_vain_leaves_on_time_and_the_next_is_not_held() {
 }
 
 #[test]
-fn a_held_ack_leaves_when_the_polling_stops_or_the_link_is_drained() {
+fn a_held_ack_leaves_when_the_link_is_drained() {
     let now = Instant::now();
-    let ends = [UdpLink::drain, |link: &mut UdpLink, now| link.allow_holding_acks(false, now)];
-    for (end, number) in ends.into_iter().zip(8..) {
-        let (mut test, _) = Loop::holding(number, now);
-        end(&mut test.link, now);
-        assert_eq!(test.datagrams(now), [[1]]);
-    }
+    let (mut test, _) = Loop::holding(8, now);
+    test.link.drain(now);
+    assert_eq!(test.datagrams(now), [[1]]);
 }
 
 #[test]
