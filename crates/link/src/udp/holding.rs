@@ -28,7 +28,8 @@ impl UdpLink {
         self.is_holding |= self.acks.held().is_some();
     }
 
-    /// Before any other response, since responses keep their order.
+    /// Before any other response, since responses keep their order, and before a management
+    /// datagram, which may be a disconnect that would have the peer flush its request.
     #[inline]
     pub(super) fn queue_held_ack(&mut self) {
         self.acks.take().inspect(|ack| self.queue_ack(ack));

@@ -23,7 +23,7 @@ use std::time::{Duration, Instant};
 use softrdma_host::{Drops, HostAddress, Slot};
 use softrdma_os::PrivateFd;
 use softrdma_transport::Transmit;
-use softrdma_wire::{Gid, Packet, PathMtu, Route};
+use softrdma_wire::{Gid, Packet, PathMtu, Qpn, Route};
 
 use self::acks::Acks;
 use self::batch_io::Inbox;
@@ -156,7 +156,7 @@ impl UdpLink {
             return;
         };
         self.outbox.make_room_for_run();
-        if !run.headers.body.is_response() {
+        if !run.headers.body.is_response() && run.headers.destination != Qpn::MANAGEMENT {
             self.acks.note_request(now, &track);
         } else if run.headers.body.is_ack() && self.injector.is_none() {
             return self.offer_ack(now, track, run.headers);

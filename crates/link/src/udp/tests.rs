@@ -6,7 +6,7 @@ use std::os::fd::OwnedFd;
 use softrdma_host::{PartingAck, set_option};
 use softrdma_transport::Source;
 use softrdma_wire::{
-    Aeth, Body, Flow, Headers, Icrc, Packet, Position, Psn, Qpn, ROCE_PORT, Service, Trailer,
+    Aeth, Body, Flow, Headers, Icrc, Packet, Position, Psn, ROCE_PORT, Service, Trailer,
 };
 
 use super::*;
@@ -232,4 +232,14 @@ fn responses_keep_their_order() {
     test.queue(now, 3, ack(), &[]);
     test.queue(now, 9, SEND, &[]);
     assert_eq!(test.datagrams(now).concat(), [1, 2, 3, 9]);
+}
+
+#[test]
+fn a_held_ack_goes_ahead_of_a_management_datagram() {
+    let now = Instant::now();
+    let (mut test, _) = Loop::holding(9, now);
+    let (headers, source) = (Headers::management(), Source::Inline(&[0; 256]));
+    let run = Transmit { route: test.route, headers, mtu: PathMtu::Bytes256, length: 256, source };
+    test.link.send(now, &run, [[0; 256][..].into()].into_iter());
+    assert_eq!(test.datagrams(now), [[1], [0]]);
 }
