@@ -126,6 +126,7 @@ impl<M: Mover> Connection<M> {
                         self.seat.seats.log.note(&self.peer, "logged in");
                     }
                 }
+                Action::Amend(parameters) => self.mover.begin(&parameters),
                 Action::End(end) => return Err(end),
             }
         }

@@ -22,7 +22,7 @@ pub fn replay(config: Config, mut stream: &[u8]) -> bool {
             let mut due = std::mem::take(&mut jobs);
             loop {
                 match session.poll_action() {
-                    Some(Action::Move(_)) => {}
+                    Some(Action::Move(_) | Action::Amend(_)) => {}
                     Some(Action::Run(job)) => jobs.push(job),
                     Some(Action::Begin { parameters, .. }) => format = Format::of(&parameters),
                     Some(Action::End(_)) => return session.is_normal(),

@@ -190,7 +190,7 @@ impl Connection {
         let agreed = established.parameters;
         let longest = agreed.send_segment_length.min(agreed.first_burst_length);
         self.phase = Phase::FullFeature {
-            flow: Flow::new(now, established.cmd_sn, established.numbering, self.unexpected_limit),
+            flow: Flow::new(now, &established, self.unexpected_limit),
             immediate_length: if agreed.immediate_data { longest as usize } else { 0 },
         };
         Ok(Some(Event::LoggedIn))

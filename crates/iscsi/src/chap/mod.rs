@@ -29,8 +29,10 @@ pub enum AuthError {
     ChapRequired,
     #[error("the peer asks for mutual CHAP, and the secrets have no \"target\" line")]
     NoTargetSecret,
-    #[error("the peer's {0} is missing, malformed or not supported")]
+    #[error("the peer's {0} is missing or malformed")]
     Key(&'static str),
+    #[error("the peer's CHAP algorithms include neither MD5 nor SHA-256")]
+    Algorithm,
     #[error("the peer's CHAP user or secret is wrong")]
     WrongSecret,
     #[error("the peer sent our own CHAP challenge back")]
@@ -52,9 +54,10 @@ enum Algorithm {
 impl Algorithm {
     /// The first in the peer's list that we know.
     fn choose(keys: &Keys) -> Result<Self, AuthError> {
-        let mut offered = keys.get(ALGORITHM).unwrap_or_default().split(',').map(text::number);
+        let list = keys.get(ALGORITHM).ok_or(AuthError::Key(ALGORITHM))?;
+        let mut offered = list.split(',').map(text::number);
         let known = |number| [Self::Md5, Self::Sha256].into_iter().find(|&it| it as u32 == number);
-        offered.find_map(|number| known(number?)).ok_or(AuthError::Key(ALGORITHM))
+        offered.find_map(|number| known(number?)).ok_or(AuthError::Algorithm)
     }
 }
 

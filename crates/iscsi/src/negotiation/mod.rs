@@ -15,7 +15,7 @@ use crate::text::Keys;
 const MAX_QUOTED: usize = 40;
 
 /// Keys that say who logs in to what. The login reads them itself, and they get no answer.
-const IDENTITY: [&str; 7] = [
+const IDENTITY: [&str; 8] = [
     "InitiatorName",
     "InitiatorAlias",
     "SessionType",
@@ -23,7 +23,10 @@ const IDENTITY: [&str; 7] = [
     "TargetAlias",
     "TargetAddress",
     "TargetPortalGroupTag",
+    "X#NodeArchitecture",
 ];
+/// Two that are obsolete (§13.25), and one that has no place in a login (§13.3).
+const REJECTED: [&str; 3] = ["IFMarkInt", "OFMarkInt", "SendTargets"];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role {
@@ -81,6 +84,35 @@ pub struct NegotiationError {
     value: String,
 }
 
+impl NegotiationError {
+    fn new(key: Key, value: &str) -> Self {
+        Self { key: key.name(), value: value.chars().take(MAX_QUOTED).collect() }
+    }
+}
+
+impl Parameters {
+    /// Takes a key that comes after the login, when only declarations can change (§6.4).
+    pub fn amend(&mut self, name: &str, value: &str, out: &mut Keys) {
+        match Key::named(name) {
+            // RFC 7145 §6.2.
+            Some(Key::MaxRecvDataSegmentLength) if self.rdma_extensions => {}
+            Some(key @ Key::MaxRecvDataSegmentLength) => match key.rule().settle(0, value) {
+                Some(length) => self.send_segment_length = length,
+                None => out.push(name, "Reject"),
+            },
+            None if name == "InitiatorAlias" => {}
+            None if !is_left_to_login(name) && !REJECTED.contains(&name) => {
+                out.push(name, "NotUnderstood");
+            }
+            _ => out.push(name, "Reject"),
+        }
+    }
+}
+
+fn is_left_to_login(name: &str) -> bool {
+    is_security_key(name) || IDENTITY.contains(&name)
+}
+
 /// An initiator calls `offer` once in the operational stage. Both ends `absorb` every list of keys
 /// that they get, and end with `finish`.
 #[derive(Clone, Debug)]
@@ -131,13 +163,12 @@ impl Negotiation {
     pub fn absorb(&mut self, keys: &Keys, out: &mut Keys) -> Result<(), NegotiationError> {
         for (name, value) in keys.iter() {
             let is_refusal = ["NotUnderstood", "Irrelevant", "Reject"].contains(&value);
-            if is_refusal || is_security_key(name) || IDENTITY.contains(&name) {
+            if is_refusal || is_left_to_login(name) {
                 continue;
             }
-            match Key::ALL.iter().find(|key| key.name() == name) {
-                Some(&key) => self.settle(key, value, out)?,
-                // RFC 7143 §13.25.
-                None if ["IFMarkInt", "OFMarkInt"].contains(&name) => out.push(name, "Reject"),
+            match Key::named(name) {
+                Some(key) => self.settle(key, value, out)?,
+                None if REJECTED.contains(&name) => out.push(name, "Reject"),
                 None => out.push(name, "NotUnderstood"),
             }
         }
@@ -188,16 +219,16 @@ impl Negotiation {
         let wants_answer = !rule.is_declared() && !self.sent.contains(&key);
         match rule.settle(self.preference(key), value) {
             Some(result) => {
-                self.settled.insert(key, result);
+                // §6.3 forbids any second try. One that changes nothing does no harm.
+                if self.settled.insert(key, result).is_some_and(|earlier| earlier != result) {
+                    return Err(NegotiationError::new(key, value));
+                }
                 if wants_answer {
                     out.push(key.name(), rule.spell(result));
                 }
             }
             None if wants_answer => out.push(key.name(), "Reject"),
-            None => {
-                let value = value.chars().take(MAX_QUOTED).collect();
-                return Err(NegotiationError { key: key.name(), value });
-            }
+            None => return Err(NegotiationError::new(key, value)),
         }
         Ok(())
     }

@@ -14,6 +14,8 @@ pub(super) enum Rule {
     Or,
     /// The first of a list that both support. 1 stands for CRC32C.
     Digest,
+    /// The one value of a list that we support.
+    Only(&'static str),
     /// Each end states its own number, and gets no answer.
     Declared(u32, u32),
     DeclaredFlag,
@@ -27,7 +29,9 @@ macro_rules! keys {
         pub(super) enum Key { $($name),* }
 
         impl Key {
-            pub const ALL: &[Self] = &[$(Self::$name),*];
+            pub fn named(name: &str) -> Option<Self> {
+                [$(Self::$name),*].into_iter().find(|key| key.name() == name)
+            }
 
             pub fn name(self) -> &'static str {
                 match self { $(Self::$name => stringify!($name)),* }
@@ -61,6 +65,8 @@ keys! {
     DataPDUInOrder: Rule::Or, 1;
     DataSequenceInOrder: Rule::Or, 1;
     MaxRecvDataSegmentLength: Rule::Declared(512, MAX_LENGTH), 8192;
+    TaskReporting: Rule::Only("RFC3720"), 0;
+    iSCSIProtocolLevel: Rule::Least(0, 31), 1;
     RDMAExtensions: Rule::And, 0;
     TargetRecvDataSegmentLength: Rule::Least(512, MAX_LENGTH), 8192;
     InitiatorRecvDataSegmentLength: Rule::Least(512, MAX_LENGTH), 8192;
@@ -90,6 +96,7 @@ impl Rule {
                 "CRC32C" if ours == 1 => Some(1),
                 _ => None,
             }),
+            Self::Only(value) => theirs.split(',').any(|offered| offered == value).then_some(0),
             Self::Declared(low, high) => within(low, high),
             Self::DeclaredFlag => flag(),
         }
@@ -99,6 +106,7 @@ impl Rule {
         match self {
             Self::And | Self::Or | Self::DeclaredFlag => ["No", "Yes"][value as usize].into(),
             Self::Digest => ["None", "CRC32C"][value as usize].into(),
+            Self::Only(value) => value.into(),
             Self::Least(..) | Self::Greatest(..) | Self::Declared(..) => value.to_string(),
         }
     }

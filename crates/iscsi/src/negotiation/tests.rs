@@ -70,6 +70,29 @@ fn what_cannot_be_agreed_is_refused_and_keeps_its_default() {
     assert_eq!((settled.max_burst_length, settled.header_digest), (262_144, false));
 }
 
+/// §6.2.
+#[test]
+fn every_key_of_the_rfc_is_understood() {
+    let offer = "TaskReporting=FastAbort,RFC3720,ResponseFence iSCSIProtocolLevel=2 \
+                 X#NodeArchitecture=a,b SendTargets=All RDMAExtensions=Yes";
+    let text = "TaskReporting=RFC3720 iSCSIProtocolLevel=1 SendTargets=Reject RDMAExtensions=Yes ";
+    assert_eq!(answer(OURS, offer).0, text);
+}
+
+/// §6.3.
+#[test]
+fn a_key_that_is_settled_cannot_be_changed() {
+    for key in ["MaxBurstLength", "MaxRecvDataSegmentLength"] {
+        let mut target = Negotiation::new(Role::Target, OURS);
+        let mut absorb = |value| {
+            let mut keys = Keys::new();
+            keys.push(key, value);
+            target.absorb(&keys, &mut Keys::new()).is_ok()
+        };
+        assert_eq!([512, 512, 1024].map(&mut absorb), [true, true, false], "{key}");
+    }
+}
+
 prop_compose! {
     fn preferences()(flags: [bool; 4], lengths in [512..=MAX_LENGTH, 512..=MAX_LENGTH,
         512..=MAX_LENGTH, 512..=MAX_LENGTH]) -> Preferences {

@@ -28,7 +28,7 @@ pub trait Mover {
 
     fn capacity(&self) -> Capacity;
 
-    /// The login is over.
+    /// The login is over, or its results have been amended.
     fn begin(&mut self, parameters: &Parameters);
 
     /// Gives the session the next PDU, and says whether there was one. It takes none while too much

@@ -1,4 +1,4 @@
-//! Text requests (11.10), whose one use here is SendTargets (appendix C).
+//! Text requests (11.10), for SendTargets (appendix C) and for new declarations.
 
 use std::mem;
 
@@ -6,7 +6,7 @@ use softrdma_iscsi::pdu::{TextRequest, TextResponse};
 use softrdma_iscsi::text::{self, Keys};
 use softrdma_iscsi::{Name, TransferTag};
 
-use super::{PORTAL_GROUP, Session, Violation};
+use super::{Action, PORTAL_GROUP, Session, Violation};
 use crate::memory::Memory;
 
 /// Invites the next request of an exchange.
@@ -25,11 +25,14 @@ impl<M: Memory> Session<M> {
         if self.text.len() > text::MAX_LENGTH {
             return Err("a text request is too long");
         }
-        let mut answer = Keys::new();
+        let (mut answer, mut amended) = (Keys::new(), self.parameters);
         if !request.continues {
             let keys = Keys::parse(&mem::take(&mut self.text));
             for (key, value) in keys.map_err(|_| "a text request is malformed")?.iter() {
-                self.answer_key(key, value, &mut answer);
+                match key {
+                    "SendTargets" => self.send_targets(value, &mut answer),
+                    _ => amended.amend(key, value, &mut answer),
+                }
             }
         }
         // The one target's record always fits.
@@ -42,15 +45,15 @@ impl<M: Memory> Session<M> {
         let response =
             TextResponse { is_final, tag: request.tag, transfer_tag, ..Default::default() };
         self.send(|numbering| TextResponse { numbering, ..response }.into(), answer);
+        if mem::replace(&mut self.parameters, amended) != amended {
+            self.actions.push_back(Action::Amend(amended));
+        }
         Ok(())
     }
 
-    fn answer_key(&self, key: &str, value: &str, answer: &mut Keys) {
+    fn send_targets(&self, value: &str, answer: &mut Keys) {
         let name = &self.seat.seats.config.name;
-        if key != "SendTargets" {
-            // Nothing is negotiated again after the login.
-            answer.push(key, if key.starts_with('X') { "NotUnderstood" } else { "Reject" });
-        } else if ["All", ""].contains(&value) || Name::of_peer(value).as_ref() == Ok(name) {
+        if ["All", ""].contains(&value) || Name::of_peer(value).as_ref() == Ok(name) {
             answer.push("TargetName", name);
             answer.push("TargetAddress", format_args!("{},{PORTAL_GROUP}", self.portal));
         }

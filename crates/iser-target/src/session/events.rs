@@ -32,6 +32,8 @@ pub enum Action<B> {
         initiator: Name,
         parameters: Parameters,
     },
+    /// The initiator has declared something anew, for all later PDUs.
+    Amend(Parameters),
     End(End),
 }
 

@@ -43,6 +43,8 @@ impl Refusal {
             Self::Malformed(_) | Self::Text(_) | Self::Name(_) | Self::Negotiation(_) => {
                 LoginStatus::INITIATOR_ERROR
             }
+            // 9.2.
+            Self::Authentication(AuthError::Key(_)) => LoginStatus::MISSING_PARAMETER,
             Self::Authentication(_) => LoginStatus::AUTHENTICATION_FAILED,
             Self::Version => LoginStatus::UNSUPPORTED_VERSION,
             Self::SecondConnection => LoginStatus::NO_SUCH_SESSION,

@@ -115,6 +115,10 @@ impl<M: Memory> Session<M> {
 
     fn abort_task(&mut self, request: &TaskRequest) -> Result<(), TaskOutcome> {
         let TaskRequest { referenced_tag, referenced_cmd_sn, cmd_sn, .. } = *request;
+        // 11.5.1.
+        if self.managers.iter().any(|manager| manager.tag == referenced_tag) {
+            return Err(TaskOutcome::REJECTED);
+        }
         // 11.6.1: a command that is due and has not come counts as received and aborted.
         let is_known = self.find(referenced_tag).is_some()
             || cmd_sn.is_after(referenced_cmd_sn) && self.numbers.admit(referenced_cmd_sn);

@@ -201,7 +201,12 @@ impl<M: Memory> Session<M> {
             Request::DataOut(data) => self.handle_data_out(data, incoming)?,
             Request::TaskRequest(task) => self.handle_task_request(task),
             Request::Snack(_) => {
-                self.notify(Notice::Reject(RejectReason::SNACK_REJECTED, *incoming.header));
+                // RFC 7145 7.3.11.
+                let reason = match self.capacity.is_rdma() {
+                    true => RejectReason::PROTOCOL_ERROR,
+                    false => RejectReason::SNACK_REJECTED,
+                };
+                self.notify(Notice::Reject(reason, *incoming.header));
             }
             Request::LoginRequest(_) => return Err("a login request came after the login"),
         }

@@ -73,6 +73,20 @@ fn a_command_right_behind_a_reset_survives_it_and_other_sessions_hear_of_it() {
 }
 
 #[test]
+fn a_task_management_request_cannot_be_aborted() {
+    let rig = Rig::new();
+    let mut initiator = Initiator::new(&rig, Transport::Tcp, "");
+    let gate = rig.disks[0].gate.write();
+    let tag = initiator.start_write(0, 0, &pattern(1, 512));
+    wait_until(|| rig.disks[0].calls() == 1);
+    initiator.manage(TaskFunction::ABORT_TASK, 0, tag);
+    initiator.manage(TaskFunction::ABORT_TASK, 0, TaskRequest::default().tag);
+    assert_eq!(initiator.outcome(), TaskOutcome::REJECTED);
+    drop(gate);
+    assert_eq!(initiator.outcome(), TaskOutcome::COMPLETE);
+}
+
+#[test]
 fn a_cold_reset_ends_every_connection() {
     let rig = Rig::new();
     let [mut first, mut second] = BOTH.map(|transport| Initiator::new(&rig, transport, ""));

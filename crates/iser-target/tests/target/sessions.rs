@@ -57,7 +57,7 @@ fn chap_cannot_be_skipped() {
     let hasty = LoginRequest { stage: Stage::SECURITY, ..initiator.login_request() };
     assert!(!initiator.exchange(hasty, &offer).transits);
     assert!(!initiator.exchange(hasty, "CHAP_A=5").transits);
-    assert_eq!(initiator.exchange(hasty, "").status, LoginStatus::AUTHENTICATION_FAILED);
+    assert_eq!(initiator.exchange(hasty, "").status, LoginStatus::MISSING_PARAMETER);
     let status = Initiator::connect(&rig, Transport::Tcp).log_in("");
     assert_eq!(status, LoginStatus::AUTHENTICATION_FAILED);
 }
@@ -84,6 +84,32 @@ fn keys_may_continue_from_one_pdu_to_the_next() {
             matches!(initiator.last_words()[..], [Response::Reject(_)]),
             "discovery has no disks"
         );
+    }
+}
+
+#[test]
+fn an_initiator_may_declare_shorter_pdus_after_the_login() {
+    let rig = Rig::new();
+    let mut initiator = Initiator::new(&rig, Transport::Tcp, "");
+    let text = TextRequest { is_immediate: true, is_final: true, ..Default::default() };
+    let keys = b"MaxRecvDataSegmentLength=512\0InitiatorAlias=a\0MaxBurstLength=512\0Later=1\0";
+    initiator.send(text, keys);
+    assert_eq!(initiator.receive().data, b"MaxBurstLength=Reject\0Later=NotUnderstood\0");
+    initiator.start_read(0, 0, 1024);
+    assert_eq!([(); 2].map(|()| initiator.receive().data.len()), [512; 2]);
+}
+
+#[test]
+fn a_snack_is_a_protocol_error_only_over_iser() {
+    let rig = Rig::new();
+    for (transport, reason) in [
+        (Transport::Tcp, RejectReason::SNACK_REJECTED),
+        (Transport::Iser, RejectReason::PROTOCOL_ERROR),
+    ] {
+        let mut initiator = Initiator::new(&rig, transport, "");
+        initiator.send(Snack::default(), &[]);
+        assert!(matches!(initiator.receive().pdu, Response::Reject(it) if it.reason == reason));
+        initiator.ping();
     }
 }
 

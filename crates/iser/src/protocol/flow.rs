@@ -2,6 +2,7 @@
 //!
 //! Nothing here or in any sender counts receives, which the channel replaces whatever used them up.
 
+use std::num::NonZeroU32;
 use std::time::{Duration, Instant};
 
 use softrdma_iscsi::pdu::{
@@ -9,7 +10,7 @@ use softrdma_iscsi::pdu::{
 };
 use softrdma_iscsi::{CmdSn, StatSn, TaskTag, TransferTag};
 
-use super::{PING_TAG, SESSION_TAG};
+use super::{Established, PING_TAG, SESSION_TAG};
 use crate::{Error, Result};
 
 /// The silence after which the target is pinged.
@@ -34,9 +35,6 @@ enum Logout {
 
 /// Give every PDU to `handle` and send what it returns. Then send what `poll_transmit` gives, and call
 /// `check_alive` now and then.
-///
-/// At most one ping and one logout are outstanding, and a target cannot declare a limit below two
-/// unexpected PDUs, so every limit is honoured.
 #[derive(Debug)]
 pub struct Flow {
     cmd_sn: CmdSn,
@@ -48,13 +46,18 @@ pub struct Flow {
     /// Unasked PDUs since pings were last owed for them.
     unasked: u32,
     pings_owed: u8,
+    /// The target's `MaxOutstandingUnexpectedPDUs`.
+    immediate_limit: Option<NonZeroU32>,
+    /// Immediate pings, and the last one's CmdSN. An answer does not retire them: the target must
+    /// have taken that number (RFC 7145 8.1.1.3).
+    immediate_pings: (u32, CmdSn),
     awaits_pong: bool,
     logout: Logout,
 }
 
 impl Flow {
-    /// `login` is from the last login response.
-    pub fn new(now: Instant, cmd_sn: CmdSn, login: Numbering, unexpected_limit: u32) -> Self {
+    pub fn new(now: Instant, established: &Established, unexpected_limit: u32) -> Self {
+        let &Established { parameters, cmd_sn, numbering: login } = established;
         let mut flow = Self {
             cmd_sn,
             max_cmd_sn: cmd_sn.advance(u32::MAX),
@@ -63,6 +66,8 @@ impl Flow {
             unexpected_limit,
             unasked: 0,
             pings_owed: 0,
+            immediate_limit: parameters.peer_unexpected_pdus,
+            immediate_pings: (0, cmd_sn),
             awaits_pong: false,
             logout: Logout::NotWanted,
         };
@@ -71,7 +76,7 @@ impl Flow {
     }
 
     pub fn admits_command(&self) -> bool {
-        self.logout == Logout::NotWanted && !self.cmd_sn.is_after(self.max_cmd_sn)
+        self.logout == Logout::NotWanted && self.is_window_open()
     }
 
     /// The numbers for a command that is admitted.
@@ -85,6 +90,9 @@ impl Flow {
         let numbering = response.numbering();
         self.last_heard = now;
         self.widen_window(numbering);
+        if numbering.exp_cmd_sn.is_after(self.immediate_pings.1) {
+            self.immediate_pings.0 = 0;
+        }
         if response.takes_stat_sn() && numbering.stat_sn.next().is_after(self.exp_stat_sn) {
             self.exp_stat_sn = numbering.stat_sn.next();
         }
@@ -115,11 +123,7 @@ impl Flow {
             Logout::Sent(_) | Logout::Done => None,
             _ if self.awaits_pong => None,
             _ if self.pings_owed == 0 && now < self.last_heard + PING_AFTER => None,
-            _ => {
-                self.pings_owed = self.pings_owed.saturating_sub(1);
-                self.awaits_pong = true;
-                Some(NopOut { tag: PING_TAG, ..self.nop_out() }.into())
-            }
+            _ => self.ping().map(Request::from),
         }
     }
 
@@ -142,6 +146,27 @@ impl Flow {
 
     pub fn is_logged_out(&self) -> bool {
         self.logout == Logout::Done
+    }
+
+    fn is_window_open(&self) -> bool {
+        !self.cmd_sn.is_after(self.max_cmd_sn)
+    }
+
+    fn ping(&mut self) -> Option<NopOut> {
+        let count = self.immediate_pings.0.saturating_add(1);
+        // The last place is kept for the logout.
+        let is_immediate = self.immediate_limit.is_none_or(|limit| count < limit.get());
+        let ping = NopOut { is_immediate, tag: PING_TAG, ..self.nop_out() };
+        if is_immediate {
+            self.immediate_pings = (count, self.cmd_sn);
+        } else if self.is_window_open() {
+            self.number_command();
+        } else {
+            return None;
+        }
+        self.pings_owed = self.pings_owed.saturating_sub(1);
+        self.awaits_pong = true;
+        Some(ping)
     }
 
     /// 4.2.2.1: a window that is less than empty is ignored, and no window shrinks.

@@ -57,19 +57,6 @@ impl Login {
         keys.push("InitiatorName", &identity.initiator);
         keys.push("SessionType", if identity.target.is_some() { "Normal" } else { "Discovery" });
         identity.target.iter().for_each(|target| keys.push("TargetName", target));
-        let preferences = Preferences {
-            rdma: true,
-            digests: false,
-            // The target reads a long write straight from its buffer, which beats Data-Out's copies.
-            initial_r2t: true,
-            immediate_data: true,
-            max_burst_length: MAX_BURST_LENGTH,
-            first_burst_length: SEGMENT_LENGTH as u32,
-            max_outstanding_r2t: 1,
-            receive_segment_length: SEGMENT_LENGTH as u32,
-            send_segment_length: SEGMENT_LENGTH as u32,
-            unexpected_pdus,
-        };
         let login = Self {
             request: LoginRequest {
                 stage: Stage::SECURITY,
@@ -79,7 +66,7 @@ impl Login {
                 ..LoginRequest::default()
             },
             auth: InitiatorAuth::start(identity.secrets.clone(), &mut keys),
-            negotiation: Negotiation::new(Role::Initiator, preferences),
+            negotiation: Negotiation::new(Role::Initiator, preferences(unexpected_pdus)),
             is_discovery: identity.target.is_none(),
             text: Vec::new(),
             exchanges: 0,
@@ -141,6 +128,22 @@ impl Login {
             return Err(Error::new(ErrorKind::Unsupported, "the target does not agree to iSER"));
         }
         Ok(Progress::Done(Established { parameters, cmd_sn: FIRST_CMD_SN, numbering }))
+    }
+}
+
+pub(super) fn preferences(unexpected_pdus: u32) -> Preferences {
+    Preferences {
+        rdma: true,
+        digests: false,
+        // The target reads a long write straight from its buffer, which beats Data-Out's copies.
+        initial_r2t: true,
+        immediate_data: true,
+        max_burst_length: MAX_BURST_LENGTH,
+        first_burst_length: SEGMENT_LENGTH as u32,
+        max_outstanding_r2t: 1,
+        receive_segment_length: SEGMENT_LENGTH as u32,
+        send_segment_length: SEGMENT_LENGTH as u32,
+        unexpected_pdus,
     }
 }
 

@@ -180,6 +180,10 @@ impl Script {
         match request {
             Request::Command(Command { cmd_sn, .. }) => self.admit(cmd_sn),
             Request::NopOut(nop) if nop.tag == TaskTag::RESERVED => {}
+            Request::NopOut(nop) if !nop.is_immediate => {
+                self.admit(nop.cmd_sn);
+                self.numbering.max_cmd_sn = self.numbering.max_cmd_sn.next();
+            }
             Request::LoginRequest(_) => {}
             _ => self.unexpected += 1,
         }
@@ -191,6 +195,8 @@ impl Script {
         assert_eq!(cmd_sn, self.numbering.exp_cmd_sn);
         assert!(!cmd_sn.is_after(self.numbering.max_cmd_sn), "{cmd_sn:?} is outside the window");
         self.numbering.exp_cmd_sn = cmd_sn.next();
+        // RFC 7145 8.1.1.3.
+        self.unexpected = 0;
     }
 
     /// Does what a good target would.
@@ -199,9 +205,9 @@ impl Script {
         match pdu.request {
             Request::Command(_) => {
                 let (response, sense) = self.run(pdu);
-                return self.send(response, &sense);
+                self.send(response, &sense);
             }
-            Request::NopOut(nop) if nop.tag == TaskTag::RESERVED => return,
+            Request::NopOut(nop) if nop.tag == TaskTag::RESERVED => {}
             Request::NopOut(nop) => {
                 self.send(NopIn { tag: nop.tag, numbering, ..NopIn::default() }, &[])
             }
@@ -210,7 +216,6 @@ impl Script {
             }
             other => panic!("{other:?} came"),
         }
-        self.unexpected -= 1;
     }
 
     /// Answers until the initiator has logged out.

@@ -1,6 +1,8 @@
+use softrdma_iscsi::negotiation::{Negotiation, Parameters, Role};
 use softrdma_iscsi::pdu::CommandResponse;
 
 use super::*;
+use crate::protocol::login::preferences;
 
 const FIRST: CmdSn = CmdSn(u32::MAX - 1);
 
@@ -9,7 +11,9 @@ fn window(exp_cmd_sn: CmdSn, max_cmd_sn: CmdSn) -> Numbering {
 }
 
 fn flow(now: Instant) -> Flow {
-    Flow::new(now, FIRST, window(FIRST, FIRST), 16)
+    let usual = Negotiation::new(Role::Initiator, preferences(16)).finish();
+    let parameters = Parameters { peer_unexpected_pdus: NonZeroU32::new(3), ..usual };
+    Flow::new(now, &Established { parameters, cmd_sn: FIRST, numbering: window(FIRST, FIRST) }, 16)
 }
 
 fn admitted(flow: &mut Flow) -> Vec<u32> {
@@ -51,4 +55,20 @@ fn a_logout_does_not_wait_for_commands_past_half_the_targets_time() {
     assert_eq!(flow.poll_transmit(after(1), false), None);
     assert!(matches!(flow.poll_transmit(after(2), false), Some(Request::LogoutRequest(_))));
     assert!(flow.check_alive(after(2) + LOGOUT_PATIENCE).is_err());
+}
+
+#[test]
+fn idle_pings_take_a_number_before_they_exceed_the_targets_limit() {
+    let mut now = Instant::now();
+    let (mut flow, mut due) = (flow(now), FIRST);
+    let immediate = [(); 6].map(|()| {
+        now += PING_AFTER;
+        let Some(Request::NopOut(ping)) = flow.poll_transmit(now, true) else { panic!("no ping") };
+        assert_eq!(ping.cmd_sn, due);
+        due = due.advance((!ping.is_immediate).into());
+        let pong = NopIn { tag: ping.tag, numbering: window(due, due), ..NopIn::default() };
+        flow.handle(now, &pong.into()).unwrap();
+        ping.is_immediate
+    });
+    assert_eq!(immediate, [true, true, false, true, true, false]);
 }
