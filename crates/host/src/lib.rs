@@ -61,3 +61,8 @@ pub use parting::PartingAck;
 pub use protocol::{Drops, HostStatus};
 pub use scribe::{FileFormat, Scribe};
 pub use slot::Slot;
+
+#[cfg(feature = "fuzzing")]
+pub mod fuzzing {
+    pub use crate::protocol::{Reply, Request};
+}

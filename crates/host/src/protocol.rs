@@ -14,7 +14,7 @@ use crate::{HostAddress, Slot, cm};
 pub(crate) const VERSION: u32 = 2;
 
 #[derive(Debug, Serialize, Deserialize)]
-pub(crate) enum Request {
+pub enum Request {
     /// Makes this connection a member's. Carries the file for its parting ACK. No reply.
     Join(Slot),
     /// A member asks for its socket.
@@ -35,7 +35,7 @@ pub(crate) enum Request {
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-pub(crate) enum Reply {
+pub enum Reply {
     /// Carries the socket, and the two ends of its group's vault.
     Socket,
     Restored,
@@ -48,7 +48,7 @@ pub(crate) enum Reply {
 
 /// Port 4791 of one address.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Endpoint {
+pub struct Endpoint {
     pub ip: IpAddr,
     /// The interface of a link-local address, and otherwise 0.
     scope: u32,

@@ -21,3 +21,10 @@ mod workers;
 pub use config::{Allowed, Config, Timeouts};
 pub use replay::replay;
 pub use server::{BindError, Server, Stopper};
+
+#[cfg(feature = "fuzzing")]
+pub mod fuzzing {
+    pub use crate::memory::Memory;
+    pub use crate::seats::Seats;
+    pub use crate::session::{Action, Capacity, Incoming, Outgoing, Session};
+}

@@ -25,7 +25,7 @@
 //! [`Disk`] logs in again and repeats what was unfinished. It reports that through `tracing`.
 
 #![forbid(unsafe_code)]
-#![deny(missing_docs, missing_debug_implementations)]
+#![cfg_attr(not(feature = "fuzzing"), deny(missing_docs, missing_debug_implementations))]
 
 mod blocks;
 mod clock;
@@ -46,3 +46,10 @@ pub use disk::Disk;
 pub use error::{Error, ErrorKind, Result};
 pub use initiator::Initiator;
 pub use probe::DiskInfo;
+
+#[cfg(feature = "fuzzing")]
+#[doc(hidden)]
+pub mod fuzzing {
+    pub use crate::command::{Command, Verdict};
+    pub use crate::protocol::{Flow, Identity, Login, Progress, SEGMENT_LENGTH};
+}

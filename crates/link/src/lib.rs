@@ -11,6 +11,8 @@ mod udp;
 
 pub use bytes::SharedBytes;
 pub use faults::{BitsPerSecond, Faults, Fraction, PacketKind};
+#[cfg(feature = "fuzzing")]
+pub use local::fuzzing;
 pub use local::{
     Backing, Delivery, Glance, LocalLink, Means, Note, Outbound, Pulse, Revoked, Room,
 };

@@ -178,7 +178,7 @@ impl Server {
     }
 
     /// Dropping `accept` turns the client away.
-    fn admit(
+    pub fn admit(
         &self,
         peer: SocketAddr,
         accept: impl FnOnce() -> io::Result<Connection>,

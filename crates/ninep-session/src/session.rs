@@ -47,7 +47,7 @@ impl State {
 
 impl Session {
     /// Agrees on the version, and attaches as this process's user. Gives the export's root.
-    pub(crate) fn attach(connection: Connection, terms: &Terms) -> io::Result<Handle> {
+    pub fn attach(connection: Connection, terms: &Terms) -> io::Result<Handle> {
         let state = State {
             requests: Requests::new(connection.depth()),
             silence: Silence::new(terms.timeout),

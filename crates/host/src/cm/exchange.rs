@@ -25,7 +25,7 @@ struct Process {
 }
 
 #[derive(Default)]
-pub(crate) struct Exchange {
+pub struct Exchange {
     processes: BTreeMap<Slot, Process>,
     ports: Ports,
     /// Who has a will addressed to this id on this host. A repeated request belongs there, even if

@@ -16,7 +16,7 @@ use softrdma_transport::cm::Letter;
 use softrdma_wire::cm::{Mad, ServiceId};
 use softrdma_wire::{Gid, Route};
 
-pub(crate) use exchange::Exchange;
+pub use exchange::Exchange;
 pub use registrar::{Registrar, listeners};
 
 /// A process's own name for one of its claims.
@@ -70,7 +70,7 @@ pub struct Listener {
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-pub(crate) enum Request {
+pub enum Request {
     /// Makes or changes a claim. With `any_port`, the search for a free port starts at the claim's.
     Claim {
         id: ClaimId,
@@ -85,7 +85,7 @@ pub(crate) enum Request {
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-pub(crate) enum Reply {
+pub enum Reply {
     /// With the port.
     Claimed(Result<u16, Conflict>),
     Released,
@@ -97,14 +97,14 @@ struct ServiceIdFields(u64);
 
 /// A [`Letter`] between a process and the helper.
 #[derive(Debug, Serialize, Deserialize)]
-pub(crate) struct Envelope {
+pub struct Envelope {
     source: [u8; 16],
     destination: [u8; 16],
     mad: Vec<u8>,
 }
 
 impl Envelope {
-    fn new(Letter { route, mad }: &Letter) -> Self {
+    pub fn new(Letter { route, mad }: &Letter) -> Self {
         Self {
             source: route.source.0,
             destination: route.destination.0,

@@ -4,6 +4,8 @@
 //! polls, a message costs no system call. A receiver that is about to sleep asks for a doorbell.
 
 mod direct;
+#[cfg(feature = "fuzzing")]
+pub mod fuzzing;
 mod label;
 mod lane;
 pub(crate) mod mapping;

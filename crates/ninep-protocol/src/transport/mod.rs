@@ -2,6 +2,8 @@
 
 mod frame;
 mod rdma;
+#[cfg(feature = "fuzzing")]
+mod scripted;
 mod tcp;
 
 use std::io;
@@ -15,6 +17,8 @@ use softrdma::{ConnectRequest, Device};
 
 pub use frame::Frame;
 use rdma::Rdma;
+#[cfg(feature = "fuzzing")]
+pub use scripted::Script;
 use tcp::Tcp;
 
 /// What one end of a connection has room for.
@@ -37,6 +41,8 @@ pub struct Connection(Carrier);
 enum Carrier {
     Rdma(Rdma),
     Tcp(Tcp),
+    #[cfg(feature = "fuzzing")]
+    Scripted(Box<dyn Script>),
 }
 
 impl Connection {
@@ -69,6 +75,8 @@ impl Connection {
         match &self.0 {
             Carrier::Rdma(rdma) => rdma.depth,
             Carrier::Tcp(tcp) => tcp.capacity.depth,
+            #[cfg(feature = "fuzzing")]
+            Carrier::Scripted(_) => scripted::DEPTH,
         }
     }
 
@@ -78,6 +86,8 @@ impl Connection {
         match &self.0 {
             Carrier::Rdma(rdma) => rdma.allocate(length),
             Carrier::Tcp(tcp) => Ok(tcp.allocate(length)),
+            #[cfg(feature = "fuzzing")]
+            Carrier::Scripted(_) => Ok(scripted::allocate(length)),
         }
     }
 
@@ -87,6 +97,8 @@ impl Connection {
         match &self.0 {
             Carrier::Rdma(rdma) => rdma.send(frame, timeout),
             Carrier::Tcp(tcp) => tcp.send(frame, timeout),
+            #[cfg(feature = "fuzzing")]
+            Carrier::Scripted(script) => script.hear(&frame),
         }
     }
 
@@ -96,6 +108,8 @@ impl Connection {
         match &self.0 {
             Carrier::Rdma(rdma) => rdma.receive(timeout),
             Carrier::Tcp(tcp) => tcp.receive(timeout),
+            #[cfg(feature = "fuzzing")]
+            Carrier::Scripted(script) => scripted::receive(&**script),
         }
     }
 
@@ -109,6 +123,8 @@ impl Connection {
         match &self.0 {
             Carrier::Rdma(rdma) => rdma.receive_or_sleep(other, timeout),
             Carrier::Tcp(tcp) => tcp.receive_or_sleep(Some(other), timeout),
+            #[cfg(feature = "fuzzing")]
+            Carrier::Scripted(script) => scripted::receive(&**script),
         }
     }
 
@@ -117,6 +133,8 @@ impl Connection {
         match &self.0 {
             Carrier::Rdma(rdma) => rdma.flush(timeout),
             Carrier::Tcp(tcp) => tcp.flush(timeout),
+            #[cfg(feature = "fuzzing")]
+            Carrier::Scripted(_) => Ok(()),
         }
     }
 
@@ -125,6 +143,8 @@ impl Connection {
         match &self.0 {
             Carrier::Rdma(rdma) => rdma.close(),
             Carrier::Tcp(tcp) => tcp.close(),
+            #[cfg(feature = "fuzzing")]
+            Carrier::Scripted(_) => {}
         }
     }
 }

@@ -13,8 +13,8 @@ const MOST_HELD_BYTES: u64 = 64 << 10;
 #[test]
 fn a_long_life_of_arbitrary_input_holds_bounded_memory() {
     for (index, kind) in (0..).zip(KINDS) {
-        let mut subject = Subject::new(kind, index % 2 == 1);
-        let held = measure(|| (0..40_000).for_each(|step| subject.step(index << 32 | step)));
+        let mut subject = Subject::seeded(kind, index % 2 == 1);
+        let held = measure(|| (0..40_000).for_each(|step| subject.step_by(index << 32 | step)));
         assert!(held.bytes_max < MOST_HELD_BYTES, "{kind:?}: {held:?}");
     }
 }

@@ -11,7 +11,7 @@ use crate::support::{Frame, QKEY, to};
 
 const LENGTHS: [u32; 12] = [0, 1, 8, 8, 8, 255, 256, 256, 257, 264, 512, 1000];
 
-impl Subject {
+impl<R: Rng> Subject<R> {
     pub fn pick<T: Copy>(&mut self, choices: &[T]) -> T {
         *choices.choose(&mut self.random).unwrap()
     }

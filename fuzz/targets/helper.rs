@@ -1,0 +1,87 @@
+//! The helper's messages, and what it does with claims, wills and the network's letters.
+
+#![no_main]
+
+use std::fs::File;
+use std::net::{Ipv4Addr, Ipv6Addr};
+use std::os::fd::OwnedFd;
+use std::time::Instant;
+
+use softrdma_fuzz::Dice;
+use softrdma_fuzz::letters::{address, forge};
+use softrdma_host::cm::{Claim, ClaimId, Envelope, Exchange, Request, Usage};
+use softrdma_host::{Connection, Slot, fuzzing as protocol};
+use softrdma_transport::cm::Letter;
+use softrdma_wire::cm::{CommId, ServiceId};
+
+const PROCESSES: usize = 3;
+/// Far more than the repeats of any one will.
+const MOST_TIMEOUTS_FOR_A_LETTER: usize = 100;
+
+libfuzzer_sys::fuzz_target!(|input: &[u8]| {
+    let (dice, mut now) = (&mut Dice::new(input), Instant::now());
+    let (mut exchange, mut letters) = (Exchange::default(), Vec::new());
+    let slots: Vec<_> = Slot::all().take(PROCESSES).collect();
+    let ids: Vec<_> =
+        slots.iter().flat_map(|slot| [1, 2].map(|n| CommId::new(slot.get(), n))).collect();
+    slots.iter().for_each(|slot| attach(&mut exchange, *slot));
+    while !dice.is_spent() {
+        let slot = dice.pick(&slots);
+        match dice.below(8) {
+            0..3 => {
+                let request = protocol::Request::Cm(request(dice, &letters, &ids));
+                let bytes = dice.rarely_damage(postcard::to_stdvec(&request).unwrap());
+                _ = postcard::from_bytes::<protocol::Reply>(&bytes);
+                if let Ok(protocol::Request::Cm(request)) = postcard::from_bytes(&bytes) {
+                    exchange.handle_request(slot, request);
+                }
+            }
+            3..6 => {
+                let letter = forge(dice, &letters, &ids);
+                let answer = letter.and_then(|letter| exchange.handle_letter(now, &letter));
+                letters.extend(answer.into_iter().chain(letter));
+            }
+            6 => {
+                exchange.detach(now, slot);
+                attach(&mut exchange, slot);
+            }
+            _ if dice.rarely() => exchange.expect_returns(now),
+            _ => {
+                now += dice.wait();
+                letters.extend(exchange.poll_transmit(now));
+            }
+        }
+    }
+
+    // The helper can end only when nothing is left to send.
+    slots.iter().for_each(|slot| exchange.detach(now, *slot));
+    for _ in 0..MOST_TIMEOUTS_FOR_A_LETTER * input.len() {
+        let Some(due) = exchange.poll_timeout() else { break };
+        exchange.poll_transmit(due);
+    }
+    assert_eq!(exchange.poll_timeout(), None);
+});
+
+/// The process counts as alive, and what is delivered to it is lost.
+fn attach(exchange: &mut Exchange, slot: Slot) {
+    let nowhere = OwnedFd::from(File::open("/dev/null").unwrap());
+    exchange.attach(slot, slot.get().into(), Connection(nowhere.into()));
+}
+
+fn request(dice: &mut Dice, letters: &[Letter], ids: &[CommId]) -> Request {
+    let wanted = dice.recent(letters).and_then(|letter| letter.mad.message.wanted_service());
+    let wildcards = (Ipv4Addr::UNSPECIFIED.into(), Ipv6Addr::UNSPECIFIED.into());
+    let claim = Claim {
+        service: wanted.unwrap_or_else(|| ServiceId(dice.number())),
+        address: dice.pick(&[address(0), address(1), wildcards.0, wildcards.1]),
+        one_family: dice.flag(),
+        usage: dice.pick(&[Usage::Listening, Usage::Exclusive, Usage::Shared]),
+    };
+    let id = ClaimId(dice.number());
+    match dice.below(4) {
+        0 => Request::Claim { id, claim, any_port: dice.flag() },
+        1 => Request::Restore(id, claim),
+        2 => Request::Release(id),
+        _ => Request::Will(dice.pick(ids).0, forge(dice, letters, ids).as_ref().map(Envelope::new)),
+    }
+}

@@ -1,0 +1,120 @@
+//! A lane's shared memory, as a peer that writes anything leaves it, into a live queue pair. No
+//! payload may reach past the lane, and only memory that a key opens may change.
+
+#![no_main]
+
+#[path = "../../crates/transport/tests/transport/arbitrary/inputs.rs"]
+mod inputs;
+#[path = "../../crates/transport/tests/transport/arbitrary/subject.rs"]
+mod subject;
+#[allow(dead_code, unused_imports, reason = "the transport's other tests use the rest")]
+#[path = "../../crates/transport/tests/transport/support/mod.rs"]
+mod support;
+
+use std::os::unix::fs::FileExt;
+
+use softrdma_fuzz::Dice;
+use softrdma_link::fuzzing::BareLane;
+use softrdma_link::{Delivery, SharedBytes};
+use softrdma_wire::MAX_HEADERS_LENGTH;
+
+use self::subject::{KINDS, Subject};
+use self::support::Frame;
+
+// The layout is stated again here, as a peer would have it.
+const FRAMES_START: u64 = 4096;
+const CAPACITY: u64 = 512 << 10;
+const LINE: usize = 64;
+const MAX_PAYLOAD: u32 = 32 << 10;
+const ROUTE: u8 = 0;
+const DIRECT_COPY: u8 = 0x80;
+const BRIEF_SEND: u8 = 0x81;
+const BRIEF_ACK: u8 = 0x82;
+
+libfuzzer_sys::fuzz_target!(|input: &[u8]| {
+    let mut dice = Dice::new(input);
+    let mut subject = Subject::new(dice.pick(&KINDS), dice.flag(), 0, dice);
+    let mut lane = BareLane::new(subject.node.plan.route().reversed()).unwrap();
+    while !subject.random.is_spent() {
+        match subject.random.below(8) {
+            0..4 => {
+                write_frame(&mut subject, &lane);
+                if lane.has_frame() && !read_frame(&mut subject, &mut lane) {
+                    return;
+                }
+            }
+            4 => subject.node.with(|qp, cx| {
+                qp.acknowledge_briefly(|_, _| {});
+                qp.send_brief(cx, |_, _, _, _| {});
+            }),
+            _ => subject.step(),
+        }
+    }
+});
+
+fn write_frame(subject: &mut Subject<Dice>, lane: &BareLane) {
+    let (Frame { headers, payload }, run_mtu) = subject.frame();
+    let (dice, plan) = (&mut subject.random, subject.node.plan);
+    let (mtu, qpn, psn) = (run_mtu.unwrap_or(plan.mtu).code(), plan.qpn().get(), headers.psn.get());
+    let words =
+        |words: &[u32]| words.iter().flat_map(|word| word.to_le_bytes()).collect::<Vec<_>>();
+    let label = match dice.below(8) {
+        0..3 => {
+            let mut bytes = [0; MAX_HEADERS_LENGTH];
+            let length = headers.encode(payload.len(), &mut bytes);
+            [&[mtu], &bytes[..length]].concat()
+        }
+        3..6 => {
+            let kind = if headers.body.is_response() { BRIEF_ACK } else { BRIEF_SEND };
+            [vec![kind, mtu, dice.byte(), dice.byte()], words(&[qpn, psn, 0])].concat()
+        }
+        6 => words(&[DIRECT_COPY.into(), qpn, psn, 0]),
+        _ => [&[ROUTE], &plan.route().reversed().grh(0)[..]].concat(),
+    };
+    // Long frames soon bring the ring to its end.
+    let length = dice.pick(&[payload.len() as u32, payload.len() as u32, MAX_PAYLOAD]);
+    let lengths = dice.mostly(length) << 8 | label.len() as u32;
+
+    let mut position = [0; 8];
+    lane.file.read_exact_at(&mut position, 0).unwrap();
+    let position = u64::from_ne_bytes(position);
+    let line = [&(lane.salt ^ position).to_ne_bytes()[..], &lengths.to_ne_bytes(), &label].concat();
+    let mut line = dice.rarely_damage(line);
+    // The line ends with the tally of a direct copy.
+    line.resize(line.len().max(LINE - size_of::<u64>()), 0);
+    line.extend(dice.number().to_ne_bytes());
+    line.truncate(LINE);
+    lane.file.write_all_at(&line, FRAMES_START + position % CAPACITY).unwrap();
+}
+
+/// False if the lane is given up.
+fn read_frame(subject: &mut Subject<Dice>, lane: &mut BareLane) -> bool {
+    let (start, length) = (lane.address(), lane.file.metadata().unwrap().len() as usize);
+    let copy = |payload: SharedBytes<'_>| {
+        let offset = payload.as_ptr().addr() - start;
+        assert!(offset >= FRAMES_START as usize && offset + payload.len() <= length);
+        let mut bytes = vec![0; payload.len()];
+        payload.copy_to(&mut bytes);
+        bytes
+    };
+    let is_taken = lane.receive_brief(|route, brief, payload| {
+        let frame = Frame { headers: brief.incoming(route, (), 0).headers, payload: copy(payload) };
+        let payload = (&frame.payload[..], frame.payload.len() as u32);
+        let is_taken = subject.node.with(|qp, cx| qp.take_brief(route, brief, payload, cx));
+        assert!(is_taken || subject.node.memory.journal.is_empty());
+        subject.check_changes(&frame);
+        is_taken
+    });
+    is_taken
+        || lane.receive(|delivery| match delivery {
+            Delivery::Run(run) => {
+                subject.packet(
+                    &Frame { headers: run.headers, payload: copy(run.payload) },
+                    run.run_mtu,
+                );
+            }
+            Delivery::DirectCopy(note) => {
+                subject.node.qp.pass_over(note.psn, note.packets, note.requests)
+            }
+        })
+}
