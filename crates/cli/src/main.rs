@@ -3,9 +3,12 @@
 mod bench;
 mod devices;
 mod doctor;
+#[cfg(test)]
+mod examples;
 mod fault;
 mod ipoib;
 mod iser;
+mod manuals;
 mod metrics;
 mod ninep;
 mod options;
@@ -34,6 +37,7 @@ enum Command {
     Ipoib(ipoib::Ipoib),
     #[command(name = "9p")]
     NineP(ninep::NineP),
+    Manuals(manuals::Manuals),
 }
 
 fn main() -> ExitCode {
@@ -55,5 +59,6 @@ fn execute(command: Command) -> anyhow::Result<ExitCode> {
         Command::Iser(iser) => iser.execute(),
         Command::Ipoib(ipoib) => ipoib.execute(),
         Command::NineP(ninep) => ninep.execute(),
+        Command::Manuals(manuals) => manuals.execute(),
     }
 }

@@ -15,7 +15,8 @@ use crate::{output, places};
 
 const EXAMPLES: &str = "Examples:
   softrdma iser serve disk.img
-  softrdma iser serve a.img b.img --listen 0.0.0.0 --target iqn.2000-01.com.example:disk --secrets chap.txt";
+  softrdma iser serve disk.img --target iqn.2000-01.com.example:disk
+  softrdma iser serve a.img b.img --listen 0.0.0.0 --secrets chap.txt";
 
 /// Export files or block devices as SCSI disks, over iSER and iSCSI/TCP
 #[derive(clap::Args)]
