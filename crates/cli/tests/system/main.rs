@@ -17,6 +17,7 @@ mod mpi;
 mod ninep_client;
 mod ninep_server;
 mod observing;
+mod package;
 mod pages;
 mod recording;
 mod restricted;
@@ -45,6 +46,7 @@ fn main() -> ExitCode {
     suite.light(rules::register);
     suite.light(iser_initiator::register);
     suite.light(ninep_client::register);
+    package::register(&mut suite);
     library::register(&mut suite);
     tools::register(&mut suite);
     verifiers::register(&mut suite);
