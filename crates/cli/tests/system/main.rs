@@ -12,6 +12,7 @@ mod iser_initiator;
 mod iser_target;
 mod launcher;
 mod library;
+mod limits;
 mod linux;
 mod mpi;
 mod ninep_client;
@@ -46,6 +47,7 @@ fn main() -> ExitCode {
     suite.light(rules::register);
     suite.light(iser_initiator::register);
     suite.light(ninep_client::register);
+    suite.light(limits::register);
     package::register(&mut suite);
     library::register(&mut suite);
     tools::register(&mut suite);

@@ -191,6 +191,7 @@ fn root_lends_them_when_told() {
 fn a_vanished_client_leaves_nothing() {
     let host = Host::loopback_only();
     let server = ready(host.user(&format!("prlimit --nofile=1024 {SERVE}")));
+    crate::limits::cap_memory(&host, &server, 128);
     let other = connect(&host);
     let shared = other.create("file", WRITE, 0o600).unwrap();
     other.make_node("fifo", 0o10600).unwrap();

@@ -109,6 +109,7 @@ fn bad_requests() {
     host.user(&format!("truncate -s {SIZE} disk")).finish();
     let _target = serve(&host, "disk");
     let bridge = bridge(&host, &url("127.0.0.1", 0));
+    crate::limits::cap_memory(&host, &bridge, 192);
     let connect = || NbdClient::connect(&host).unwrap();
 
     let mut client = connect();

@@ -4,14 +4,14 @@ mod linux;
 
 use std::fs;
 use std::io::{Read, Write};
-use std::net::TcpStream;
 
 use rustix::process::Signal;
-use softrdma_iscsi::pdu::{Command, LoginRequest, Stage};
+use softrdma_iscsi::pdu::Command;
 use softrdma_iscsi::{CmdSn, TaskTag};
 use softrdma_scsi::{Cdb, MAX_TRANSFER};
 
 use crate::harness::{Host, Pair, Process, Setting, Suite};
+use crate::limits::{cap_memory, log_in};
 
 pub const TARGET: &str = "iqn.2000-01.com.example:disk";
 const SECRETS: &str = "initiator ann first-long-secret\ntarget disk second-long-secret\n";
@@ -152,23 +152,19 @@ fn memory_of_deaf_sessions() {
     const SESSIONS: u8 = 48;
     let host = Host::loopback_only();
     let target = serve_disk(&host, "");
-    let mut keys = format!("InitiatorName=a\0TargetName={TARGET}\0").into_bytes();
-    keys.resize(keys.len().next_multiple_of(4), 0);
-    let (stage, next_stage) = (Stage::OPERATIONAL, Stage::FULL_FEATURE);
-    let login = LoginRequest { transits: true, stage, next_stage, ..Default::default() };
+    cap_memory(&host, &target, 1024);
     let (expected_length, cdb) = (MAX_TRANSFER as u32, Cdb::read(0, MAX_TRANSFER as u32 / 512).0);
     let read = Command { is_final: true, reads: true, expected_length, cdb, ..Default::default() };
     let reads: Vec<_> = (0..128)
         .flat_map(|n| Command { tag: TaskTag(n), cmd_sn: CmdSn(n), ..read }.encode(0))
         .collect();
     let connect = |number| {
-        let login = LoginRequest { isid: [number; 6], ..login }.encode(keys.len());
-        let mut stream = TcpStream::connect("127.0.0.1:3260").unwrap();
-        stream.write_all(&[&login[..], &keys, &reads].concat()).unwrap();
+        let (mut stream, _) = log_in(&host, number);
+        stream.write_all(&reads).unwrap();
         stream.read_exact(&mut [0; 4096]).unwrap();
         stream
     };
-    let _deaf: Vec<_> = host.enter(|| (0..SESSIONS).map(connect).collect());
+    let _deaf: Vec<_> = (0..SESSIONS).map(connect).collect();
 
     let status = fs::read_to_string(format!("/proc/{}/status", target.id())).unwrap();
     let peak = status.split_whitespace().skip_while(|word| *word != "VmHWM:").nth(1).unwrap();
