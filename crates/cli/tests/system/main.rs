@@ -26,6 +26,7 @@ mod rules;
 mod rust_api;
 mod scsi;
 mod sharing;
+mod soak;
 mod tools;
 mod users;
 mod verifiers;
@@ -34,7 +35,11 @@ mod view;
 use std::process::ExitCode;
 
 fn main() -> ExitCode {
+    if let Some(status) = soak::worker::run_if_asked() {
+        return status;
+    }
     let mut suite = harness::Suite::new();
+    suite.waiting(soak::register);
     // Those that wait most come first, while the guest is sure to be busy.
     suite.light(ninep_server::register);
     suite.light(scsi::register);

@@ -1,0 +1,252 @@
+//! The soak's processes: on one host two servers of each kind, and on both hosts their clients.
+//!
+//! Every client connects to every server. A connection between two processes that are spared is a
+//! *bystander*, and shares its device with connections whose other ends stop and die.
+
+use std::collections::VecDeque;
+use std::os::unix::process::ExitStatusExt;
+use std::path::PathBuf;
+use std::{env, fmt, fs, thread};
+
+use rand::rngs::StdRng;
+use rand::seq::IteratorRandom;
+use rustix::process::{Pid, Signal};
+use serde::{Deserialize, Serialize};
+
+use super::stores::{DISK_BYTES, Service, TARGET};
+use super::worker::{self, Progress, Role};
+use crate::harness::{Host, Network, Process, publish, wait_until};
+
+const SERVERS_HOST: usize = 0;
+/// Its programs always lose packets.
+const FAR_HOST: usize = 1;
+const FAR_FAULTS: &str = "drop 0.5%, duplicate 0.5%, reorder 0.5%, corrupt 0.5%";
+/// The system back end on our own libraries, so that the C interface is soaked too.
+const THROUGH_C: &str = "softrdma run -- env SOFTRDMA_DEVICE=system:soft0";
+const NOTES_KEPT: usize = 10;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Fate {
+    Spared,
+    Struck,
+}
+
+pub struct Member {
+    pub name: String,
+    pub fate: Fate,
+    pub process: Process,
+    host: usize,
+    command: String,
+    /// Where a client reports. A server has none.
+    report: Option<PathBuf>,
+}
+
+impl Member {
+    /// Rules that undo any others.
+    pub fn usual_faults(&self) -> &'static str {
+        if self.host == FAR_HOST { FAR_FAULTS } else { "clear" }
+    }
+
+    fn progress(&self) -> Vec<Progress> {
+        self.report.as_deref().map_or(Vec::new(), worker::read_report)
+    }
+}
+
+pub struct Cast {
+    pub members: Vec<Member>,
+    /// What clients had verified before they were restarted.
+    earlier_bytes: u64,
+    /// The latest blows, for when something fails.
+    notes: VecDeque<String>,
+    network: Network,
+}
+
+impl Cast {
+    pub fn start() -> Self {
+        let network = Network::new(2);
+        for host in &network.hosts {
+            host.user("mkdir data").finish();
+        }
+        let mut cast =
+            Self { members: Vec::new(), earlier_bytes: 0, notes: VecDeque::new(), network };
+        let program = publish(env::current_exe().unwrap().to_str().unwrap());
+        for fate in [Fate::Spared, Fate::Struck] {
+            cast.add_servers(&program, fate);
+        }
+        let clients = [
+            ("local", Fate::Spared, SERVERS_HOST, ""),
+            ("far-c", Fate::Spared, FAR_HOST, THROUGH_C),
+            ("local", Fate::Struck, SERVERS_HOST, ""),
+            ("local-c", Fate::Struck, SERVERS_HOST, THROUGH_C),
+            ("far", Fate::Struck, FAR_HOST, ""),
+        ];
+        for (number, (name, fate, host, launcher)) in clients.into_iter().enumerate() {
+            let report = cast.network.hosts[host].directory().join(format!("data/{number}.json"));
+            let servers = cast.servers_host().ipv4;
+            let role = Role::Client { number, fate, servers, report: report.clone() };
+            let faults = if host == FAR_HOST { FAR_FAULTS } else { "" };
+            let command =
+                format!("env SOFTRDMA_FAULT='{faults}' {launcher} {program} {}", role.arguments());
+            cast.add(format!("{fate:?} {name} client"), fate, host, command, Some(report));
+        }
+        cast
+    }
+
+    fn add_servers(&mut self, program: &str, fate: Fate) {
+        let data = format!("data/{fate:?}");
+        let prepare = format!("sh -c 'mkdir {data} && truncate -s {DISK_BYTES} {data}.img'");
+        self.servers_host().user(&prepare).finish();
+        for service in Service::ALL {
+            let at = service.address(self.servers_host().ipv4, fate);
+            let command = match service {
+                Service::Verbs => format!("{program} {}", Role::Server(at).arguments()),
+                Service::Iser => {
+                    format!("softrdma iser serve {data}.img --listen {at} --target {TARGET}")
+                }
+                Service::NineP => format!("softrdma 9p serve {data} --listen {at}"),
+            };
+            self.add(format!("{fate:?} {service:?} server"), fate, SERVERS_HOST, command, None);
+        }
+    }
+
+    fn add(
+        &mut self,
+        name: String,
+        fate: Fate,
+        host: usize,
+        command: String,
+        report: Option<PathBuf>,
+    ) {
+        let process = launch(&self.network.hosts[host], &command, report.is_some());
+        self.members.push(Member { name, fate, process, host, command, report });
+    }
+
+    pub fn servers_host(&self) -> &Host {
+        &self.network.hosts[SERVERS_HOST]
+    }
+
+    pub fn note(&mut self, blow: String) {
+        self.notes.push_front(blow);
+        self.notes.truncate(NOTES_KEPT);
+    }
+
+    /// The processes that last from start to end.
+    pub fn spared(&self) -> impl Iterator<Item = (&str, u32)> {
+        let members = self.members.iter().filter(|member| member.fate == Fate::Spared);
+        let helper = helper(&self.network.hosts[FAR_HOST]).expect("the far helper has died");
+        (members.map(|member| (&*member.name, member.process.id())))
+            .chain([("Far helper", helper.as_raw_pid().cast_unsigned())])
+    }
+
+    /// Has `victim`, or if that is a server one of its clients, work without pauses for a moment.
+    pub fn sprint(&self, victim: usize, random: &mut StdRng) {
+        let is_client = |member: &&Member| member.report.is_some();
+        let any = self.members.iter().filter(is_client).choose(random);
+        let client = Some(&self.members[victim]).filter(is_client).or(any).unwrap();
+        client.process.signal(Signal::USR1);
+    }
+
+    pub fn fault(&self, victim: usize, rules: &str) {
+        let Member { host, process, .. } = &self.members[victim];
+        let command = format!("softrdma fault {} {rules}", process.id());
+        self.network.hosts[*host].user(&command).finish();
+    }
+
+    pub fn restart(&mut self, victim: usize, signal: Signal) {
+        let member = &mut self.members[victim];
+        end(member, signal);
+        self.earlier_bytes += member.progress().iter().map(|it| it.bytes).sum::<u64>();
+        let host = &self.network.hosts[member.host];
+        member.process = launch(host, &member.command, member.report.is_some());
+    }
+
+    pub fn wait_until_all_advance(&mut self) {
+        self.wait_for_rounds(|_| true);
+    }
+
+    pub fn wait_until_bystanders_advance(&mut self) {
+        self.wait_for_rounds(|connection| connection.is_bystander);
+    }
+
+    /// Two, because the first may have ended before the blow.
+    fn wait_for_rounds(&mut self, is_chosen: impl Fn(&Progress) -> bool) {
+        let before: Vec<_> = self.members.iter().map(Member::progress).collect();
+        for (member, before) in self.members.iter_mut().zip(before) {
+            let Some(report) = &member.report else { continue };
+            for (index, before) in before.iter().enumerate().filter(|(_, it)| is_chosen(it)) {
+                member.process.wait_until(&format!("advances on {}", before.name), |_| {
+                    worker::read_report(report)[index].rounds >= before.rounds + 2
+                });
+            }
+        }
+    }
+
+    /// Ends everything in good order, after which nothing may be left.
+    pub fn finish(&mut self) {
+        for member in self.members.iter_mut().rev() {
+            end(member, Signal::TERM);
+        }
+        for host in &self.network.hosts {
+            wait_until("no process is left", || host.processes().is_empty());
+            let names = |place: &str| host.root(&format!("ls -A {place}")).finish();
+            assert_eq!(names("/dev/shm"), "", "left in shared memory");
+            // `softrdma run` keeps its libraries there, once for each user.
+            let temporary = names(".");
+            let others = temporary.lines().filter(|name| *name != "data").collect::<Vec<_>>();
+            let is_cache = |name: &str| {
+                name.strip_prefix("softrdma-").is_some_and(|user| user.parse::<u32>().is_ok())
+            };
+            assert!(matches!(others[..], [name] if is_cache(name)), "left in TMPDIR: {others:?}");
+            assert_eq!(host.root("ss -Hanxu").finish(), "", "sockets are left");
+        }
+    }
+}
+
+impl fmt::Display for Cast {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut bytes = self.earlier_bytes;
+        for member in &self.members {
+            for Progress { name, rounds, connections, slowest, bytes: own, .. } in member.progress()
+            {
+                bytes += own;
+                if member.fate == Fate::Spared {
+                    let figures = format!("{rounds} rounds, {connections} connections");
+                    writeln!(f, "{} to {name}: {figures}, slowest {slowest:.2?}", member.name)?;
+                }
+            }
+        }
+        writeln!(f, "{} MiB were read back and compared", bytes >> 20)
+    }
+}
+
+impl Drop for Cast {
+    fn drop(&mut self) {
+        if thread::panicking() {
+            eprintln!("the last blows, latest first: {:#?}", self.notes);
+        }
+    }
+}
+
+pub fn helper(host: &Host) -> Option<Pid> {
+    host.processes().into_iter().find(|process| {
+        fs::read(format!("/proc/{process}/comm")).is_ok_and(|name| name == b"softrdma-helper\n")
+    })
+}
+
+fn launch(host: &Host, command: &str, is_client: bool) -> Process {
+    let mut process = host.user(command);
+    process.wait_for_output(if is_client { worker::STARTED } else { "listening" });
+    process
+}
+
+/// Fails if it had ended by itself, or a thread of it has.
+fn end(member: &mut Member, signal: Signal) {
+    member.process.signal(signal);
+    let status = member.process.wait();
+    let is_service = member.command.starts_with("softrdma ");
+    match is_service && signal == Signal::TERM {
+        true => assert!(status.success(), "{} ended with {status}", member.name),
+        false => assert_eq!(status.signal(), Some(signal.as_raw()), "{}", member.name),
+    }
+    assert!(!member.process.output().contains("panicked"), "{} panicked", member.name);
+}
