@@ -12,7 +12,7 @@ use std::sync::{Arc, LazyLock, Mutex};
 
 use softrdma_fuzz::{Dice, captures};
 use softrdma_ninep_protocol::transport::{Connection, Script};
-use softrdma_ninep_protocol::{Entries, Fid, MAX_MSIZE, Reply, Request, Tag, VERSION};
+use softrdma_ninep_protocol::{Entries, Fid, MAX_MSIZE, OpenFlags, Reply, Request, Tag, VERSION};
 
 use self::site::Site;
 
@@ -32,6 +32,12 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let greeting = [
         Request::Version { msize: dice.pick(&[8192, 256, MAX_MSIZE]), version: VERSION },
         Request::Attach { fid: Fid(0), auth_fid: Fid::NONE, user: b"", aname: b"", uid: 0 },
+        // So that most fids are of some use from the start.
+        Request::Walk { fid: Fid(0), new_fid: Fid(1), names: vec![b"file"] },
+        Request::Open { fid: Fid(1), flags: OpenFlags::READ_WRITE },
+        Request::Walk { fid: Fid(0), new_fid: Fid(2), names: Vec::new() },
+        Request::Open { fid: Fid(2), flags: OpenFlags::empty() },
+        Request::Walk { fid: Fid(0), new_fid: Fid(3), names: vec![b"directory"] },
     ];
     let mut unsent: Vec<_> = greeting.iter().map(|request| encode(request, Tag(0))).collect();
     while !dice.is_spent() {
