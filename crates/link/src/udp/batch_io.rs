@@ -118,7 +118,6 @@ pub(super) struct Inbox {
     bytes: Vec<u8>,
     parts: Vec<Parts<sockaddr_in6>>,
     headers: Vec<mmsghdr>,
-    was_empty: bool,
 }
 
 // SAFETY: the pointers lead only into the inbox's own vectors, which never grow.
@@ -135,7 +134,7 @@ impl Inbox {
             .map(|index| Parts::new(address, room(index), DATAGRAM_ROOM))
             .collect();
         let headers = parts.iter_mut().map(Parts::receiving_header).collect();
-        Self { bytes, parts, headers, was_empty: false }
+        Self { bytes, parts, headers }
     }
 
     /// Hands over the datagrams that are waiting, up to its room, and says how many there were.
@@ -143,18 +142,18 @@ impl Inbox {
     pub fn receive(
         &mut self,
         socket: BorrowedFd<'_>,
+        was_empty: bool,
         mut each: impl FnMut(Datagram<&mut [u8]>),
     ) -> usize {
         let (socket, headers) = (socket.as_raw_fd(), self.headers.as_mut_ptr());
         // What ends a silence seldom has company, and the look for a second would delay it.
-        let most = if self.was_empty { 1 } else { MOST_RECEIVED };
+        let most = if was_empty { 1 } else { MOST_RECEIVED };
         let no_timeout = std::ptr::null_mut::<libc::timespec>();
         // SAFETY: every header describes room in `self`.
         let count = check(unsafe {
             libc::syscall(libc::SYS_recvmmsg, socket, headers, most, libc::MSG_DONTWAIT, no_timeout)
         });
         let count = count.unwrap_or(0);
-        self.was_empty = count == 0;
         let rooms =
             self.bytes.chunks_mut(DATAGRAM_ROOM).zip(&mut self.parts).zip(&mut self.headers);
         for ((bytes, parts), header) in rooms.take(count) {

@@ -45,6 +45,8 @@ struct Receiver {
     /// A local address or a multicast group.
     address: Gid,
     warm_until: Option<Instant>,
+    /// At the last look.
+    was_empty: bool,
     /// Those of the socket's earlier owners.
     earlier_overflows: u32,
 }
@@ -123,7 +125,13 @@ impl UdpLink {
     pub fn add_receiver(&mut self, address: Gid, socket: PrivateFd) -> io::Result<()> {
         self.granted_buffer = sockets::prepare_receiver(&socket, address.ip(), self.buffer)?;
         let (earlier_overflows, socket) = (losses::overflows_ever(&socket), Arc::new(socket));
-        self.receivers.push(Receiver { socket, address, warm_until: None, earlier_overflows });
+        self.receivers.push(Receiver {
+            socket,
+            address,
+            warm_until: None,
+            was_empty: false,
+            earlier_overflows,
+        });
         self.has_new_cold_socket = true;
         Ok(())
     }
@@ -201,7 +209,9 @@ impl UdpLink {
                 }
                 inspect(datagram, receiver.address, drops, &mut deliver);
             };
-            if self.inbox.receive(receiver.socket.as_fd(), each) > 0 {
+            let count = self.inbox.receive(receiver.socket.as_fd(), receiver.was_empty, each);
+            receiver.was_empty = count == 0;
+            if count > 0 {
                 (receiver.warm_until, any) = (Some(now + WARMTH), true);
             } else if warm_until <= now {
                 (receiver.warm_until, self.has_new_cold_socket) = (None, true);

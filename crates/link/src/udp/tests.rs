@@ -67,7 +67,7 @@ impl Loop {
         socket.send_to(&mark, (destination.ip(), ROCE_PORT)).unwrap();
         let mut all = Vec::new();
         while all.pop_if(|last| *last == [MARK]).is_none() {
-            self.link.inbox.receive(self.link.receivers[0].socket.as_fd(), |datagram| {
+            self.link.inbox.receive(self.link.receivers[0].socket.as_fd(), false, |datagram| {
                 let mut psns = Vec::new();
                 let mut note = |arrival: &Arrival<'_>| psns.push(arrival.headers.psn.get());
                 inspect(datagram, destination, &mut self.drops, &mut note);
@@ -242,4 +242,23 @@ fn a_held_ack_goes_ahead_of_a_management_datagram() {
     let run = Transmit { route: test.route, headers, mtu: PathMtu::Bytes256, length: 256, source };
     test.link.send(now, &run, [[0; 256][..].into()].into_iter());
     assert_eq!(test.datagrams(now), [[1], [0]]);
+}
+
+#[test]
+fn an_idle_socket_does_not_make_a_busy_one_give_its_datagrams_singly() {
+    let (mut test, now) = (Loop::new(11, Faults::default()), Instant::now());
+    let (busy, idle) = (test.route.source, UdpSocket::bind((Ipv4Addr::LOCALHOST, 0)).unwrap());
+    let other = IpAddr::from(Ipv4Addr::LOCALHOST).into();
+    test.link.add_receiver(other, OwnedFd::from(idle).into()).unwrap();
+    [busy, other].into_iter().for_each(|address| test.link.warm(address, now));
+    let sender = UdpSocket::bind((busy.ip(), 0)).unwrap();
+    for _ in 0..64 {
+        sender.send_to(&[0], (busy.ip(), ROCE_PORT)).unwrap();
+    }
+    let mut rounds = 0;
+    while test.drops.malformed < 64 {
+        assert!(now.elapsed() < Duration::from_secs(20), "only {:?}", test.drops);
+        rounds += u32::from(test.link.receive(now, &mut test.drops, |_| {}));
+    }
+    assert!(rounds <= 32, "{rounds} rounds");
 }
