@@ -62,7 +62,10 @@ impl Requester {
     pub fn take_ack<M>(&mut self, settings: &Settings, psn: Psn, cx: &mut Context<'_, M>) -> bool {
         let before = self.acknowledged;
         let covered = before + Sequence::from(psn.since(self.psn(before))) + 1;
-        let is_plain = covered <= self.sent && self.next == self.sent && self.awaited.is_empty();
+        let is_plain = covered <= self.sent
+            && self.next == self.sent
+            && self.awaited.is_empty()
+            && !self.mending.is_under_way();
         if is_plain {
             self.acknowledge(settings, covered, cx);
             self.note_progress(settings, before, cx);
