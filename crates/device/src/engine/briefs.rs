@@ -62,6 +62,8 @@ impl Engine {
         let Some(local) = self.outlets.local.as_mut().filter(|_| takes_short_way) else {
             return Glance::More;
         };
+        // Otherwise a stream would hold up the timers for so many whole rounds, which are rare.
+        self.rounds_without_timers += 1;
         let (pairs, now) = (&mut self.queues.pairs, self.clock.soon());
         let cx =
             &mut Context { now, resources: &mut self.queues.resources, memory: &mut ProcessMemory };

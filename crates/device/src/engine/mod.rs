@@ -13,6 +13,8 @@ mod pairs;
 mod peers;
 mod queues;
 mod sending;
+#[cfg(test)]
+mod tests;
 
 use std::collections::BTreeSet;
 use std::time::Instant;
