@@ -130,6 +130,25 @@ CASE(an_address_can_be_used_again_while_its_old_region_lasts)
 	}
 }
 
+CASE(a_process_reaches_its_own_pages_after_a_region_was_unmapped)
+{
+	struct queue queue = create_queue((struct queue_options){});
+	bring_up(&queue, endpoint_of(&queue), IBV_QPS_RTS);
+	for (int turn = 0; turn < 3; turn++) {
+		step("turn %d", turn);
+		uint64_t *words = (uint64_t *)new_pages(1);
+		struct ibv_mr *mr = expose(words, PAGE);
+		CHECK_EQ(shared_bytes(words, PAGE), PAGE);
+		/* The first requests take the ring. */
+		for (uint64_t value = 1; value <= 100; value++) {
+			write_and_read(&queue, (struct remote){ (uintptr_t)words, mr->rkey }, value);
+			CHECK_EQ(*words, value);
+		}
+		CHECK(!munmap(words, PAGE));
+		withdraw(mr);
+	}
+}
+
 CASE(pages_that_the_program_moves_or_grows_keep_their_bytes)
 {
 	uint8_t *bytes = new_pages(8);

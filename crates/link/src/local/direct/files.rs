@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 use std::io;
 use std::ops::Range;
+use std::ptr;
 
 use libc::pid_t;
 use rustix::fs::{self, Mode, OFlags};
@@ -28,14 +29,24 @@ struct View {
 }
 
 /// Views of a peer's files, the latest first.
-#[derive(Default)]
 pub(super) struct Files {
+    /// This process needs no view of its own file, and must have none: whoever gives the file's
+    /// pages back would take it for a mapping of the program's, and make it private.
+    are_own: bool,
     views: VecDeque<View>,
     /// Grows with each new view, and shrinks with each request.
     debt: usize,
 }
 
 impl Files {
+    pub fn new(process: pid_t) -> Self {
+        Self {
+            are_own: process.cast_unsigned() == std::process::id(),
+            views: VecDeque::new(),
+            debt: 0,
+        }
+    }
+
     /// Copies to or from all of `backing`. False if that cannot be reached.
     ///
     /// # Safety
@@ -51,7 +62,8 @@ impl Files {
         let mut done = 0;
         for piece in pieces {
             let (piece, _) = piece.split(backing.length as usize - done);
-            // SAFETY: the range was just found in a mapping, and the piece cut to fit it.
+            // SAFETY: the range was just found in a mapping or in a region of this process, and
+            // the piece cut to fit it.
             unsafe {
                 let there = start.add(done);
                 match direction {
@@ -74,6 +86,9 @@ impl Files {
         self.debt = self.debt.saturating_sub(1);
         let view = match self.views.iter().position(shows) {
             Some(index) => &self.views[index],
+            None if self.are_own => {
+                return Some(ptr::with_exposed_provenance_mut(backing.address as usize));
+            }
             None => self.add_view(process, backing, &wanted)?,
         };
         let mapping = view.mapping.as_ref()?;

@@ -65,7 +65,7 @@ impl Reach {
         Ok(Self {
             directory: Directory::of_peer(directory)?,
             process,
-            files: Files::default(),
+            files: Files::new(process),
             is_kernel_willing: true,
             stream_until: None,
             stream: 0,
