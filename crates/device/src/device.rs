@@ -62,6 +62,9 @@ impl Device {
         let control = Server::open(slot).map_err(failed_to("listen for the softrdma command"))?;
         let pulse = engine.outlets.local.as_ref().and_then(LocalLink::pulse);
         let shared = Arc::new(Shared::new(engine, membership, alarm));
+        if config.check {
+            shared.leave_short_way();
+        }
         let background = Background::new(Arc::clone(&shared), lanes, helper, control);
         let run = || match pulse {
             Some(pulse) => pulse.during(|| background.run()),

@@ -8,6 +8,7 @@ use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 use softrdma_transport::{QueuePair, ReceiveRequest, ReceiveTarget, Sge, WorkId};
 use softrdma_wire::{Key, Qpn};
 
+use crate::verbs::add_receives;
 use crate::{Device, Result};
 
 /// Holds one receive, which counts as posted: the device takes it before any later receive, and
@@ -59,8 +60,7 @@ impl ReceiveTray {
     #[inline(always)]
     pub fn put(&mut self, id: WorkId, sge: Sge) -> bool {
         let (device, tray) = (&self.device, &*self.tray);
-        let is_watched = device.is_checked() || device.watchers().load(Relaxed) != 0;
-        if is_watched || device.is_inherited() || tray.is_full() {
+        if device.watchers().load(Relaxed) != 0 || device.is_inherited() || tray.is_full() {
             return false;
         }
         tray.id.store(id.0, Relaxed);
@@ -79,6 +79,7 @@ impl ReceiveTray {
 
     #[inline(never)]
     fn post_nothing(&self) -> Result<()> {
-        self.device.add_receives(ReceiveTarget::Qp(self.qpn), |_| Ok(()))
+        let shared = self.device.shared()?;
+        add_receives(shared, shared.lock(), ReceiveTarget::Qp(self.qpn), false, |_| Ok(()))
     }
 }

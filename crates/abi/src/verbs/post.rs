@@ -197,16 +197,23 @@ pub unsafe extern "C" fn post_send(
 ) -> c_int {
     // SAFETY: the caller's promise.
     unsafe {
-        let posted = contained(|| {
-            let qp = Object::<Qp>::from_c(qp)?;
-            Ok(qp.device().post_sends(qp.qpn, |batch| {
-                while let Some(request) = next.as_ref() {
-                    post_one(batch, qp.parts.kind, request)?;
-                    next = request.next;
-                }
-                Ok(())
-            })?)
-        });
+        let posted = contained(
+            #[inline(always)]
+            || {
+                let qp = Object::<Qp>::from_c(qp)?;
+                Ok(qp.device().post_sends(
+                    qp.qpn,
+                    #[inline(always)]
+                    |batch| {
+                        while let Some(request) = next.as_ref() {
+                            post_one(batch, qp.parts.kind, request)?;
+                            next = request.next;
+                        }
+                        Ok(())
+                    },
+                )?)
+            },
+        );
         conclude(posted, next, bad)
     }
 }

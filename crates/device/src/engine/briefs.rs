@@ -1,5 +1,6 @@
 //! The short way through the engine, for brief packets on the local link. It reads no exact time,
-//! and leaves everything else to [`Engine::progress`] and [`Engine::push`].
+//! and leaves everything else to [`Engine::progress`] and [`Engine::push`]. It has no hooks, so
+//! it is only for a device that is [unwatched](crate::shared::Shared::unwatched).
 
 use std::time::Instant;
 
@@ -16,11 +17,6 @@ use crate::memory::{self, ProcessMemory};
 pub(super) const MOST_GLANCES: u32 = 256;
 
 impl Engine {
-    /// From now on, each completion carries the time at which it was made.
-    pub fn keep_exact_times(&mut self) {
-        self.keeps_exact_times = true;
-    }
-
     /// Takes and acknowledges the brief packets that have come. Anything but [`Glance::More`] stands
     /// in for a round of progress.
     #[inline(always)]
@@ -48,12 +44,10 @@ impl Engine {
         self.queues.pairs.ready_count() == 0 && self.outlets.peers.blocked.is_empty()
     }
 
-    /// Nobody is watching, and nobody waits in line.
+    /// Nothing is traced, and nobody waits in line.
     #[inline(always)]
     pub(super) fn takes_short_way(&self) -> bool {
-        !(self.keeps_exact_times | self.outlets.is_port_down | self.queues.checking.is_some())
-            && !is_tracing()
-            && self.outlets.peers.blocked.is_empty()
+        !is_tracing() && self.outlets.peers.blocked.is_empty()
     }
 
     #[inline(never)]

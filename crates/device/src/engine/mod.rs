@@ -50,7 +50,6 @@ pub(crate) struct Engine {
     clock: RoughClock,
     /// Until the next whole round is due.
     glances_left: u32,
-    keeps_exact_times: bool,
 }
 
 impl Engine {
@@ -65,7 +64,6 @@ impl Engine {
             spans,
             clock: RoughClock::new(),
             glances_left: 0,
-            keeps_exact_times: false,
         }
     }
 

@@ -125,6 +125,7 @@ impl Shared {
     }
 
     fn carry_out(&self, action: Action) -> Result<()> {
+        self.leave_short_way();
         match action {
             Action::Fail { which, verb, errno } => {
                 self.keep(|script| script.calls.add(which, (verb, OnCall::Fail(errno))))?;

@@ -6,4 +6,5 @@ mod posting;
 mod queue_pairs;
 mod queues;
 
+pub(crate) use posting::add_receives;
 pub use posting::{ReceiveBatch, SendBatch};

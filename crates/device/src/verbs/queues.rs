@@ -9,7 +9,7 @@ use softrdma_os::EventQueue;
 use softrdma_transport::{Arm, Completion, CqId, SrqAttributes, SrqSetup, VerbError};
 use softrdma_wire::SrqNumber;
 
-use crate::engine::CqObserver;
+use crate::engine::{CqObserver, Engine};
 use crate::limits::room_for;
 use crate::shared::{Shared, State, Thread};
 use crate::{Device, Observer, Result, Verb};
@@ -74,32 +74,54 @@ impl Device {
 
     /// Hands over up to `most` completions, and returns how many. `each` runs under the device's
     /// lock, so it must not call the device.
-    #[inline]
+    #[inline(always)]
     pub fn poll_cq(&self, cq: CqId, most: usize, each: impl FnMut(&Completion)) -> Result<usize> {
-        self.called(Verb::PollCq)?;
-        if self.is_checked() {
-            self.poll_checked(cq, most, each)
-        } else {
-            self.poll(cq, most, each)
+        let shared = self.shared()?;
+        match shared.unwatched(shared.lock_after_others()) {
+            Some(state) => self.poll(
+                shared,
+                state,
+                (cq, most),
+                #[inline(always)]
+                |engine| engine.glance(),
+                each,
+            ),
+            None => self.poll_watched(cq, most, each),
         }
     }
 
     #[cold]
-    fn poll_checked(&self, cq: CqId, most: usize, each: impl FnMut(&Completion)) -> Result<usize> {
-        let mut polled = Vec::new();
-        let count = self.poll(cq, most, |completion| polled.push(*completion))?;
+    #[inline(never)]
+    fn poll_watched(
+        &self,
+        cq: CqId,
+        most: usize,
+        mut each: impl FnMut(&Completion),
+    ) -> Result<usize> {
+        self.called(Verb::PollCq)?;
+        let (shared, mut polled) = (self.shared()?, Vec::new());
+        let hand_over = |completion: &Completion| {
+            polled.extend(self.is_checked().then_some(*completion));
+            each(completion);
+        };
+        let count =
+            self.poll(shared, shared.lock_after_others(), (cq, most), |_| Glance::More, hand_over)?;
         if count > 0 {
             self.check(|checker, view| polled.iter().for_each(|it| checker.polled(it, view)));
         }
-        polled.iter().for_each(each);
         Ok(count)
     }
 
     #[inline(always)]
-    fn poll(&self, cq: CqId, most: usize, mut each: impl FnMut(&Completion)) -> Result<usize> {
-        let shared = self.shared()?;
+    fn poll(
+        &self,
+        shared: &Shared,
+        mut state: MutexGuard<'_, State>,
+        (cq, most): (CqId, usize),
+        glance: impl FnOnce(&mut Engine) -> Glance,
+        mut each: impl FnMut(&Completion),
+    ) -> Result<usize> {
         let profile = self.profile();
-        let mut state = shared.lock_after_others();
         state.calls += 1;
         let mut count = state.engine.queues.resources.poll_cq(
             cq,
@@ -111,7 +133,7 @@ impl Device {
             state.spin_until = None;
             return Ok(count);
         }
-        let found = state.engine.glance();
+        let found = glance(&mut state.engine);
         let needs_round = found == Glance::More || shared.round_is_due.load(Relaxed);
         let round = needs_round.then(|| whole_round(shared, &mut state));
         let was_busy = found == Glance::Briefs || round.is_some_and(|(_, was_busy)| was_busy);
@@ -144,7 +166,7 @@ impl Device {
 
     /// From now on, each completion carries the time at which it was made, which has a cost.
     pub fn keep_exact_times(&self) -> Result<()> {
-        self.lock().map(|mut state| state.engine.keep_exact_times())
+        self.shared().map(Shared::leave_short_way)
     }
 
     pub fn create_srq(&self, setup: &SrqSetup, observer: Observer) -> Result<SrqNumber> {

@@ -2,6 +2,7 @@
 //! packet, and its ACK.
 //!
 //! It gives no verdicts. Whatever is not plainly in order is left as it was, for the ordinary path.
+//! Fault rules do not count what takes it.
 
 use softrdma_wire::{
     Aeth, Body, Headers, Immediate, Msn, PathMtu, Psn, Qpn, Route, Service, Syndrome, Trailer,

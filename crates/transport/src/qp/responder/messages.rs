@@ -162,8 +162,7 @@ impl Messages {
         solicited: bool,
         cx: &mut Context<'_, M>,
     ) -> bool {
-        let is_plain =
-            self.current.is_none() && self.origin.is_none() && cx.resources.dooms.is_empty();
+        let is_plain = self.current.is_none() && self.origin.is_none();
         let Some((id, sge)) = self.queue.oldest_in_one_piece().filter(|_| is_plain) else {
             return false;
         };
