@@ -25,6 +25,12 @@ impl RoughClock {
         self.next_tick
     }
 
+    /// What [`Self::soon`] last gave.
+    #[inline(always)]
+    pub fn last(&self) -> Instant {
+        self.next_tick
+    }
+
     #[cold]
     fn catch_up(&mut self, tick: Timespec) {
         let length = Duration::try_from(clock_getres(ClockId::MonotonicCoarse)).unwrap_or_default();

@@ -2,8 +2,6 @@
 //! and leaves everything else to [`Engine::progress`] and [`Engine::push`]. It has no hooks, so
 //! it is only for a device that is [unwatched](crate::shared::Shared::unwatched).
 
-use std::time::Instant;
-
 use softrdma_link::{Glance, SharedBytes};
 use softrdma_transport::Context;
 use softrdma_wire::Qpn;
@@ -33,10 +31,7 @@ impl Engine {
     /// Sends what was just posted, if it is brief. Says whether that was all.
     #[inline(always)]
     pub fn push_briefly(&mut self, qpn: Qpn) -> bool {
-        self.takes_short_way() && {
-            let now = self.clock.soon();
-            self.serve_briefly(qpn, now)
-        }
+        self.takes_short_way() && self.serve_briefly(qpn)
     }
 
     #[inline(always)]
@@ -80,7 +75,7 @@ impl Engine {
             },
         );
         while let Some(qpn) = self.queues.pairs.take_ready() {
-            if !self.serve_briefly(qpn, now) {
+            if !self.serve_briefly(qpn) {
                 self.queues.pairs.mark_ready(qpn);
                 found = Glance::More;
                 break;
@@ -91,13 +86,13 @@ impl Engine {
 
     /// Does what [`Self::serve`] would, and says whether that was all.
     #[inline(always)]
-    fn serve_briefly(&mut self, qpn: Qpn, now: Instant) -> bool {
+    fn serve_briefly(&mut self, qpn: Qpn) -> bool {
         let Ok(pair) = self.queues.pairs.get(qpn) else { return false };
         let (Some(id), Some(local)) = (pair.peer, &mut self.outlets.local) else { return false };
         let Way::Local(slot) = self.outlets.peers[id].way else { return false };
         let Some(lane) = local.lane(slot).filter(|_| pair.qp.takes_briefs()) else { return false };
-        let cx =
-            &mut Context { now, resources: &mut self.queues.resources, memory: &mut ProcessMemory };
+        let (now, resources) = (self.clock.last(), &mut self.queues.resources);
+        let cx = &mut Context { now, resources, memory: &mut ProcessMemory };
         let (sent, mut has_sent) = (&mut pair.counters.sent, false);
         while pair.qp.wants_to_transmit() && lane.has_room() {
             let is_sent = pair.qp.acknowledge_briefly(
@@ -112,6 +107,7 @@ impl Engine {
                 |route, brief, source, length| {
                     lane.send_brief(route, brief, memory::only_piece(source));
                     sent.count(length, 1);
+                    self.clock.soon()
                 },
             );
             if !is_sent {
@@ -127,7 +123,7 @@ impl Engine {
         }
         // Brief sends take no part in the window, since the lane limits them. Earlier requests did.
         if !pair.share.is_empty() {
-            self.outlets.account(pair, now);
+            self.outlets.account(pair, self.clock.soon());
         }
         !pair.qp.wants_to_transmit()
     }

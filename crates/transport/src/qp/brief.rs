@@ -4,6 +4,8 @@
 //! It gives no verdicts. Whatever is not plainly in order is left as it was, for the ordinary path.
 //! Fault rules do not count what takes it.
 
+use std::time::Instant;
+
 use softrdma_wire::{
     Aeth, Body, Headers, Immediate, Msn, PathMtu, Psn, Qpn, Route, Service, Syndrome, Trailer,
 };
@@ -57,12 +59,13 @@ pub(super) fn trailer(immediate: Option<Immediate>) -> Trailer {
 
 impl QueuePair {
     /// Hands `send` the next request and its length, if it is brief and free to go. Says whether it
-    /// was. Responses go first, so there must be none.
+    /// was. Responses go first, so there must be none. `send` gives the time, which it can read while
+    /// the packet travels.
     #[inline(always)]
     pub fn send_brief<M>(
         &mut self,
         cx: &mut Context<'_, M>,
-        send: impl FnOnce(&Route, Brief, Source<'_>, u32),
+        send: impl FnOnce(&Route, Brief, Source<'_>, u32) -> Instant,
     ) -> bool {
         self.takes_briefs()
             && !self.has_responses()

@@ -9,6 +9,7 @@ use crate::{Access, DomainId, Region, Sge, VerbError, WindowBinding, WindowKind}
 
 const REGION: &str = "memory region";
 const WINDOW: &str = "memory window";
+const AT_HAND: usize = 64;
 const WRITING: Access = Access::REMOTE_WRITE.union(Access::REMOTE_ATOMIC);
 
 /// A range of this process's addresses that lies inside a registered region and has passed its
@@ -65,6 +66,8 @@ enum Role {
 
 pub(crate) struct Keys {
     by_index: FxHashMap<u32, Entry>,
+    /// Copies of some regions' entries, each in the place that its key names, for a quicker look.
+    at_hand: Box<[Option<(Key, Region)>; AT_HAND]>,
     random: StdRng,
 }
 
@@ -107,9 +110,18 @@ impl Region {
     }
 }
 
+#[inline(always)]
+fn place_of(key: Key) -> usize {
+    key.index() as usize % AT_HAND
+}
+
 impl Keys {
     pub fn new(seed: [u8; 32]) -> Self {
-        Self { by_index: FxHashMap::default(), random: StdRng::from_seed(seed) }
+        Self {
+            by_index: FxHashMap::default(),
+            at_hand: Box::new([None; AT_HAND]),
+            random: StdRng::from_seed(seed),
+        }
     }
 
     pub fn len(&self) -> usize {
@@ -117,7 +129,9 @@ impl Keys {
     }
 
     pub fn add_region(&mut self, region: Region) -> Key {
-        self.add(region.rebased(), Role::Region { windows: 0 })
+        let key = self.add(region.rebased(), Role::Region { windows: 0 });
+        self.at_hand[place_of(key)] = Some((key, region.rebased()));
+        key
     }
 
     pub fn add_window(&mut self, domain: DomainId, kind: WindowKind) -> Key {
@@ -159,7 +173,9 @@ impl Keys {
         }
     }
 
+    /// Every change to a region starts here.
     fn idle_region(&mut self, key: Key) -> Result<&mut Region, VerbError> {
+        self.at_hand[place_of(key)].take_if(|(held, _)| *held == key);
         match self.by_index.get_mut(&key.index()).filter(|entry| entry.key == key) {
             Some(Entry { role: Role::Region { windows: 0 }, view, .. }) => Ok(view),
             Some(Entry { role: Role::Region { .. }, .. }) => Err(VerbError::Busy(REGION)),
@@ -180,6 +196,14 @@ impl Keys {
 
     #[inline(always)]
     fn region(&self, domain: DomainId, key: Key) -> Result<&Region, KeyError> {
+        match &self.at_hand[place_of(key)] {
+            Some((held, region)) if (*held, region.domain) == (key, domain) => Ok(region),
+            _ => self.look_up_region(domain, key),
+        }
+    }
+
+    #[inline(never)]
+    fn look_up_region(&self, domain: DomainId, key: Key) -> Result<&Region, KeyError> {
         match self.entry(domain, key)? {
             Entry { role: Role::Region { .. }, view, .. } => Ok(view),
             _ => Err(KeyError::Unknown),

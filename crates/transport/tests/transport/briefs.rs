@@ -55,15 +55,16 @@ impl End {
     }
 
     fn transmit_briefly(&mut self) -> Option<(Frame, Option<Brief>)> {
-        let (expected, mut sent) = (self.node.plan.route(), None);
+        let (expected, now, mut sent) = (self.node.plan.route(), self.node.now, None);
         let memory = Arena::new(self.node.memory.read(0, MEMORY as u32).to_vec());
         let mut send = |route: &_, brief: Brief, source: Source<'_>, length| {
             let (headers, payload) = (brief.incoming(route, (), 0).headers, memory.payload(source));
             assert_eq!((*route, payload.len()), (expected, length as usize));
             sent = Some((Frame { headers, payload }, Some(brief)));
+            now
         };
         let is_sent = self.node.with(|qp, cx| {
-            qp.acknowledge_briefly(|route, brief| send(route, brief, Source::Inline(&[]), 0))
+            qp.acknowledge_briefly(|route, brief| _ = send(route, brief, Source::Inline(&[]), 0))
                 || qp.send_brief(cx, &mut send)
         });
         assert_eq!(is_sent, sent.is_some());

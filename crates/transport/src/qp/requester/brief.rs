@@ -1,6 +1,7 @@
 //! The requester's part in brief sends.
 
 use std::slice;
+use std::time::Instant;
 
 use softrdma_wire::{Psn, Route, Trailer};
 
@@ -16,7 +17,7 @@ impl Requester {
         &mut self,
         settings: &Settings,
         cx: &mut Context<'_, M>,
-        send: impl FnOnce(&Route, Brief, Source<'_>, u32),
+        send: impl FnOnce(&Route, Brief, Source<'_>, u32) -> Instant,
     ) -> bool {
         let Some(work) = self.queue.get(self.cursor) else { return false };
         let (immediate, length) = match (&work.operation, work.length) {
@@ -52,7 +53,7 @@ impl Requester {
             mtu: attributes.path_mtu,
             says: Says::Send { solicited: work.flags.contains(SendFlags::SOLICITED), immediate },
         };
-        send(&attributes.route, brief, source, length);
+        cx.now = send(&attributes.route, brief, source, length);
         self.advance(settings, end, true, cx);
         true
     }
