@@ -2,7 +2,7 @@
 //! and leaves everything else to [`Engine::progress`] and [`Engine::push`]. It has no hooks, so
 //! it is only for a device that is [unwatched](crate::shared::Shared::unwatched).
 
-use softrdma_link::{Glance, SharedBytes};
+use softrdma_link::{Glance, LocalLink, SharedBytes};
 use softrdma_transport::Context;
 use softrdma_wire::Qpn;
 
@@ -28,10 +28,17 @@ impl Engine {
         found
     }
 
+    /// Follows a glance that found brief packets. It waits for their ACKs to reach the other core, so
+    /// it is best left until the completions have been handed over.
+    #[inline(always)]
+    pub fn end_glance(&mut self) {
+        self.outlets.local.iter_mut().for_each(LocalLink::flush);
+    }
+
     /// Sends what was just posted, if it is brief. Says whether that was all.
     #[inline(always)]
     pub fn push_briefly(&mut self, qpn: Qpn) -> bool {
-        self.takes_short_way() && self.serve_briefly(qpn)
+        self.takes_short_way() && self.serve_briefly(qpn, false)
     }
 
     #[inline(always)]
@@ -75,7 +82,7 @@ impl Engine {
             },
         );
         while let Some(qpn) = self.queues.pairs.take_ready() {
-            if !self.serve_briefly(qpn) {
+            if !self.serve_briefly(qpn, true) {
                 self.queues.pairs.mark_ready(qpn);
                 found = Glance::More;
                 break;
@@ -86,7 +93,7 @@ impl Engine {
 
     /// Does what [`Self::serve`] would, and says whether that was all.
     #[inline(always)]
-    fn serve_briefly(&mut self, qpn: Qpn) -> bool {
+    fn serve_briefly(&mut self, qpn: Qpn, is_glance: bool) -> bool {
         let Ok(pair) = self.queues.pairs.get(qpn) else { return false };
         let (Some(id), Some(local)) = (pair.peer, &mut self.outlets.local) else { return false };
         let Way::Local(slot) = self.outlets.peers[id].way else { return false };
@@ -115,7 +122,9 @@ impl Engine {
             }
             has_sent = true;
         }
-        if has_sent {
+        if has_sent && is_glance {
+            local.flush_later(slot);
+        } else if has_sent {
             lane.flush();
         }
         if let Some(due) = pair.qp.poll_timeout() {

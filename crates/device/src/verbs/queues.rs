@@ -158,7 +158,10 @@ impl Device {
         match round {
             Some((now, _)) if count == 0 => spin_on(shared, state, now, was_busy),
             Some((now, _)) => shared.unlock(state, now),
-            None if was_busy => shared.unlock_briefly(state),
+            None if was_busy => {
+                state.engine.end_glance();
+                shared.unlock_briefly(state);
+            }
             None => {}
         }
         Ok(count)

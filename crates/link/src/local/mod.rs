@@ -179,8 +179,8 @@ impl LocalLink {
             // Waking the receiver early lets its copy overlap ours.
             if run.length == Self::LONGEST_RUN {
                 lane.flush();
-            } else if self.unflushed.last() != Some(&slot) {
-                self.unflushed.push(slot);
+            } else {
+                self.flush_later(slot);
             }
             return true;
         }
@@ -196,8 +196,15 @@ impl LocalLink {
         }
     }
 
+    #[inline(always)]
+    pub fn flush_later(&mut self, slot: Slot) {
+        if self.unflushed.last() != Some(&slot) {
+            self.unflushed.push(slot);
+        }
+    }
+
     /// Wakes the sleepers that have been sent something.
-    #[inline]
+    #[inline(always)]
     pub fn flush(&mut self) {
         while let Some(slot) = self.unflushed.pop() {
             if let Destination::Lane { lane, .. } = self.destination(slot) {
