@@ -2,9 +2,14 @@
 
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
-use std::fs;
+use std::process::{Command, Stdio};
+use std::time::Duration;
+use std::{env, fs};
 
 use softrdma::*;
+
+const WRITER_PORT: &str = "WRITER_PORT";
+const PATIENCE: Duration = Duration::from_secs(30);
 
 thread_local!(static ALLOCATIONS: Cell<u64> = const { Cell::new(0) });
 
@@ -30,6 +35,9 @@ static ALLOCATOR: Counting = Counting;
 #[test]
 fn messages_take_no_heap_and_small_buffers_share_their_mappings() -> Result<()> {
     const ROUNDS: u64 = 2000;
+    if let Ok(port) = env::var(WRITER_PORT) {
+        return be_the_target(port.parse().unwrap());
+    }
     let device = open()?;
     let (near, far) = connect(&device, &device)?;
 
@@ -63,16 +71,35 @@ fn messages_take_no_heap_and_small_buffers_share_their_mappings() -> Result<()> 
     a_writer_on_this_host_maps_the_target(mappings)
 }
 
+/// The target is this program again, since a process needs no view of its own buffers.
 fn a_writer_on_this_host_maps_the_target(mappings: impl Fn() -> usize) -> Result<()> {
-    let (writer, target) = (open()?, open()?);
-    let (near, _far) = connect(&writer, &target)?;
-    let region = target.expose(target.allocate(5)?, Access::WRITE)?;
-    let (mut list, before) = (BufferList::from(writer.allocate_from(b"hello")?), mappings());
+    let device = open()?;
+    let channel = Channel::reliable(&device, &QueueOptions::new())?;
+    let listener = Listener::bind(&device, ([127, 0, 0, 1], 0))?;
+    let port = listener.address().port().unwrap().to_string();
+    let mut target = Command::new(env::current_exe().unwrap());
+    let mut target = target.env(WRITER_PORT, port).stdout(Stdio::null()).spawn().unwrap();
+    channel.accept(listener.request(PATIENCE)?, &ConnectOptions::new(), PATIENCE)?;
+    let remote = RemoteBuffer::from_bytes(&channel.receive(PATIENCE)?.data).unwrap();
+    let (mut list, before) = (BufferList::from(device.allocate_from(b"hello")?), mappings());
     // The first request always takes the ring.
     for _ in 0..3 {
-        list = near.submit(Work::write(list, region.remote()), None)?.finish(None)?;
+        list = channel.submit(Work::write(list, remote), PATIENCE)?.finish(PATIENCE)?;
     }
-    assert_eq!((mappings(), &region.revoke()?[..]), (before + 1, &b"hello"[..]));
+    assert_eq!(mappings(), before + 1);
+    channel.send(list, PATIENCE)?;
+    assert!(target.wait().unwrap().success());
+    Ok(())
+}
+
+fn be_the_target(port: u16) -> Result<()> {
+    let device = open()?;
+    let channel = Channel::reliable(&device, &QueueOptions::new())?;
+    channel.connect(([127, 0, 0, 1], port), &ConnectOptions::new(), PATIENCE)?;
+    let region = device.expose(device.allocate(5)?, Access::WRITE)?;
+    channel.send(device.allocate_from(&region.remote().to_bytes())?, PATIENCE)?;
+    channel.receive(PATIENCE)?;
+    assert_eq!(&region.revoke()?[..], b"hello");
     Ok(())
 }
 
