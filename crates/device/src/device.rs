@@ -16,7 +16,7 @@ use softrdma_wire::{Gid, Route};
 
 use crate::background::Background;
 use crate::control::Server;
-use crate::engine::{Engine, Neighbours, Outlets, Pairs, Queues, View};
+use crate::engine::{Engine, Neighbours, Outlets, Pairs, Queues, View, is_tracing};
 use crate::error::failed_to;
 use crate::shared::{Shared, State};
 use crate::{Config, Error, HelperProgram, Limits, Port, Profile, Result};
@@ -62,7 +62,7 @@ impl Device {
         let control = Server::open(slot).map_err(failed_to("listen for the softrdma command"))?;
         let pulse = engine.outlets.local.as_ref().and_then(LocalLink::pulse);
         let shared = Arc::new(Shared::new(engine, membership, alarm));
-        if config.check {
+        if config.check || is_tracing() {
             shared.leave_short_way();
         }
         let background = Background::new(Arc::clone(&shared), lanes, helper, control);

@@ -9,7 +9,7 @@ use crate::{Device, Result};
 
 /// A bit of `Shared::watchers`: fault rules wait for calls or for their time.
 pub(crate) const FAULTS: u8 = 1;
-/// Another, which stays: the checker, a fault rule or a timestamp needs the ordinary path.
+/// Another, which stays: the checker, a fault rule, tracing or a timestamp needs the ordinary path.
 const SCRUTINY: u8 = 2;
 
 macro_rules! verbs {

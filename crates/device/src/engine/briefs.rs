@@ -7,7 +7,6 @@ use softrdma_transport::Context;
 use softrdma_wire::Qpn;
 
 use super::Engine;
-use super::counting::is_tracing;
 use super::peers::Way;
 use crate::memory::{self, ProcessMemory};
 
@@ -46,10 +45,10 @@ impl Engine {
         self.queues.pairs.ready_count() == 0 && self.outlets.peers.blocked.is_empty()
     }
 
-    /// Nothing is traced, and nobody waits in line.
+    /// Nobody waits in line.
     #[inline(always)]
     pub(super) fn takes_short_way(&self) -> bool {
-        !is_tracing() && self.outlets.peers.blocked.is_empty()
+        self.outlets.peers.blocked.is_empty()
     }
 
     #[inline(never)]

@@ -76,7 +76,7 @@ fn packets(arrival: &Arrival<'_>) -> u32 {
 }
 
 #[inline]
-pub(super) fn is_tracing() -> bool {
+pub(crate) fn is_tracing() -> bool {
     LevelFilter::current() == LevelFilter::TRACE
 }
 

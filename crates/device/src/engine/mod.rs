@@ -25,6 +25,7 @@ use softrdma_wire::Qpn;
 
 use self::briefs::MOST_GLANCES;
 pub(crate) use self::checking::View;
+pub(crate) use self::counting::is_tracing;
 pub(crate) use self::neighbours::Neighbours;
 pub(crate) use self::notices::CqObserver;
 use self::notices::Observers;

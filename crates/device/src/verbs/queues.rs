@@ -9,7 +9,7 @@ use softrdma_os::EventQueue;
 use softrdma_transport::{Arm, Completion, CqId, SrqAttributes, SrqSetup, VerbError};
 use softrdma_wire::SrqNumber;
 
-use crate::engine::{CqObserver, Engine};
+use crate::engine::{CqObserver, Engine, is_tracing};
 use crate::limits::room_for;
 use crate::shared::{Shared, State, Thread};
 use crate::{Device, Observer, Result, Verb};
@@ -226,6 +226,10 @@ impl Device {
 #[inline(never)]
 fn whole_round(shared: &Shared, state: &mut State) -> (Instant, bool) {
     shared.round_is_due.store(false, Relaxed);
+    // A Rust program can turn tracing on at any time.
+    if is_tracing() {
+        shared.leave_short_way();
+    }
     let now = Instant::now();
     (now, state.engine.progress(now))
 }
