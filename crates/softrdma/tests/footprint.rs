@@ -2,9 +2,9 @@
 
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
-use std::process::{Command, Stdio};
+use std::process::Command;
 use std::time::Duration;
-use std::{env, fs};
+use std::{env, fs, thread};
 
 use softrdma::*;
 
@@ -78,7 +78,8 @@ fn a_writer_on_this_host_maps_the_target(mappings: impl Fn() -> usize) -> Result
     let listener = Listener::bind(&device, ([127, 0, 0, 1], 0))?;
     let port = listener.address().port().unwrap().to_string();
     let mut target = Command::new(env::current_exe().unwrap());
-    let mut target = target.env(WRITER_PORT, port).stdout(Stdio::null()).spawn().unwrap();
+    target.env(WRITER_PORT, port);
+    let target = thread::spawn(move || target.output().unwrap());
     channel.accept(listener.request(PATIENCE)?, &ConnectOptions::new(), PATIENCE)?;
     let remote = RemoteBuffer::from_bytes(&channel.receive(PATIENCE)?.data).unwrap();
     let (mut list, before) = (BufferList::from(device.allocate_from(b"hello")?), mappings());
@@ -88,7 +89,8 @@ fn a_writer_on_this_host_maps_the_target(mappings: impl Fn() -> usize) -> Result
     }
     assert_eq!(mappings(), before + 1);
     channel.send(list, PATIENCE)?;
-    assert!(target.wait().unwrap().success());
+    let output = target.join().unwrap();
+    assert!(output.status.success(), "{output:?}");
     Ok(())
 }
 
