@@ -44,8 +44,3 @@ messages! {
         Remove { fid: Fid } = 122,
     }
 }
-
-impl Request<'_> {
-    /// Where the data of a Twrite starts.
-    pub const WRITE_DATA: usize = 23;
-}

@@ -5,8 +5,7 @@ use std::sync::{Arc, Mutex};
 use std::{fmt, mem};
 
 use softrdma::Buffer;
-
-use super::lock;
+use softrdma_os::lock;
 
 /// Shorter frames are cheap to get from the heap.
 const WORTH_KEEPING: usize = 16 << 10;

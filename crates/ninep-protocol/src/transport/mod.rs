@@ -4,12 +4,12 @@ mod frame;
 mod rdma;
 #[cfg(feature = "fuzzing")]
 mod scripted;
+mod stream;
 mod tcp;
 
 use std::io;
 use std::net::{SocketAddr, TcpStream};
 use std::os::fd::BorrowedFd;
-use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, Timespec, poll};
@@ -19,6 +19,8 @@ pub use frame::Frame;
 use rdma::Rdma;
 #[cfg(feature = "fuzzing")]
 pub use scripted::Script;
+#[cfg(feature = "fuzzing")]
+pub use stream::Incoming;
 use tcp::Tcp;
 
 /// What one end of a connection has room for.
@@ -128,16 +130,6 @@ impl Connection {
         }
     }
 
-    /// Waits until all that was sent has left.
-    pub fn flush(&self, timeout: Option<Duration>) -> io::Result<()> {
-        match &self.0 {
-            Carrier::Rdma(rdma) => rdma.flush(timeout),
-            Carrier::Tcp(tcp) => tcp.flush(timeout),
-            #[cfg(feature = "fuzzing")]
-            Carrier::Scripted(_) => Ok(()),
-        }
-    }
-
     /// Disconnects at once, as dropping does, and ends every wait.
     pub fn close(&self) {
         match &self.0 {
@@ -153,8 +145,8 @@ fn time_left(start: Instant, timeout: Option<Duration>) -> Option<Duration> {
     timeout.map(|timeout| timeout.saturating_sub(start.elapsed()))
 }
 
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+fn disconnected() -> io::Error {
+    io::Error::new(io::ErrorKind::ConnectionReset, "the peer has disconnected")
 }
 
 /// A peer that has been silent so long is checked on, in case its host has vanished.

@@ -11,9 +11,10 @@ use softrdma::{
     BufferList, Channel, ConnectOptions, ConnectRequest, Device, ErrorKind, Notifier, QueueOptions,
     RemoteBuffer, Work,
 };
+use softrdma_os::lock;
 
 use super::frame::{Memory, lead};
-use super::{Capacity, Frame, KEEPALIVE_IDLE, lock, sleep_on, time_left};
+use super::{Capacity, Frame, KEEPALIVE_IDLE, sleep_on, time_left};
 
 /// Linux's client never retries, so one late acknowledgement ends its mount. This lengthens its
 /// timeout.
@@ -152,10 +153,6 @@ impl Rdma {
             );
         }
         Ok(frame)
-    }
-
-    pub fn flush(&self, timeout: Option<Duration>) -> io::Result<()> {
-        Ok(self.channel.flush(timeout)?)
     }
 
     pub fn close(&self) {

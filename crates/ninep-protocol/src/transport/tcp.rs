@@ -1,9 +1,9 @@
-//! Messages in a stream, told apart by their size fields.
+//! Messages over a TCP socket.
 //!
 //! Sends are queued, as on a channel. Two ends that both blocked in `write` would never read again.
 
 use std::collections::VecDeque;
-use std::io::{self, BufReader, ErrorKind, Read};
+use std::io::{self, ErrorKind, Read};
 use std::net::{Shutdown, TcpStream};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -13,13 +13,12 @@ use std::time::{Duration, Instant};
 use rustix::event::{PollFd, PollFlags};
 use rustix::io::Errno;
 use rustix::net::{SendFlags, sockopt};
-use softrdma_os::Bell;
+use softrdma_os::{Bell, lock};
 
 use super::frame::Spares;
-use super::{Capacity, Frame, KEEPALIVE_IDLE, lock, sleep_on, time_left};
+use super::stream::Incoming;
+use super::{Capacity, Frame, KEEPALIVE_IDLE, disconnected, sleep_on, time_left};
 
-/// The size, type and tag.
-const SHORTEST_MESSAGE: usize = 7;
 const KEEPALIVE_INTERVAL: Duration = Duration::from_secs(5);
 const KEEPALIVE_PROBES: u32 = 4;
 
@@ -27,19 +26,11 @@ pub struct Tcp {
     stream: Arc<TcpStream>,
     pub capacity: Capacity,
     spares: Spares,
-    incoming: Mutex<Incoming>,
+    incoming: Mutex<Incoming<Shared>>,
     outgoing: Mutex<Outgoing>,
     /// Tells a sleeping receiver that there is now something to write.
     backlog_began: Bell,
     is_closed: AtomicBool,
-}
-
-struct Incoming {
-    reader: BufReader<Shared>,
-    size: [u8; 4],
-    /// `None` until the size is whole.
-    frame: Option<Frame>,
-    filled: usize,
 }
 
 #[derive(Default)]
@@ -66,12 +57,12 @@ impl Tcp {
         sockopt::set_tcp_keepintvl(&stream, KEEPALIVE_INTERVAL)?;
         sockopt::set_tcp_keepcnt(&stream, KEEPALIVE_PROBES)?;
         let stream = Arc::new(stream);
-        let reader = BufReader::new(Shared(Arc::clone(&stream)));
+        let incoming = Incoming::new(Shared(Arc::clone(&stream)), capacity.message_length);
         Ok(Self {
             stream,
             capacity,
-            spares: Spares::default(),
-            incoming: Mutex::new(Incoming { reader, size: [0; 4], frame: None, filled: 0 }),
+            spares: incoming.spares.clone(),
+            incoming: Mutex::new(incoming),
             outgoing: Mutex::default(),
             backlog_began: Bell::new()?,
             is_closed: AtomicBool::new(false),
@@ -83,7 +74,7 @@ impl Tcp {
     }
 
     pub fn send(&self, frame: Frame, timeout: Option<Duration>) -> io::Result<()> {
-        let mut outgoing = self.drain_to(self.capacity.depth.saturating_sub(1), timeout)?;
+        let mut outgoing = self.make_room(timeout)?;
         outgoing.frames.push_back(frame);
         if outgoing.frames.len() == 1 {
             self.write_some(&mut outgoing)?;
@@ -94,21 +85,13 @@ impl Tcp {
         Ok(())
     }
 
-    pub fn flush(&self, timeout: Option<Duration>) -> io::Result<()> {
-        self.drain_to(0, timeout).map(drop)
-    }
-
-    /// Waits until at most `most` frames are queued.
-    fn drain_to(
-        &self,
-        most: usize,
-        timeout: Option<Duration>,
-    ) -> io::Result<MutexGuard<'_, Outgoing>> {
+    /// Waits until fewer than `depth` frames are queued.
+    fn make_room(&self, timeout: Option<Duration>) -> io::Result<MutexGuard<'_, Outgoing>> {
         let start = Instant::now();
         loop {
             let mut outgoing = lock(&self.outgoing);
             self.write_some(&mut outgoing)?;
-            if outgoing.frames.len() <= most {
+            if outgoing.frames.len() < self.capacity.depth {
                 return Ok(outgoing);
             }
             drop(outgoing);
@@ -182,36 +165,7 @@ impl Tcp {
 
     fn read_some(&self) -> io::Result<Option<Frame>> {
         self.check_open()?;
-        let Incoming { reader, size, frame, filled } = &mut *lock(&self.incoming);
-        loop {
-            let room = &mut frame.as_deref_mut().unwrap_or(size)[*filled..];
-            if !room.is_empty() {
-                match reader.read(room) {
-                    Ok(0) => return Err(disconnected()),
-                    Ok(count) => *filled += count,
-                    Err(error) if error.kind() == ErrorKind::WouldBlock => return Ok(None),
-                    Err(error) if error.kind() == ErrorKind::Interrupted => {}
-                    Err(error) => return Err(error),
-                }
-            } else if frame.is_some() {
-                *filled = 0;
-                return Ok(frame.take());
-            } else {
-                *frame = Some(self.begin_frame(*size)?);
-            }
-        }
-    }
-
-    fn begin_frame(&self, size: [u8; 4]) -> io::Result<Frame> {
-        let (length, limit) = (u32::from_le_bytes(size) as usize, self.capacity.message_length);
-        if !(SHORTEST_MESSAGE..=limit).contains(&length) {
-            let why =
-                format!("a message of {length} bytes is outside {SHORTEST_MESSAGE} to {limit}");
-            return Err(io::Error::new(ErrorKind::InvalidData, why));
-        }
-        let mut frame = self.allocate(length);
-        frame[..size.len()].copy_from_slice(&size);
-        Ok(frame)
+        lock(&self.incoming).read()
     }
 
     pub fn close(&self) {
@@ -226,8 +180,4 @@ impl Tcp {
             false => Ok(()),
         }
     }
-}
-
-fn disconnected() -> io::Error {
-    io::Error::new(ErrorKind::ConnectionReset, "the peer has disconnected")
 }

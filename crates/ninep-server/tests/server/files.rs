@@ -14,8 +14,8 @@ use crate::{Served, requests_with_name};
 #[test]
 fn data_fills_the_largest_message_at_any_offset() {
     let served = Served::new();
-    let data: Vec<u8> =
-        (0..MAX_MSIZE as usize - Request::WRITE_DATA).map(|it| (it % 251) as u8).collect();
+    let header = Request::Write { fid: ROOT, offset: 0, data: Data(&[]) }.size();
+    let data: Vec<u8> = (0..MAX_MSIZE as usize - header).map(|it| (it % 251) as u8).collect();
     for (peer, offset) in served.clients().iter().zip([5 << 30, 0]) {
         let fid = peer.create("new", WRITE | OpenFlags::TRUNCATE, 0o666).unwrap();
         peer.write(fid, offset, &data).unwrap();

@@ -1,6 +1,9 @@
-//! A server's replies into a live 9P client, whose calls overlap and are cancelled.
+//! A server's replies into a live 9P client, whose calls overlap and are cancelled. They come
+//! whole, as over RDMA, or through the framing of a stream.
 
 #![no_main]
+
+mod stream;
 
 use std::io;
 use std::pin::Pin;
@@ -16,6 +19,8 @@ use softrdma_ninep_protocol::{
 };
 use softrdma_ninep_session::{Handle, ReadAhead, Session, Terms, to_system_time};
 
+use self::stream::Stream;
+
 /// Replies of these types have no fields.
 const BARE: [Reply; 10] = {
     use Reply::*;
@@ -29,14 +34,19 @@ static CAPTURED: LazyLock<Vec<Vec<u8>>> = LazyLock::new(|| captures::sends("9p")
 struct Server {
     dice: Mutex<Dice>,
     unanswered: Mutex<Vec<Vec<u8>>>,
+    stream: Option<Mutex<Stream>>,
 }
 
 /// It may give a new handle.
 type Call = Pin<Box<dyn Future<Output = io::Result<Option<Handle>>>>>;
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
+    let (for_stream, input) = input.split_at(input.len() / 4);
+    let mut for_stream = Dice::new(for_stream);
+    let stream = for_stream.flag().then(|| Stream::new(for_stream).into());
     let (for_client, for_server) = input.split_at(input.len() / 3);
-    let server = Server { dice: Dice::new(for_server).into(), unanswered: Mutex::default() };
+    let server =
+        Server { dice: Dice::new(for_server).into(), unanswered: Mutex::default(), stream };
     let terms = Terms { msize: MIN_MSIZE, aname: Vec::new(), timeout: Duration::from_secs(3600) };
     let Ok(root) = Session::attach(Connection::scripted(server), &terms) else { return };
     let (dice, session, ahead) =
@@ -117,8 +127,8 @@ fn call(file: Handle, choice: u8, offset: u64, ahead: Arc<ReadAhead>) -> Call {
     })
 }
 
-impl Script for Server {
-    fn speak(&self) -> io::Result<Option<Vec<u8>>> {
+impl Server {
+    fn reply(&self) -> io::Result<Option<Vec<u8>>> {
         let (dice, unanswered) =
             (&mut *self.dice.lock().unwrap(), &mut *self.unanswered.lock().unwrap());
         if dice.is_spent() {
@@ -137,6 +147,18 @@ impl Script for Server {
             assert_eq!(Reply::parse(&encode(&parsed, tag)), Ok((tag, parsed)));
         }
         Ok(Some(reply))
+    }
+}
+
+impl Script for Server {
+    fn speak(&self) -> io::Result<Option<Vec<u8>>> {
+        let Some(stream) = &self.stream else { return self.reply() };
+        let mut stream = stream.lock().unwrap();
+        let replies = 1 + self.dice.lock().unwrap().below(3);
+        for _ in 0..replies {
+            self.reply()?.inspect(|reply| stream.write(reply));
+        }
+        stream.read()
     }
 
     fn hear(&self, message: &[u8]) -> io::Result<()> {
