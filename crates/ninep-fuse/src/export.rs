@@ -8,7 +8,8 @@ use std::time::Duration;
 use fuser::{AccessFlags, FileAttr, FileHandle, FileType, Generation, INodeNo};
 use rustix::io::Errno;
 use softrdma_ninep_protocol::{Attributes, Changes, OpenFlags, Qid, UnlinkFlags};
-use softrdma_ninep_session::{Handle, bad_reply, lock};
+use softrdma_ninep_session::{Handle, bad_reply};
+use softrdma_os::lock;
 
 use crate::convert;
 use crate::files::Files;

@@ -8,7 +8,8 @@ use std::sync::atomic::Ordering;
 use fuser::{FileHandle, FopenFlags, INodeNo};
 use rustix::io::Errno;
 use softrdma_ninep_protocol::OpenFlags;
-use softrdma_ninep_session::{Handle, Piece, ReadAhead, Writing, lock};
+use softrdma_ninep_session::{Handle, Piece, ReadAhead, Writing};
+use softrdma_os::lock;
 
 use crate::export::{Entry, Export};
 

@@ -79,9 +79,11 @@ impl Mount {
             unmounter.unmount()?;
             event = events.recv_timeout(LAST_ORDERS).ok();
         }
+        let connection = export.root.session().check();
+        export.tasks.leave();
         if let Some(Event::Ended(outcome)) = event {
             outcome?;
         }
-        export.root.session().check()
+        connection
     }
 }

@@ -10,7 +10,8 @@ use std::time::Instant;
 use fuser::INodeNo;
 use rustix::io::Errno;
 use softrdma_ninep_protocol::{Attributes, QidKind};
-use softrdma_ninep_session::{Handle, lock};
+use softrdma_ninep_session::Handle;
+use softrdma_os::lock;
 
 use crate::export::{CACHE_TIME, Export};
 

@@ -9,7 +9,8 @@ use std::{io, process, thread};
 use fuser::{FileHandle, INodeNo, LockOwner, Notifier, ReplyEmpty, RequestId};
 use rustix::io::Errno;
 use softrdma_ninep_protocol::{Lock, LockKind};
-use softrdma_ninep_session::{Handle, lock};
+use softrdma_ninep_session::Handle;
+use softrdma_os::lock;
 
 use crate::export::Export;
 

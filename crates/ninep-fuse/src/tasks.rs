@@ -18,7 +18,8 @@ use async_executor::Executor;
 use fuser::RequestId;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
-use softrdma_ninep_session::{Session, lock};
+use softrdma_ninep_session::Session;
+use softrdma_os::lock;
 
 /// Programs do not expect `EINTR` from a file, and many have timers. So a signal cancels only a
 /// request that is still unanswered this much later.
@@ -90,6 +91,14 @@ impl Tasks {
         if self.is_busy() {
             self.deputy.unpark();
         }
+    }
+
+    /// For the end of the mount, whose threads may keep the session until the process ends.
+    pub fn leave(&self) {
+        self.session.leave(|left| match self.driver.try_lock() {
+            Ok(_driver) => _ = self.session.turn(left),
+            Err(_) => thread::sleep(TICK),
+        });
     }
 
     pub fn interrupt(&self, id: RequestId) {

@@ -20,7 +20,6 @@ mod tree;
 mod waiting;
 
 use std::io;
-use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use contents::Writing;
 pub use handle::Handle;
@@ -29,11 +28,6 @@ pub use read_ahead::{Piece, ReadAhead};
 pub use session::Session;
 pub use terms::Terms;
 pub use time::{from_system_time, to_system_time};
-
-/// Locks a mutex, even if a thread has panicked with it.
-pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
 
 /// The error for a reply that breaks the protocol.
 pub fn bad_reply(what: impl std::fmt::Display) -> io::Error {

@@ -8,9 +8,10 @@ use std::sync::{Arc, Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
 use rustix::io::Errno;
+use softrdma_os::lock;
 
+use crate::Handle;
 use crate::call::{Call, Response};
-use crate::{Handle, lock};
 
 /// Large enough to hide the cost of a request, and small enough to stay in the processor's cache
 /// between its copies.

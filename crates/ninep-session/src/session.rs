@@ -1,6 +1,7 @@
 //! Moves messages between the table of requests and a connection.
 
 use std::io::{self, ErrorKind};
+use std::mem;
 use std::os::fd::BorrowedFd;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::{Arc, Mutex};
@@ -10,18 +11,21 @@ use std::time::{Duration, Instant};
 use rustix::io::Errno;
 use softrdma_ninep_protocol::transport::{Connection, Frame};
 use softrdma_ninep_protocol::{Fid, IO_OVERHEAD, MIN_MSIZE, Reply, Request, Tag, VERSION};
+use softrdma_os::lock;
 
 use crate::requests::{CallId, Requests, Transmit};
 use crate::silence::{Silence, Verdict};
 use crate::waiting::Waiters;
-use crate::{Handle, Terms, bad_reply, lock};
+use crate::{Handle, Terms, bad_reply};
 
 /// Where a message has its tag.
 const TAG_FIELD: std::ops::Range<usize> = 5..7;
 /// How often a sleeping thread looks at the clock.
 const LONGEST_SLEEP: Duration = Duration::from_millis(250);
+/// How long a client that is leaving waits for its last replies.
+const FAREWELL: Duration = Duration::from_secs(1);
 
-/// One connection to a server.
+/// One connection to a server. Dropping it [leaves](Self::leave).
 pub struct Session {
     connection: Connection,
     msize: u32,
@@ -37,9 +41,14 @@ struct State {
     requests: Requests<Frame>,
     silence: Silence,
     failure: Option<(ErrorKind, String)>,
+    is_leaving: bool,
 }
 
 impl State {
+    fn may_send(&self) -> bool {
+        self.failure.is_none() && !self.is_leaving
+    }
+
     fn check(&self) -> io::Result<()> {
         self.failure.as_ref().map_or(Ok(()), |(kind, why)| Err(io::Error::new(*kind, why.clone())))
     }
@@ -52,6 +61,7 @@ impl Session {
             requests: Requests::new(connection.depth()),
             silence: Silence::new(terms.timeout),
             failure: None,
+            is_leaving: false,
         };
         let session = Arc::new(Self {
             msize: negotiate(&connection, terms)?,
@@ -84,7 +94,7 @@ impl Session {
     /// Whether there are messages that only further turns will send.
     pub fn has_backlog(&self) -> bool {
         let state = lock(&self.state);
-        state.failure.is_none() && state.requests.has_backlog()
+        state.may_send() && state.requests.has_backlog()
     }
 
     /// Waits up to `timeout` for one reply, wakes its caller, and says whether there was one. Only
@@ -96,6 +106,21 @@ impl Session {
     /// The same, but it may return early, and does so when `other` is readable.
     pub fn turn_beside(&self, other: BorrowedFd<'_>, timeout: Duration) -> bool {
         self.take(self.connection.receive_or_sleep(other, Some(timeout.min(LONGEST_SLEEP))))
+    }
+
+    /// Sends nothing more, and waits briefly for the replies that are due: a server that writes to a
+    /// closed socket may die of SIGPIPE, as diod does. `pause` takes a turn, or lets another thread.
+    pub fn leave(&self, mut pause: impl FnMut(Duration)) {
+        if mem::replace(&mut lock(&self.state).is_leaving, true) {
+            return;
+        }
+        let is_owed = |state: &State| state.failure.is_none() && state.requests.awaits_replies();
+        let start = Instant::now();
+        while is_owed(&lock(&self.state))
+            && let Some(left) = FAREWELL.min(self.timeout).checked_sub(start.elapsed())
+        {
+            pause(left);
+        }
     }
 
     fn take(&self, received: io::Result<Option<Frame>>) -> bool {
@@ -167,7 +192,7 @@ impl Session {
     fn update<T>(&self, change: impl FnOnce(&mut State) -> T) -> T {
         let mut state = lock(&self.state);
         let result = change(&mut state);
-        while state.failure.is_none()
+        while state.may_send()
             && let Some(transmit) = state.requests.poll_transmit()
         {
             self.send(transmit).unwrap_or_else(|error| self.fail(&mut state, &error));
@@ -201,6 +226,12 @@ impl Session {
         };
         state.failure.get_or_insert_with(|| (kind, format!("the connection is lost: {error}")));
         self.connection.close();
+    }
+}
+
+impl Drop for Session {
+    fn drop(&mut self) {
+        self.leave(|left| _ = self.turn(left));
     }
 }
 

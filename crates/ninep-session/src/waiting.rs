@@ -8,7 +8,9 @@ use std::task::{Context, Poll, Wake, Waker};
 use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
 
-use crate::{Session, lock};
+use softrdma_os::lock;
+
+use crate::Session;
 
 #[derive(Default)]
 pub struct Waiters(Mutex<VecDeque<Thread>>);

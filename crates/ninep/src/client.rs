@@ -14,7 +14,8 @@ use softrdma_ninep_session::{Handle, from_system_time};
 
 use crate::{File, Metadata, Options, ReadDir};
 
-/// A connection to a server. It ends with the last of its clones and files.
+/// A connection to a server. It ends with the last of its clones and files, and dropping that one
+/// waits up to a second for the replies that are still due.
 ///
 /// It has no thread. Any number of threads may call at once, and their requests are in flight
 /// together. Signals do not end a call.

@@ -12,7 +12,7 @@ use std::time::SystemTime;
 
 use fuser::*;
 use softrdma_ninep_protocol::{self as ninep, Durability, LockKind, UnlinkFlags};
-use softrdma_ninep_session::lock;
+use softrdma_os::lock;
 
 use crate::convert;
 use crate::export::Export;
@@ -249,7 +249,9 @@ impl Filesystem for Requests {
             if value.is_empty() && flags == ninep::XattrFlags::REPLACE {
                 // On the wire that is a removal, which will do only to draw the right error.
                 let names = handle.extended_attribute(b"").await?;
-                flags.set(flags, names.split(|byte| *byte == 0).all(|other| other != name));
+                if names.split(|byte| *byte == 0).any(|other| other == name) {
+                    flags = ninep::XattrFlags::empty();
+                }
             }
             handle.set_extended_attribute(&name, &value, flags).await
         });

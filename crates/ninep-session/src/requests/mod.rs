@@ -15,6 +15,11 @@ use softrdma_ninep_protocol::{Reply, Request, Tag};
 
 use crate::fids::{Claim, Fids, Outcome};
 
+/// Tags that requests leave free, or a full table could never be cancelled.
+const KEPT_FROM_REQUESTS: usize = 2;
+/// A Tflush may take as long as its request, so it leaves a tag for the probe.
+const KEPT_FROM_FLUSHES: usize = 1;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct CallId(usize);
 
@@ -66,7 +71,7 @@ pub struct Requests<M> {
 }
 
 impl<M> Requests<M> {
-    /// `depth` is the most messages in flight, and at least 2.
+    /// `depth` is the most messages in flight, and at least 3.
     pub fn new(depth: usize) -> Self {
         Self {
             fids: Fids::default(),
@@ -126,14 +131,15 @@ impl<M> Requests<M> {
     }
 
     pub fn poll_transmit(&mut self) -> Option<Transmit<M>> {
-        let tag = *self.free_tags.front()?;
-        let (request, purpose) = if let Some(old_tag) = self.to_flush.pop_front() {
+        let (tag, free) = (*self.free_tags.front()?, self.free_tags.len());
+        let (request, purpose) = if free > KEPT_FROM_FLUSHES
+            && let Some(old_tag) = self.to_flush.pop_front()
+        {
             self.repurpose(old_tag, Purpose::Flushing(None));
             (Request::Flush { old_tag }, Purpose::Flush(old_tag))
         } else if mem::take(&mut self.wants_probe) {
             (Request::Flush { old_tag: Tag(self.in_flight.len() as u16) }, Purpose::Chore)
-        } else if self.free_tags.len() == 1 {
-            // The last tag is for flushes, or a full queue could never be cancelled.
+        } else if free <= KEPT_FROM_REQUESTS {
             return None;
         } else if let Some(fid) = self.fids.to_clunk.pop_front() {
             (Request::Clunk { fid }, Purpose::Chore)

@@ -103,3 +103,19 @@ fn replies_that_match_no_request_are_errors() {
     assert!(table.handle_reply(Tag(0), rattach, attach(fid)).is_ok());
     assert!(table.handle_reply(Tag(0), rattach, attach(fid)).is_err());
 }
+
+#[test]
+fn a_probe_finds_a_tag_when_slow_requests_and_their_flushes_hold_all_they_can() {
+    let (mut table, mut server) = (Table::new(DEPTH), Server::default());
+    let calls = [(); DEPTH].map(|()| start(&mut table));
+    server.take_from(&mut table);
+    calls.into_iter().for_each(|(id, _)| table.cancel(id));
+    server.take_from(&mut table);
+    table.probe();
+    server.take_from(&mut table);
+    let flushed = server.pending.values().filter_map(|request| match request {
+        Request::Flush { old_tag } => Some(usize::from(old_tag.0)),
+        _ => None,
+    });
+    assert_eq!(flushed.collect::<Vec<_>>(), [0, DEPTH]);
+}

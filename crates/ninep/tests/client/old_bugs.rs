@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use std::io::ErrorKind;
 use std::os::unix::thread::JoinHandleExt;
 use std::thread::{self, JoinHandle};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use softrdma::{Link, Profile};
 use softrdma_ninep::{Client, Options};
@@ -14,8 +14,8 @@ use softrdma_ninep_protocol::{Header, Reply, Request};
 
 use crate::peer::{MSIZE, PATIENCE, Peer, Transport, open};
 
-/// Of the 32 tags, one is for flushes.
-const DEPTH: usize = 31;
+/// Of the 32 tags, two are for flushes and probes.
+const DEPTH: usize = 30;
 
 type Call = JoinHandle<std::io::Result<softrdma_ninep::Metadata>>;
 
@@ -167,6 +167,16 @@ fn every_waiting_call_fails_when_the_server_leaves() {
         assert_all_abort(calls, "the connection is lost");
         assert_all_abort(vec![start(client)], "the connection is lost");
     }
+}
+
+#[test]
+fn a_client_leaves_when_its_last_replies_have_come_or_soon_after() {
+    let (client, peer) = Peer::connect(None, patient());
+    let (start, leaving) = (Instant::now(), thread::spawn(|| drop(client)));
+    assert!(matches!(Request::parse(&peer.next()), Ok((_, Request::Clunk { .. }))));
+    assert!(peer.0.receive(Some(PATIENCE)).is_err());
+    assert!(start.elapsed() >= Duration::from_secs(1), "it did not wait for Rclunk");
+    leaving.join().unwrap();
 }
 
 #[test]

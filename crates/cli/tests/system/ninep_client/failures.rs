@@ -25,7 +25,7 @@ pub fn register(suite: &mut Suite) {
 
 fn interrupted_programs() {
     /// As many as there are tags for requests.
-    const WAITERS: usize = 31;
+    const WAITERS: usize = 30;
     let host = Host::loopback_only();
     let tree = [("", Kind::Directory(vec![])), ("stuck", Kind::Stuck), ("fine", Kind::File(0o644))];
     let record = puppet::serve(&host, tree.into());

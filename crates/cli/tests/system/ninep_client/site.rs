@@ -60,10 +60,7 @@ impl Site {
             // No device has this name, so a client fails if it opens one.
             Server::Tcp => (format!("{serve} --tcp {ip}:7564"), 7564, "--tcp --device none".into()),
             Server::Diod => (
-                // As under systemd. Otherwise a client that leaves before its last reply kills diod.
-                format!(
-                    "env --ignore-signal=PIPE diod -f -n -N -c /dev/null -L stderr -l {ip}:7564 -e {place}"
-                ),
+                format!("diod -f -n -N -c /dev/null -L stderr -l {ip}:7564 -e {place}"),
                 7564,
                 format!("--tcp --aname {place}"),
             ),
