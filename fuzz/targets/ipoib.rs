@@ -2,6 +2,9 @@
 
 #![no_main]
 
+#[path = "../../crates/ipoib/tests/ipoib/heap.rs"]
+mod heap;
+
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::sync::Arc;
 use std::time::Instant;
@@ -10,30 +13,18 @@ use etherparse::{Icmpv6Slice, Icmpv6Type, IpNumber, PacketBuilder};
 use softrdma::DatagramAddress;
 use softrdma_fuzz::Dice;
 use softrdma_ipoib::ip::Packet;
-use softrdma_ipoib::node::{Action, Config, Frame, Hop, Node, Pool, Way};
+use softrdma_ipoib::node::{Action, Config, Frame, Hop, Node, Way};
 use softrdma_ipoib::wire::{
     Content, Discovery, HEADER_LENGTH, LinkAddress, PrivateData, Purpose, header_for,
 };
+
+use self::heap::Heap;
 
 const OWN: u8 = 2;
 const NODES: usize = 5;
 const IPV4_PROTOCOL_AT: usize = 9;
 const IPV6_PROTOCOL_AT: usize = 6;
 const IPV6_PAYLOAD_AT: usize = 40;
-
-struct Heap;
-
-impl Pool for Heap {
-    type Buffer = Vec<u8>;
-
-    fn allocate(&self, length: usize) -> Option<Vec<u8>> {
-        Some(vec![0xee; length])
-    }
-
-    fn split(buffer: &mut Vec<u8>, length: usize) -> Vec<u8> {
-        buffer.drain(..length).collect()
-    }
-}
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let (dice, mut now) = (&mut Dice::new(input), Instant::now());

@@ -12,7 +12,7 @@ use crate::error::failed_to;
 use crate::node::MOST_PEERS;
 use crate::wire::groups;
 
-/// A connection must come from the GID in our link address, whatever the routes would choose.
+/// The device then leaves port 4791 of the host's other addresses to other users.
 pub fn open_on_one_address(options: &DeviceOptions) -> Result<(Device, IpAddr), Error> {
     let device = options.open()?;
     let addresses = device.addresses();
@@ -27,7 +27,7 @@ pub fn open_on_one_address(options: &DeviceOptions) -> Result<(Device, IpAddr), 
     let gid = gid.or(addresses.iter().find(|ip| ip.is_loopback()));
     let gid = *gid.ok_or_else(|| Error::NoAddress(device.name().into()))?;
     match options.clone().address(gid).open() {
-        // A system device takes no options, and makes no connections here.
+        // A system device takes no options.
         Err(error) if error.kind() == ErrorKind::Unsupported => Ok((device, gid)),
         narrowed => Ok((narrowed?, gid)),
     }

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::net::IpAddr;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use softrdma::{Channel, ConnectOptions, Device, ErrorKind, Listener, QueueOptions};
 
@@ -15,6 +15,11 @@ use crate::wire::PrivateData;
 const PORT: u16 = 4391;
 /// Requests come no faster than they are answered, unless someone floods us.
 pub const REQUESTS_PER_TURN: usize = 16;
+
+/// The other end names us by the address that a request comes from, so the routes must not choose it.
+pub fn introducing(own: PrivateData) -> ConnectOptions {
+    ConnectOptions::new().source(own.node.ip()).private_data(own.to_bytes())
+}
 
 pub struct Greetings {
     device: Device,
@@ -40,8 +45,7 @@ impl Greetings {
         let start = || {
             let smallest = QueueOptions::new().send_depth(1).receive_depth(1).receive_length(1);
             let channel = Channel::reliable(&self.device, &smallest)?;
-            let options = ConnectOptions::new().private_data(self.own.to_bytes());
-            channel.start_connect((host, PORT), &options)?;
+            channel.start_connect((host, PORT), &introducing(self.own))?;
             Line::new(now, channel)
         };
         match start() {
@@ -67,12 +71,15 @@ impl Greetings {
             if !line.begin_turn(now) {
                 return true;
             }
-            let Err(error) = line.channel.wait_connected(Duration::ZERO) else { return false };
+            let error = match line.channel.try_connected() {
+                Ok(connected) => return connected.is_none(),
+                Err(error) => error,
+            };
             if let Some(answer) = error.rejection().and_then(|data| PrivateData::parse(*host, data))
             {
                 node.handle_greeting(now, answer.node);
             }
-            error.kind() == ErrorKind::TimedOut
+            false
         });
     }
 }

@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 use smallvec::SmallVec;
-use softrdma::{Channel, DatagramAddress, Destination, Device, QueueOptions};
+use softrdma::{Channel, DatagramAddress, Destination, Device, Message, QueueOptions};
 
 use super::greetings::Greetings;
 use super::line::{Line, Turn, work};
@@ -21,7 +21,8 @@ use crate::node::{Action, Config, MOST_NEIGHBOURS, Node, Way};
 use crate::wire::{LinkAddress, PrivateData, groups};
 use crate::{Counter, Counters, Error};
 
-/// The customary Q_Key of IPoIB's broadcast group.
+/// The customary Q_Key of IPoIB's broadcast group. A queue pair admits only one, so every node
+/// must agree on it.
 const QKEY: u32 = 0x0b1b;
 /// Nothing paces datagrams, and one packet may be 66 of them.
 const RECEIVE_DEPTH: usize = 1024;
@@ -40,9 +41,7 @@ pub struct Station {
     pub node: Node<Device>,
     own: LinkAddress,
     counters: Arc<Counters>,
-    unicast: Line,
-    /// Apart from the other, since a completion does not say whether a datagram was for a group.
-    multicast: Line,
+    datagrams: Line,
     joined: BTreeSet<IpAddr>,
     destinations: HashMap<DatagramAddress, Destination>,
     trunks: Trunks,
@@ -55,9 +54,8 @@ impl Station {
         let StationSettings { gid, is_connected, peers, descriptors } = settings;
         let queues = QueueOptions::new().datagram_key(QKEY).descriptors(descriptors).sges(2);
         let queues = queues.receive_depth(RECEIVE_DEPTH.min(device.limits().queue_depth));
-        let open = || Line::new(now, Channel::datagram(device, gid, &queues)?);
-        let (unicast, multicast) = (open()?, open()?);
-        let node = unicast.channel.datagram_address()?;
+        let datagrams = Line::new(now, Channel::datagram(device, gid, &queues)?)?;
+        let node = datagrams.channel.datagram_address()?;
         let own = LinkAddress { node, takes_connections: is_connected };
         let (counters, datagram_length) = (Arc::default(), device.limits().datagram_length);
         let trunks = Trunks::new(device, own, descriptors, Arc::clone(&counters))?;
@@ -69,8 +67,7 @@ impl Station {
             node: Node::new(now, &config, device.clone(), Arc::clone(&counters)),
             own,
             counters,
-            unicast,
-            multicast,
+            datagrams,
             joined: BTreeSet::new(),
             destinations: HashMap::new(),
             trunks,
@@ -97,7 +94,7 @@ impl Station {
         let wanted = wanted.into_iter().chain([groups::BROADCAST]);
         let wanted: BTreeSet<_> =
             wanted.map(|it| groups::carrier(self.own.node.ip(), it)).collect();
-        let channel = &self.multicast.channel;
+        let channel = &self.datagrams.channel;
         self.joined.retain(|group| wanted.contains(group) || channel.leave(*group).is_err());
         let join = |group| channel.join(group).map(|()| _ = self.joined.insert(group));
         wanted.into_iter().map(join).fold(Ok(()), Result::and)
@@ -112,7 +109,7 @@ impl Station {
         let listeners = [&self.trunks.listener, &self.greetings.listener];
         let listeners = listeners.map(|listener| listener.as_ref().map(AsFd::as_fd));
         let trunks = self.trunks.table.values().map(|trunk| &trunk.line);
-        let lines = [&self.unicast, &self.multicast].into_iter().chain(trunks);
+        let lines = [&self.datagrams].into_iter().chain(trunks);
         let alarms = lines.chain(self.greetings.unanswered.values()).map(Line::alarm);
         let is_idle = !self.node.has_actions() && alarms.clone().all(|alarm| alarm.is_some());
         let timeout = if is_idle { timeout } else { Duration::ZERO };
@@ -141,20 +138,17 @@ impl Station {
         }
         self.greetings.take_answers(now, &mut self.node);
         let mut has_moved = self.trunks.turn(now, &mut self.node, &mut deliver);
-        for (line, way) in
-            [(&mut self.unicast, Way::Datagram), (&mut self.multicast, Way::Multicast)]
-        {
-            has_moved |= line.begin_turn(now)
-                && line.receive(now, |message| {
-                    let from = message.arrival.source.expect("a datagram has a source");
-                    self.node.handle_frame(now, from, way, &message.data).map(&mut deliver);
-                })?;
-        }
+        has_moved |= self.datagrams.begin_turn(now)
+            && self.datagrams.receive(now, |Message { data, arrival, .. }| {
+                let from = arrival.source.expect("a datagram has a source");
+                let way = if arrival.is_multicast { Way::Multicast } else { Way::Datagram };
+                self.node.handle_frame(now, from, way, &data).map(&mut deliver);
+            })?;
         Ok(self.send_datagrams(now)? || has_moved)
     }
 
     fn send_datagrams(&mut self, now: Instant) -> softrdma::Result<bool> {
-        let (channel, mut turn) = (&self.unicast.channel, Turn::default());
+        let (channel, mut turn) = (&self.datagrams.channel, Turn::default());
         if self.destinations.len() > 2 * MOST_NEIGHBOURS {
             self.destinations.clear();
         }
@@ -177,7 +171,7 @@ impl Station {
             self.counters.count(Counter::SentDatagram);
         }
         if turn.has_begun() {
-            self.unicast.wake(now);
+            self.datagrams.wake(now);
         }
         Ok(turn.has_begun())
     }
@@ -185,7 +179,7 @@ impl Station {
     /// In the order in which `wait` lists their alarms.
     fn lines(&mut self) -> impl Iterator<Item = &mut Line> {
         let trunks = self.trunks.table.values_mut().map(|trunk| &mut trunk.line);
-        let lines = [&mut self.unicast, &mut self.multicast].into_iter().chain(trunks);
+        let lines = [&mut self.datagrams].into_iter().chain(trunks);
         lines.chain(self.greetings.unanswered.values_mut())
     }
 }

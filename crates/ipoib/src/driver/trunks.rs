@@ -9,7 +9,7 @@ use softrdma::{
     Transfer,
 };
 
-use super::greetings::REQUESTS_PER_TURN;
+use super::greetings::{REQUESTS_PER_TURN, introducing};
 use super::line::{Line, Turn, work};
 use crate::node::{Node, Way};
 use crate::wire::{CONNECTED_MTU, HEADER_LENGTH, LinkAddress, PrivateData};
@@ -54,7 +54,7 @@ impl Trunks {
         let queues = QueueOptions::new().send_depth(depth).receive_depth(depth).sges(2);
         let queues = queues.receive_length(RECEIVE_MTU).descriptors(descriptors.min(DEPTH));
         let own = PrivateData { node: address.node, receive_mtu: RECEIVE_MTU };
-        let terms = ConnectOptions::new().private_data(own.to_bytes());
+        let terms = introducing(own);
         let (device, table) = (device.clone(), HashMap::new());
         Ok(Self { device, queues, terms, own, counters, listener, table })
     }
@@ -161,11 +161,9 @@ impl Trunk {
         peer: DatagramAddress,
         node: &mut Node<Device>,
     ) -> Result<bool> {
-        let reply = match self.line.channel.wait_connected(Duration::ZERO) {
-            Err(error) if error.kind() == ErrorKind::TimedOut => return Ok(false),
-            reply => reply?.private_data,
-        };
-        match PrivateData::parse(peer.ip(), &reply).filter(|terms| terms.node == peer) {
+        let Some(reply) = self.line.channel.try_connected()? else { return Ok(false) };
+        match PrivateData::parse(peer.ip(), &reply.private_data).filter(|terms| terms.node == peer)
+        {
             Some(terms) => node.handle_established(now, terms),
             None => {
                 self.counters.count(Counter::Malformed);

@@ -3,6 +3,7 @@
 mod connections;
 mod formats;
 mod fragments;
+mod heap;
 mod neighbours;
 mod paths;
 mod stations;

@@ -83,11 +83,29 @@ fn a_scan_of_dead_addresses_is_bounded_and_leaves_room_for_a_live_one() {
     }
     let dropped = script.count(Counter::UnresolvedOverflow) + script.count(Counter::Evicted);
     assert!(4 * scanned - dropped <= MOST_UNRESOLVED + MOST_NEIGHBOURS);
-    assert_eq!(script.discovery().len() + script.count(Counter::DiscoveryOverflow), scanned);
+    let questions = (script.discovery().len(), script.count(Counter::DiscoveryOverflow));
+    assert_eq!(questions, (1024, scanned - 1024));
     script.send_to(ipv4(2), 100, 7);
     script.datagrams();
     script.hear(link(2, DATAGRAM), ipv4(2), Purpose::Answer(ipv4(1), None));
     assert_eq!(script.marks(), [(link(2, DATAGRAM).node, 7)]);
+}
+
+#[test]
+fn a_full_table_forgets_the_neighbour_that_was_unused_longest() {
+    let mut script = Script::new(1, DATAGRAM);
+    let meet = |script: &mut Script, number| {
+        script.pass(1);
+        script.hear(link(number, DATAGRAM), ipv4(number), Purpose::Ask(ipv4(1)));
+        script.datagrams();
+    };
+    (2..).take(MOST_NEIGHBOURS).for_each(|number| meet(&mut script, number));
+    script.send_to(ipv4(2), 100, 0);
+    meet(&mut script, 5000);
+    [2, 4].into_iter().for_each(|number| script.send_to(ipv4(number), 100, 7));
+    assert_eq!(script.marks(), [2, 4].map(|number| (link(number, DATAGRAM).node, 7)));
+    script.send_to(ipv4(3), 100, 7);
+    assert_eq!(script.discovery(), [(broadcast(), Purpose::Ask(ipv4(3)))]);
 }
 
 #[test]

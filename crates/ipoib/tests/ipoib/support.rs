@@ -7,9 +7,11 @@ use std::time::{Duration, Instant};
 use etherparse::PacketBuilder;
 use proptest::test_runner::{Config as Cases, RngSeed};
 use softrdma::DatagramAddress;
-use softrdma_ipoib::node::{Action, Config, Frame, Hop, Node, Pool, Way};
+use softrdma_ipoib::node::{Action, Config, Frame, Hop, Node, Way};
 use softrdma_ipoib::wire::{Content, Discovery, LinkAddress, PrivateData, Purpose};
 use softrdma_ipoib::{Counter, Counters};
+
+use crate::heap::Heap;
 
 pub const DATAGRAM: bool = false;
 pub const CONNECTED: bool = true;
@@ -43,20 +45,6 @@ pub fn udp(source: IpAddr, destination: IpAddr, length: usize, mark: u8) -> Vec<
     let payload = vec![mark; length - builder.size(0)];
     builder.write(&mut packet, &payload).unwrap();
     packet
-}
-
-pub struct Heap;
-
-impl Pool for Heap {
-    type Buffer = Vec<u8>;
-
-    fn allocate(&self, length: usize) -> Option<Vec<u8>> {
-        Some(vec![0xee; length])
-    }
-
-    fn split(buffer: &mut Vec<u8>, length: usize) -> Vec<u8> {
-        buffer.drain(..length).collect()
-    }
 }
 
 /// Node `number`, which has `ipv4(number)` and `ipv6(number)` and has finished announcing them.
