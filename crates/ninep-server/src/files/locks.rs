@@ -75,7 +75,7 @@ impl Files {
         let wanted = Range::new(asked.start, asked.length, kind)?;
         let found = match self.owners.find(handle.node.id, &identity) {
             Some(owner) => obstacle(owner.as_fd(), wanted)?,
-            None => obstacle(self.description(&handle.node, file, false)?.as_fd(), wanted)?,
+            None => obstacle(self.description(&handle.node, file, file.access())?.as_fd(), wanted)?,
         };
         let Some((range, local_process)) = found else {
             return call.reply(&Reply::GetLock { kind: LockKind::Unlock, lock: asked });
@@ -99,26 +99,25 @@ impl Files {
     fn add_owner(&self, handle: &Handle, identity: &Identity) -> Result<Arc<Owner>> {
         // The owner may go on to take a write lock through another fid, or as Linux's `flock`
         // does, through one that only reads.
-        let for_writing = !self.export.policy.read_only;
-        let description = self.description(&handle.node, handle.file()?, for_writing)?;
+        let file = handle.file()?;
+        let access = if self.export.policy.read_only { file.access() } else { OFlags::RDWR };
+        let description = self.description(&handle.node, file, access)?;
         let charge = self.account.take(Resource::Locks, 0)?;
         Ok(self.owners.add(handle.node.id, identity, description, charge))
     }
 
-    /// A description of the file that holds no locks.
+    /// A description of the file that holds no locks, with `access` or else with that of `file`.
     fn description(
         &self,
         node: &Node,
         file: &OpenFile,
-        for_writing: bool,
+        access: OFlags,
     ) -> Result<Arc<Held<OwnedFd>>> {
         if !matches!(node.kind, FileType::RegularFile | FileType::Directory) {
             return Err(Errno::INVAL);
         }
         let charge = self.take_descriptor().map_err(|_| Errno::NOLCK)?;
-        let as_opened = file.flags & (OFlags::WRONLY | OFlags::RDWR);
-        let first_choice = if for_writing { OFlags::RDWR } else { as_opened };
-        match node.open(first_choice).or_else(|_| node.open(as_opened)) {
+        match node.open(access).or_else(|_| node.open(file.access())) {
             Ok(descriptor) => Ok(Arc::new(charge.for_holding(descriptor))),
             // The file's mode forbids a second opening. The fid's own description can serve one.
             Err(_) => Some(Arc::clone(&file.descriptor))

@@ -15,7 +15,7 @@ use std::sync::Arc;
 
 use rustix::io::Errno;
 use softrdma_ninep_protocol::transport::Frame;
-use softrdma_ninep_protocol::{Fid, Reply, Request, UnlinkFlags};
+use softrdma_ninep_protocol::{Fid, Reply, Request};
 
 use self::fids::{Fids, Handle, Role};
 pub use self::owners::Owners;
@@ -101,12 +101,9 @@ impl Files {
                 let parent = self.fids.get(old_directory)?;
                 self.rename(&parent.node, old_name, directory, name).and(Ok(Reply::RenameAt))?
             }
-            Request::UnlinkAt { directory, name, flags } => {
-                let is_directory =
-                    UnlinkFlags::from_bits(flags.bits()).ok_or(Errno::INVAL)?.is_all();
-                self.unlink(&self.fids.get(directory)?.node, name, is_directory)?;
-                Reply::UnlinkAt
-            }
+            Request::UnlinkAt { directory, name, flags } => self
+                .unlink(&self.fids.get(directory)?.node, name, flags)
+                .and(Ok(Reply::UnlinkAt))?,
             Request::XattrWalk { fid, new_fid, name } => {
                 Reply::XattrWalk { size: self.fetch_attribute(fid, new_fid, name)? as u64 }
             }

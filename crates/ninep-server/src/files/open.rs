@@ -34,8 +34,12 @@ impl OpenFile {
         Role::Open(Self { descriptor: Arc::new(descriptor), flags, position, owners })
     }
 
+    pub fn access(&self) -> OFlags {
+        self.flags & (OFlags::WRONLY | OFlags::RDWR)
+    }
+
     pub fn is_writable(&self) -> bool {
-        self.flags.intersects(OFlags::WRONLY | OFlags::RDWR)
+        self.access() != OFlags::RDONLY
     }
 }
 

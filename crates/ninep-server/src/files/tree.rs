@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use rustix::fs::{self, AtFlags, FileType, Mode};
 use rustix::io::Errno;
-use softrdma_ninep_protocol::{Fid, Qid};
+use softrdma_ninep_protocol::{Fid, Qid, UnlinkFlags};
 
 use super::{Files, Handle};
 use crate::Result;
@@ -106,9 +106,13 @@ impl Files {
         fs::renameat(old.directory, old.name, new.directory, new.name)
     }
 
-    pub(super) fn unlink(&self, directory: &Node, name: &[u8], is_directory: bool) -> Result<()> {
+    pub(super) fn unlink(&self, directory: &Node, name: &[u8], flags: UnlinkFlags) -> Result<()> {
+        let flags = match flags {
+            UnlinkFlags::DIRECTORY => AtFlags::REMOVEDIR,
+            _ if flags.is_empty() => AtFlags::empty(),
+            _ => return Err(Errno::INVAL),
+        };
         let entry = self.export.entry(directory, name)?;
-        let flags = if is_directory { AtFlags::REMOVEDIR } else { AtFlags::empty() };
         fs::unlinkat(entry.directory, entry.name, flags)
     }
 
@@ -116,7 +120,9 @@ impl Files {
         let handle = self.fids.remove(fid)?;
         self.export.policy.check_writable()?;
         let (directory, name) = self.export.locate(&handle.node)?;
-        self.unlink(&directory, &name, handle.node.kind == FileType::Directory)
+        let mut flags = UnlinkFlags::empty();
+        flags.set(UnlinkFlags::DIRECTORY, handle.node.kind == FileType::Directory);
+        self.unlink(&directory, &name, flags)
     }
 }
 

@@ -136,7 +136,7 @@ impl<S: Side, D: Side> Copier<'_, S, D> {
     }
 
     fn copy_leaf(&mut self, from: &Path, to: &Path, facts: &Facts) -> io::Result<()> {
-        match self.make_leaf(from, to, facts, false) {
+        match self.make_leaf(from, to, facts, |_| Ok(())) {
             Err(error) if error.kind() == ErrorKind::AlreadyExists => {}
             outcome => return outcome,
         }
@@ -144,13 +144,19 @@ impl<S: Side, D: Side> Copier<'_, S, D> {
             return Err(io::Error::other("a directory or a special file is in the way"));
         }
         let partial = to.with_file_name(format!(".softrdma-{:016x}", rand::random::<u64>()));
-        self.make_leaf(from, &partial, facts, true)?;
+        self.make_leaf(from, &partial, facts, Sink::sync_all)?;
         let renamed = self.destination.rename(&partial, to);
         renamed.inspect_err(|_| drop(self.destination.remove_file(&partial)))
     }
 
-    /// Leaves nothing behind if it fails.
-    fn make_leaf(&mut self, from: &Path, to: &Path, facts: &Facts, syncs: bool) -> io::Result<()> {
+    /// `finish` is the last step for a file. Leaves nothing behind if it fails.
+    fn make_leaf(
+        &mut self,
+        from: &Path,
+        to: &Path,
+        facts: &Facts,
+        finish: fn(&D::File) -> io::Result<()>,
+    ) -> io::Result<()> {
         if facts.kind.is_symlink() {
             return self.destination.symlink(&self.source.read_link(from)?, to);
         }
@@ -160,7 +166,7 @@ impl<S: Side, D: Side> Copier<'_, S, D> {
         let (mut input, output) = (self.source.open(from)?, self.destination.create(to)?);
         let outcome = self.pour(&mut input, &output).and_then(|()| {
             self.destination.stamp(to, facts)?;
-            if syncs { output.sync_all() } else { Ok(()) }
+            finish(&output)
         });
         outcome.inspect_err(|_| drop(self.destination.remove_file(to)))
     }
