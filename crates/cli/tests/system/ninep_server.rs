@@ -2,7 +2,7 @@
 
 #[allow(dead_code, reason = "the server's own tests use the rest")]
 #[path = "../../../ninep-server/tests/server/peer.rs"]
-mod peer;
+pub mod peer;
 
 use std::fs::{self, Permissions};
 use std::net::{IpAddr, TcpStream};
@@ -17,7 +17,7 @@ use crate::commands::assert_fails;
 use crate::harness::{Host, Linux, Network, Process, Suite, project_file, wait_until};
 use crate::ninep_client::site;
 
-const SERVE: &str = "softrdma 9p serve . --tcp 127.0.0.1:5641";
+pub const SERVE: &str = "softrdma 9p serve . --tcp 127.0.0.1:5641";
 
 pub fn register(suite: &mut Suite) {
     let mut add = |name: &str, needs: &[&str], test: fn()| {
@@ -40,12 +40,12 @@ pub fn register(suite: &mut Suite) {
     });
 }
 
-fn ready(mut server: Process) -> Process {
+pub fn ready(mut server: Process) -> Process {
     server.wait_for_output("listening on");
     server
 }
 
-fn connect(host: &Host) -> Peer {
+pub fn connect(host: &Host) -> Peer {
     Peer::over_tcp(host.enter(|| TcpStream::connect("127.0.0.1:5641")).unwrap()).attached()
 }
 
@@ -216,7 +216,8 @@ fn a_vanished_client_leaves_nothing() {
     assert_eq!(other.lock(shared, LockKind::Write, range(1, 0, 0)), Ok(true));
 }
 
-/// Over RDMA, over an idle TCP connection, and over one with a reply on its way.
+/// Over RDMA, over an idle TCP connection, and over one with a reply on its way. Meanwhile a client
+/// that agrees on no version runs out of time.
 fn a_silent_host_loses_its_locks() {
     let network = Network::new(2);
     let [host, client] = &network.hosts[..] else { unreachable!() };
@@ -224,6 +225,7 @@ fn a_silent_host_loses_its_locks() {
     site::shell(host, "touch rdma idle busy; mkfifo fifo").finish();
     let serve = format!("softrdma 9p serve . --listen {address} --tcp 0.0.0.0:5641");
     let _server = ready(site::start(host, &serve));
+    let mute = Peer::over_tcp(host.enter(|| TcpStream::connect("127.0.0.1:5641")).unwrap());
     let _mount = site::mount(client, &address.to_string(), "mnt");
     let mut holder = site::start(client, "flock mnt/rdma sh -c 'echo held; sleep 999'");
     holder.wait_for_output("held");
@@ -246,6 +248,7 @@ fn a_silent_host_loses_its_locks() {
     for (name, fid) in files {
         wait_until(&format!("the lock on {name} ends"), || is_free(fid));
     }
+    mute.assert_disconnected();
 }
 
 /// The page cache outlives the process, so the order of its system calls is the real proof.

@@ -5,29 +5,15 @@ use softrdma_ninep_protocol::*;
 use softrdma_ninep_server::Options;
 
 use crate::concurrency::start_waiting;
-use crate::peer::{Peer, READ, ROOT, WRITE, range};
+use crate::peer::{READ, ROOT, WRITE, range};
 use crate::{Served, eventually};
-
-/// Sends requests, many at a time, until one is refused. Gives the successes and the error.
-fn exhaust(peer: &Peer, request: impl Fn(u32) -> Request<'static>) -> (usize, Errno) {
-    let mut granted = 0;
-    for batch in 0..4096 {
-        (0..32).for_each(|tag| peer.send(Tag(tag), request(32 * batch + u32::from(tag))));
-        let errors: Vec<_> = (0..32).filter_map(|_| peer.receive().1.err()).collect();
-        granted += 32 - errors.len();
-        if let Some(&error) = errors.first() {
-            return (granted, error);
-        }
-    }
-    panic!("there is no cap");
-}
 
 #[test]
 fn fids_are_capped() {
     let served = Served::new();
     let [other, greedy] = served.clients();
     let clone = |number| Request::Walk { fid: ROOT, new_fid: Fid(1000 + number), names: vec![] };
-    assert_eq!(exhaust(&greedy, clone), (65_535, Errno::MFILE));
+    assert_eq!(greedy.exhaust(clone), (65_535, Errno::MFILE));
     other.open("file", READ).unwrap();
     greedy.ask(Request::Clunk { fid: Fid(1000) }).unwrap();
     greedy.fid("file");
@@ -41,7 +27,7 @@ fn locks_are_capped() {
         (greedy.open("file", WRITE).unwrap(), LockKind::Read, LockFlags::empty());
     let byte =
         |number| Request::Lock { fid, kind, flags, lock: range(1, 2 * u64::from(number), 1) };
-    let (granted, error) = exhaust(&greedy, byte);
+    let (granted, error) = greedy.exhaust(byte);
     // The fid through which they were taken counts too.
     assert!((4064..4096).contains(&granted) && error == Errno::NOLCK, "{granted}, {error}");
     assert_eq!(other.lock(other.open("file", READ).unwrap(), kind, range(1, 0, 0)), Ok(true));
@@ -57,7 +43,7 @@ fn attribute_buffers_are_capped() {
     let begin = |fid, size| Request::XattrCreate { fid: Fid(fid), name: b"user.a", size, flags };
     (0..96).for_each(|_| _ = greedy.fid(""));
     assert_eq!(greedy.ask(begin(1, u64::MAX)), Err(Errno::TOOBIG));
-    assert_eq!(exhaust(&greedy, |number| begin(number + 1, 1 << 16)), (63, Errno::NOMEM));
+    assert_eq!(greedy.exhaust(|number| begin(number + 1, 1 << 16)), (63, Errno::NOMEM));
     other.set_attribute("file", "user.a", b"value", flags).unwrap();
 }
 

@@ -140,6 +140,20 @@ impl Peer {
         Ok(reply == Reply::Lock { status: LockStatus::Granted })
     }
 
+    /// Sends requests, many at a time, until one is refused. Gives the successes and the error.
+    pub fn exhaust(&self, request: impl Fn(u32) -> Request<'static>) -> (usize, Errno) {
+        let mut granted = 0;
+        for batch in 0..4096 {
+            (0..32).for_each(|tag| self.send(Tag(tag), request(32 * batch + u32::from(tag))));
+            let errors: Vec<_> = (0..32).filter_map(|_| self.receive().1.err()).collect();
+            granted += 32 - errors.len();
+            if let Some(&error) = errors.first() {
+                return (granted, error);
+            }
+        }
+        panic!("there is no cap");
+    }
+
     #[track_caller]
     pub fn assert_disconnected(&self) {
         assert!(self.connection.receive(Some(PATIENCE)).is_err());

@@ -3,6 +3,7 @@
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use rustix::process::Signal;
+use softrdma::DatagramAddress;
 
 use crate::harness::{Host, Network, Process};
 
@@ -34,6 +35,13 @@ impl Lan {
 
     pub fn host(&self, node: usize) -> &Host {
         &self.network.hosts[node]
+    }
+
+    /// The node's datagram queue pair, on a link that IPv4 carries.
+    pub fn place(&self, node: usize) -> DatagramAddress {
+        let output = self.nodes[node].output();
+        let number = &output.split_once("queue pair 0x").unwrap().1[..6];
+        DatagramAddress::new(self.host(node).ipv4, u32::from_str_radix(number, 16).unwrap())
     }
 
     #[track_caller]

@@ -2,6 +2,7 @@
 
 mod command;
 mod lan;
+mod limits;
 mod traffic;
 mod wire;
 
@@ -32,6 +33,7 @@ pub fn register(suite: &mut Suite) {
     add("routing_loop", &[], own_packets_are_not_carried);
     add("tshark", &["tcpdump", "tshark", "ethtool"], wire::tshark_decodes_our_frames);
     add("malformed_frames", &[], wire::malformed_frames_are_counted);
+    add("limits", &["prlimit"], limits::floods_are_refused_and_counted);
     add("refusals", &[], command::refusals_name_their_cause);
     add("user_namespace", &[], command::the_root_of_a_user_namespace_has_enough_rights);
     add("second_interface", &[], command::one_interface_is_not_carried_by_another);

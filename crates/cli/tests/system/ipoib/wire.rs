@@ -1,6 +1,6 @@
 //! Our frames as another program reads them, and another program's as we do.
 
-use softrdma::{Channel, DatagramAddress, DeviceOptions, QueueOptions, Work};
+use softrdma::{Channel, DeviceOptions, QueueOptions, Work};
 
 use super::lan::{Lan, ipv4, ipv6};
 use crate::harness::{PATIENCE, wait_until};
@@ -41,9 +41,7 @@ pub fn tshark_decodes_our_frames() {
 
 pub fn malformed_frames_are_counted() {
     let mut lan = Lan::new();
-    let output = lan.nodes[0].output();
-    let number = output.split_once("queue pair 0x").unwrap().1[..6].to_owned();
-    let node = DatagramAddress::new(lan.host(0).ipv4, u32::from_str_radix(&number, 16).unwrap());
+    let node = lan.place(0);
     let (host, frames) =
         (lan.host(1), [&[8][..], &[8, 0, 0, 0, 0x45], &[8, 6, 0, 0, 0], &[1, 2, 0, 0]]);
     host.enter(|| {

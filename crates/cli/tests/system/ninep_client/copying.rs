@@ -18,7 +18,7 @@ pub fn register(suite: &mut Suite) {
     suite.add("ninep_client::cp_shows_progress_on_a_terminal", &["script"], progress);
     suite.add("ninep_client::cp_loses_nothing_when_it_fails", &[], failures);
     suite.add("ninep_client::cp_follows_the_local_links_that_it_is_given", &[], named_links);
-    suite.add("ninep_client::cp_stays_inside_its_destination", &[], bad_servers);
+    suite.add("ninep_client::cp_stays_inside_its_destination", &["prlimit"], bad_servers);
     suite.add("ninep_client::ls_lists_and_escapes", &[], listing);
 }
 
@@ -109,7 +109,7 @@ fn bad_servers() {
         (vec![absolute], vec![("file", file.clone())], Some("is no file name")),
         (vec!["", "file"], vec![], Some("is no file name")),
         (vec![".."; 9], vec![("..", directory.clone())], Some("lists itself")),
-        (vec!["d"], vec![("d", Kind::Directory(vec!["d", "d"]))], Some("contains itself")),
+        (vec!["d"], vec![("d", Kind::Directory(vec!["d", "d"]))], Some("more than 256 deep")),
         (
             vec!["x"; 2],
             vec![("x", link("")), ("x", directory), ("file", file.clone())],
@@ -120,7 +120,8 @@ fn bad_servers() {
     for (number, (names, mut tree, complaint)) in cases.into_iter().enumerate() {
         tree.push(("", Kind::Directory(names)));
         puppet::serve(&host, tree);
-        let mut copy = start(&host, &format!("softrdma 9p cp {}/ copy{number}", puppet::URL));
+        let copy = format!("softrdma 9p cp {}/ copy{number}", puppet::URL);
+        let mut copy = start(&host, &format!("prlimit --data={} {copy}", 64 << 20));
         assert_eq!(copy.wait().success(), complaint.is_none(), "case {number}");
         assert!(copy.output().contains(complaint.unwrap_or("")), "case {number}");
         assert_eq!(shell(&host, "ls -A outside; cat outside/file").finish(), "file\nkept\n");

@@ -1,0 +1,70 @@
+//! A node whose memory is capped, past its limits on connections, neighbours and waiting packets.
+
+use std::fs;
+use std::net::{IpAddr, Ipv4Addr, UdpSocket};
+
+use softrdma::{Channel, ConnectOptions, DeviceOptions, ErrorKind, QueueOptions, Work};
+use softrdma_ipoib::wire::{Discovery, LinkAddress, PrivateData, Purpose};
+
+use super::lan::{Lan, ipv4, start};
+use crate::harness::{Network, PATIENCE, wait_until};
+
+/// For 64 connections' receives, and 2,048 waiting packets, in a pool that grows by doubling.
+const ALLOWANCE: usize = 512 << 20;
+const PACKET: &[u8] = &[0; 65_000];
+
+pub fn floods_are_refused_and_counted() {
+    let network = Network::new(2);
+    let mut lan = Lan { nodes: vec![start(&network.hosts[0], 0, "--ip 10.0.0.1/16")], network };
+    cap_address_space(&lan);
+    let socket = lan.host(0).enter(|| UdpSocket::bind("0.0.0.0:0").unwrap());
+    let send = |to: IpAddr| _ = socket.send_to(PACKET, (to, 9));
+
+    let _connections = lan.host(1).enter(|| connect_and_read_nothing(&lan));
+    wait_until("a connection is stalled", || {
+        (0..256).for_each(|_| send(ipv4(1)));
+        lan.counter(0, "dropped_stalled") > 4096
+    });
+    let mut absent = (2..60_000).cycle().map(|it| Ipv4Addr::from_bits(0x0a00_0000 + it).into());
+    wait_until("the table of neighbours overflows", || {
+        absent.by_ref().take(128).for_each(|ip| (0..2).for_each(|_| send(ip)));
+        lan.counter(0, "dropped_neighbour_evicted") > 1024
+    });
+    assert!(lan.counter(0, "dropped_unresolved_overflow") > 0);
+    assert_eq!(lan.counter(0, "dropped_no_memory"), 0);
+}
+
+/// Registered buffers are shared memory, which a cap on data leaves out.
+fn cap_address_space(lan: &Lan) {
+    let id = lan.nodes[0].id();
+    let sizes = fs::read_to_string(format!("/proc/{id}/statm")).unwrap();
+    let pages: usize = sizes.split(' ').next().unwrap().parse().unwrap();
+    let cap = pages * rustix::param::page_size() + ALLOWANCE;
+    lan.run(0, &format!("prlimit --pid {id} --as={cap}"));
+}
+
+/// Poses as one node more than may connect. The first is the neighbour `ipv4(1)`.
+fn connect_and_read_nothing(lan: &Lan) -> Vec<Channel> {
+    let (node, own) = (lan.place(0), lan.host(1).ipv4);
+    let device = DeviceOptions::new().address(own).open().unwrap();
+    let shallow = QueueOptions::new().send_depth(1).receive_depth(1);
+    let datagrams = [(); 65]
+        .map(|()| Channel::datagram(&device, own, &shallow.clone().datagram_key(0x0b1b)).unwrap());
+    let connect = |datagrams: &Channel| {
+        let terms = PrivateData { node: datagrams.datagram_address()?, receive_mtu: 65_524 };
+        let channel = Channel::reliable(&device, &shallow.clone().receive_length(65_524))?;
+        let options = ConnectOptions::new().private_data(terms.to_bytes());
+        channel.connect(LinkAddress::service(node), &options, PATIENCE).map(|_| channel)
+    };
+    let connections = datagrams[..64].iter().map(|it| connect(it).unwrap()).collect();
+    assert_eq!(connect(&datagrams[64]).err().map(|it| it.kind()), Some(ErrorKind::Rejected));
+
+    let first = &datagrams[0];
+    let link =
+        Some(LinkAddress { node: first.datagram_address().unwrap(), takes_connections: true });
+    let question = Discovery { sender: ipv4(1), link, purpose: Purpose::Ask(ipv4(0)) };
+    let work = Work::send(device.allocate_from(&question.to_frame(true)).unwrap());
+    first.submit(work.to(&first.destination(node).unwrap()), PATIENCE).unwrap();
+    first.receive(PATIENCE).unwrap();
+    connections
+}

@@ -1,0 +1,157 @@
+//! Greedy clients of a 9P server whose memory is capped.
+
+use std::fs;
+use std::iter;
+use std::time::Duration;
+
+use rustix::io::Errno;
+use softrdma_ninep_protocol::*;
+
+use super::cap_memory;
+use crate::harness::{Host, Process, Suite, wait_until};
+use crate::ninep_server::peer::{Peer, READ, ROOT, WRITE, range};
+use crate::ninep_server::{SERVE, connect, ready};
+
+pub fn register(suite: &mut Suite) {
+    suite.add("limits::ninep_fids_locks_buffers_and_messages", &["prlimit"], holdings);
+    suite.add("limits::ninep_depth", &["prlimit", "python3"], depth);
+    suite.add("limits::ninep_waits", &["prlimit"], waits);
+    suite.add("limits::ninep_threads", &["prlimit", "python3"], threads);
+}
+
+/// With this many descriptors, all clients share 128 threads and 64 waits.
+fn serve(mebibytes: usize) -> (Process, Host) {
+    let host = Host::loopback_only();
+    host.user("sh -ec 'truncate -s 1M file; mkfifo fifo'").finish();
+    let server = ready(host.user(&format!("prlimit --nofile=2048 {SERVE}")));
+    cap_memory(&host, &server, mebibytes);
+    (server, host)
+}
+
+fn holdings() {
+    let (_server, host) = serve(384);
+    let greedy = connect(&host);
+    let (fid, kind, flags) =
+        (greedy.open("file", WRITE).unwrap(), LockKind::Read, LockFlags::empty());
+    // Each owner of 63 ranges counts as one more.
+    let byte = |number| Request::Lock {
+        fid,
+        kind,
+        flags,
+        lock: range(number / 63, 2 * u64::from(number), 1),
+    };
+    let (granted, error) = greedy.exhaust(byte);
+    assert!((4000..=4032).contains(&granted) && error == Errno::NOLCK, "{granted}, {error}");
+    let clone = |number| Request::Walk { fid: ROOT, new_fid: Fid(1000 + number), names: vec![] };
+    assert_eq!(greedy.exhaust(clone), (65_534, Errno::MFILE));
+
+    // Each asks for all the attribute buffers that it may have, and fills them.
+    let hoard = |peer: &Peer| {
+        let begin = |fid| Request::XattrCreate {
+            fid,
+            name: b"user.a",
+            size: 1 << 16,
+            flags: XattrFlags::empty(),
+        };
+        let fids = iter::repeat_with(|| peer.fid(""));
+        let held: Vec<_> = fids.take(99).take_while(|fid| peer.ask(begin(*fid)).is_ok()).collect();
+        assert_eq!(peer.ask(begin(peer.fid(""))), Err(Errno::NOMEM));
+        held.iter().for_each(|fid| peer.write(*fid, 0, &[1; 1 << 16]).unwrap());
+        held.len()
+    };
+    let crowd = [(); 20].map(|()| connect(&host));
+    let held = crowd.each_ref().map(hoard);
+    assert_eq!((&held[..15], &held[15..]), (&[63; 15][..], &[39, 19, 10, 5, 2][..]));
+    drop(crowd);
+
+    // The replies that it does not take would be twice the cap.
+    let read = Request::Read { fid, offset: 0, count: u32::MAX };
+    (0..768).for_each(|tag| greedy.send(Tag(tag), read.clone()));
+    let other = connect(&host);
+    assert_eq!(
+        other.read(other.open("file", READ).unwrap(), 0, u32::MAX).unwrap().len(),
+        MAX_MSIZE as usize - Reply::READ_DATA
+    );
+    for size in [MAX_MSIZE + 1, u32::MAX] {
+        let peer = connect(&host);
+        peer.send_bytes(&size.to_le_bytes());
+        peer.assert_disconnected();
+    }
+    other.ask(Request::Version { msize: MIN_MSIZE, version: VERSION }).unwrap();
+    assert_eq!(other.write(ROOT, 0, &[0; MIN_MSIZE as usize]), Err(Errno::MSGSIZE));
+}
+
+fn depth() {
+    let (_server, host) = serve(64);
+    host.user("python3 -c 'import os\nfor _ in range(2049): os.mkdir(\"d\"); os.chdir(\"d\")'")
+        .finish();
+    let peer = connect(&host);
+    let near = peer.new_fid();
+    peer.attach(near, &"d/".repeat(2040)).unwrap();
+    let deepest = peer.walk(near, &"d/".repeat(8)).unwrap();
+    let outcome = peer.walk(peer.walk(deepest, "d").unwrap(), "..");
+    // Removing it in this process would take a descriptor for each level.
+    host.user("rm -r d").finish();
+    assert_eq!(outcome, Err(Errno::NAMETOOLONG));
+}
+
+fn waits() {
+    let (_server, host) = serve(160);
+    let clients = [32, 16].map(|most| {
+        let peer = connect(&host);
+        let (fids, file) = ([(); 33].map(|()| peer.fid("fifo")), peer.open("file", WRITE).unwrap());
+        for (tag, fid) in (0..=most).zip(fids) {
+            peer.send(Tag(tag), Request::Open { fid, flags: READ });
+        }
+        assert_eq!(peer.receive().1, Err(Errno::AGAIN));
+        peer.lock(file, LockKind::Write, range(1, 0, 0)).unwrap();
+        let wait = Request::Lock {
+            fid: file,
+            kind: LockKind::Write,
+            flags: LockFlags::BLOCK,
+            lock: range(2, 0, 0),
+        };
+        assert_eq!(peer.ask(wait), Ok(Reply::Lock { status: LockStatus::Blocked }));
+        (peer, most)
+    });
+    let _writer = fs::File::options().write(true).open(host.directory().join("fifo")).unwrap();
+    for (peer, most) in clients {
+        (0..most).for_each(|_| assert!(matches!(peer.receive().1, Ok(Reply::Open { .. }))));
+    }
+}
+
+fn threads() {
+    /// Until it ends, whoever opens the file waits in the kernel.
+    const LEASE: &str = "import fcntl, signal, sys
+signal.signal(signal.SIGIO, signal.SIG_IGN)
+file = open(\"file\")
+fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_WRLCK)
+print(\"leased\", flush=True)
+sys.stdin.read()";
+    /// A stack for each would be twice the cap.
+    const REQUESTS: u16 = 128;
+    let (server, host) = serve(256);
+    let mut lease = host.user(&format!("python3 -c '{LEASE}'"));
+    lease.wait_for_output("leased");
+    let count = || {
+        let tasks = fs::read_dir(format!("/proc/{}/task", server.id())).unwrap().flatten();
+        let names = tasks.filter_map(|task| fs::read(task.path().join("comm")).ok());
+        names.filter(|name| name == b"9p-client\n").count()
+    };
+    // The second gets half of what the first has left.
+    let clients = [1 + 63, 1 + 63 + 1 + 32].map(|in_all| {
+        let peer = connect(&host);
+        let fids: Vec<_> = (0..REQUESTS).map(|_| peer.fid("file")).collect();
+        for (tag, fid) in (0..).zip(fids) {
+            peer.send(Tag(tag), Request::Open { fid, flags: READ });
+        }
+        wait_until("the client has its threads", || count() >= in_all);
+        assert!(peer.connection.receive(Some(Duration::from_millis(100))).unwrap().is_none());
+        assert_eq!(count(), in_all);
+        peer
+    });
+    lease.close_input();
+    for peer in clients {
+        (0..REQUESTS).for_each(|_| assert!(matches!(peer.receive().1, Ok(Reply::Open { .. }))));
+    }
+}
