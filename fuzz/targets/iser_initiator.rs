@@ -1,8 +1,9 @@
-//! A target's PDUs and keys into the iSER initiator's login, and then into its session's rules.
+//! A target's PDUs and keys into the iSER initiator's login, and then into its session's rules
+//! while commands are in flight.
 
 #![no_main]
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use softrdma_fuzz::Dice;
 use softrdma_fuzz::iscsi::{CAPTURED, add_keys, secrets, target_name};
@@ -10,16 +11,20 @@ use softrdma_iscsi::chap::TargetAuth;
 use softrdma_iscsi::iser::{self, Message};
 use softrdma_iscsi::negotiation::{Negotiation, Preferences, Role};
 use softrdma_iscsi::pdu::{
-    AsyncEvent, AsyncMessage, CommandResponse, LoginRequest, LoginResponse, LogoutResponse, NopIn,
-    Numbering, Request, Response,
+    self, AsyncEvent, AsyncMessage, CommandResponse, LoginRequest, LoginResponse, LogoutResponse,
+    NopIn, Numbering, Reject, RejectReason, Request, Response,
 };
 use softrdma_iscsi::text::Keys;
 use softrdma_iscsi::{CmdSn, Lun, StatSn, TaskTag, TransferTag};
 use softrdma_iser::Error;
-use softrdma_iser::fuzzing::{Command, Flow, Identity, Login, Progress, SEGMENT_LENGTH, Verdict};
+use softrdma_iser::fuzzing::{
+    Command, Ending, Flow, Identity, Keyed, Login, Progress, SEGMENT_LENGTH, Tasks, Verdict,
+};
 use softrdma_scsi::{Cdb, Residual, Sense, SenseKey};
 
 const UNEXPECTED_PDUS: u32 = 4;
+const DEPTH: usize = 64;
+const PATIENCE: Duration = Duration::from_secs(60);
 const GENEROUS: Preferences = Preferences {
     rdma: true,
     digests: true,
@@ -108,63 +113,155 @@ fn numbering(dice: &mut Dice, cmd_sn: CmdSn, stat_sn: StatSn) -> Numbering {
     }
 }
 
-fn converse(dice: &mut Dice, mut flow: Flow) -> Result<(), Error> {
-    let (mut now, mut numbers, mut tag) =
+/// A command in flight.
+#[derive(Clone, Copy, Debug, PartialEq)]
+struct Task {
+    tag: TaskTag,
+    key: Option<u32>,
+    sent: Instant,
+}
+
+impl Keyed for Task {
+    fn key(&self) -> Option<u32> {
+        self.key
+    }
+}
+
+/// The initiator's table of commands, beside a plain list of what it must hold.
+#[derive(Default)]
+struct Commands {
+    tasks: Tasks<Task>,
+    unfinished: Vec<Task>,
+    /// Also those that have ended.
+    all: Vec<Task>,
+}
+
+impl Commands {
+    fn issue(&mut self, now: Instant, has_buffer: bool) {
+        let key = has_buffer.then_some(self.all.len() as u32);
+        let (tag, task) = self.tasks.insert(now, Task { tag: TaskTag::RESERVED, key, sent: now });
+        assert!(self.all.iter().all(|earlier| earlier.tag != tag), "a tag came again");
+        task.tag = tag;
+        self.unfinished.push(*task);
+        self.all.push(*task);
+    }
+
+    fn handle(&mut self, dice: &mut Dice, response: &Response, data: &[u8]) -> Result<(), Error> {
+        let named = match response {
+            Response::CommandResponse(response) => Some(response.tag),
+            _ => match data.first_chunk().map(Request::parse) {
+                Some(Ok(Request::Command(command))) => Some(command.tag),
+                _ => None,
+            },
+        };
+        let named = self.unfinished.iter().find(|task| Some(task.tag) == named).copied();
+        let own = named.and_then(|task| task.key);
+        let invalidated = own.filter(|_| dice.flag());
+        let invalidated = if dice.rarely() { Some(dice.number() as u32) } else { invalidated };
+        let is_proper = named.is_some() && (invalidated.is_none() || invalidated == own);
+
+        let outcome = self.tasks.handle(response, data, invalidated);
+        let is_response = matches!(response, Response::CommandResponse(_));
+        assert_eq!(outcome.is_err(), is_response && !is_proper);
+        let (ended, outcome) = match outcome? {
+            Some(Ending::Answered(task, response)) => {
+                let command = Command::new(Lun::default(), Cdb::default());
+                let command = Command { is_exact: dice.flag(), ..command };
+                if let Verdict::Final(Err(error)) | Verdict::Retry(error) =
+                    command.judge(response, data)
+                {
+                    check(&error);
+                }
+                (Some(task), Ok(()))
+            }
+            Some(Ending::Rejected(task, error)) => (task, Err(error)),
+            None => (None, Ok(())),
+        };
+        assert!(ended == named || ended.is_none() && !is_response, "the wrong command ended");
+        self.unfinished.retain(|task| Some(*task) != ended);
+        outcome
+    }
+}
+
+fn converse(dice: &mut Dice, flow: Flow) -> Result<(), Error> {
+    let mut commands = Commands::default();
+    let outcome = exchange(dice, flow, &mut commands);
+    let mut left: Vec<_> = commands.tasks.into_unfinished().collect();
+    assert!(left.is_sorted_by_key(|task| task.sent));
+    left.sort_by_key(|task| task.tag.0);
+    assert_eq!(left, commands.unfinished, "not every unfinished command would be repeated");
+    outcome
+}
+
+fn exchange(dice: &mut Dice, mut flow: Flow, commands: &mut Commands) -> Result<(), Error> {
+    let (mut now, mut numbers, mut ping) =
         (Instant::now(), (CmdSn(1), StatSn(0)), TaskTag::RESERVED);
     while !dice.is_spent() && !flow.is_logged_out() {
         match dice.below(8) {
-            0 if flow.admits_command() => numbers = flow.number_command(),
-            1 => now += dice.wait() / 8,
-            2 if dice.rarely() => flow.log_out(now + dice.wait()),
+            0..3 if flow.admits_command() && commands.tasks.count() < DEPTH => {
+                numbers = flow.number_command();
+                commands.issue(now, dice.flag());
+            }
+            3 => now += dice.wait() / 8,
+            4 if dice.rarely() => flow.log_out(now + dice.wait()),
             _ => {
                 let numbering = numbering(dice, numbers.0, numbers.1);
-                let (response, data) = response(dice, numbering, tag);
+                let choice = if dice.rarely() { &commands.all } else { &commands.unfinished };
+                let command = TaskTag(dice.recent(choice).map_or(0, |it| dice.mostly(it.tag.0)));
+                let (response, data) = response(dice, numbering, command, ping);
                 let Some((response, data)) = carry(dice, response, &data) else { continue };
                 flow.handle(now, &response)?;
-                if let Response::CommandResponse(response) = &response {
-                    let command = Command {
-                        is_exact: dice.flag(),
-                        ..Command::new(Lun::default(), Cdb::default())
-                    };
-                    if let Verdict::Final(Err(error)) | Verdict::Retry(error) =
-                        command.judge(response, &data)
-                    {
-                        check(&error);
-                    }
-                }
+                commands.handle(dice, &response, &data)?;
             }
         }
+        let is_idle = commands.tasks.count() == 0;
         let sent: Vec<_> =
-            std::iter::from_fn(|| flow.poll_transmit(now, dice.flag())).take(3).collect();
+            std::iter::from_fn(|| flow.poll_transmit(now, is_idle)).take(3).collect();
         assert!(sent.len() <= 2, "more than a ping and a logout went unasked");
-        if let Some(Request::NopOut(ping)) = sent.first() {
-            tag = ping.tag;
+        if let Some(Request::NopOut(nop)) = sent.first() {
+            ping = nop.tag;
         }
+        let is_overdue = commands.unfinished.first().is_some_and(|it| now - it.sent >= PATIENCE);
+        assert_eq!(commands.tasks.has_one_older_than(PATIENCE, now), is_overdue);
         flow.check_alive(now)?;
     }
     Ok(())
 }
 
-/// `ping` is the tag of the last one.
-fn response(dice: &mut Dice, numbering: Numbering, ping: TaskTag) -> (Response, Vec<u8>) {
-    let response = match dice.below(4) {
-        0 => {
+/// `tag` is for an answer to a command, and `ping` is the tag of the last ping.
+fn response(
+    dice: &mut Dice,
+    numbering: Numbering,
+    tag: TaskTag,
+    ping: TaskTag,
+) -> (Response, Vec<u8>) {
+    let response = match dice.below(8) {
+        0..4 => {
             let mut sense = Sense::OUT_OF_SPACE;
             (sense.key, sense.code) =
                 (SenseKey(dice.below(16) as u8), u16::from_be_bytes(dice.array()));
             let sense = if dice.flag() { sense.fixed_format() } else { sense.descriptor_format() };
             let (status, residual) = (dice.number() as u8, Residual::between(2, dice.below(4)));
-            let response = CommandResponse { status, residual, numbering, ..Default::default() };
+            let response =
+                CommandResponse { tag, status, residual, numbering, ..Default::default() };
             return (response.into(), [vec![0, sense.len() as u8], sense].concat());
         }
-        1 => {
+        4 => {
             let (tag, transfer_tag) =
                 (dice.pick(&[ping, TaskTag::RESERVED]), TransferTag(dice.mostly(u32::MAX)));
             NopIn { tag, transfer_tag, numbering, ..Default::default() }.into()
         }
-        2 => {
+        5 => {
             let (event, parameter3) = (AsyncEvent(dice.number() as u8), dice.number() as u16);
             AsyncMessage { event, parameter3, numbering, ..Default::default() }.into()
+        }
+        6 => {
+            let reject = Reject {
+                reason: RejectReason(dice.below(16) as u8),
+                numbering,
+                ..Default::default()
+            };
+            return (reject.into(), pdu::Command { tag, ..Default::default() }.encode(0).to_vec());
         }
         _ => LogoutResponse { numbering, ..Default::default() }.into(),
     };

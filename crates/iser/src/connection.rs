@@ -2,20 +2,15 @@
 
 use std::time::{Duration, Instant};
 
-use slab::Slab;
 use softrdma::{Access, Notifier, Region};
-use softrdma_iscsi::TaskTag;
 use softrdma_iscsi::iser::{self, SteeringTag};
-use softrdma_iscsi::pdu::{self, Attribute, CommandResponse, RejectReason, Request, Response};
+use softrdma_iscsi::pdu::{self, Attribute};
 
 use crate::command::{Command, Verdict};
 use crate::initiator::Terms;
-use crate::protocol::{Flow, Login, Progress, SESSION_TAG};
+use crate::protocol::{Ending, Flow, Keyed, Login, Progress, Tasks};
 use crate::wire::{Received, Wire};
 use crate::{Error, ErrorKind, Result};
-
-/// A tag's low bits are its task's index. The others count, so that a stale tag names no task.
-const INDEX_BITS: u32 = 12;
 
 enum Phase {
     Login { login: Box<Login>, deadline: Instant },
@@ -24,9 +19,7 @@ enum Phase {
 
 struct Task {
     command: Command,
-    tag: TaskTag,
     region: Option<Region>,
-    sent: Instant,
 }
 
 pub enum Event {
@@ -41,8 +34,7 @@ pub enum Event {
 pub struct Connection {
     wire: Wire,
     phase: Phase,
-    tasks: Slab<Task>,
-    issued: u32,
+    tasks: Tasks<Task>,
     /// Made when a program first sleeps by itself.
     pub notifier: Option<Notifier>,
     unexpected_limit: u32,
@@ -55,7 +47,7 @@ impl Connection {
         let (login, request, text) = Login::start(&terms.identity, unexpected_limit);
         wire.send(request, &text)?;
         let phase = Phase::Login { login: Box::new(login), deadline: now + terms.login_timeout() };
-        Ok(Self { wire, phase, tasks: Slab::new(), issued: 0, notifier: None, unexpected_limit })
+        Ok(Self { wire, phase, tasks: Tasks::default(), notifier: None, unexpected_limit })
     }
 
     pub fn wire(&self) -> &Wire {
@@ -71,11 +63,11 @@ impl Connection {
     }
 
     pub fn in_flight(&self) -> usize {
-        self.tasks.len()
+        self.tasks.count()
     }
 
     pub fn commands(&self) -> impl Iterator<Item = &Command> {
-        self.tasks.iter().map(|(_, task)| &task.command)
+        self.tasks.iter().map(|task| &task.command)
     }
 
     pub fn is_logged_in(&self) -> bool {
@@ -91,11 +83,8 @@ impl Connection {
         let Phase::FullFeature { flow, immediate_length } = &mut self.phase else {
             unreachable!("no command is admitted during the login");
         };
-        self.issued = self.issued.wrapping_add(1);
-        let entry = self.tasks.vacant_entry();
-        let tag = TaskTag((self.issued << INDEX_BITS | entry.key() as u32) % SESSION_TAG.0);
-        let Task { command, region, .. } =
-            entry.insert(Task { command, tag, region: None, sent: now });
+        let (tag, Task { command, region }) =
+            self.tasks.insert(now, Task { command, region: None });
 
         let (length, writes) = (command.data.as_ref().map_or(0, |data| data.len()), command.writes);
         let mut header = iser::Header::default();
@@ -130,7 +119,7 @@ impl Connection {
     /// Sends the ping or the logout that is due.
     pub fn transmit(&mut self, now: Instant) -> Result<()> {
         let Phase::FullFeature { flow, .. } = &mut self.phase else { return Ok(()) };
-        let request = flow.poll_transmit(now, self.tasks.is_empty());
+        let request = flow.poll_transmit(now, self.tasks.count() == 0);
         request.map_or(Ok(()), |request| self.wire.send(request, &[]))
     }
 
@@ -145,11 +134,21 @@ impl Connection {
         if let Some(pong) = flow.handle(now, &received.response)? {
             self.wire.send(pong, &[])?;
         }
-        match &received.response {
-            Response::CommandResponse(response) => self.finish(response, &received).map(Some),
-            Response::Reject(reject) => Ok(Some(self.reject(reject.reason, &received.data))),
-            _ => Ok(flow.is_logged_out().then_some(Event::LoggedOut)),
-        }
+        let Received { response, data, invalidated } = &received;
+        Ok(match self.tasks.handle(response, data, *invalidated)? {
+            Some(Ending::Answered(task, response)) => {
+                let (command, revoked) = task.revoke();
+                let verdict = match revoked {
+                    Ok(()) => command.judge(response, data),
+                    failed => Verdict::Final(failed),
+                };
+                Some(Event::Answered(command, verdict))
+            }
+            Some(Ending::Rejected(task, error)) => {
+                Some(Event::Rejected(task.map(|task| task.revoke().0), error))
+            }
+            None => flow.is_logged_out().then_some(Event::LoggedOut),
+        })
     }
 
     /// A command may be outstanding for `patience`. A reset by another initiator, say, can end it
@@ -160,7 +159,7 @@ impl Connection {
                 Err(Error::connection("the target does not answer"))
             }
             Phase::Login { .. } => Ok(()),
-            _ if self.tasks.iter().any(|(_, task)| now >= task.sent + patience) => {
+            _ if self.tasks.has_one_older_than(patience, now) => {
                 Err(Error::connection("the target does not answer a command"))
             }
             Phase::FullFeature { flow, .. } => flow.check_alive(now),
@@ -175,11 +174,9 @@ impl Connection {
 
     /// Disconnects, and gives the unfinished commands, oldest first, each with whether it has its
     /// buffer back.
-    pub fn close(mut self) -> impl DoubleEndedIterator<Item = (Command, Result<()>)> {
+    pub fn close(self) -> impl DoubleEndedIterator<Item = (Command, Result<()>)> {
         self.wire.channel.close();
-        let mut tasks: Vec<_> = self.tasks.drain().collect();
-        tasks.sort_by_key(|task| task.sent);
-        tasks.into_iter().map(Task::revoke)
+        self.tasks.into_unfinished().map(Task::revoke)
     }
 
     fn continue_login(&mut self, now: Instant, progress: Progress) -> Result<Option<Event>> {
@@ -195,36 +192,11 @@ impl Connection {
         };
         Ok(Some(Event::LoggedIn))
     }
+}
 
-    fn find(&self, tag: TaskTag) -> Option<usize> {
-        let index = (tag.0 % (1 << INDEX_BITS)) as usize;
-        self.tasks.get(index).filter(|task| task.tag == tag).map(|_| index)
-    }
-
-    fn finish(&mut self, response: &CommandResponse, received: &Received) -> Result<Event> {
-        let index = self.find(response.tag);
-        let index = index.ok_or_else(|| Error::protocol("it answered an unknown command"))?;
-        let key = self.tasks[index].region.as_ref().map(|region| region.remote().key());
-        if received.invalidated.is_some_and(|closed| Some(closed) != key) {
-            return Err(Error::protocol("it invalidated another command's key"));
-        }
-        let (command, revoked) = self.tasks.remove(index).revoke();
-        let verdict = match revoked {
-            Ok(()) => command.judge(response, &received.data),
-            failed => Verdict::Final(failed),
-        };
-        Ok(Event::Answered(command, verdict))
-    }
-
-    fn reject(&mut self, reason: RejectReason, header: &[u8]) -> Event {
-        let is_passing =
-            [RejectReason::OUT_OF_RESOURCES, RejectReason::WAITING_FOR_LOGOUT].contains(&reason);
-        let index = match header.first_chunk().map(Request::parse) {
-            Some(Ok(Request::Command(command))) if !is_passing => self.find(command.tag),
-            _ => None,
-        };
-        let error = Error::other(format_args!("the target rejected a PDU: {reason}"));
-        Event::Rejected(index.map(|index| self.tasks.remove(index).revoke().0), error)
+impl Keyed for Task {
+    fn key(&self) -> Option<u32> {
+        self.region.as_ref().map(|region| region.remote().key())
     }
 }
 

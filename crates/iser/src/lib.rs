@@ -51,5 +51,7 @@ pub use probe::DiskInfo;
 #[doc(hidden)]
 pub mod fuzzing {
     pub use crate::command::{Command, Verdict};
-    pub use crate::protocol::{Flow, Identity, Login, Progress, SEGMENT_LENGTH};
+    pub use crate::protocol::{
+        Ending, Flow, Identity, Keyed, Login, Progress, SEGMENT_LENGTH, Tasks,
+    };
 }

@@ -1,17 +1,15 @@
-//! One client's socket, which is never waited on.
+//! One client's stream: it finds the requests, keeps them within the limits, and sends the replies.
 
 use std::io::{self, BufReader, ErrorKind, Read};
 use std::mem;
-use std::os::unix::net::UnixStream;
+use std::ops::DerefMut;
 use std::time::{Duration, Instant};
 
-use rustix::event::{PollFd, PollFlags};
-use softrdma::{Buffer, Device};
-use softrdma_iser::Request;
+use rustix::event::PollFlags;
 
-use crate::Export;
-use crate::handshake::{GREETING, Handshake, Next};
+use crate::handshake::{Export, GREETING, Handshake, Next};
 use crate::outbox::{Outbox, Piece};
+use crate::socket::Socket;
 use crate::transmission::{Command, Errno, Header, REQUEST_LENGTH};
 
 /// A client's next request is left in its socket while it has this many unanswered, or while they
@@ -22,7 +20,16 @@ const HANDSHAKE_TIME: Duration = Duration::from_secs(30);
 /// What one client may read before the others, and the disk, have their turn.
 const STEPS_PER_TURN: usize = 128;
 
-enum Input {
+/// What a request asks of the disk.
+pub enum Operation<B> {
+    Read,
+    Write(B),
+    Flush,
+    Trim,
+    WriteZeroes { may_unmap: bool },
+}
+
+enum Input<B> {
     Handshake {
         handshake: Handshake,
         bytes: Vec<u8>,
@@ -31,18 +38,19 @@ enum Input {
     Header([u8; REQUEST_LENGTH]),
     /// The request waits for the client's earlier ones to make room.
     Admission(Header),
-    Payload(Header, Buffer),
+    Payload(Header, B),
     Ended,
 }
 
-pub struct Client {
-    socket: BufReader<UnixStream>,
-    input: Input,
+/// `B` is a buffer for a request's data.
+pub struct Client<S, B> {
+    socket: BufReader<S>,
+    input: Input<B>,
     /// The bytes of the input that have arrived.
     filled: usize,
     /// Whether there may be bytes to read.
     is_readable: bool,
-    outbox: Outbox,
+    outbox: Outbox<B>,
     is_writable: bool,
     /// Nobody reads the replies any more.
     is_broken: bool,
@@ -52,13 +60,12 @@ pub struct Client {
     steps: usize,
 }
 
-impl Client {
-    pub fn new(socket: UnixStream) -> io::Result<Self> {
-        socket.set_nonblocking(true)?;
-        let mut outbox = Outbox::default();
+impl<S: Socket, B: DerefMut<Target = [u8]>> Client<S, B> {
+    pub fn new(socket: S, now: Instant) -> Self {
+        let mut outbox = Outbox::new();
         outbox.push(Piece::Handshake(GREETING.to_vec()));
-        let deadline = Instant::now() + HANDSHAKE_TIME;
-        Ok(Self {
+        let deadline = now + HANDSHAKE_TIME;
+        Self {
             socket: BufReader::new(socket),
             input: Input::Handshake {
                 handshake: Handshake::default(),
@@ -73,15 +80,19 @@ impl Client {
             requests: 0,
             bytes: 0,
             steps: 0,
-        })
+        }
+    }
+
+    pub fn socket(&self) -> &S {
+        self.socket.get_ref()
     }
 
     /// What to wait for, if anything.
-    pub fn interest(&self) -> Option<PollFd<'_>> {
+    pub fn interest(&self) -> PollFlags {
         let mut flags = PollFlags::empty();
         flags.set(PollFlags::IN, !self.is_readable && !matches!(self.input, Input::Ended));
         flags.set(PollFlags::OUT, !self.is_writable && !self.is_broken);
-        (!flags.is_empty()).then(|| PollFd::new(self.socket.get_ref(), flags))
+        flags
     }
 
     pub fn notice(&mut self, events: PollFlags) {
@@ -105,7 +116,11 @@ impl Client {
     }
 
     /// Each request that this gives must be answered by [`Self::finish`]. `None` ends the turn.
-    pub fn next_request(&mut self, export: &Export, device: &Device) -> Option<(Header, Request)> {
+    pub fn next_request(
+        &mut self,
+        export: &Export,
+        allocate: impl Fn(usize) -> Option<B>,
+    ) -> Option<(Header, Operation<B>)> {
         while self.can_read() && self.steps < STEPS_PER_TURN {
             self.steps += 1;
             match self.fill() {
@@ -116,17 +131,17 @@ impl Client {
                 }
                 Err(_) => self.end_input(),
             }
-            if let Some((header, request)) = self.advance(export, device) {
+            if let Some((header, operation)) = self.advance(export, &allocate) {
                 self.requests += 1;
                 self.bytes += header.cost();
-                return Some((header, if header.is_durable { request.durable() } else { request }));
+                return Some((header, operation));
             }
         }
         self.steps = 0;
         None
     }
 
-    pub fn finish(&mut self, header: &Header, result: Result<Option<Buffer>, Errno>) {
+    pub fn finish(&mut self, header: &Header, result: Result<Option<B>, Errno>) {
         self.requests -= 1;
         self.bytes -= header.cost();
         self.reply(header, result);
@@ -135,7 +150,7 @@ impl Client {
     pub fn send(&mut self) {
         if self.is_writable && self.outbox.pieces() > 0 {
             if self.outbox.send(self.socket.get_ref()).is_err() {
-                (self.is_broken, self.outbox) = (true, Outbox::default());
+                (self.is_broken, self.outbox) = (true, Outbox::new());
             }
             self.is_writable = self.outbox.pieces() == 0;
         }
@@ -154,7 +169,7 @@ impl Client {
         }
     }
 
-    fn reply(&mut self, header: &Header, result: Result<Option<Buffer>, Errno>) {
+    fn reply(&mut self, header: &Header, result: Result<Option<B>, Errno>) {
         if !self.is_broken {
             self.outbox.push(Piece::Reply(header.reply(result.as_ref().err().copied())));
             result.into_iter().flatten().for_each(|data| self.outbox.push(Piece::Data(data)));
@@ -183,7 +198,11 @@ impl Client {
     }
 
     /// Acts on an input that is complete.
-    fn advance(&mut self, export: &Export, device: &Device) -> Option<(Header, Request)> {
+    fn advance(
+        &mut self,
+        export: &Export,
+        allocate: impl Fn(usize) -> Option<B>,
+    ) -> Option<(Header, Operation<B>)> {
         match mem::replace(&mut self.input, Input::Header([0; _])) {
             Input::Handshake { mut handshake, bytes, deadline } => {
                 let mut reply = Vec::new();
@@ -202,9 +221,9 @@ impl Client {
             Input::Admission(header) if header.payload == 0 && header.command != Command::Write => {
                 return self.translate(header, None);
             }
-            Input::Admission(header) => match device.allocate_dirty(header.payload as usize) {
-                Ok(room) => self.input = Input::Payload(header, room),
-                Err(_) => {
+            Input::Admission(header) => match allocate(header.payload as usize) {
+                Some(room) => self.input = Input::Payload(header, room),
+                None => {
                     self.reply(&header, Err(Errno::NoMemory));
                     self.end_input();
                 }
@@ -215,16 +234,13 @@ impl Client {
         None
     }
 
-    fn translate(&mut self, header: Header, data: Option<Buffer>) -> Option<(Header, Request)> {
-        let Header { offset, length, .. } = header;
-        let request = match (header.command, data) {
-            (Command::Read, _) => Request::read(offset, length as usize),
-            (Command::Write, Some(data)) => Request::write(offset, data),
-            (Command::Flush, _) => Request::flush(),
-            (Command::Trim, _) => Request::discard(offset, length.into()),
-            (Command::WriteZeroes { may_unmap }, _) => {
-                Request::zero(offset, length.into(), may_unmap)
-            }
+    fn translate(&mut self, header: Header, data: Option<B>) -> Option<(Header, Operation<B>)> {
+        let operation = match (header.command, data) {
+            (Command::Read, _) => Operation::Read,
+            (Command::Write, Some(data)) => Operation::Write(data),
+            (Command::Flush, _) => Operation::Flush,
+            (Command::Trim, _) => Operation::Trim,
+            (Command::WriteZeroes { may_unmap }, _) => Operation::WriteZeroes { may_unmap },
             (Command::Disconnect, _) => {
                 self.end_input();
                 return None;
@@ -234,6 +250,6 @@ impl Client {
                 return None;
             }
         };
-        Some((header, request))
+        Some((header, operation))
     }
 }

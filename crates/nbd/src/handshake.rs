@@ -1,6 +1,6 @@
 //! The fixed newstyle handshake, with no I/O. There is one export, which answers to any name.
 
-use crate::{Export, MAX_PAYLOAD, number};
+use crate::{MAX_PAYLOAD, number};
 
 /// The two magic numbers, and the flags FIXED_NEWSTYLE and NO_ZEROES.
 pub const GREETING: &[u8] = b"NBDMAGICIHAVEOPT\0\x03";
@@ -38,6 +38,15 @@ const SEND_TRIM: u16 = 1 << 5;
 const SEND_WRITE_ZEROES: u16 = 1 << 6;
 /// All clients share one session and no cache, so one's flush covers what any has written.
 const CAN_MULTI_CONN: u16 = 1 << 8;
+
+/// What clients are told of the disk.
+#[derive(Clone, Copy, Debug)]
+pub struct Export {
+    pub size: u64,
+    pub block_size: u32,
+    pub is_read_only: bool,
+    pub can_trim: bool,
+}
 
 /// After sending [`GREETING`], read `wanted` bytes and give them to `handle`, until it says otherwise.
 #[derive(Debug, Default)]

@@ -7,24 +7,26 @@
 #![forbid(unsafe_code)]
 
 mod client;
-pub mod handshake;
+mod handshake;
 mod outbox;
 mod server;
-pub mod transmission;
+mod socket;
+mod transmission;
 
 pub use server::serve;
 
-/// The most bytes in one read or write.
-pub const MAX_PAYLOAD: u32 = 32 << 20;
+#[cfg(feature = "fuzzing")]
+pub mod fuzzing {
+    pub use rustix::event::PollFlags;
 
-/// What clients are told of the disk.
-#[derive(Clone, Copy, Debug)]
-pub struct Export {
-    pub size: u64,
-    pub block_size: u32,
-    pub is_read_only: bool,
-    pub can_trim: bool,
+    pub use crate::client::{Client, Operation};
+    pub use crate::handshake::Export;
+    pub use crate::socket::Socket;
+    pub use crate::transmission::{Errno, Header};
 }
+
+/// The most bytes in one read or write.
+const MAX_PAYLOAD: u32 = 32 << 20;
 
 /// The big-endian number in `bytes`, of which there are at most eight.
 fn number(bytes: &[u8]) -> u64 {

@@ -2,22 +2,20 @@
 
 use std::collections::VecDeque;
 use std::io::{self, ErrorKind, IoSlice};
-use std::os::unix::net::UnixStream;
+use std::ops::Deref;
 
-use rustix::net::{SendAncillaryBuffer, SendFlags, sendmsg};
-use softrdma::Buffer;
-
+use crate::socket::Socket;
 use crate::transmission::REPLY_LENGTH;
 
 const SLICES_PER_CALL: usize = 64;
 
-pub enum Piece {
+pub enum Piece<B> {
     Handshake(Vec<u8>),
     Reply([u8; REPLY_LENGTH]),
-    Data(Buffer),
+    Data(B),
 }
 
-impl Piece {
+impl<B: Deref<Target = [u8]>> Piece<B> {
     fn bytes(&self) -> &[u8] {
         match self {
             Self::Handshake(bytes) => bytes,
@@ -27,17 +25,20 @@ impl Piece {
     }
 }
 
-#[derive(Default)]
-pub struct Outbox {
-    pieces: VecDeque<Piece>,
+pub struct Outbox<B> {
+    pieces: VecDeque<Piece<B>>,
     /// Of the first piece.
     sent: usize,
     /// In all the pieces.
     bytes: usize,
 }
 
-impl Outbox {
-    pub fn push(&mut self, piece: Piece) {
+impl<B: Deref<Target = [u8]>> Outbox<B> {
+    pub fn new() -> Self {
+        Self { pieces: VecDeque::new(), sent: 0, bytes: 0 }
+    }
+
+    pub fn push(&mut self, piece: Piece<B>) {
         self.bytes += piece.bytes().len();
         self.pieces.push_back(piece);
     }
@@ -51,7 +52,7 @@ impl Outbox {
     }
 
     /// Sends as much as the socket takes.
-    pub fn send(&mut self, socket: &UnixStream) -> io::Result<()> {
+    pub fn send(&mut self, socket: &impl Socket) -> io::Result<()> {
         while !self.pieces.is_empty() {
             let mut slices = [IoSlice::new(&[]); SLICES_PER_CALL];
             let count = self.pieces.len().min(SLICES_PER_CALL);
@@ -59,11 +60,10 @@ impl Outbox {
                 *slice = IoSlice::new(piece.bytes());
             }
             slices[0].advance(self.sent);
-            let nothing_else = &mut SendAncillaryBuffer::default();
-            match sendmsg(socket, &slices[..count], nothing_else, SendFlags::NOSIGNAL) {
+            match socket.send(&slices[..count]) {
                 Ok(length) => self.advance(length),
                 Err(error) if error.kind() == ErrorKind::WouldBlock => break,
-                Err(error) => return Err(error.into()),
+                Err(error) => return Err(error),
             }
         }
         Ok(())

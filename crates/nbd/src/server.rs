@@ -2,16 +2,17 @@
 
 use std::io;
 use std::os::fd::BorrowedFd;
-use std::os::unix::net::UnixListener;
+use std::os::unix::net::{UnixListener, UnixStream};
 use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use slab::Slab;
 use smallvec::SmallVec;
-use softrdma_iser::{Completion, Disk};
+use softrdma::Buffer;
+use softrdma_iser::{Completion, Disk, Request};
 
-use crate::Export;
-use crate::client::Client;
+use crate::client::{Client, Operation};
+use crate::handshake::Export;
 use crate::transmission::{Errno, Header};
 
 const MAX_CLIENTS: usize = 16;
@@ -25,7 +26,7 @@ const WARNING_INTERVAL: Duration = Duration::from_secs(10);
 struct Server<'a> {
     disk: &'a mut Disk,
     export: Export,
-    clients: Slab<Client>,
+    clients: Slab<Client<UnixStream, Buffer>>,
     /// The client and the header of each request that the disk has, by its id.
     requests: Slab<(usize, Header)>,
     last_warning: Option<Instant>,
@@ -91,8 +92,8 @@ impl Server<'_> {
         timeout: Duration,
     ) -> io::Result<[bool; N]> {
         let mut set = SmallVec::<[PollFd<'_>; MAX_CLIENTS + 3]>::from(&watched[..]);
-        let interests = || self.clients.iter().filter_map(|(key, it)| Some((key, it.interest()?)));
-        set.extend(interests().map(|(_, interest)| interest));
+        let waiting = || self.clients.iter().filter(|(_, it)| !it.interest().is_empty());
+        set.extend(waiting().map(|(_, it)| PollFd::new(it.socket(), it.interest())));
         set.extend((!timeout.is_zero()).then(|| PollFd::new(&*self.disk, PollFlags::IN)));
         match poll(&mut set, Timespec::try_from(timeout).ok().as_ref()) {
             Ok(_) | Err(rustix::io::Errno::INTR) => {}
@@ -100,7 +101,7 @@ impl Server<'_> {
         }
         let ready = std::array::from_fn(|index| !set[index].revents().is_empty());
         let mut events = [PollFlags::empty(); MAX_CLIENTS];
-        interests().zip(&set[N..]).for_each(|((key, _), polled)| events[key] = polled.revents());
+        waiting().zip(&set[N..]).for_each(|((key, _), polled)| events[key] = polled.revents());
         drop(set);
         self.clients.iter_mut().for_each(|(key, client)| client.notice(events[key]));
         Ok(ready)
@@ -111,7 +112,10 @@ impl Server<'_> {
             Ok(_) if self.clients.len() >= MAX_CLIENTS => {
                 self.warn(format_args!("refused an NBD client: there are {MAX_CLIENTS} already"));
             }
-            Ok((socket, _)) => drop(self.clients.insert(Client::new(socket)?)),
+            Ok((socket, _)) => {
+                socket.set_nonblocking(true)?;
+                self.clients.insert(Client::new(socket, Instant::now()));
+            }
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
             Err(error) => return Err(error),
         }
@@ -121,9 +125,10 @@ impl Server<'_> {
     fn take_requests(&mut self) -> bool {
         let before = self.requests.len();
         for (key, client) in &mut self.clients {
-            while let Some((header, request)) =
-                client.next_request(&self.export, self.disk.device())
+            while let Some((header, operation)) = client
+                .next_request(&self.export, |length| self.disk.device().allocate_dirty(length).ok())
             {
+                let request = request(&header, operation);
                 self.disk.submit(self.requests.insert((key, header)) as u64, request);
             }
         }
@@ -152,4 +157,16 @@ impl Server<'_> {
             tracing::warn!("{message}");
         }
     }
+}
+
+fn request(header: &Header, operation: Operation<Buffer>) -> Request {
+    let &Header { offset, length, is_durable, .. } = header;
+    let request = match operation {
+        Operation::Read => Request::read(offset, length as usize),
+        Operation::Write(data) => Request::write(offset, data),
+        Operation::Flush => Request::flush(),
+        Operation::Trim => Request::discard(offset, length.into()),
+        Operation::WriteZeroes { may_unmap } => Request::zero(offset, length.into(), may_unmap),
+    };
+    if is_durable { request.durable() } else { request }
 }

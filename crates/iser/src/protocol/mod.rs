@@ -3,10 +3,12 @@
 
 mod flow;
 mod login;
+mod tasks;
 
 pub use flow::{Flow, LOGOUT_PATIENCE};
 pub use login::{Established, Identity, Login, Progress, SEGMENT_LENGTH, gather};
 use softrdma_iscsi::TaskTag;
+pub use tasks::{Ending, Keyed, Tasks};
 
 /// Tags of commands are below this one, and those of the session's own requests from it up.
 pub const SESSION_TAG: TaskTag = TaskTag(1 << 31);
