@@ -8,8 +8,10 @@ mod serve;
 mod url;
 
 use std::process::ExitCode;
+use std::sync::Arc;
 
 use anyhow::Result;
+use signal_hook::consts::SIGXFSZ;
 
 /// Serve and use disks over iSER, which is iSCSI on RDMA
 #[derive(clap::Subcommand)]
@@ -23,6 +25,8 @@ pub enum Iser {
 
 impl Iser {
     pub fn execute(self) -> Result<ExitCode> {
+        // A write past `ulimit -f` then fails by itself, and does not end the process.
+        signal_hook::flag::register(SIGXFSZ, Arc::default())?;
         match self {
             Self::Serve(serve) => serve.execute(),
             Self::List(list) => list.execute(),

@@ -191,6 +191,8 @@ impl Mover for Tcp {
     }
 
     fn close(&mut self, patience: Duration) {
-        _ = self.linger(Instant::now() + patience);
+        let deadline = Instant::now() + patience;
+        // A call with a timeout is not restarted after a signal.
+        while self.linger(deadline).is_err_and(|error| error.kind() == ErrorKind::Interrupted) {}
     }
 }

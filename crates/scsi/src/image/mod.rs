@@ -128,6 +128,8 @@ impl Storage for Image {
         };
         match changed {
             Ok(()) | Err(Errno::NODATA) => file.sync_all(),
+            // Some file systems say so of a value that is too long.
+            Err(Errno::RANGE) => Err(Errno::TOOBIG.into()),
             Err(error) => Err(error.into()),
         }
     }
