@@ -1,5 +1,7 @@
 //! Crowds past the services' limits, while each server's memory is capped.
 
+mod storage;
+
 use std::io::{Read, Write};
 use std::iter;
 use std::net::TcpStream;
@@ -14,6 +16,7 @@ const CROWD: usize = 500;
 
 pub fn register(suite: &mut Suite) {
     suite.add("limits::iser_sessions_and_connections", &["prlimit"], iser);
+    storage::register(suite);
     suite.add("limits::ninep_clients", &["prlimit"], ninep);
 }
 
@@ -46,6 +49,8 @@ pub fn log_in(host: &Host, number: u8) -> (TcpStream, [u8; 2]) {
     let (mut stream, mut response) = (connect(host, 3260), [0; 48]);
     stream.write_all(&[&login.encode(keys.len())[..], &keys].concat()).unwrap();
     stream.read_exact(&mut response).unwrap();
+    let length = softrdma_iscsi::pdu::Lengths::of(&response).data;
+    stream.read_exact(&mut vec![0; length.next_multiple_of(4)]).unwrap();
     (stream, [response[36], response[37]])
 }
 

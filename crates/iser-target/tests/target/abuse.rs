@@ -134,6 +134,24 @@ fn an_initiator_that_does_not_listen_is_no_longer_listened_to() {
     Initiator::new(&rig, Transport::Tcp, "").round_trip(&rig, 0, &pattern(1, 512));
 }
 
+#[test]
+fn an_initiator_that_takes_no_sends_is_no_longer_listened_to() {
+    let rig = Rig::new();
+    let deaf = Initiator::new(&rig, Transport::Iser, "");
+    let ping =
+        iser::Header::default().before(&deaf.nop(TaskTag(1), TransferTag::RESERVED).encode(0));
+    let Wire::Iser(channel) = &deaf.wire else { unreachable!() };
+    let mut most = 0;
+    let refusal = (0..20_000).position(|_| {
+        most = rig.device.buffers_in_use().max(most);
+        let is_refused =
+            channel.send(channel.device().allocate_from(&ping).unwrap(), rig::PATIENCE).is_err();
+        is_refused || channel.flush(rig::PATIENCE).is_err()
+    });
+    // Its receives, as many unread messages, and the sends.
+    assert!(refusal.is_some() && most <= 2 * 401 + 512 + 16, "it held {most} buffers");
+}
+
 prop_compose! {
     /// A sound PDU with few distinct tags and lengths, so that PDUs meet, and a few bytes changed.
     fn pdu()(kind in 0..8, tag in 0..3u32, blocks in 0..4u32, data in 0..3usize, flag: bool,

@@ -190,3 +190,23 @@ fn refusal(status: LoginStatus, data: &[u8]) -> Error {
     };
     Error::new(kind, format_args!("the target refused the login: {status}{advice}"))
 }
+
+#[cfg(test)]
+mod tests {
+    use softrdma_iscsi::pdu::LoginResponse;
+
+    use super::*;
+
+    #[test]
+    fn a_login_ends_after_32_exchanges_or_64_kib_of_keys() {
+        let initiator = Name::of_peer("a").unwrap();
+        let identity = Identity { initiator, target: None, secrets: None, isid: [0; 6] };
+        let endless = LoginResponse { continues: true, ..Default::default() }.into();
+        for (length, allowed, complaint) in [(0, 32, "does not end"), (8192, 8, "65536 bytes")] {
+            let (mut login, text) = (Login::start(&identity, 2).0, vec![b'a'; length]);
+            assert!((0..allowed).all(|_| login.handle(&endless, &text).is_ok()));
+            let error = login.handle(&endless, &text).err().unwrap();
+            assert!(error.to_string().contains(complaint), "{error}");
+        }
+    }
+}
