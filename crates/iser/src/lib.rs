@@ -28,6 +28,7 @@
 #![cfg_attr(not(feature = "fuzzing"), deny(missing_docs, missing_debug_implementations))]
 
 mod blocks;
+mod cache;
 mod clock;
 mod command;
 mod connection;

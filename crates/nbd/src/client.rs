@@ -54,6 +54,8 @@ pub struct Client<S, B> {
     is_writable: bool,
     /// Nobody reads the replies any more.
     is_broken: bool,
+    /// Writes may be gone, and no later flush brings them back.
+    fails_flushes: bool,
     /// The requests that the disk has, and their cost.
     requests: usize,
     bytes: usize,
@@ -77,6 +79,7 @@ impl<S: Socket, B: DerefMut<Target = [u8]>> Client<S, B> {
             outbox,
             is_writable: true,
             is_broken: false,
+            fails_flushes: false,
             requests: 0,
             bytes: 0,
             steps: 0,
@@ -144,12 +147,22 @@ impl<S: Socket, B: DerefMut<Target = [u8]>> Client<S, B> {
     pub fn finish(&mut self, header: &Header, result: Result<Option<B>, Errno>) {
         self.requests -= 1;
         self.bytes -= header.cost();
-        self.reply(header, result);
+        let is_refused = self.fails_flushes && header.command == Command::Flush;
+        self.reply(header, if is_refused { Err(Errno::Io) } else { result });
+    }
+
+    pub fn fail_flushes(&mut self) {
+        self.fails_flushes = true;
     }
 
     pub fn send(&mut self) {
         if self.is_writable && self.outbox.pieces() > 0 {
-            if self.outbox.send(self.socket.get_ref()).is_err() {
+            if let Err(error) = self.outbox.send(self.socket.get_ref()) {
+                // What a client sent before it left is carried out. One that is still there would
+                // wait for ever, so it is hung up on.
+                if !matches!(error.kind(), ErrorKind::BrokenPipe | ErrorKind::ConnectionReset) {
+                    self.end_input();
+                }
                 (self.is_broken, self.outbox) = (true, Outbox::new());
             }
             self.is_writable = self.outbox.pieces() == 0;
@@ -251,5 +264,44 @@ impl<S: Socket, B: DerefMut<Target = [u8]>> Client<S, B> {
             }
         };
         Some((header, operation))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::Write;
+    use std::os::unix::net::UnixStream;
+
+    use super::*;
+
+    fn connect(now: Instant) -> (Client<UnixStream, Vec<u8>>, UnixStream) {
+        let (ours, theirs) = UnixStream::pair().unwrap();
+        ours.set_nonblocking(true).unwrap();
+        (Client::new(ours, now), theirs)
+    }
+
+    #[test]
+    fn a_handshake_has_30_seconds() {
+        let start = Instant::now();
+        let (client, _peer) = connect(start);
+        let is_done_after = |seconds| client.is_done(start + Duration::from_secs(seconds));
+        assert_eq!([29, 30].map(is_done_after), [false, true]);
+    }
+
+    #[test]
+    fn requests_past_the_limits_stay_unread() {
+        let export = Export { size: 1 << 30, block_size: 512, is_read_only: true, can_trim: false };
+        for (length, admitted) in [(512, 256), (1 << 20, 16), (32_u32 << 20, 1)] {
+            let (mut client, mut peer) = connect(Instant::now());
+            peer.write_all(b"\0\0\0\x03IHAVEOPT\0\0\0\x01\0\0\0\0").unwrap();
+            let read = [&b"\x25\x60\x95\x13"[..], &[0; 20], &length.to_be_bytes()].concat();
+            peer.write_all(&read.repeat(300)).unwrap();
+            client.notice(PollFlags::IN);
+            let turns = (0..1000).filter_map(|_| {
+                client.send();
+                client.next_request(&export, |_| None)
+            });
+            assert_eq!(turns.count(), admitted);
+        }
     }
 }

@@ -9,17 +9,19 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use slab::Slab;
 use smallvec::SmallVec;
 use softrdma::Buffer;
-use softrdma_iser::{Completion, Disk, Request};
+use softrdma_iser::{Completion, Disk, ErrorKind, Request};
 
 use crate::client::{Client, Operation};
 use crate::handshake::Export;
-use crate::transmission::{Errno, Header};
+use crate::transmission::{Command, Errno, Header};
 
 const MAX_CLIENTS: usize = 16;
 /// Arming the disk and sleeping cost more than polling for this long.
 const SPIN: Duration = Duration::from_micros(50);
 /// How long requests that have begun may take to finish, once the server is told to stop.
 const GRACE: Duration = Duration::from_secs(10);
+/// After a failure to accept, as for lack of descriptors, which would at once recur.
+const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 /// A client can make errors far faster than anyone reads them.
 const WARNING_INTERVAL: Duration = Duration::from_secs(10);
 
@@ -45,13 +47,18 @@ pub fn serve(disk: &mut Disk, listener: &UnixListener, stop: BorrowedFd<'_>) -> 
     let (clients, requests) = (Slab::new(), Slab::new());
     let mut server = Server { disk, export, clients, requests, last_warning: None };
 
-    let mut last_traffic = Instant::now();
+    let (mut last_traffic, mut failed_accept) = (Instant::now(), None::<Instant>);
     loop {
-        let watched = [PollFd::new(listener, PollFlags::IN), PollFd::new(&stop, PollFlags::IN)];
-        match server.turn(&watched, &mut last_traffic)? {
-            [_, true] => break,
-            [true, _] => server.accept(listener)?,
-            _ => {}
+        failed_accept.take_if(|failure| failure.elapsed() >= ACCEPT_PAUSE);
+        let wanted = if failed_accept.is_none() { PollFlags::IN } else { PollFlags::empty() };
+        let watched = [PollFd::new(listener, wanted), PollFd::new(&stop, PollFlags::IN)];
+        let [has_caller, is_stopped] = server.turn(&watched, &mut last_traffic)?;
+        if is_stopped {
+            break;
+        }
+        if has_caller && let Err(error) = server.accept(listener) {
+            server.warn(format_args!("cannot accept an NBD client: {error}"));
+            failed_accept = Some(Instant::now());
         }
     }
     server.clients.iter_mut().for_each(|(_, client)| client.end_input());
@@ -114,7 +121,10 @@ impl Server<'_> {
             }
             Ok((socket, _)) => {
                 socket.set_nonblocking(true)?;
-                self.clients.insert(Client::new(socket, Instant::now()));
+                let mut client = Client::new(socket, Instant::now());
+                // It says nothing before the greeting, so nothing would end the next sleep.
+                client.send();
+                self.clients.insert(client);
             }
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
             Err(error) => return Err(error),
@@ -141,7 +151,11 @@ impl Server<'_> {
             let (key, header) = self.requests.remove(id as usize);
             let result = result.map_err(|error| {
                 let errno = header.errno(error.kind());
-                if errno == Errno::Io {
+                if header.command == Command::Flush && error.kind() == ErrorKind::Connection {
+                    // The disk says so once, but a flush on any connection speaks for all.
+                    self.clients.iter_mut().for_each(|(_, client)| client.fail_flushes());
+                    tracing::error!("{error}: flushes fail for each client until it reconnects");
+                } else if errno == Errno::Io {
                     self.warn(format_args!("a request at byte {} failed: {error}", header.offset));
                 }
                 errno

@@ -21,8 +21,6 @@ pub struct Destination {
     kind: Kind,
     /// Bytes that are written, and that `advance` has not yet reported.
     written: u64,
-    /// The disk's count of logins when `secure` last looked.
-    logins: u64,
 }
 
 enum Kind {
@@ -52,8 +50,7 @@ impl Destination {
                 Kind::Disk(disk.into())
             }
         };
-        let logins = if let Kind::Disk(disk) = &kind { disk.logins() } else { 0 };
-        Ok(Self { kind, written: 0, logins })
+        Ok(Self { kind, written: 0 })
     }
 
     /// The chunks that are on their way.
@@ -99,8 +96,10 @@ impl Destination {
     /// put again, because the target went away meanwhile and may have lost its cache.
     pub fn secure(&mut self) -> Result<bool> {
         let Kind::Disk(disk) = &mut self.kind else { return Ok(true) };
-        disk.flush()?;
-        Ok(std::mem::replace(&mut self.logins, disk.logins()) == disk.logins())
+        match disk.flush() {
+            Err(error) if error.kind() == softrdma_iser::ErrorKind::Connection => Ok(false),
+            flushed => Ok(flushed.map(|()| true)?),
+        }
     }
 
     /// Puts on stable storage what `secure` has not.
@@ -113,9 +112,12 @@ impl Destination {
             Kind::Replacement { file, path, _old } => {
                 file.as_file().sync_all()?;
                 file.persist(&path).map_err(|failure| failure.error)?;
-                // A directory that may be written but not read cannot be synchronised.
-                File::open(directory_of(&path)?)
-                    .map_or(Ok(()), |directory| directory.sync_all())?;
+                // A directory that may be written but not read cannot be synchronised, nor can
+                // any on some file systems.
+                match File::open(directory_of(&path)?).map(|directory| directory.sync_all()) {
+                    Ok(Err(error)) if error.kind() != ErrorKind::InvalidInput => Err(error)?,
+                    _ => {}
+                }
             }
             Kind::InPlace { file, is_storage: true } => file.sync_all()?,
             Kind::InPlace { .. } => {}

@@ -1,8 +1,10 @@
 //! The NBD server, and what its clients see when the target goes away.
 
 use std::collections::VecDeque;
-use std::io::Write;
+use std::io::{ErrorKind, Read, Write};
 use std::os::unix::fs::MetadataExt;
+use std::os::unix::net::UnixStream;
+use std::time::{Duration, Instant};
 use std::{fs, thread};
 
 use rustix::process::Signal;
@@ -13,6 +15,7 @@ use crate::harness::{Host, Pair, Process, Setting, Suite, wait_until};
 use crate::iser_target::serve;
 
 const EPERM: u32 = 1;
+const EIO: u32 = 5;
 const EINVAL: u32 = 22;
 const ENOSPC: u32 = 28;
 
@@ -21,6 +24,7 @@ pub fn register(suite: &mut Suite) {
     suite.add("iser_initiator::nbd_clients_share_blocks", &[], shared_blocks);
     suite.add("iser_initiator::bad_nbd_requests_cost_bounded_memory", &[], bad_requests);
     suite.add("iser_initiator::nbd_minds_its_socket_and_logs_out_when_asked", &[], lifetime);
+    suite.add("iser_initiator::nbd_flushes_fail_if_a_restart_may_have_lost_writes", &[], restarts);
     let name = "iser_initiator::killing_the_target_loses_no_acknowledged_write";
     suite.add_each(name, &[Setting::Local, Setting::Veth], &[], killed_under_load);
 }
@@ -136,6 +140,24 @@ fn bad_requests() {
     cut_short.send(WRITE, 0, 0, 4096, &[1; 2048]);
     drop(cut_short);
 
+    let unshaken = || UnixStream::connect(host.directory().join(SOCKET)).unwrap();
+    let mut verbose = unshaken();
+    verbose.write_all(b"\0\0\0\x03IHAVEOPT\0\0\0\x07\0\x01\0\x01").unwrap();
+    assert_eq!(verbose.read_to_end(&mut Vec::new()).unwrap(), 18, "only the greeting");
+    let mut deaf = connect();
+    deaf.0.set_write_timeout(Some(Duration::from_millis(300))).unwrap();
+    let empty_reads = [&b"\x25\x60\x95\x13"[..], &[0; 24]].concat().repeat(1000);
+    let refusal = (0..10_000).find_map(|_| deaf.0.write_all(&empty_reads).err());
+    assert_eq!(refusal.expect("it holds ten million requests").kind(), ErrorKind::WouldBlock);
+
+    let limit = |count| host.user(&format!("prlimit --pid {} --nofile={count}:", bridge.id()));
+    limit(8).finish();
+    let mut patient = unshaken();
+    wait_until("it has run out", || bridge.output().contains("cannot accept an NBD client"));
+    limit(1024).finish();
+    patient.read_exact(&mut [0; 18]).unwrap();
+    drop(patient);
+
     // These two ask for 6 GiB and 200 MiB, and take only the first reply's header.
     let greedy = [32 * MEBIBYTE, MEBIBYTE].map(|length| {
         let mut greedy = connect();
@@ -147,7 +169,7 @@ fn bad_requests() {
     assert!(peak_memory(&bridge) < 128 * MEBIBYTE, "it took {} bytes", peak_memory(&bridge));
 
     let crowd: Vec<_> = std::iter::from_fn(|| NbdClient::connect(&host)).take(100).collect();
-    assert_eq!(1 + greedy.len() + crowd.len(), 16);
+    assert_eq!([client, deaf].len() + greedy.len() + crowd.len(), 16);
     drop(crowd);
     wait_until("there is room again", || NbdClient::connect(&host).is_some());
 }
@@ -172,6 +194,9 @@ fn lifetime() {
     dead.wait();
 
     let mut bridge = bridge(&host, &url);
+    let start = Instant::now();
+    (0..30).for_each(|_| drop(NbdClient::connect(&host).unwrap()));
+    assert!(start.elapsed() < Duration::from_secs(12), "each greeting waits for the disk's tick");
     let mut client = NbdClient::connect(&host).unwrap();
     client.send(WRITE, 0, 0, 1, b"x");
     assert_eq!(client.reply(), (EPERM, 0));
@@ -186,6 +211,35 @@ fn lifetime() {
     bridge.signal(Signal::TERM);
     bridge.finish();
     assert!(client.has_hung_up() && !host.directory().join(SOCKET).exists());
+}
+
+fn restarts() {
+    let host = Host::loopback_only();
+    put_random(&host, "disk", 4096);
+    let mut target = serve(&host, "disk");
+    let mut bridge = bridge(&host, &url("127.0.0.1", 0));
+    let connect = || NbdClient::connect(&host).unwrap();
+    let flush = |client: &mut NbdClient| {
+        client.send(FLUSH, 0, 0, 0, &[]);
+        client.reply().0
+    };
+    let (mut writer, mut other) = (connect(), connect());
+    let mut write_and_restart = |client: &mut NbdClient, flags, signal| {
+        client.send(WRITE, flags, 0, 512, &[1; 512]);
+        assert_eq!(client.reply(), (0, 0));
+        target.signal(signal);
+        target.wait();
+        target = serve(&host, "disk");
+    };
+    let fua = 1;
+    for (flags, signal) in [(0, Signal::TERM), (fua, Signal::KILL)] {
+        write_and_restart(&mut writer, flags, signal);
+        assert_eq!(flush(&mut writer), 0);
+    }
+    write_and_restart(&mut writer, 0, Signal::KILL);
+    assert_eq!([flush(&mut other), flush(&mut writer), flush(&mut other)], [EIO; 3]);
+    bridge.wait_for_output("lost writes that were not yet flushed");
+    assert_eq!(flush(&mut connect()), 0);
 }
 
 /// Every write goes to a place of its own, so that a later one cannot hide its loss.
