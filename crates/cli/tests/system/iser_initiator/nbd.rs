@@ -215,8 +215,9 @@ fn lifetime() {
 
 fn restarts() {
     let host = Host::loopback_only();
-    put_random(&host, "disk", 4096);
-    let mut target = serve(&host, "disk");
+    // In memory, since the flush before a logout has only 2.5 s.
+    host.user("truncate -s 4096 /dev/shm/disk").finish();
+    let mut target = serve(&host, "/dev/shm/disk");
     let mut bridge = bridge(&host, &url("127.0.0.1", 0));
     let connect = || NbdClient::connect(&host).unwrap();
     let flush = |client: &mut NbdClient| {
@@ -229,7 +230,7 @@ fn restarts() {
         assert_eq!(client.reply(), (0, 0));
         target.signal(signal);
         target.wait();
-        target = serve(&host, "disk");
+        target = serve(&host, "/dev/shm/disk");
     };
     let fua = 1;
     for (flags, signal) in [(0, Signal::TERM), (fua, Signal::KILL)] {
