@@ -28,6 +28,7 @@
 #![cfg_attr(not(feature = "fuzzing"), deny(missing_docs, missing_debug_implementations))]
 
 mod blocks;
+mod cache;
 mod clock;
 mod command;
 mod connection;
@@ -51,5 +52,7 @@ pub use probe::DiskInfo;
 #[doc(hidden)]
 pub mod fuzzing {
     pub use crate::command::{Command, Verdict};
-    pub use crate::protocol::{Flow, Identity, Login, Progress, SEGMENT_LENGTH};
+    pub use crate::protocol::{
+        Ending, Flow, Identity, Keyed, Login, Progress, SEGMENT_LENGTH, Tasks,
+    };
 }

@@ -2,30 +2,33 @@
 
 use std::io;
 use std::os::fd::BorrowedFd;
-use std::os::unix::net::UnixListener;
+use std::os::unix::net::{UnixListener, UnixStream};
 use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use slab::Slab;
 use smallvec::SmallVec;
-use softrdma_iser::{Completion, Disk};
+use softrdma::Buffer;
+use softrdma_iser::{Completion, Disk, ErrorKind, Request};
 
-use crate::Export;
-use crate::client::Client;
-use crate::transmission::{Errno, Header};
+use crate::client::{Client, Operation};
+use crate::handshake::Export;
+use crate::transmission::{Command, Errno, Header};
 
 const MAX_CLIENTS: usize = 16;
 /// Arming the disk and sleeping cost more than polling for this long.
 const SPIN: Duration = Duration::from_micros(50);
 /// How long requests that have begun may take to finish, once the server is told to stop.
 const GRACE: Duration = Duration::from_secs(10);
+/// After a failure to accept, as for lack of descriptors, which would at once recur.
+const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 /// A client can make errors far faster than anyone reads them.
 const WARNING_INTERVAL: Duration = Duration::from_secs(10);
 
 struct Server<'a> {
     disk: &'a mut Disk,
     export: Export,
-    clients: Slab<Client>,
+    clients: Slab<Client<UnixStream, Buffer>>,
     /// The client and the header of each request that the disk has, by its id.
     requests: Slab<(usize, Header)>,
     last_warning: Option<Instant>,
@@ -44,13 +47,18 @@ pub fn serve(disk: &mut Disk, listener: &UnixListener, stop: BorrowedFd<'_>) -> 
     let (clients, requests) = (Slab::new(), Slab::new());
     let mut server = Server { disk, export, clients, requests, last_warning: None };
 
-    let mut last_traffic = Instant::now();
+    let (mut last_traffic, mut failed_accept) = (Instant::now(), None::<Instant>);
     loop {
-        let watched = [PollFd::new(listener, PollFlags::IN), PollFd::new(&stop, PollFlags::IN)];
-        match server.turn(&watched, &mut last_traffic)? {
-            [_, true] => break,
-            [true, _] => server.accept(listener)?,
-            _ => {}
+        failed_accept.take_if(|failure| failure.elapsed() >= ACCEPT_PAUSE);
+        let wanted = if failed_accept.is_none() { PollFlags::IN } else { PollFlags::empty() };
+        let watched = [PollFd::new(listener, wanted), PollFd::new(&stop, PollFlags::IN)];
+        let [has_caller, is_stopped] = server.turn(&watched, &mut last_traffic)?;
+        if is_stopped {
+            break;
+        }
+        if has_caller && let Err(error) = server.accept(listener) {
+            server.warn(format_args!("cannot accept an NBD client: {error}"));
+            failed_accept = Some(Instant::now());
         }
     }
     server.clients.iter_mut().for_each(|(_, client)| client.end_input());
@@ -91,8 +99,8 @@ impl Server<'_> {
         timeout: Duration,
     ) -> io::Result<[bool; N]> {
         let mut set = SmallVec::<[PollFd<'_>; MAX_CLIENTS + 3]>::from(&watched[..]);
-        let interests = || self.clients.iter().filter_map(|(key, it)| Some((key, it.interest()?)));
-        set.extend(interests().map(|(_, interest)| interest));
+        let waiting = || self.clients.iter().filter(|(_, it)| !it.interest().is_empty());
+        set.extend(waiting().map(|(_, it)| PollFd::new(it.socket(), it.interest())));
         set.extend((!timeout.is_zero()).then(|| PollFd::new(&*self.disk, PollFlags::IN)));
         match poll(&mut set, Timespec::try_from(timeout).ok().as_ref()) {
             Ok(_) | Err(rustix::io::Errno::INTR) => {}
@@ -100,7 +108,7 @@ impl Server<'_> {
         }
         let ready = std::array::from_fn(|index| !set[index].revents().is_empty());
         let mut events = [PollFlags::empty(); MAX_CLIENTS];
-        interests().zip(&set[N..]).for_each(|((key, _), polled)| events[key] = polled.revents());
+        waiting().zip(&set[N..]).for_each(|((key, _), polled)| events[key] = polled.revents());
         drop(set);
         self.clients.iter_mut().for_each(|(key, client)| client.notice(events[key]));
         Ok(ready)
@@ -111,7 +119,13 @@ impl Server<'_> {
             Ok(_) if self.clients.len() >= MAX_CLIENTS => {
                 self.warn(format_args!("refused an NBD client: there are {MAX_CLIENTS} already"));
             }
-            Ok((socket, _)) => drop(self.clients.insert(Client::new(socket)?)),
+            Ok((socket, _)) => {
+                socket.set_nonblocking(true)?;
+                let mut client = Client::new(socket, Instant::now());
+                // It says nothing before the greeting, so nothing would end the next sleep.
+                client.send();
+                self.clients.insert(client);
+            }
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
             Err(error) => return Err(error),
         }
@@ -121,9 +135,10 @@ impl Server<'_> {
     fn take_requests(&mut self) -> bool {
         let before = self.requests.len();
         for (key, client) in &mut self.clients {
-            while let Some((header, request)) =
-                client.next_request(&self.export, self.disk.device())
+            while let Some((header, operation)) = client
+                .next_request(&self.export, |length| self.disk.device().allocate_dirty(length).ok())
             {
+                let request = request(&header, operation);
                 self.disk.submit(self.requests.insert((key, header)) as u64, request);
             }
         }
@@ -136,7 +151,11 @@ impl Server<'_> {
             let (key, header) = self.requests.remove(id as usize);
             let result = result.map_err(|error| {
                 let errno = header.errno(error.kind());
-                if errno == Errno::Io {
+                if header.command == Command::Flush && error.kind() == ErrorKind::Connection {
+                    // The disk says so once, but a flush on any connection speaks for all.
+                    self.clients.iter_mut().for_each(|(_, client)| client.fail_flushes());
+                    tracing::error!("{error}: flushes fail for each client until it reconnects");
+                } else if errno == Errno::Io {
                     self.warn(format_args!("a request at byte {} failed: {error}", header.offset));
                 }
                 errno
@@ -152,4 +171,16 @@ impl Server<'_> {
             tracing::warn!("{message}");
         }
     }
+}
+
+fn request(header: &Header, operation: Operation<Buffer>) -> Request {
+    let &Header { offset, length, is_durable, .. } = header;
+    let request = match operation {
+        Operation::Read => Request::read(offset, length as usize),
+        Operation::Write(data) => Request::write(offset, data),
+        Operation::Flush => Request::flush(),
+        Operation::Trim => Request::discard(offset, length.into()),
+        Operation::WriteZeroes { may_unmap } => Request::zero(offset, length.into(), may_unmap),
+    };
+    if is_durable { request.durable() } else { request }
 }
