@@ -43,7 +43,7 @@ pub use softrdma_transport::{
     Access, Arm, Capacities, Completed, Completion, CqId, Data, DomainId, Event,
     MAX_MESSAGE_LENGTH, Operation, QpAttributes, QpChanges, QpEvent, QpKind, QpSetup, QpState,
     RNR_RETRY_FOREVER, ReceiveRequest, ReceiveTarget, Recipient, Region, SHORTEST_ACK_TIMEOUT,
-    SendFlags, SendRequest, Sge, SrqAttributes, SrqSetup, Status, VerbError, WindowBinding,
+    SendFlags, SendRequest, Sge, Skim, SrqAttributes, SrqSetup, Status, VerbError, WindowBinding,
     WindowKind, WorkId,
 };
 pub use softrdma_wire as wire;

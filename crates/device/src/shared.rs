@@ -88,11 +88,19 @@ impl Shared {
     /// For those who lock in a loop, and would otherwise always be first.
     #[inline(always)]
     pub fn lock_after_others(&self) -> MutexGuard<'_, State> {
+        if self.contenders.load(Relaxed) > 0 {
+            self.give_way();
+        }
+        self.lock()
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn give_way(&self) {
         const MOST_YIELDS: u32 = 16;
         for _ in (0..MOST_YIELDS).take_while(|_| self.contenders.load(Relaxed) > 0) {
             std::thread::yield_now();
         }
-        self.lock()
     }
 
     /// Unlocks after a call that may have left work or a deadline that the thread does not know of.

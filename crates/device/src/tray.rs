@@ -73,13 +73,17 @@ impl ReceiveTray {
 
     /// Makes room for the next, at a time when nothing waits for the caller.
     #[inline(always)]
-    pub fn hand_in(&mut self) -> Result<()> {
-        if self.tray.is_full() { self.post_nothing() } else { Ok(()) }
+    pub fn hand_in(&mut self) {
+        if self.tray.is_full() {
+            self.post_nothing();
+        }
     }
 
     #[inline(never)]
-    fn post_nothing(&self) -> Result<()> {
-        let shared = self.device.shared()?;
-        add_receives(shared, shared.lock(), ReceiveTarget::Qp(self.qpn), false, |_| Ok(()))
+    fn post_nothing(&self) {
+        // Only a forked child fails, or a queue pair that is gone, and neither will get a message.
+        if let Ok(shared) = self.device.shared() {
+            _ = add_receives(shared, shared.lock(), ReceiveTarget::Qp(self.qpn), false, |_| Ok(()));
+        }
     }
 }

@@ -47,16 +47,24 @@ impl Channel {
     /// error that says why it closed.
     #[inline]
     pub fn receive(&self, timeout: impl Into<Option<Duration>>) -> Result<Message> {
-        self.engine.until(Interest::Message, timeout.into())?.next_message()
+        self.engine.next(
+            Interest::Message,
+            timeout.into(),
+            || self.try_receive(),
+            State::next_message,
+        )
     }
 
     /// Does not wait.
     #[inline(always)]
     pub fn try_receive(&self) -> Result<Option<Message>> {
-        let Some(mut state) = self.engine.check(Interest::Message) else { return Ok(None) };
-        let unread = state.next_unread()?;
-        state.release();
-        Ok(Some(unread.into_message(&self.engine.shape)))
+        let mut found = None;
+        if let Err(error) = self.engine.poll_message(&mut found) {
+            return Err(*error);
+        }
+        // As in `QueuePair::poll`.
+        let Some(Message { data, arrival }) = found else { return Ok(None) };
+        Ok(Some(Message { data, arrival }))
     }
 
     /// Waits for a permit, and submits a plain send. It does not wait for the send to complete, after
@@ -113,14 +121,19 @@ impl Channel {
     #[inline(always)]
     fn enqueue(
         &self,
-        work: Work,
+        mut work: Work,
         owner: Owner,
         timeout: Option<Duration>,
     ) -> Result<usize, Returned<Work>> {
-        match self.engine.admit(timeout) {
-            Ok(mut state) => state.submit(work, owner),
-            Err(error) => Err(Returned::new(error, work)),
+        let mut state = match self.engine.admit(timeout) {
+            Ok(state) => state,
+            Err(error) => return Err(Returned::new(error, work)),
+        };
+        if let Some(descriptor) = state.send_at_once(&mut work, owner) {
+            return Ok(descriptor);
         }
+        std::hint::cold_path();
+        state.submit(work, owner)
     }
 }
 
@@ -140,10 +153,14 @@ pub struct Permit<'a>(pub(crate) &'a Channel);
 
 impl Permit<'_> {
     /// Queues `work` behind all that was submitted before.
-    pub fn submit(self, work: Work) -> Result<Transfer, Returned<Work>> {
+    pub fn submit(self, mut work: Work) -> Result<Transfer, Returned<Work>> {
         let engine = &self.0.engine;
         mem::forget(self);
-        let descriptor = engine.lock().submit(work, Owner::Handle)?;
+        let mut state = engine.lock();
+        let descriptor = match state.send_at_once(&mut work, Owner::Handle) {
+            Some(descriptor) => descriptor,
+            None => state.submit(work, Owner::Handle)?,
+        };
         Ok(Transfer { engine: Arc::clone(engine), descriptor })
     }
 }

@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use softrdma_device::Status as Code;
+
 use crate::{Buffer, BufferList, DatagramAddress};
 
 /// How a work request failed.
@@ -34,9 +36,14 @@ pub enum Status {
 
 impl Status {
     /// From an `ibv_wc_status`.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn check(code: u32) -> Result<(), Self> {
-        use softrdma_device::Status as Code;
+        if code == Code::Success as u32 { Ok(()) } else { Err(Self::of_failure(code)) }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn of_failure(code: u32) -> Self {
         const NAMED: [(Code, Status); 8] = [
             (Code::Flushed, Status::Flushed),
             (Code::LocalLength, Status::LocalLength),
@@ -47,11 +54,8 @@ impl Status {
             (Code::RetryExceeded, Status::RetryExceeded),
             (Code::RnrRetryExceeded, Status::ReceiverNotReady),
         ];
-        if code == Code::Success as u32 {
-            return Ok(());
-        }
         let named = NAMED.into_iter().find(|(known, _)| *known as u32 == code);
-        Err(named.map_or(Self::Other { code }, |(_, status)| status))
+        named.map_or(Self::Other { code }, |(_, status)| status)
     }
 }
 

@@ -194,7 +194,8 @@ impl Endpoint {
 
     /// How full the queues were at the last poll.
     pub fn usage(&self) -> Usage {
-        let state = self.engine.lock();
+        let mut state = self.engine.lock();
+        state.digest();
         Usage {
             receives_posted: state.receives.posted().min(self.engine.shape.receive_depth),
             unread: state.receives.inbox.len(),

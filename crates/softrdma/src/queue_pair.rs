@@ -4,7 +4,7 @@ use std::net::IpAddr;
 use std::ops::Deref;
 use std::time::Duration;
 
-use crate::engine::{Interest, Owner, Ready};
+use crate::engine::{Interest, Owner, State};
 use crate::{BufferList, Completion, Device, Endpoint, QueueOptions, Result, Returned, Work};
 
 /// A queue pair with its own completion queue, as verbs has them: you post each receive, each
@@ -51,8 +51,13 @@ impl QueuePair {
 
     /// Posts to the send queue. `id` is yours to choose, and comes back in the completion.
     #[inline]
-    pub fn post(&self, id: u64, work: Work) -> Result<(), Returned<Work>> {
-        self.engine.lock().submit(work, Owner::Completion(id)).map(drop)
+    pub fn post(&self, id: u64, mut work: Work) -> Result<(), Returned<Work>> {
+        let (mut state, owner) = (self.engine.lock(), Owner::Completion(id));
+        if state.send_at_once(&mut work, owner).is_some() {
+            return Ok(());
+        }
+        std::hint::cold_path();
+        state.submit(work, owner).map(drop)
     }
 
     /// Posts to the receive queue. A message that is too long for the buffers closes the queue pair.
@@ -62,38 +67,38 @@ impl QueuePair {
         id: u64,
         buffers: impl Into<BufferList>,
     ) -> Result<(), Returned<BufferList>> {
-        let buffers = buffers.into();
-        let mut state = self.engine.lock();
-        let posted = state.post_receive(id, buffers);
-        state.release();
-        posted
+        let mut buffers = buffers.into();
+        match self.engine.post_receive(id, &mut buffers) {
+            Ok(()) => {
+                buffers.forget_empty();
+                Ok(())
+            }
+            Err(error) => Err(Returned::new(*error, buffers)),
+        }
     }
 
     /// Waits for the next completion. A closed queue pair first completes every request, and then
     /// gives the error that says why it closed.
     #[inline]
     pub fn wait(&self, timeout: impl Into<Option<Duration>>) -> Result<Completion> {
-        self.engine.until(Interest::Completion, timeout.into())?.next_completion()
+        self.engine.next(
+            Interest::Completion,
+            timeout.into(),
+            || self.poll(),
+            State::next_completion,
+        )
     }
 
     /// Does not wait.
-    // Out of line and with an exit for each kind, a completion is built where the caller wants it.
-    #[inline(never)]
+    #[inline(always)]
     pub fn poll(&self) -> Result<Option<Completion>> {
-        let Some(mut state) = self.engine.check(Interest::Completion) else { return Ok(None) };
-        match state.completions.pop_front() {
-            Some(Ready::Send(index)) => {
-                let completion = state.sends.hand_over(index as usize);
-                state.release();
-                Ok(Some(completion))
-            }
-            Some(Ready::Receive(index)) => {
-                let completion = state.receives.hand_over(index as usize);
-                state.release();
-                Ok(Some(completion))
-            }
-            None => Err(state.cause()),
+        let mut found = None;
+        if let Err(error) = self.engine.poll_completion(&mut found) {
+            return Err(*error);
         }
+        // Taken apart, so that the caller copies only the fields that it uses.
+        let Some(Completion { id, status, buffers, arrival }) = found else { return Ok(None) };
+        Ok(Some(Completion { id, status, buffers, arrival }))
     }
 }
 

@@ -2,7 +2,7 @@
 //! and leaves everything else to [`Engine::progress`] and [`Engine::push`]. It has no hooks, so
 //! it is only for a device that is [unwatched](crate::shared::Shared::unwatched).
 
-use softrdma_link::{Glance, LocalLink, SharedBytes};
+use softrdma_link::{Glance, SharedBytes};
 use softrdma_transport::Context;
 use softrdma_wire::Qpn;
 
@@ -27,34 +27,38 @@ impl Engine {
         found
     }
 
-    /// Follows a glance that found brief packets. It waits for their ACKs to reach the other core, so
-    /// it is best left until the completions have been handed over.
+    /// Follows whatever sent brief packets. It waits for them to reach the other core, so after a
+    /// glance it is best left until the completions have been handed over.
     #[inline(always)]
-    pub fn end_glance(&mut self) {
-        self.outlets.local.iter_mut().for_each(LocalLink::flush);
+    pub fn flush_briefs(&mut self) {
+        if let Some(local) = &mut self.outlets.local {
+            local.flush();
+        }
     }
 
     /// Sends what was just posted, if it is brief. Says whether that was all.
     #[inline(always)]
     pub fn push_briefly(&mut self, qpn: Qpn) -> bool {
-        self.takes_short_way() && self.serve_briefly(qpn, false)
+        let is_all = self.is_line_empty() && self.serve_briefly(qpn);
+        self.flush_briefs();
+        is_all
     }
 
     #[inline(always)]
     fn is_settled(&self) -> bool {
-        self.queues.pairs.ready_count() == 0 && self.outlets.peers.blocked.is_empty()
+        self.queues.pairs.ready_count() == 0 && self.is_line_empty()
     }
 
-    /// Nobody waits in line.
+    /// No queue pair waits for room, so none can be overtaken.
     #[inline(always)]
-    pub(super) fn takes_short_way(&self) -> bool {
+    pub(super) fn is_line_empty(&self) -> bool {
         self.outlets.peers.blocked.is_empty()
     }
 
     #[inline(never)]
     fn take_briefs(&mut self) -> Glance {
-        let takes_short_way = self.takes_short_way();
-        let Some(local) = self.outlets.local.as_mut().filter(|_| takes_short_way) else {
+        let is_line_empty = self.is_line_empty();
+        let Some(local) = self.outlets.local.as_mut().filter(|_| is_line_empty) else {
             return Glance::More;
         };
         // Otherwise a stream would hold up the timers for so many whole rounds, which are rare.
@@ -81,7 +85,7 @@ impl Engine {
             },
         );
         while let Some(qpn) = self.queues.pairs.take_ready() {
-            if !self.serve_briefly(qpn, true) {
+            if !self.serve_briefly(qpn) {
                 self.queues.pairs.mark_ready(qpn);
                 found = Glance::More;
                 break;
@@ -92,7 +96,7 @@ impl Engine {
 
     /// Does what [`Self::serve`] would, and says whether that was all.
     #[inline(always)]
-    fn serve_briefly(&mut self, qpn: Qpn, is_glance: bool) -> bool {
+    fn serve_briefly(&mut self, qpn: Qpn) -> bool {
         let Ok(pair) = self.queues.pairs.get(qpn) else { return false };
         let (Some(id), Some(local)) = (pair.peer, &mut self.outlets.local) else { return false };
         let Way::Local(slot) = self.outlets.peers[id].way else { return false };
@@ -121,10 +125,8 @@ impl Engine {
             }
             has_sent = true;
         }
-        if has_sent && is_glance {
+        if has_sent {
             local.flush_later(slot);
-        } else if has_sent {
-            lane.flush();
         }
         if let Some(due) = pair.qp.poll_timeout() {
             pair.wake_by(due, &mut self.timers);

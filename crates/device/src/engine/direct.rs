@@ -14,7 +14,7 @@ impl Engine {
     /// that was all, which then leaves nothing for the background thread either.
     #[inline(never)]
     pub fn copy_briefly(&mut self, qpn: Qpn) -> bool {
-        if !self.takes_short_way() {
+        if !self.is_line_empty() {
             return false;
         }
         let Ok(pair) = self.queues.pairs.get(qpn) else { return false };

@@ -2,6 +2,7 @@
 
 mod management;
 mod memory;
+mod polling;
 mod posting;
 mod queue_pairs;
 mod queues;

@@ -1,25 +1,16 @@
 //! Completion queues and shared receive queues.
 
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, MutexGuard};
-use std::time::{Duration, Instant};
 
-use softrdma_link::Glance;
 use softrdma_os::EventQueue;
-use softrdma_transport::{Arm, Completion, CqId, SrqAttributes, SrqSetup, VerbError};
+use softrdma_transport::{Arm, CqId, SrqAttributes, SrqSetup, VerbError};
 use softrdma_wire::SrqNumber;
 
-use crate::engine::{CqObserver, Engine, is_tracing};
+use crate::engine::CqObserver;
 use crate::limits::room_for;
-use crate::shared::{Shared, State, Thread};
+use crate::shared::{Shared, Thread};
 use crate::{Device, Observer, Result, Verb};
-
-/// A program that spins on an empty queue offers its core this often, since whoever it waits for
-/// may need that core. Any sooner, and an unrelated process would take it for a whole time slice
-/// while the answer is on its way.
-const SPIN_BEFORE_YIELD: Duration = Duration::from_micros(50);
-/// A poll that moves data takes longer, and counts as this many towards "polling hard".
-const WEIGHT_OF_A_BUSY_POLL: u64 = 8;
 
 impl Device {
     /// A notification pushes the observer's cookie to `channel`.
@@ -70,101 +61,6 @@ impl Device {
             shared.wake();
         }
         Ok(())
-    }
-
-    /// Hands over up to `most` completions, and returns how many. `each` runs under the device's
-    /// lock, so it must not call the device.
-    #[inline(always)]
-    pub fn poll_cq(&self, cq: CqId, most: usize, each: impl FnMut(&Completion)) -> Result<usize> {
-        let shared = self.shared()?;
-        match shared.unwatched(shared.lock_after_others()) {
-            Some(state) => self.poll(
-                shared,
-                state,
-                (cq, most),
-                #[inline(always)]
-                |engine| engine.glance(),
-                each,
-            ),
-            None => self.poll_watched(cq, most, each),
-        }
-    }
-
-    #[cold]
-    #[inline(never)]
-    fn poll_watched(
-        &self,
-        cq: CqId,
-        most: usize,
-        mut each: impl FnMut(&Completion),
-    ) -> Result<usize> {
-        self.called(Verb::PollCq)?;
-        let (shared, mut polled) = (self.shared()?, Vec::new());
-        let hand_over = |completion: &Completion| {
-            polled.extend(self.is_checked().then_some(*completion));
-            each(completion);
-        };
-        let count =
-            self.poll(shared, shared.lock_after_others(), (cq, most), |_| Glance::More, hand_over)?;
-        if count > 0 {
-            self.check(|checker, view| polled.iter().for_each(|it| checker.polled(it, view)));
-        }
-        Ok(count)
-    }
-
-    #[inline(always)]
-    fn poll(
-        &self,
-        shared: &Shared,
-        mut state: MutexGuard<'_, State>,
-        (cq, most): (CqId, usize),
-        glance: impl FnOnce(&mut Engine) -> Glance,
-        mut each: impl FnMut(&Completion),
-    ) -> Result<usize> {
-        let profile = self.profile();
-        state.calls += 1;
-        let mut count = state.engine.queues.resources.poll_cq(
-            cq,
-            most,
-            #[inline(always)]
-            |it| profile.report(it, &mut each),
-        )?;
-        if count == most {
-            state.spin_until = None;
-            return Ok(count);
-        }
-        let found = glance(&mut state.engine);
-        let needs_round = found == Glance::More || shared.round_is_due.load(Relaxed);
-        let round = needs_round.then(|| whole_round(shared, &mut state));
-        let was_busy = found == Glance::Briefs || round.is_some_and(|(_, was_busy)| was_busy);
-        if needs_round || was_busy {
-            // An overrun is for the next call to report: these completions must not be lost.
-            let resources = &mut state.engine.queues.resources;
-            count += resources
-                .poll_cq(
-                    cq,
-                    most - count,
-                    #[inline(always)]
-                    |it| profile.report(it, &mut each),
-                )
-                .unwrap_or(0);
-        }
-
-        let weight = if was_busy { WEIGHT_OF_A_BUSY_POLL } else { 1 };
-        shared.polls.store(shared.polls.load(Relaxed) + weight, Relaxed);
-        if count > 0 {
-            state.spin_until = None;
-        }
-        match round {
-            Some((now, _)) if count == 0 => spin_on(shared, state, now, was_busy),
-            Some((now, _)) => shared.unlock(state, now),
-            None if was_busy => {
-                state.engine.end_glance();
-                shared.unlock_briefly(state);
-            }
-            None => {}
-        }
-        Ok(count)
     }
 
     /// From now on, each completion carries the time at which it was made, which has a cost.
@@ -219,30 +115,5 @@ impl Device {
         }
         (self.limits().check_queue(requests, sges))
             .inspect_err(|error| self.check(|checker, _| checker.queue_refused(*error)))
-    }
-}
-
-/// Gives the time, and whether there was anything to do.
-#[inline(never)]
-fn whole_round(shared: &Shared, state: &mut State) -> (Instant, bool) {
-    shared.round_is_due.store(false, Relaxed);
-    // A Rust program can turn tracing on at any time.
-    if is_tracing() {
-        shared.leave_short_way();
-    }
-    let now = Instant::now();
-    (now, state.engine.progress(now))
-}
-
-/// Ends a poll that has found no completion.
-#[inline(never)]
-fn spin_on(shared: &Shared, mut state: MutexGuard<'_, State>, now: Instant, was_busy: bool) {
-    let yields = state.spin_until.take_if(|until| *until <= now).is_some() && !was_busy;
-    if was_busy || state.spin_until.is_none() {
-        state.spin_until = Some(now + SPIN_BEFORE_YIELD);
-    }
-    shared.unlock(state, now);
-    if yields {
-        std::thread::yield_now();
     }
 }

@@ -1,6 +1,7 @@
 //! What the rest of the crate needs from a device. The built-in one and the system's both provide it.
 
 pub mod built_in;
+mod pair;
 pub mod system;
 
 use std::any::Any;
@@ -14,10 +15,11 @@ use softrdma_cm::Parameters;
 use softrdma_device::wire::{GRH_LENGTH, Key, QKey, Qpn, Route, Trailer};
 use softrdma_device::{Access, Operation, SendFlags, Sge};
 
+pub use self::pair::Pair;
 use crate::{Address, Error, ErrorKind, Limits, Peer, Result, Status};
 
 /// For the calls that each message makes. It fits in a register, which an [`Error`] does not.
-pub type Quick = Result<(), Box<Error>>;
+pub type Quick<T = ()> = Result<T, Box<Error>>;
 
 /// The most completions that one poll gives.
 pub const POLL_BATCH: usize = 16;
@@ -104,13 +106,6 @@ pub enum Objects {
     Binding { window: Keys, region: Keys },
 }
 
-#[derive(Default)]
-pub struct Polled {
-    pub completions: Vec<Done>,
-    /// [`Queues::next_event`] is worth a call.
-    pub has_events: bool,
-}
-
 /// A completion. A failed one has nothing but its id and status.
 #[derive(Clone, Copy)]
 pub struct Done {
@@ -172,7 +167,7 @@ pub trait Adapter: Send + Sync {
     unsafe fn destroy_path(&self, path: Path);
 
     /// A reliable queue pair can then take receives, and a datagram one sends too.
-    fn create_queues(self: Arc<Self>, shape: &Shape) -> Result<Box<dyn Queues>>;
+    fn create_queues(self: Arc<Self>, shape: &Shape) -> Result<Pair>;
 
     fn listen(self: Arc<Self>, address: Address) -> Result<Box<dyn Listening>>;
 }
@@ -195,43 +190,9 @@ pub trait Queues: Send {
     /// [`Self::destroy`] succeeds.
     unsafe fn post_sends(&mut self, requests: &[Request], sges: &[Sge]) -> Quick;
 
-    /// A signalled send on a connection. Each back end gets its own copy, with the constants folded.
-    ///
-    /// # Safety
-    /// As for [`Self::post_sends`].
-    unsafe fn post_plain(&mut self, id: u64, sge: &Sge) -> Quick {
-        let (operation, flags) = (Operation::Send(Trailer::None), SendFlags::SIGNALLED);
-        let request = Request { id, operation, flags, sges: 0..1, objects: Objects::None };
-        // SAFETY: the caller's promise.
-        unsafe { self.post_sends(&[request], std::slice::from_ref(sge)) }
-    }
-
     /// # Safety
     /// As for [`Self::post_sends`].
     unsafe fn post_receive(&mut self, id: u64, sges: &[Sge]) -> Quick;
-
-    /// A receive of one buffer, as for [`Self::post_plain`].
-    ///
-    /// # Safety
-    /// As for [`Self::post_sends`].
-    #[inline(never)]
-    unsafe fn post_plain_receive(&mut self, id: u64, sge: &Sge) -> Quick {
-        // SAFETY: the caller's promise.
-        unsafe { self.post_receive(id, std::slice::from_ref(sge)) }
-    }
-
-    /// As [`Self::post_plain_receive`], for a queue that has room, and other receives to be flushed
-    /// if it has failed.
-    ///
-    /// # Safety
-    /// As for [`Self::post_sends`].
-    unsafe fn post_further_receive(&mut self, id: u64, sge: &Sge) -> Quick {
-        // SAFETY: the caller's promise.
-        unsafe { self.post_plain_receive(id, sge) }
-    }
-
-    /// Appends up to [`POLL_BATCH`] completions.
-    fn poll(&mut self, into: &mut Polled) -> Quick;
 
     /// Takes the last notification, and asks for the next.
     fn rearm(&mut self) -> Result<()>;

@@ -1,13 +1,16 @@
 //! The checks that work passes before it is queued. They refuse whatever the device would, since a
 //! failure there costs the connection.
 
+use std::hint::cold_path;
+use std::mem;
 use std::sync::Arc;
 
-use softrdma_device::Access;
 use softrdma_device::wire::{GRH_LENGTH, Key};
+use softrdma_device::{Access, Sge};
 
 use super::connection::Phase;
 use super::{Owner, State};
+use crate::backend::Quick;
 use crate::memory::Window;
 use crate::work::Action;
 use crate::{Buffer, BufferList, Error, ErrorKind, RemoteBuffer, Result, Returned, Work};
@@ -15,19 +18,17 @@ use crate::{Buffer, BufferList, Error, ErrorKind, RemoteBuffer, Result, Returned
 const ATOMIC_LENGTH: usize = size_of::<u64>();
 
 impl State {
-    /// Returns the descriptor. On a channel, the caller has a permit, which goes to the work or back.
+    /// Takes the buffers of a plain send that can go at once, and returns its descriptor. Anything else
+    /// is left for [`Self::submit`].
     #[inline(always)]
-    pub fn submit(&mut self, work: Work, owner: Owner) -> Result<usize, Returned<Work>> {
-        let Some(sge) = work.plain().filter(|buffer| self.can_go_at_once(buffer)).map(Buffer::sge)
-        else {
-            return self.enqueue(work, owner);
-        };
+    pub fn send_at_once(&mut self, work: &mut Work, owner: Owner) -> Option<usize> {
+        let sge = work.plain().filter(|buffer| self.can_go_at_once(buffer))?.sge();
         // Latency matters most for these, so they are posted first and recorded while they travel.
         // SAFETY: the buffer is this device's, and its descriptor keeps it like any other.
-        let posted = unsafe { self.queues.post_plain(self.sends.next_id(), &sge) };
-        let descriptor = self.sends.record_plain(work.buffers, owner);
+        let posted = unsafe { self.queues.post_plain(self.sends.next_id(), sge) };
+        let descriptor = self.sends.record_plain(mem::take(&mut work.buffers), owner);
         self.attempt(|_| posted);
-        Ok(descriptor)
+        Some(descriptor)
     }
 
     /// Whether a plain send would pass every check, and wait for nothing.
@@ -42,7 +43,9 @@ impl State {
             && self.sends.posted() < self.shape.send_depth
     }
 
-    fn enqueue(&mut self, work: Work, owner: Owner) -> Result<usize, Returned<Work>> {
+    /// Returns the descriptor. On a channel, the caller has a permit, which goes to the work or back.
+    #[inline(never)]
+    pub fn submit(&mut self, work: Work, owner: Owner) -> Result<usize, Returned<Work>> {
         if let Err(error) = self.check_work(&work) {
             if self.shape.is_fed {
                 self.give_back_permit();
@@ -74,20 +77,19 @@ impl State {
     }
 
     #[inline(always)]
-    pub fn post_receive(
-        &mut self,
-        id: u64,
-        buffers: BufferList,
-    ) -> Result<(), Returned<BufferList>> {
-        if !self.is_plain_receive(&buffers)
-            && let Err(error) = self.check_receive(&buffers)
-        {
-            return Err(Returned::new(error, buffers));
+    pub(super) fn post_receive(&mut self, id: u64, buffers: &mut BufferList) -> Quick {
+        let posted = match self.plain_receive(buffers) {
+            // SAFETY: it is the buffer's.
+            Some(sge) => unsafe { self.receives.post_plain(&mut self.queues, id, buffers, sge) },
+            None => {
+                cold_path();
+                self.check_receive(buffers)?;
+                self.receives.post(&mut self.queues, id, buffers)
+            }
+        };
+        if let Err(error) = posted {
+            self.close(*error);
         }
-        self.attempt(
-            #[inline(always)]
-            |state| state.receives.post(&mut *state.queues, id, buffers),
-        );
         Ok(())
     }
 
@@ -105,13 +107,16 @@ impl State {
         if self.phase == Phase::Idle { Err(Error::NOT_CONNECTED) } else { Ok(()) }
     }
 
-    /// Whether it is one buffer on a connection, and would pass every check.
+    /// The SGE, if it is one buffer on a connection, and would pass every check.
     #[inline(always)]
-    fn is_plain_receive(&self, buffers: &BufferList) -> bool {
-        matches!(&buffers[..], [only] if only.belongs_to(self.adapter))
+    fn plain_receive(&self, buffers: &BufferList) -> Option<Sge> {
+        let [only] = &buffers[..] else { return None };
+        let is_plain = only.belongs_to(self.adapter)
+            && only.size() > 0
             && self.end.is_none()
             && self.shape.local.is_none()
-            && self.receives.posted() < self.shape.receive_depth
+            && self.receives.posted() < self.shape.receive_depth;
+        is_plain.then(|| only.sge())
     }
 
     #[inline(never)]

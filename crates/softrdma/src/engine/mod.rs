@@ -5,9 +5,9 @@
 
 mod admission;
 mod connection;
-mod line;
 mod permits;
 mod places;
+mod polling;
 mod receives;
 mod sends;
 mod split;
@@ -24,12 +24,11 @@ use softrdma_os::lock;
 
 #[cfg(feature = "tokio")]
 pub use self::permits::Turn;
-pub use self::places::Ready;
 pub use self::sends::Owner;
 pub use self::state::State;
 pub use self::waiting::{Guard, Interest, Signal, WaiterId, sleep_on};
-use crate::backend::Shape;
-use crate::{Device, Error, QueueOptions, Result};
+use crate::backend::{Quick, Shape};
+use crate::{BufferList, Completion, Device, Error, Message, QueueOptions, Result};
 
 pub struct Engine {
     pub device: Device,
@@ -69,14 +68,45 @@ impl Engine {
     }
 
     /// Polls once if need be. Returns locked if `interest` is met.
-    #[inline(always)]
+    #[inline]
     pub fn check(&self, interest: Interest) -> Option<Guard<'_>> {
         let mut state = self.lock();
-        if state.try_meet(interest) {
-            return Some(state);
-        }
+        state.try_meet(interest).then_some(state)
+    }
+
+    // These three work on the caller's memory, since each copy of so large a value adds latency.
+
+    #[inline(never)]
+    pub fn poll_completion(&self, found: &mut Option<Completion>) -> Quick {
+        self.locked(
+            #[inline(always)]
+            |state| state.poll_completion(found),
+        )
+    }
+
+    #[inline(never)]
+    pub fn poll_message(&self, found: &mut Option<Message>) -> Quick {
+        self.locked(
+            #[inline(always)]
+            |state| state.poll_message(found),
+        )
+    }
+
+    /// Takes the buffers, unless it fails.
+    #[inline(never)]
+    pub fn post_receive(&self, id: u64, buffers: &mut BufferList) -> Quick {
+        self.locked(
+            #[inline(always)]
+            |state| state.post_receive(id, buffers),
+        )
+    }
+
+    #[inline(always)]
+    fn locked(&self, work: impl FnOnce(&mut State) -> Quick) -> Quick {
+        let mut state = self.lock();
+        let outcome = work(&mut state);
         state.release();
-        None
+        outcome
     }
 
     /// Returns, locked, when `interest` is met.
@@ -91,6 +121,7 @@ impl Engine {
     pub fn admit(&self, timeout: Option<Duration>) -> Result<Guard<'_>> {
         let mut state = self.lock();
         if !state.sends.permits.is_free() {
+            std::hint::cold_path();
             let turn = state.sends.permits.join_line();
             let is_met;
             (state, is_met) = self.wait(state, Interest::Permit(turn), timeout);

@@ -1,14 +1,14 @@
 //! The receive side: what is posted, and what has arrived.
 
+use std::collections::VecDeque;
 use std::mem;
 use std::net::IpAddr;
 
 use softrdma_device::Sge;
 use softrdma_device::wire::{GRH_LENGTH, Route, Trailer};
 
-use super::line::Line;
-use super::places::{Places, Ready};
-use crate::backend::{Details, Done, Queues, Quick, Shape};
+use super::places::{Places, Ready, put};
+use crate::backend::{Details, Done, Pair, Quick, Shape};
 use crate::memory::Supply;
 use crate::{Arrival, Buffer, BufferList, Completion, DatagramAddress, Device, Message, Status};
 
@@ -29,28 +29,9 @@ impl Default for Receive {
     }
 }
 
-/// What makes a message, and is quicker to move.
-pub struct Unread {
-    data: Buffer,
-    details: Details,
-}
-
-impl Unread {
-    #[inline(always)]
-    pub fn into_message(self, shape: &Shape) -> Message {
-        let (Self { mut data, details }, header) = (self, shape.header_length());
-        let arrival = arrival(details, Some(&data), header);
-        if header > 0 {
-            data = data.split_off(header);
-        }
-        data.truncate(arrival.length);
-        Message { data, arrival }
-    }
-}
-
 pub struct Receives {
     /// A channel's messages.
-    pub inbox: Line<Unread>,
+    pub inbox: VecDeque<Message>,
     shape: Shape,
     /// A request's id is its index here.
     receives: Places<Receive>,
@@ -70,36 +51,52 @@ impl Receives {
         self.posted
     }
 
-    /// Posts checked buffers. Even if this fails, they stay until [`Self::abandon`].
-    #[inline(always)]
-    pub fn post(&mut self, queues: &mut dyn Queues, id: u64, buffers: BufferList) -> Quick {
-        let (index, receive) = self.receives.occupy();
-        receive.buffers.fill_empty(buffers);
-        (receive.id, receive.is_posted) = (id, true);
-        self.posted += 1;
-        let id = index as u64 | RECEIVE_FLAG;
+    /// Takes and posts checked buffers. Even if this fails, they stay until [`Self::abandon`].
+    pub fn post(&mut self, queues: &mut Pair, id: u64, buffers: &mut BufferList) -> Quick {
+        self.sges.clear();
+        self.sges.extend(buffers.sges());
+        let id = self.keep(id, buffers);
         // SAFETY: the buffers are this device's, and stay here until the request completes or is
         // abandoned.
+        unsafe { queues.post_receive(id, &self.sges) }
+    }
+
+    /// As [`Self::post`], for one buffer that is not empty.
+    ///
+    /// # Safety
+    /// `sge` must be that buffer's.
+    #[inline(always)]
+    pub unsafe fn post_plain(
+        &mut self,
+        queues: &mut Pair,
+        id: u64,
+        buffers: &mut BufferList,
+        sge: Sge,
+    ) -> Quick {
+        let id = self.keep(id, buffers);
+        // SAFETY: as in `post`.
         unsafe {
-            if let [only] = &receive.buffers[..]
-                && only.size() > 0
-            {
-                // A channel's spare is already out of the way of its replies.
-                return match self.posted > 1 && !self.shape.is_fed {
-                    true => queues.post_further_receive(id, &only.sge()),
-                    false => queues.post_plain_receive(id, &only.sge()),
-                };
+            match self.posted > 1 {
+                true => queues.post_further_receive(id, sge),
+                false => queues.post_plain_receive(id, sge),
             }
-            self.sges.clear();
-            self.sges.extend(receive.buffers.sges());
-            queues.post_receive(id, &self.sges)
         }
+    }
+
+    /// Gives the request's id.
+    #[inline(always)]
+    fn keep(&mut self, id: u64, buffers: &mut BufferList) -> u64 {
+        let (index, receive) = self.receives.occupy();
+        receive.buffers.fill_empty(mem::take(buffers));
+        (receive.id, receive.is_posted) = (id, true);
+        self.posted += 1;
+        index as u64 | RECEIVE_FLAG
     }
 
     /// Brings a channel's receives back to their number, whatever used them up. Only messages that
     /// the program leaves unread can hold this back, so that a peer cannot fill the memory.
     #[inline(always)]
-    pub fn refill(&mut self, queues: &mut dyn Queues, device: &Device) -> Quick {
+    pub fn refill(&mut self, queues: &mut Pair, device: &Device) -> Quick {
         let wanted = self.shape.receive_depth;
         if self.shape.is_fed && self.posted < wanted {
             self.fill(wanted, queues, device)
@@ -114,11 +111,11 @@ impl Receives {
         self.shape.is_fed && self.posted < self.shape.receive_slots && self.inbox.is_empty()
     }
 
-    pub fn post_spare(&mut self, queues: &mut dyn Queues, device: &Device) -> Quick {
+    pub fn post_spare(&mut self, queues: &mut Pair, device: &Device) -> Quick {
         self.fill(self.shape.receive_slots, queues, device)
     }
 
-    fn fill(&mut self, wanted: usize, queues: &mut dyn Queues, device: &Device) -> Quick {
+    fn fill(&mut self, wanted: usize, queues: &mut Pair, device: &Device) -> Quick {
         let excess = self.inbox.len().saturating_sub(self.shape.unread);
         while self.posted + excess < wanted {
             let length = self.shape.receive_length;
@@ -126,38 +123,95 @@ impl Receives {
                 Some(buffer) => buffer,
                 None => self.supply.renew(device.allocate_dirty(length)?),
             };
-            self.post(queues, 0, buffer.into())?;
+            let sge = buffer.sge();
+            let id = self.keep(0, &mut buffer.into());
+            // SAFETY: as in `post`.
+            unsafe { queues.post_plain_receive(id, sge) }?;
         }
         Ok(())
     }
 
     #[inline(always)]
-    pub fn complete(&mut self, done: &Done, out: &mut Line<Ready>) {
-        let index = (done.id & !RECEIVE_FLAG) as usize;
-        let Some(receive) = self.receives.get_mut(index).filter(|it| it.is_posted) else { return };
-        receive.is_posted = false;
-        self.posted -= 1;
-        if !self.shape.is_fed {
-            receive.outcome = done.outcome;
-            return out.push_back(Ready::Receive(index as u32));
-        }
-        if let (Some(data), Ok(details)) = (self.receives.vacate(index).buffers.pop(), done.outcome)
-        {
-            self.inbox.push_back(Unread { data, details });
+    pub fn complete(&mut self, done: &Done, out: &mut VecDeque<Ready>) {
+        let Some(index) = self.unpost(done.id) else { return };
+        match done.outcome {
+            outcome if !self.shape.is_fed => {
+                self.receives[index].outcome = outcome;
+                out.push_back(Ready::Receive(index as u32));
+            }
+            Ok(details) => {
+                let message = self.message(index, details);
+                self.inbox.extend(message);
+            }
+            Err(_) => drop(self.receives.vacate(index).buffers.pop()),
         }
     }
 
-    /// The completion of a queue pair's receive.
-    #[inline(always)]
+    /// The completion of a queue pair's receive, after [`Self::complete`].
+    #[inline]
     pub fn hand_over(&mut self, index: usize) -> Completion {
+        self.completion(index, self.receives[index].outcome)
+    }
+
+    /// In place of [`Self::complete`] and [`Self::hand_over`]. Says whether it could.
+    #[inline(always)]
+    pub fn complete_into(
+        &mut self,
+        id: u64,
+        details: Details,
+        found: &mut Option<Completion>,
+    ) -> bool {
+        let Some(index) = self.unpost(id) else { return false };
+        put(found, self.completion(index, Ok(details)));
+        true
+    }
+
+    /// In place of [`Self::complete`], for a channel whose spare can replace the receive.
+    #[inline(always)]
+    pub fn receive_into(&mut self, id: u64, details: Details, found: &mut Option<Message>) -> bool {
+        if self.posted <= self.shape.receive_depth {
+            return false;
+        }
+        let Some(index) = self.unpost(id) else { return false };
+        let Some(message) = self.message(index, details) else { return false };
+        put(found, message);
+        true
+    }
+
+    /// Gives the receive's place, if it was posted.
+    #[inline(always)]
+    fn unpost(&mut self, id: u64) -> Option<usize> {
+        let index = (id & !RECEIVE_FLAG) as usize;
+        self.receives.get_mut(index).filter(|it| it.is_posted)?.is_posted = false;
+        self.posted -= 1;
+        Some(index)
+    }
+
+    #[inline(always)]
+    fn completion(&mut self, index: usize, outcome: Result<Details, Status>) -> Completion {
         let header = self.shape.header_length();
-        let Receive { id, buffers, outcome, .. } = self.receives.vacate(index);
-        let arrival = outcome.ok().map(|details| arrival(details, buffers.first(), header));
+        let Receive { id, buffers, .. } = self.receives.vacate(index);
+        let arrival = match outcome {
+            Ok(details) => Some(arrival(details, buffers.first(), header)),
+            Err(_) => None,
+        };
         Completion { id: *id, status: outcome.map(drop), buffers: mem::take(buffers), arrival }
     }
 
+    #[inline(always)]
+    fn message(&mut self, index: usize, details: Details) -> Option<Message> {
+        let mut data = self.receives.vacate(index).buffers.pop()?;
+        let header = self.shape.header_length();
+        let arrival = arrival(details, Some(&data), header);
+        if header > 0 {
+            data = data.split_off(header);
+        }
+        data.truncate(arrival.length);
+        Some(Message { data, arrival })
+    }
+
     /// As [`Sends::abandon`](super::sends::Sends::abandon).
-    pub fn abandon(&mut self, is_destroyed: bool, out: &mut Line<Ready>) {
+    pub fn abandon(&mut self, is_destroyed: bool, out: &mut VecDeque<Ready>) {
         for index in 0..self.receives.len() {
             let receive = &mut self.receives[index];
             if receive.is_posted && !is_destroyed {

@@ -8,9 +8,8 @@ use std::collections::VecDeque;
 use softrdma_device::wire::{Immediate, Key, Qpn, Trailer};
 use softrdma_device::{Operation, SendFlags, Sge, WindowBinding};
 
-use super::line::Line;
 use super::permits::Permits;
-use super::places::{Places, Ready};
+use super::places::{Places, Ready, put};
 use super::split::Cursor;
 use crate::backend::{Objects, Queues, Quick, Request, Shape};
 use crate::memory::Window;
@@ -54,7 +53,7 @@ pub struct Sends {
     waiting: VecDeque<usize>,
     /// Within the first that waits.
     cursor: Cursor,
-    posted: Line<Posted>,
+    posted: VecDeque<Posted>,
     /// The id of the first in `posted`. Ids count up from there.
     oldest_id: u64,
     reads: u8,
@@ -76,7 +75,7 @@ impl Sends {
             descriptors: Places::default(),
             waiting: VecDeque::new(),
             cursor: Cursor::default(),
-            posted: Line::default(),
+            posted: VecDeque::new(),
             oldest_id: 0,
             reads: 0,
             submitted: 0,
@@ -235,7 +234,7 @@ impl Sends {
 
     /// The request `id` has completed, and with it the unsignalled ones before it.
     #[inline(always)]
-    pub fn retire(&mut self, id: u64, status: Result<(), Status>, out: &mut Line<Ready>) {
+    pub fn retire(&mut self, id: u64, status: Result<(), Status>, out: &mut VecDeque<Ready>) {
         // Not every adapter reports the unsignalled requests that it flushes.
         let earlier = if status == Err(Status::Flushed) { status } else { Ok(()) };
         while self.oldest_id <= id
@@ -251,6 +250,25 @@ impl Sends {
         }
     }
 
+    /// In place of [`Self::retire`] and [`Self::hand_over`], if the request that has succeeded is a
+    /// queue pair's oldest. Says whether it was.
+    #[inline(always)]
+    pub fn complete_into(&mut self, id: u64, found: &mut Option<Completion>) -> bool {
+        let Some(&oldest) = self.posted.front().filter(|_| id == self.oldest_id) else {
+            return false;
+        };
+        let Owner::Completion(id) = self.descriptors[oldest.descriptor].owner else { return false };
+        self.posted.pop_front();
+        self.oldest_id += 1;
+        self.reads -= u8::from(oldest.is_read);
+        self.finished += 1;
+        let work = &mut self.descriptors.vacate(oldest.descriptor).work;
+        let buffers = std::mem::take(&mut work.buffers);
+        put(found, Completion { id, status: Ok(()), buffers, arrival: None });
+        work.destination = None;
+        true
+    }
+
     /// For a stopped queue pair, since some devices will not destroy one that has windows.
     pub fn end_windows(&mut self) {
         self.descriptors.iter_mut().for_each(Descriptor::end_window);
@@ -258,7 +276,7 @@ impl Sends {
 
     /// Finishes all work as flushed, when the queue pair is gone. If it could not be destroyed, the
     /// device may still use what is posted, which must then never be reused.
-    pub fn abandon(&mut self, is_destroyed: bool, out: &mut Line<Ready>) {
+    pub fn abandon(&mut self, is_destroyed: bool, out: &mut VecDeque<Ready>) {
         for posted in self.posted.iter().filter(|_| !is_destroyed) {
             let work = &mut self.descriptors[posted.descriptor].work;
             work.buffers.leak();
@@ -273,7 +291,7 @@ impl Sends {
     }
 
     #[inline(always)]
-    fn finish(&mut self, index: usize, out: &mut Line<Ready>) {
+    fn finish(&mut self, index: usize, out: &mut VecDeque<Ready>) {
         let descriptor = &mut self.descriptors[index];
         descriptor.is_finished = true;
         let Descriptor { status, owner, holds_permit, .. } = *descriptor;

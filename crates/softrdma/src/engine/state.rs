@@ -1,22 +1,23 @@
-//! Polling for completions, and closing.
+//! What an endpoint holds, and its closing.
 
+use std::collections::VecDeque;
 use std::net::IpAddr;
 
 use super::connection::Phase;
-use super::line::Line;
 use super::permits::Turn;
 use super::places::Ready;
-use super::receives::{RECEIVE_FLAG, Receives, Unread};
+use super::polling::Polled;
+use super::receives::Receives;
 use super::sends::Sends;
 use super::waiting::Waiters;
-use crate::backend::{AdapterId, Done, POLL_BATCH, Polled, Queues, Quick, Shape};
+use crate::backend::{AdapterId, Pair, Quick, Shape};
 use crate::{Completion, Device, Error, Message, Peer, Result, Status};
 
 pub struct State {
     pub sends: Sends,
     pub receives: Receives,
     /// A queue pair's finished requests.
-    pub completions: Line<Ready>,
+    pub completions: VecDeque<Ready>,
     pub waiters: Waiters,
     /// Counts whatever a program might be waiting for.
     pub changes: u64,
@@ -26,18 +27,18 @@ pub struct State {
     pub(super) peer: Option<Peer>,
     pub(super) groups: Vec<IpAddr>,
     pub(super) shape: Shape,
-    pub(super) queues: Box<dyn Queues>,
+    pub(super) queues: Pair,
     pub(super) device: Device,
     pub(super) adapter: AdapterId,
-    polled: Polled,
+    pub(super) polled: Polled,
 }
 
 impl State {
-    pub fn new(device: Device, shape: Shape, queues: Box<dyn Queues>) -> Self {
+    pub fn new(device: Device, shape: Shape, queues: Pair) -> Self {
         Self {
             sends: Sends::new(shape),
             receives: Receives::new(shape),
-            completions: Line::default(),
+            completions: VecDeque::new(),
             waiters: Waiters::default(),
             changes: 0,
             end: None,
@@ -63,69 +64,6 @@ impl State {
         end.map_or(status.into(), Error::for_flushed_work)
     }
 
-    /// Takes completions, and posts what there is then room for.
-    #[inline(always)]
-    pub fn progress(&mut self) {
-        if self.receives.lacks_spare() {
-            self.attempt(|state| state.receives.post_spare(&mut *state.queues, &state.device));
-        }
-        if self.end.is_some() {
-            return;
-        }
-        if let Err(error) = self.queues.poll(&mut self.polled) {
-            return self.close(*error);
-        }
-        let is_calm = !self.polled.has_events && self.sends.waiting() == 0;
-        match self.polled.completions[..] {
-            [] if is_calm => {}
-            [Done { id, outcome: Ok(details) }] if is_calm && self.phase == Phase::Open => {
-                self.polled.completions.clear();
-                self.changes += 1;
-                self.record(Done { id, outcome: Ok(details) });
-                self.attempt(
-                    #[inline(always)]
-                    |state| state.receives.refill(&mut *state.queues, &state.device),
-                );
-            }
-            _ => self.digest(),
-        }
-    }
-
-    #[inline(always)]
-    fn record(&mut self, done: Done) {
-        if done.id & RECEIVE_FLAG == 0 {
-            self.sends.retire(done.id, done.outcome.map(drop), &mut self.completions);
-        } else {
-            self.receives.complete(&done, &mut self.completions);
-        }
-    }
-
-    #[inline(never)]
-    fn digest(&mut self) {
-        self.attempt(|state| {
-            state.handle_polled()?;
-            if state.polled.has_events {
-                state.polled.has_events = false;
-                state.handle_connection_events()?;
-            }
-            state.feed()
-        });
-    }
-
-    /// Progresses so that, until the next call, whatever happens makes a descriptor readable.
-    pub fn rearm(&mut self) {
-        if self.end.is_some() {
-            // Nothing more will happen, and a last notification must not keep a descriptor readable.
-            let _ = self.queues.rearm();
-        }
-        self.attempt(|state| {
-            state.queues.rearm()?;
-            state.drain()?;
-            state.handle_connection_events()?;
-            state.feed()
-        });
-    }
-
     /// Does `work` on an open endpoint, and closes it if that fails.
     #[inline(always)]
     pub fn attempt(&mut self, work: impl FnOnce(&mut Self) -> Quick) {
@@ -138,7 +76,7 @@ impl State {
 
     #[inline(always)]
     pub fn feed(&mut self) -> Quick {
-        self.receives.refill(&mut *self.queues, &self.device)?;
+        self.receives.refill(&mut self.queues, &self.device)?;
         if self.sends.waiting() > 0 && self.phase == Phase::Open {
             self.sends.post(&mut *self.queues)?;
         }
@@ -147,20 +85,15 @@ impl State {
 
     /// Once [`Interest::Message`](super::Interest) is met. Messages that arrived before the end come
     /// before its error.
-    #[inline(always)]
+    #[inline]
     pub fn next_message(&mut self) -> Result<Message> {
-        self.next_unread().map(|unread| unread.into_message(&self.shape))
-    }
-
-    #[inline(always)]
-    pub fn next_unread(&mut self) -> Result<Unread> {
-        let unread = self.receives.inbox.pop_front().ok_or_else(|| self.cause())?;
-        self.attempt(|state| state.receives.refill(&mut *state.queues, &state.device));
-        Ok(unread)
+        let message = self.receives.inbox.pop_front().ok_or_else(|| self.cause())?;
+        self.attempt(|state| state.receives.refill(&mut state.queues, &state.device));
+        Ok(message)
     }
 
     /// As [`Self::next_message`].
-    #[inline(always)]
+    #[inline]
     pub fn next_completion(&mut self) -> Result<Completion> {
         match self.completions.pop_front() {
             None => Err(self.cause()),
@@ -170,7 +103,7 @@ impl State {
     }
 
     #[cold]
-    pub fn cause(&self) -> Error {
+    fn cause(&self) -> Error {
         self.end.clone().expect("only the end meets an interest with nothing")
     }
 
@@ -193,41 +126,6 @@ impl State {
     /// How the first `count` pieces of work went, once they have all finished.
     pub fn outcome_of_first(&self, count: u64) -> Result<()> {
         if self.sends.has_failure_among(count) { self.check_open() } else { Ok(()) }
-    }
-
-    /// Empties the completion queue.
-    fn drain(&mut self) -> Quick {
-        self.queues.poll(&mut self.polled)?;
-        self.handle_polled()
-    }
-
-    /// Goes on to the end of the completion queue. A failed request is an error, after all have been
-    /// handled.
-    #[inline(always)]
-    fn handle_polled(&mut self) -> Quick {
-        let mut failure = None;
-        loop {
-            let count = self.polled.completions.len();
-            for index in 0..count {
-                let done @ Done { id, outcome } = self.polled.completions[index];
-                if let Err(status) = outcome
-                    && failure.is_none_or(|earlier| earlier == Status::Flushed)
-                {
-                    failure = Some(status);
-                }
-                self.record(done);
-                if self.phase == Phase::Accepting && id & RECEIVE_FLAG != 0 && outcome.is_ok() {
-                    self.queues.notice_data();
-                    self.phase = Phase::Open;
-                }
-            }
-            self.polled.completions.clear();
-            self.changes += count as u64;
-            if count < POLL_BATCH {
-                return failure.map_or(Ok(()), |status| Err(Box::new(status.into())));
-            }
-            self.queues.poll(&mut self.polled)?;
-        }
     }
 
     /// Destroys the queue pair, and so has every buffer back without waiting for the device.

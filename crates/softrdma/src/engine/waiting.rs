@@ -17,6 +17,7 @@ use softrdma_os::{Bell, Process};
 
 use super::permits::Turn;
 use super::{Engine, State};
+use crate::{Error, Result};
 
 /// Polls between two looks at the clock.
 const POLLS_PER_ROUND: usize = 16;
@@ -57,6 +58,11 @@ pub struct Waiters {
 }
 
 impl Waiters {
+    #[inline(always)]
+    pub fn is_empty(&self) -> bool {
+        self.list.is_empty()
+    }
+
     /// `waker` is woken once, and then forgotten.
     pub fn add(&mut self, interest: Interest, waker: Waker) -> WaiterId {
         self.ids += 1;
@@ -144,7 +150,8 @@ impl<'a> Guard<'a> {
 
     #[inline(always)]
     fn unlock(&mut self) {
-        if let Some(state) = self.0.take().filter(|state| !state.waiters.list.is_empty()) {
+        if let Some(state) = self.0.take().filter(|state| !state.waiters.is_empty()) {
+            std::hint::cold_path();
             Self::unlock_and_wake(state);
         }
     }
@@ -247,16 +254,55 @@ impl Engine {
         timeout: Option<Duration>,
     ) -> (Guard<'a>, bool) {
         let start = Instant::now();
-        let spin = self.shape.spin.min(timeout.unwrap_or(Duration::MAX));
-        while start.elapsed() < spin {
-            for _ in 0..POLLS_PER_ROUND {
-                drop(state);
-                state = self.lock();
-                if state.try_meet(interest) {
-                    return (state, true);
-                }
+        for _ in self.spins(start, timeout) {
+            drop(state);
+            state = self.lock();
+            if state.try_meet(interest) {
+                return (state, true);
             }
         }
+        self.sleep_until(state, interest, start, timeout)
+    }
+
+    /// Waits for what `poll` finds without waiting, and `take` once `interest` is met.
+    #[inline]
+    pub fn next<T>(
+        &self,
+        interest: Interest,
+        timeout: Option<Duration>,
+        poll: impl Fn() -> Result<Option<T>>,
+        take: impl FnOnce(&mut State) -> Result<T>,
+    ) -> Result<T> {
+        if let Some(found) = poll()? {
+            return Ok(found);
+        }
+        if timeout == Some(Duration::ZERO) {
+            return Err(Error::TIMED_OUT);
+        }
+        let start = Instant::now();
+        for _ in self.spins(start, timeout) {
+            if let Some(found) = poll()? {
+                return Ok(found);
+            }
+        }
+        let (mut state, is_met) = self.sleep_until(self.lock(), interest, start, timeout);
+        if is_met { take(&mut state) } else { Err(Error::TIMED_OUT) }
+    }
+
+    /// An item for each poll that is worth making before a sleep.
+    #[inline]
+    fn spins(&self, start: Instant, timeout: Option<Duration>) -> impl Iterator<Item = usize> {
+        let spin = self.shape.spin.min(timeout.unwrap_or(Duration::MAX));
+        (0..).take_while(move |polls| polls % POLLS_PER_ROUND != 0 || start.elapsed() < spin)
+    }
+
+    fn sleep_until<'a>(
+        &'a self,
+        mut state: Guard<'a>,
+        interest: Interest,
+        start: Instant,
+        timeout: Option<Duration>,
+    ) -> (Guard<'a>, bool) {
         loop {
             state.rearm();
             let is_met = state.meets(interest);

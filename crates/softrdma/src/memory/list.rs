@@ -1,5 +1,7 @@
 //! Scatter/gather lists.
 
+use std::fmt;
+use std::mem::{self, ManuallyDrop};
 use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
 
@@ -13,8 +15,21 @@ use crate::{Buffer, Result};
 /// A buffer, an array or a `Vec` converts to one. Up to two buffers need no heap memory, and a longer
 /// list keeps its memory on the way through a queue. Iterating over `&list` borrows the buffers, and
 /// over `list` takes them. So does [`drain`](Self::drain), which keeps the list's memory.
-#[derive(Debug, Default)]
-pub struct BufferList(SmallVec<[Buffer; 2]>);
+#[derive(Default)]
+pub struct BufferList(ManuallyDrop<Buffers>);
+
+type Buffers = SmallVec<[Buffer; 2]>;
+
+/// It drops a moved copy. A drop in place would take the address of any `Completion` around the list,
+/// which would then have to be copied whole, on every path.
+impl Drop for BufferList {
+    #[inline(always)]
+    fn drop(&mut self) {
+        #[inline(never)]
+        fn release(_: Buffers) {}
+        release(mem::take(&mut *self.0));
+    }
+}
 
 impl BufferList {
     /// An empty list, which makes a message of no bytes.
@@ -59,13 +74,25 @@ impl BufferList {
     /// An assignment that saves looking for old buffers to drop.
     #[inline(always)]
     pub(crate) fn fill_empty(&mut self, buffers: Self) {
-        debug_assert!(self.is_empty());
-        std::mem::forget(std::mem::replace(self, buffers));
+        mem::replace(self, buffers).forget_empty();
+    }
+
+    /// A drop that saves looking for buffers.
+    #[inline(always)]
+    pub(crate) fn forget_empty(self) {
+        debug_assert!(self.is_empty() && !self.0.spilled());
+        mem::forget(self);
     }
 
     /// For memory that the device may never let go of.
     pub(crate) fn leak(&mut self) {
-        std::mem::forget(std::mem::take(self));
+        mem::forget(mem::take(self));
+    }
+}
+
+impl fmt::Debug for BufferList {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("BufferList").field(&&self[..]).finish()
     }
 }
 
@@ -102,13 +129,13 @@ impl<const N: usize> From<[Buffer; N]> for BufferList {
 
 impl From<Vec<Buffer>> for BufferList {
     fn from(buffers: Vec<Buffer>) -> Self {
-        Self(buffers.into())
+        Self(ManuallyDrop::new(buffers.into()))
     }
 }
 
 impl FromIterator<Buffer> for BufferList {
     fn from_iter<I: IntoIterator<Item = Buffer>>(buffers: I) -> Self {
-        Self(buffers.into_iter().collect())
+        Self(ManuallyDrop::new(buffers.into_iter().collect()))
     }
 }
 
@@ -132,8 +159,8 @@ impl IntoIterator for BufferList {
     type Item = Buffer;
     type IntoIter = IntoBuffers;
 
-    fn into_iter(self) -> IntoBuffers {
-        IntoBuffers(self.0.into_iter())
+    fn into_iter(mut self) -> IntoBuffers {
+        IntoBuffers(mem::take(&mut *self.0).into_iter())
     }
 }
 

@@ -3,7 +3,7 @@
 use softrdma_wire::Qpn;
 
 use super::Notice;
-use crate::{Arm, Completion, CqId, Event, Status, VerbError};
+use crate::{Arm, Completion, CqId, Event, Skim, Status, VerbError};
 
 pub(super) struct CompletionQueue {
     /// Grows on demand, since programs ask for far more than they use.
@@ -74,6 +74,22 @@ impl CompletionQueue {
             }
         }
         Ok(count)
+    }
+
+    #[inline(always)]
+    pub fn skim(&mut self, take: impl FnOnce(&Completion) -> bool) -> Skim {
+        // Nothing is spent while there are fewer than two entries.
+        match &self.entries[..] {
+            [] if !self.overrun => Skim::Empty,
+            [lone] if lone.status == Status::Success && take(lone) => {
+                self.entries.clear();
+                Skim::Taken
+            }
+            _ => {
+                std::hint::cold_path();
+                Skim::Left(self.len())
+            }
+        }
     }
 
     #[inline(always)]

@@ -15,7 +15,7 @@ pub(crate) use self::receive_queue::{Receive, ReceiveQueue};
 use self::shelves::Shelves;
 use crate::{
     Access, Arm, Completion, Countdown, CqId, DomainId, Doom, Event, Incident, ReceiveRequest,
-    Region, Sge, SrqAttributes, SrqSetup, VerbError, WindowKind,
+    Region, Sge, Skim, SrqAttributes, SrqSetup, VerbError, WindowKind,
 };
 
 const DOMAIN: &str = "domain";
@@ -277,6 +277,15 @@ impl Resources {
         each: impl FnMut(&Completion),
     ) -> Result<usize, VerbError> {
         self.cqs.get(cq.0)?.poll(most, each)
+    }
+
+    /// Offers `take` the queue's only completion, if that is a success.
+    #[inline(always)]
+    pub fn skim_cq(&mut self, cq: CqId, take: impl FnOnce(&Completion) -> bool) -> Skim {
+        match self.cqs.get(cq.0) {
+            Ok(queue) => queue.skim(take),
+            Err(_) => Skim::NOT_TRIED,
+        }
     }
 
     #[inline(always)]

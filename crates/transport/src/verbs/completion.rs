@@ -98,3 +98,16 @@ pub enum QpEvent {
     SendQueueDrained = 5,
     LastReceiveReached = 16,
 }
+
+/// What came of looking for a lone completion.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Skim {
+    Empty,
+    Taken,
+    /// The queue is as it was, and needs an ordinary poll for up to so many.
+    Left(usize),
+}
+
+impl Skim {
+    pub const NOT_TRIED: Self = Self::Left(usize::MAX);
+}

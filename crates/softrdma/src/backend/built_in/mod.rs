@@ -14,7 +14,8 @@ use softrdma_device::{
 };
 use softrdma_os::lock;
 
-use super::{Adapter, Description, Extent, Keys, Listening, Path, Queues, Shape};
+pub use self::queues::Pair;
+use super::{Adapter, Description, Extent, Keys, Listening, Path, Shape};
 use crate::{Address, Error, ErrorKind, Limits, Result};
 
 const HOP_LIMIT: u8 = 64;
@@ -113,8 +114,8 @@ impl Adapter for BuiltIn {
 
     unsafe fn destroy_path(&self, _: Path) {}
 
-    fn create_queues(self: Arc<Self>, shape: &Shape) -> Result<Box<dyn Queues>> {
-        Ok(Box::new(queues::Pair::new(self, shape)?))
+    fn create_queues(self: Arc<Self>, shape: &Shape) -> Result<super::Pair> {
+        Ok(super::Pair::BuiltIn(Pair::new(self, shape)?))
     }
 
     fn listen(self: Arc<Self>, address: Address) -> Result<Box<dyn Listening>> {

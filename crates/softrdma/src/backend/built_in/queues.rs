@@ -8,21 +8,22 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use softrdma_cm::Parameters;
 use softrdma_device::wire::{Psn, QKey, Qpn};
 use softrdma_device::{
-    Access, Arm, Capacities, Completed, Completion, CqId, Data, EventQueue, QpChanges, QpKind,
-    QpSetup, QpState, ReceiveRequest, ReceiveTarget, ReceiveTray, Recipient, SendRequest, Sge,
-    WorkId,
+    Access, Arm, Capacities, Completed, Completion, CqId, Data, Device, EventQueue, QpChanges,
+    QpKind, QpSetup, QpState, ReceiveRequest, ReceiveTarget, ReceiveTray, Recipient, SendRequest,
+    Sge, Skim, WorkId,
 };
 
 use super::connection::Connection;
 use super::{BuiltIn, event_queue};
 use crate::backend::{
-    ConnectionEvent, Details, Done, Incoming, Objects, POLL_BATCH, Path, Polled, Queues, Quick,
-    Request, Shape,
+    ConnectionEvent, Details, Done, Incoming, Objects, Path, Queues, Quick, Request, Shape,
 };
 use crate::{Address, Error, Result, Status};
 
 pub struct Pair {
     adapter: Arc<BuiltIn>,
+    /// The adapter's, one load nearer.
+    device: Device,
     cq: CqId,
     qpn: Qpn,
     tray: ReceiveTray,
@@ -33,7 +34,7 @@ pub struct Pair {
 }
 
 impl Pair {
-    pub fn new(adapter: Arc<BuiltIn>, shape: &Shape) -> Result<Self> {
+    pub(super) fn new(adapter: Arc<BuiltIn>, shape: &Shape) -> Result<Self> {
         static COOKIES: AtomicU64 = AtomicU64::new(0);
         let observer = || adapter.observer(COOKIES.fetch_add(1, Ordering::Relaxed));
         let (device, notifications) = (&adapter.device, event_queue()?);
@@ -47,6 +48,7 @@ impl Pair {
         let datagram_key = shape.datagram_key;
         let tray = ReceiveTray::new(device, qpn).map_err(Error::of_device)?;
         let pair = Self {
+            device: device.clone(),
             adapter,
             cq,
             qpn,
@@ -58,6 +60,44 @@ impl Pair {
         };
         pair.start(shape.local.is_some())?;
         Ok(pair)
+    }
+
+    /// As [`Pair::poll`](crate::backend::Pair::poll).
+    #[inline(always)]
+    pub fn poll(&mut self, most: usize, into: &mut Vec<Done>) -> Quick<bool> {
+        self.tray.hand_in();
+        let has_events = self.connection.has_events();
+        let polled = self.device.poll_cq(
+            self.cq,
+            most,
+            #[inline(always)]
+            move |it| into.push(done(it)),
+        );
+        polled.map(|_| has_events).map_err(boxed)
+    }
+
+    /// As [`Pair::skim`](crate::backend::Pair::skim).
+    #[inline(always)]
+    pub fn skim(&mut self, take: impl FnOnce(u64, Details) -> bool) -> Skim {
+        self.tray.hand_in();
+        if self.connection.has_events() {
+            std::hint::cold_path();
+            return Skim::NOT_TRIED;
+        }
+        self.device.skim_cq(
+            self.cq,
+            #[inline(always)]
+            |it| take(it.id.0, details(it)),
+        )
+    }
+
+    /// False if the receive must be posted in the ordinary way.
+    ///
+    /// # Safety
+    /// As for [`Pair::post_further_receive`](crate::backend::Pair::post_further_receive).
+    #[inline(always)]
+    pub unsafe fn put_in_tray(&mut self, id: u64, sge: Sge) -> bool {
+        self.tray.put(WorkId(id), sge)
     }
 
     fn start(&self, is_datagram: bool) -> Result<()> {
@@ -72,7 +112,7 @@ impl Pair {
     }
 
     fn modify(&self, changes: &QpChanges) -> Result<()> {
-        self.adapter.device.modify_qp(self.qpn, changes).map_err(Error::of_device)
+        self.device.modify_qp(self.qpn, changes).map_err(Error::of_device)
     }
 }
 
@@ -101,13 +141,18 @@ fn boxed(error: softrdma_device::Error) -> Box<Error> {
 
 #[inline(always)]
 fn done(completion: &Completion) -> Done {
-    let outcome = Status::check(completion.status as u32).map(|()| Details {
+    let outcome = Status::check(completion.status as u32).map(|()| details(completion));
+    Done { id: completion.id.0, outcome }
+}
+
+#[inline(always)]
+fn details(completion: &Completion) -> Details {
+    Details {
         length: completion.length,
         trailer: completion.trailer,
         is_write: completion.operation == Completed::ReceiveWrite,
         source: completion.datagram_source.unwrap_or_default(),
-    });
-    Done { id: completion.id.0, outcome }
+    }
 }
 
 impl Queues for Pair {
@@ -126,7 +171,7 @@ impl Queues for Pair {
     #[inline(always)]
     unsafe fn post_sends(&mut self, requests: &[Request], sges: &[Sge]) -> Quick {
         let qkey = self.datagram_key;
-        let posted = self.adapter.device.post_sends(
+        let posted = self.device.post_sends(
             self.qpn,
             #[inline(always)]
             |batch| {
@@ -155,7 +200,7 @@ impl Queues for Pair {
     unsafe fn post_receive(&mut self, id: u64, list: &[Sge]) -> Quick {
         let (target, request) =
             (ReceiveTarget::Qp(self.qpn), ReceiveRequest { id: WorkId(id), list });
-        let posted = self.adapter.device.post_receives(
+        let posted = self.device.post_receives(
             target,
             #[inline(always)]
             |batch| batch.post(&request),
@@ -163,33 +208,10 @@ impl Queues for Pair {
         posted.map_err(boxed)
     }
 
-    unsafe fn post_further_receive(&mut self, id: u64, sge: &Sge) -> Quick {
-        if self.tray.put(WorkId(id), *sge) {
-            return Ok(());
-        }
-        // SAFETY: the caller's promise.
-        unsafe { self.post_plain_receive(id, sge) }
-    }
-
-    fn poll(&mut self, into: &mut Polled) -> Quick {
-        self.tray.hand_in().map_err(boxed)?;
-        into.has_events |= self.connection.has_events();
-        self.adapter
-            .device
-            .poll_cq(
-                self.cq,
-                POLL_BATCH,
-                #[inline(always)]
-                |it| into.completions.push(done(it)),
-            )
-            .map(drop)
-            .map_err(boxed)
-    }
-
     fn rearm(&mut self) -> Result<()> {
         // Looking first saves a system call.
         while !self.notifications.is_empty() && self.notifications.try_take().is_some() {}
-        self.adapter.device.arm_cq(self.cq, Arm::Any).map_err(Error::of_device)
+        self.device.arm_cq(self.cq, Arm::Any).map_err(Error::of_device)
     }
 
     fn connect(
@@ -204,7 +226,7 @@ impl Queues for Pair {
 
     fn accept(&mut self, request: Box<dyn Incoming>, parameters: Parameters) -> Result<()> {
         let parameters = Parameters { qpn: self.qpn, ..parameters };
-        self.connection.accept(&self.adapter.device, request, parameters)
+        self.connection.accept(&self.device, request, parameters)
     }
 
     fn notice_data(&mut self) {
@@ -212,15 +234,15 @@ impl Queues for Pair {
     }
 
     fn next_event(&mut self) -> Result<Option<ConnectionEvent>> {
-        self.connection.next_event(&self.adapter.device)
+        self.connection.next_event(&self.device)
     }
 
     fn join(&mut self, group: IpAddr) -> Result<()> {
-        self.adapter.device.attach_multicast(self.qpn, group.into()).map_err(Error::of_device)
+        self.device.attach_multicast(self.qpn, group.into()).map_err(Error::of_device)
     }
 
     fn leave(&mut self, group: IpAddr) -> Result<()> {
-        self.adapter.device.detach_multicast(self.qpn, group.into()).map_err(Error::of_device)
+        self.device.detach_multicast(self.qpn, group.into()).map_err(Error::of_device)
     }
 
     fn stop(&mut self) {
@@ -233,13 +255,13 @@ impl Queues for Pair {
         if std::mem::replace(&mut self.is_destroyed, true) {
             return Ok(());
         }
-        self.adapter.device.destroy_qp(self.qpn).map_err(Error::of_device)
+        self.device.destroy_qp(self.qpn).map_err(Error::of_device)
     }
 }
 
 impl Drop for Pair {
     fn drop(&mut self) {
         let _ = self.destroy();
-        let _ = self.adapter.device.destroy_cq(self.cq);
+        let _ = self.device.destroy_cq(self.cq);
     }
 }

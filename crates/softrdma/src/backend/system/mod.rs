@@ -18,7 +18,8 @@ use softrdma_sys::*;
 
 pub use self::discovery::{names, open};
 use self::library::{Owned, Verbs, created, provided, succeeded};
-use super::{Adapter, Extent, Keys, Listening, Path, Queues, Shape};
+pub use self::queues::Pair;
+use super::{Adapter, Extent, Keys, Listening, Path, Shape};
 use crate::{Address, Error, Result};
 
 const HOP_LIMIT: u8 = 64;
@@ -120,8 +121,8 @@ impl Adapter for System {
         }
     }
 
-    fn create_queues(self: Arc<Self>, shape: &Shape) -> Result<Box<dyn Queues>> {
-        Ok(Box::new(queues::Pair::new(self, shape)?))
+    fn create_queues(self: Arc<Self>, shape: &Shape) -> Result<super::Pair> {
+        Ok(super::Pair::System(Box::new(Pair::new(self, shape)?)))
     }
 
     fn listen(self: Arc<Self>, address: Address) -> Result<Box<dyn Listening>> {

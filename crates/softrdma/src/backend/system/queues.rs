@@ -16,9 +16,7 @@ use softrdma_sys::*;
 use super::connection::Connection;
 use super::library::{Owned, provided, set_nonblocking, succeeded};
 use super::{System, raw_gid, requests};
-use crate::backend::{
-    ConnectionEvent, Incoming, POLL_BATCH, Polled, Queues, Quick, Request, Shape,
-};
+use crate::backend::{ConnectionEvent, Done, Incoming, POLL_BATCH, Queues, Quick, Request, Shape};
 use crate::{Address, Error, Result};
 
 /// No verb tells the limit, so a device that refuses this much gets none.
@@ -44,7 +42,7 @@ pub struct Pair {
 unsafe impl Send for Pair {}
 
 impl Pair {
-    pub fn new(system: Arc<System>, shape: &Shape) -> Result<Self> {
+    pub(super) fn new(system: Arc<System>, shape: &Shape) -> Result<Self> {
         let (verbs, context) = (system.verbs, system.context.get());
         let entries = (shape.send_depth + shape.receive_slots) as c_int;
         // SAFETY: each object is new. Locals and fields alike drop them in the reverse order.
@@ -75,6 +73,20 @@ impl Pair {
         set_nonblocking(pair.descriptors()[0])?;
         pair.start()?;
         Ok(pair)
+    }
+
+    /// As [`Pair::poll`](crate::backend::Pair::poll).
+    pub fn poll(&mut self, most: usize, into: &mut Vec<Done>) -> Quick<bool> {
+        let poll = provided(self.system.operations().poll_cq)?;
+        let completions = &mut [ibv_wc::default(); POLL_BATCH][..most];
+        // SAFETY: the queue is live, and there is room for that many.
+        let count = unsafe { poll(self.cq.get(), most as c_int, completions.as_mut_ptr()) };
+        succeeded("poll the completion queue", count.min(0))?;
+        let from_c = |completion| requests::from_c(completion, self.system.is_rxe);
+        into.extend(completions.iter().take(count as usize).map(from_c));
+        // Looking for connection events takes a system call, so it is done once a tick.
+        let now = || clock_gettime(ClockId::MonotonicCoarse);
+        Ok(count == 0 && mem::replace(&mut self.last_glance, now()) != self.last_glance)
     }
 
     fn start(&self) -> Result<()> {
@@ -180,21 +192,6 @@ impl Queues for Pair {
         let mut request = ibv_recv_wr { wr_id: id, next: ptr::null_mut(), sg_list, num_sge };
         // SAFETY: as in `post_sends`.
         Ok(succeeded("post a receive", unsafe { post(qp, &mut request, &mut ptr::null_mut()) })?)
-    }
-
-    fn poll(&mut self, into: &mut Polled) -> Quick {
-        let poll = provided(self.system.operations().poll_cq)?;
-        let mut completions = [ibv_wc::default(); POLL_BATCH];
-        // SAFETY: the queue is live, and there is room for that many.
-        let count = unsafe { poll(self.cq.get(), POLL_BATCH as c_int, completions.as_mut_ptr()) };
-        succeeded("poll the completion queue", count.min(0))?;
-        let from_c = |completion| requests::from_c(completion, self.system.is_rxe);
-        into.completions.extend(completions.iter().take(count as usize).map(from_c));
-        // Looking for connection events takes a system call, so it is done once a tick.
-        let now = || clock_gettime(ClockId::MonotonicCoarse);
-        into.has_events |=
-            count == 0 && mem::replace(&mut self.last_glance, now()) != self.last_glance;
-        Ok(())
     }
 
     fn rearm(&mut self) -> Result<()> {
