@@ -28,7 +28,7 @@ mod verb;
 mod verbs;
 
 pub use background::Agent;
-pub use config::{ByteCount, Config, ConfigError, LinkChoice, SETTINGS, Setting};
+pub use config::{ByteCount, Config, ConfigError, LinkChoice, SETTINGS, Setting, duration};
 pub use device::Device;
 pub use engine::{AsyncEvent, Observer};
 pub use error::{Error, Result};

@@ -8,7 +8,7 @@ use std::path::PathBuf;
 use softrdma_host::HelperProgram;
 use softrdma_link::Faults;
 
-pub(crate) use self::values::duration;
+pub use self::values::duration;
 use self::values::{address, buffer, burst, delay, link, parse, rate, switch};
 use crate::{Profile, Rules};
 

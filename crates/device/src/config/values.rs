@@ -39,8 +39,18 @@ pub(super) fn delay(text: &str) -> Result<Duration, String> {
         .ok_or_else(|| "expected a time of up to 60s, such as 500us or 2ms".into())
 }
 
-pub(crate) fn duration(text: &str, longest: Duration) -> Option<Duration> {
-    humantime::parse_duration(&text.to_lowercase()).ok().filter(|time| *time <= longest)
+/// A time such as `2ms` or `1min 30s`, in any letter case.
+pub fn duration(text: &str, longest: Duration) -> Option<Duration> {
+    humantime::parse_duration(&modest(text)?.to_lowercase()).ok().filter(|time| *time <= longest)
+}
+
+fn size(text: &str) -> Option<u64> {
+    parse_size::parse_size(modest(text)?).ok()
+}
+
+/// Both parsers panic or wrap round at the very end of 64 bits, which fewer digits cannot reach.
+fn modest(text: &str) -> Option<&str> {
+    (text.bytes().filter(u8::is_ascii_digit).count() <= 18).then_some(text)
 }
 
 pub(super) fn burst(text: &str) -> Result<u32, String> {
@@ -54,16 +64,16 @@ pub(super) fn rate(text: &str) -> Result<Option<BitsPerSecond>, String> {
     let unit = if amount.ends_with('B') { 8 } else { 1 };
     let amount = amount.to_ascii_lowercase();
     let amount = ["bits", "bit"].iter().find_map(|end| amount.strip_suffix(end)).unwrap_or(&amount);
-    match parse_size::parse_size(amount).map(|amount| amount.saturating_mul(unit)) {
-        Ok(0) => Ok(None),
-        Ok(rate @ 10_000..=1_000_000_000_000) => Ok(Some(BitsPerSecond(rate))),
+    match size(amount).map(|amount| amount.saturating_mul(unit)) {
+        Some(0) => Ok(None),
+        Some(rate @ 10_000..=1_000_000_000_000) => Ok(Some(BitsPerSecond(rate))),
         _ => Err("expected 0, or a rate from 10kbit to 1Tbit, such as 100Mbit or 10MB/s".into()),
     }
 }
 
 pub(super) fn buffer(text: &str) -> Result<ByteCount, String> {
-    match parse_size::parse_size(text) {
-        Ok(size @ 0x4000..=0x4000_0000) => Ok(ByteCount(size as u32)),
+    match size(text) {
+        Some(size @ 0x4000..=0x4000_0000) => Ok(ByteCount(size as u32)),
         _ => Err("expected a size from 16KiB to 1GiB, such as 212992 or 4MiB".into()),
     }
 }
