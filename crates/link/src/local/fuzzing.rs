@@ -1,11 +1,13 @@
-//! The receiving end of a lane with no socket, whose file a fuzzer writes.
+//! The readers of a peer's shared memory, with no socket, whose files a fuzzer writes.
 
 use std::fs::File;
 use std::io;
 
-use softrdma_transport::Brief;
+pub use softrdma_os::sealed_file;
+use softrdma_transport::{Brief, OneSided};
 use softrdma_wire::Route;
 
+use super::direct::{Means, Reach, Surroundings};
 use super::label::{self, Delivery};
 use super::ring::{Consumer, Producer};
 use crate::SharedBytes;
@@ -45,5 +47,33 @@ impl BareLane {
         self.ring.pop_words(|words, payload| {
             label::read_brief(words).is_some_and(|brief| take(&self.route, brief, payload))
         })
+    }
+}
+
+/// An initiator on the direct path. It makes no copy through the kernel, which a fuzzer could aim
+/// at any address.
+pub struct BareInitiator {
+    reach: Reach,
+    ring: Producer,
+}
+
+impl BareInitiator {
+    pub fn new(directory: &File, responder: libc::pid_t) -> io::Result<Self> {
+        Ok(Self { reach: Reach::new(directory, responder)?, ring: Producer::new()?.0 })
+    }
+
+    pub fn is_mapped(&mut self, request: &OneSided) -> bool {
+        self.reach.is_mapped(request)
+    }
+
+    /// False if the request would take the ring. `local` is used in pieces of `piece_length`.
+    pub fn copy(&mut self, request: &OneSided, local: &mut [u8], piece_length: usize) -> bool {
+        // SAFETY: each piece is part of `local`, which is borrowed for writing until we return.
+        let share = |piece: &mut [u8]| unsafe { SharedBytes::new(piece.as_mut_ptr(), piece.len()) };
+        let pieces: Vec<_> = local.chunks_mut(piece_length).map(share).collect();
+        let lane = Surroundings { claim: self.ring.claim(), responder_sleeps: true };
+        self.reach.is_worth_trying(request, Means::Mapping, lane.responder_sleeps)
+            // SAFETY: as above.
+            && unsafe { self.reach.copy(request, pieces.into_iter(), Means::Mapping, lane) }
     }
 }

@@ -1,14 +1,16 @@
 //! A lane's shared memory, as a peer that writes anything leaves it, into a live queue pair. No
-//! payload may reach past the lane, and only memory that a key opens may change.
+//! payload may reach past the lane, and only memory that a key opens may change. One input in four
+//! is a peer's [`directory`] instead.
 
 #![no_main]
 
-#[path = "../../crates/transport/tests/transport/arbitrary/inputs.rs"]
+mod directory;
+#[path = "../../../crates/transport/tests/transport/arbitrary/inputs.rs"]
 mod inputs;
-#[path = "../../crates/transport/tests/transport/arbitrary/subject.rs"]
+#[path = "../../../crates/transport/tests/transport/arbitrary/subject.rs"]
 mod subject;
 #[allow(dead_code, unused_imports, reason = "the transport's other tests use the rest")]
-#[path = "../../crates/transport/tests/transport/support/mod.rs"]
+#[path = "../../../crates/transport/tests/transport/support/mod.rs"]
 mod support;
 
 use std::os::unix::fs::FileExt;
@@ -33,6 +35,9 @@ const BRIEF_ACK: u8 = 0x82;
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let mut dice = Dice::new(input);
+    if dice.below(4) == 3 {
+        return directory::run(dice);
+    }
     let mut subject = Subject::new(dice.pick(&KINDS), dice.flag(), 0, dice);
     let mut lane = BareLane::new(subject.node.plan.route().reversed()).unwrap();
     while !subject.random.is_spent() {
@@ -45,7 +50,8 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
             }
             4 => subject.node.with(|qp, cx| {
                 qp.acknowledge_briefly(|_, _| {});
-                qp.send_brief(cx, |_, _, _, _| {});
+                let now = cx.now;
+                qp.send_brief(cx, |_, _, _, _| now);
             }),
             _ => subject.step(),
         }
