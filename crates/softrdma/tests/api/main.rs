@@ -14,6 +14,7 @@ mod faults;
 mod memory;
 mod old_bugs;
 mod options;
+mod polling;
 mod queue_pairs;
 mod transfers;
 mod waiting;
