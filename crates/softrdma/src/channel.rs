@@ -1,5 +1,6 @@
 //! Queues that feed themselves.
 
+use std::hint::cold_path;
 use std::net::IpAddr;
 use std::ops::Deref;
 use std::sync::Arc;
@@ -75,7 +76,16 @@ impl Channel {
         buffers: impl Into<BufferList>,
         timeout: impl Into<Option<Duration>>,
     ) -> Result<(), Returned<Work>> {
-        self.enqueue(Work::send(buffers), Owner::Nobody, timeout.into()).map(drop)
+        let mut buffers = buffers.into();
+        let mut state = match self.engine.admit(timeout.into()) {
+            Ok(state) => state,
+            Err(error) => return Err(Returned::new(error, Work::send(buffers))),
+        };
+        if state.send_at_once(&mut buffers, Owner::Nobody).is_some() {
+            return Ok(());
+        }
+        cold_path();
+        state.enqueue(Work::send(buffers), Owner::Nobody).map(drop)
     }
 
     /// Waits for a permit, and submits `work`. The timeout is for the permit.
@@ -103,7 +113,10 @@ impl Channel {
         work: Work,
         timeout: impl Into<Option<Duration>>,
     ) -> Result<Transfer, Returned<Work>> {
-        let descriptor = self.enqueue(work, Owner::Handle, timeout.into())?;
+        let descriptor = match self.engine.admit(timeout.into()) {
+            Ok(mut state) => state.submit(work, Owner::Handle)?,
+            Err(error) => return Err(Returned::new(error, work)),
+        };
         Ok(Transfer { engine: Arc::clone(&self.engine), descriptor })
     }
 
@@ -116,24 +129,6 @@ impl Channel {
     pub fn try_reserve(&self) -> Result<Option<Permit<'_>>> {
         let Some(mut state) = self.engine.check(Interest::FreePermit) else { return Ok(None) };
         state.take_permit().map(|()| Some(Permit(self)))
-    }
-
-    #[inline(always)]
-    fn enqueue(
-        &self,
-        mut work: Work,
-        owner: Owner,
-        timeout: Option<Duration>,
-    ) -> Result<usize, Returned<Work>> {
-        let mut state = match self.engine.admit(timeout) {
-            Ok(state) => state,
-            Err(error) => return Err(Returned::new(error, work)),
-        };
-        if let Some(descriptor) = state.send_at_once(&mut work, owner) {
-            return Ok(descriptor);
-        }
-        std::hint::cold_path();
-        state.submit(work, owner)
     }
 }
 
@@ -153,14 +148,10 @@ pub struct Permit<'a>(pub(crate) &'a Channel);
 
 impl Permit<'_> {
     /// Queues `work` behind all that was submitted before.
-    pub fn submit(self, mut work: Work) -> Result<Transfer, Returned<Work>> {
+    pub fn submit(self, work: Work) -> Result<Transfer, Returned<Work>> {
         let engine = &self.0.engine;
         mem::forget(self);
-        let mut state = engine.lock();
-        let descriptor = match state.send_at_once(&mut work, Owner::Handle) {
-            Some(descriptor) => descriptor,
-            None => state.submit(work, Owner::Handle)?,
-        };
+        let descriptor = engine.lock().submit(work, Owner::Handle)?;
         Ok(Transfer { engine: Arc::clone(engine), descriptor })
     }
 }

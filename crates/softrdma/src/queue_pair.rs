@@ -51,13 +51,8 @@ impl QueuePair {
 
     /// Posts to the send queue. `id` is yours to choose, and comes back in the completion.
     #[inline]
-    pub fn post(&self, id: u64, mut work: Work) -> Result<(), Returned<Work>> {
-        let (mut state, owner) = (self.engine.lock(), Owner::Completion(id));
-        if state.send_at_once(&mut work, owner).is_some() {
-            return Ok(());
-        }
-        std::hint::cold_path();
-        state.submit(work, owner).map(drop)
+    pub fn post(&self, id: u64, work: Work) -> Result<(), Returned<Work>> {
+        self.engine.lock().submit(work, Owner::Completion(id)).map(drop)
     }
 
     /// Posts to the receive queue. A message that is too long for the buffers closes the queue pair.

@@ -113,24 +113,21 @@ impl Work {
         self
     }
 
-    /// The one buffer of a send that has nothing else to it.
+    /// A send with nothing to it but its buffers.
     #[inline(always)]
-    pub(crate) fn plain(&self) -> Option<&Buffer> {
-        match (self, &self.buffers[..]) {
-            (
-                Self {
-                    action: Action::Send,
-                    immediate: None,
-                    invalidate: None,
-                    destination: None,
-                    is_fenced: false,
-                    has_more: false,
-                    ..
-                },
-                [only],
-            ) => Some(only),
-            _ => None,
-        }
+    pub(crate) fn is_plain_send(&self) -> bool {
+        matches!(
+            self,
+            Self {
+                action: Action::Send,
+                immediate: None,
+                invalidate: None,
+                destination: None,
+                is_fenced: false,
+                has_more: false,
+                ..
+            }
+        )
     }
 
     /// Takes the buffers back from work that was not posted.

@@ -18,17 +18,30 @@ use crate::{Buffer, BufferList, Error, ErrorKind, RemoteBuffer, Result, Returned
 const ATOMIC_LENGTH: usize = size_of::<u64>();
 
 impl State {
-    /// Takes the buffers of a plain send that can go at once, and returns its descriptor. Anything else
-    /// is left for [`Self::submit`].
+    /// Takes the buffer of a plain send that can go at once, and returns its descriptor. Anything else
+    /// is left for [`Self::enqueue`].
     #[inline(always)]
-    pub fn send_at_once(&mut self, work: &mut Work, owner: Owner) -> Option<usize> {
-        let sge = work.plain().filter(|buffer| self.can_go_at_once(buffer))?.sge();
+    pub fn send_at_once(&mut self, buffers: &mut BufferList, owner: Owner) -> Option<usize> {
+        let [only] = &buffers[..] else { return None };
+        let sge = self.can_go_at_once(only).then(|| only.sge())?;
         // Latency matters most for these, so they are posted first and recorded while they travel.
         // SAFETY: the buffer is this device's, and its descriptor keeps it like any other.
         let posted = unsafe { self.queues.post_plain(self.sends.next_id(), sge) };
-        let descriptor = self.sends.record_plain(mem::take(&mut work.buffers), owner);
+        let descriptor = self.sends.record_plain(mem::take(buffers), owner);
         self.attempt(|_| posted);
         Some(descriptor)
+    }
+
+    /// Returns the descriptor. On a channel, the caller has a permit, which goes to the work or back.
+    #[inline(always)]
+    pub fn submit(&mut self, mut work: Work, owner: Owner) -> Result<usize, Returned<Work>> {
+        if work.is_plain_send()
+            && let Some(descriptor) = self.send_at_once(&mut work.buffers, owner)
+        {
+            return Ok(descriptor);
+        }
+        cold_path();
+        self.enqueue(work, owner)
     }
 
     /// Whether a plain send would pass every check, and wait for nothing.
@@ -43,9 +56,8 @@ impl State {
             && self.sends.posted() < self.shape.send_depth
     }
 
-    /// Returns the descriptor. On a channel, the caller has a permit, which goes to the work or back.
     #[inline(never)]
-    pub fn submit(&mut self, work: Work, owner: Owner) -> Result<usize, Returned<Work>> {
+    pub fn enqueue(&mut self, work: Work, owner: Owner) -> Result<usize, Returned<Work>> {
         if let Err(error) = self.check_work(&work) {
             if self.shape.is_fed {
                 self.give_back_permit();
