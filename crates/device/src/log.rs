@@ -37,6 +37,8 @@ pub fn start(level: LevelFilter) {
         return;
     }
     let lines = tracing_subscriber::fmt().with_max_level(level).with_target(false);
+    // Colour is the default once any crate of the program turns on the subscriber's `ansi` feature.
+    let lines = lines.with_ansi(false);
     let lines = lines.with_writer(|| StandardError).log_internal_errors(false).finish();
     let ours = Targets::new().with_target("softrdma", level);
     // Another thread may have been first.

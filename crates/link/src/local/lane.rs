@@ -69,6 +69,10 @@ impl Outbound {
         if socket.other_user()?.is_some() {
             return Err(io::ErrorKind::PermissionDenied.into());
         }
+        Self::over(socket)
+    }
+
+    pub(super) fn over(socket: Connection) -> io::Result<Self> {
         let (ring, file, salt) = Producer::new()?;
         socket.send(&salt, &[file.as_fd()])?;
         Ok(Self { socket, ring, route: None, reach: None, note: None, quiet_notes: 0 })
@@ -206,6 +210,12 @@ impl Inbound {
         Self { socket, ring, route: Route::default(), is_orphaned: false }
     }
 
+    /// Asks for the doorbell. False if there is work already.
+    pub fn prepare_to_sleep(&self) -> bool {
+        self.ring.ask_for_doorbell();
+        !self.ring.has_frame() && !self.is_orphaned
+    }
+
     pub fn answer_doorbell(&mut self) -> Result<(), Gone> {
         answer_doorbell(&self.socket).map(drop).inspect_err(|Gone| self.is_orphaned = true)
     }
@@ -223,7 +233,8 @@ impl Inbound {
         Ok(())
     }
 
-    /// Offers `take` one frame, or in a stream a turn's for as long as they are brief, and says whether it took them all.
+    /// Offers `take` one frame, or in a stream a turn's for as long as they are brief, and says
+    /// whether it took them all.
     #[inline(always)]
     pub fn take_briefs(
         &mut self,

@@ -3,10 +3,11 @@
 use std::io;
 use std::os::fd::AsFd;
 use std::ptr::{self, NonNull};
-use std::sync::atomic::AtomicU64;
 
 use rustix::fs::{self, SealFlags};
 use rustix::mm::{self, Advice, MapFlags, ProtFlags};
+
+use super::atomic::AtomicU64;
 
 pub(crate) const WRITABLE: ProtFlags = ProtFlags::READ.union(ProtFlags::WRITE);
 
@@ -22,8 +23,8 @@ unsafe impl Send for Mapping {}
 unsafe impl Sync for Mapping {}
 
 impl Mapping {
-    /// Maps the first `length` bytes. The file must be a [`softrdma_os::sealed_file`], or its owner could shrink it and
-    /// crash us.
+    /// Maps the first `length` bytes. The file must be a [`softrdma_os::sealed_file`], or its owner
+    /// could shrink it and crash us.
     pub fn new(file: impl AsFd, length: usize, protection: ProtFlags) -> io::Result<Self> {
         Self::of_part(file, 0, length, protection)
     }

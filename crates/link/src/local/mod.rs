@@ -3,6 +3,7 @@
 //! A process makes a lane to each process that it sends to, itself included. While the receiver
 //! polls, a message costs no system call. A receiver that is about to sleep asks for a doorbell.
 
+mod atomic;
 mod direct;
 #[cfg(feature = "fuzzing")]
 pub mod fuzzing;
@@ -258,10 +259,7 @@ impl LocalLink {
 
     /// Asks every sender for a doorbell. False if something has come already.
     pub fn prepare_to_sleep(&mut self) -> bool {
-        self.inbound.iter().all(|lane| {
-            lane.ring.ask_for_doorbell();
-            !lane.ring.has_frame() && !lane.is_orphaned
-        })
+        self.inbound.iter().all(Inbound::prepare_to_sleep)
     }
 
     /// Spares the senders their doorbells, since someone here is polling.

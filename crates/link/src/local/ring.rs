@@ -9,10 +9,10 @@
 
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
-use std::sync::atomic::{AtomicU64, Ordering, fence};
 
 use softrdma_os::sealed_file;
 
+use super::atomic::{AtomicU64, Ordering, fence};
 use super::direct::Claim;
 use super::mapping::{Mapping, WRITABLE};
 use super::prefetch;

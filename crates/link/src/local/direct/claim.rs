@@ -3,9 +3,9 @@
 //! The initiator claims, then reads the directory. The owner changes the directory, then reads the
 //! claim. With a full fence between the two steps on each side, at least one sees the other.
 
-use std::sync::atomic::{AtomicU64, Ordering, fence};
-
 use softrdma_wire::{Key, Qpn};
+
+use crate::local::atomic::{AtomicU64, Ordering, fence};
 
 /// Lives in a lane's shared memory. Only the lane's producer writes it.
 #[repr(C)]

@@ -4,7 +4,6 @@
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, RawFd};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU32, AtomicU64, Ordering, fence};
 
 use rustix::fs::{SealFlags, fcntl_add_seals};
 use rustix::mm::ProtFlags;
@@ -14,6 +13,7 @@ use softrdma_transport::{Access, DomainId, Offer, Region};
 use softrdma_wire::{Key, PathMtu, Qpn};
 
 use super::pulse::Pulse;
+use crate::local::atomic::{AtomicU32, AtomicU64, Ordering, fence};
 use crate::local::mapping::{Mapping, WRITABLE};
 
 /// A key has one possible place. If another key has it, requests take the ring.

@@ -5,9 +5,9 @@
 
 use std::ptr;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU32, Ordering};
 
 use super::directory::Directory;
+use crate::local::atomic::{AtomicU32, Ordering};
 
 /// Linux's `robust_list_head`, followed by the list's one entry.
 #[repr(C)]

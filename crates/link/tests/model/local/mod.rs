@@ -1,0 +1,35 @@
+//! The product's `local`, with the model's atomics and mappings.
+
+#[path = "../../../src/local/direct/mod.rs"]
+mod direct;
+#[path = "../../../src/local/label.rs"]
+mod label;
+#[path = "../../../src/local/lane.rs"]
+mod lane;
+#[path = "../../../src/local/prefetch.rs"]
+mod prefetch;
+#[path = "../../../src/local/ring.rs"]
+mod ring;
+#[path = "../../../src/local/stores.rs"]
+mod stores;
+
+mod atomic;
+mod copies;
+mod ends;
+mod frames;
+mod mapping;
+
+use self::copies::*;
+use self::frames::*;
+
+pub const MODELS: &[(&str, fn())] = &[
+    ("a_sleeper_gets_each_run_across_the_wrap", || sleeper_gets_each_frame(Way::Run)),
+    ("a_sleeper_gets_each_brief_across_the_wrap", || sleeper_gets_each_frame(Way::Brief)),
+    ("a_writer_of_runs_waits_for_room", || writer_waits_for_room(Way::Run)),
+    ("a_writer_of_briefs_waits_for_room", || writer_waits_for_room(Way::Brief)),
+    ("notes_tell_of_each_copy_once", notes_tell_of_each_copy_once),
+    ("no_copy_outlasts_its_key", no_copy_outlasts_its_key),
+    ("no_copy_outlasts_its_queue_pair", no_copy_outlasts_its_queue_pair),
+    ("no_copy_runs_during_a_pause", no_copy_runs_during_a_pause),
+    ("listings_are_never_mixed", listings_are_never_mixed),
+];
