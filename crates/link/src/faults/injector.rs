@@ -81,10 +81,8 @@ impl<D: Clone> Injector<D> {
         }
         let is_lost = self.burst_left > 0;
         self.burst_left = self.burst_left.saturating_sub(1);
-        if !self.drops.count(|kind| kind.includes(bytes)).is_empty()
-            || is_lost
-            || self.delayed.len() >= MOST_DELAYED
-        {
+        let room = MOST_DELAYED - self.delayed.len() - self.held.len();
+        if !self.drops.count(|kind| kind.includes(bytes)).is_empty() || is_lost || room == 0 {
             return Fate::Lost;
         }
         let must_wait =
@@ -95,10 +93,10 @@ impl<D: Clone> Injector<D> {
         let flipped_bit = corrupt.then_some(SPARED_BYTES * 8 + bit);
         let packet =
             Survivor { destination: destination.clone(), bytes: bytes.to_vec(), flipped_bit };
-        if duplicate {
+        if duplicate && room > 1 {
             self.delay(now, packet.clone());
         }
-        if reorder && self.held.len() < MOST_DELAYED {
+        if reorder {
             self.held.push(packet);
             self.held_until.get_or_insert(now + LONGEST_HOLD);
         } else {
@@ -145,9 +143,7 @@ impl<D: Clone> Injector<D> {
     }
 
     fn delay(&mut self, now: Instant, packet: Survivor<D>) {
-        if self.delayed.len() < MOST_DELAYED {
-            self.delayed.push_back((now + self.faults.delay, packet));
-        }
+        self.delayed.push_back((now + self.faults.delay, packet));
     }
 }
 
@@ -210,6 +206,17 @@ mod tests {
             assert_eq!(injector.poll(due, false).is_some(), due > start + delay);
         }
         assert_eq!(injector.deadline(), None);
+    }
+
+    #[test]
+    fn reordered_and_repeated_packets_count_towards_the_most_delayed() {
+        let (now, all, delay) = (Instant::now(), Fraction(1.0), Duration::from_secs(1));
+        let mut injector =
+            Injector::new(Faults { reorder: all, duplicate: all, delay, ..Faults::default() });
+        let taken =
+            (0..MOST_DELAYED).filter(|_| injector.submit(now, &(), &[0; 16]) == Fate::Taken);
+        assert_eq!(taken.count(), MOST_DELAYED / 2);
+        assert_eq!(std::iter::from_fn(|| injector.poll(now, true)).count(), MOST_DELAYED);
     }
 
     #[test]
