@@ -49,6 +49,11 @@ pub fn random_bytes<const N: usize>() -> io::Result<[u8; N]> {
 
 /// A zeroed file in memory whose length cannot change, so that another process can safely map it.
 pub fn sealed_file(name: &str, length: usize) -> io::Result<OwnedFd> {
+    // Past the limit, `ftruncate` would end the program with `SIGXFSZ`.
+    if getrlimit(Resource::Fsize).current.is_some_and(|limit| limit < length as u64) {
+        let cure = format!("`ulimit -f` forbids a file of {length} bytes in memory; raise it");
+        return Err(io::Error::new(io::ErrorKind::FileTooLarge, cure));
+    }
     let file = fs::memfd_create(name, MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?;
     fs::ftruncate(&file, length as u64)?;
     fs::fcntl_add_seals(&file, SealFlags::SHRINK | SealFlags::GROW)?;

@@ -128,7 +128,7 @@ fn stopped_process() {
 }
 
 /// Connects to the control socket of `user`'s first process.
-fn call(host: &Host, user: u32) -> UnixStream {
+pub fn call(host: &Host, user: u32) -> UnixStream {
     let name = format!("softrdma/{user}/control/1");
     let socket = host.enter(|| net::socket(AddressFamily::UNIX, SocketType::SEQPACKET, None));
     let socket = socket.unwrap();

@@ -61,6 +61,7 @@ fn refused_and_then_stalled() {
     let receiver = run.counts(run.receiver, "drops/no_receive");
     assert_eq!(count(&receiver["queue_pairs"][0], "drops/refused"), 1);
 
+    crate::limits::cap_memory(&run.host, &run.sender, 64);
     run.signal_receiver(Signal::STOP);
     let sender = run.counts(run.sender.id(), "drops/peer_stalled");
     assert_eq!(reasons(&sender, "drops"), ["peer_stalled"]);
