@@ -2,6 +2,7 @@
 
 mod ninep;
 mod storage;
+mod host;
 
 use std::io::{Read, Write};
 use std::iter;
@@ -16,6 +17,7 @@ use crate::iser_target::{self, TARGET};
 const CROWD: usize = 500;
 
 pub fn register(suite: &mut Suite) {
+    host::register(suite);
     suite.add("limits::iser_sessions_and_connections", &["prlimit"], iser);
     storage::register(suite);
     suite.add("limits::ninep_clients", &["prlimit"], ninep);
