@@ -1,8 +1,6 @@
 //! `--share-pages`. Other files run their suites with it too, as [`Setting::Pages`].
 
-use rustix::process::geteuid;
-
-use crate::harness::{Pair, Process, Setting, Suite, c_program};
+use crate::harness::{Pair, Process, ROOT, Setting, Suite, c_program};
 use crate::tools::{SIDE_CHANNEL, run_both};
 use crate::verifiers::verify;
 
@@ -11,9 +9,7 @@ const NEEDS: [&str; 3] = ["cc", "/usr/include/rdma/rdma_cma.h", "/dev/userfaultf
 
 pub fn register(suite: &mut Suite) {
     suite.add("pages::rules", &NEEDS, || verify(&Pair::new(Setting::Pages), "pages", ""));
-    // No program is called "root", so without root the test is skipped.
-    let root = if geteuid().is_root() { "cc" } else { "root" };
-    suite.add("pages::move_under_threads", &[&NEEDS[..], &[root]].concat(), move_under_threads);
+    suite.add("pages::move_under_threads", &[&NEEDS[..], &[ROOT]].concat(), move_under_threads);
     suite.add("pages::of_perftest_are_shared", &["ib_write_lat", NEEDS[2]], of_perftest);
 }
 

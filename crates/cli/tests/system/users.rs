@@ -3,15 +3,14 @@
 use std::os::fd::OwnedFd;
 
 use rustix::net::{self, AddressFamily, RecvFlags, SocketAddrUnix, SocketType};
-use rustix::process::geteuid;
 
 use crate::commands::assert_fails;
-use crate::harness::{Host, Listener, Process, Suite};
+use crate::harness::{Host, Listener, Process, ROOT, Suite};
 use crate::tools::check_pingpong;
 
 pub fn register(suite: &mut Suite) {
-    // A user namespace has only one user. No program is called "root", so the tests are skipped.
-    let needs = &[if geteuid().is_root() { "ibv_rc_pingpong" } else { "root" }];
+    // A user namespace has only one user.
+    let needs = &[ROOT, "ibv_rc_pingpong"];
     suite.add("users::an_address_belongs_to_one", needs, an_address_belongs_to_one);
     suite.add("users::talk_over_udp", needs, talk_over_udp);
     suite.add("users::a_helper_serves_only_its_own", needs, a_helper_serves_only_its_own);

@@ -12,10 +12,10 @@ use std::time::{Duration, Instant};
 
 pub use host::{Host, Listener};
 pub use linux::Linux;
-pub use network::{Network, Pair, Setting};
+pub use network::{Network, Pair, Setting, configure};
 pub use process::Process;
 pub use stage::{COMPILER, c_program, compile, project_file, publish};
-pub use suite::Suite;
+pub use suite::{ROOT, Suite};
 
 /// How long any one step may take. It is there to catch hangs, and measures nothing.
 pub const PATIENCE: Duration = Duration::from_secs(90);

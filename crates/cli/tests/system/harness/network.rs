@@ -59,7 +59,9 @@ fn attach_host(switch: &Host, number: u8, mtu: u32) -> Host {
     host
 }
 
-fn configure(host: &Host, script: &str) {
+/// Runs a shell script, which has no single quotes, as the host's root.
+#[track_caller]
+pub fn configure(host: &Host, script: &str) {
     host.root(&format!("sh -ec '{script}'")).finish();
 }
 

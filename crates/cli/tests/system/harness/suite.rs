@@ -9,8 +9,12 @@ use std::sync::mpsc;
 use std::{env, mem, panic, thread};
 
 use libtest_mimic::{Arguments, Completion, Trial};
+use rustix::process::geteuid;
 
 use super::{Host, Linux, Setting, stage};
+
+/// The need of a test that a user namespace is not enough for.
+pub const ROOT: &str = "root";
 
 type Test = Box<dyn FnOnce() + Send>;
 
@@ -41,7 +45,7 @@ impl Suite {
         Self { entries: Vec::new(), load: Load::Whole, has_namespaces: Host::become_possible() }
     }
 
-    /// Each of `needs` is a program's name or a file's absolute path.
+    /// Each of `needs` is a program's name, a file's absolute path or [`ROOT`].
     pub fn add(&mut self, name: &str, needs: &[&str], test: impl FnOnce() + Send + 'static) {
         let load = if needs.contains(&&*Linux::image()) { Load::Guest } else { self.load };
         let test = match self.first_missing(needs) {
@@ -110,11 +114,12 @@ impl Suite {
         if !self.has_namespaces {
             return Some("iproute2, and root or user namespaces");
         }
-        // Joining an absolute path gives that path.
-        let exists = |need: &str| {
-            stage::SYSTEM_PATH.split(':').any(|bin| Path::new(bin).join(need).exists())
+        let is_met = |need: &str| match need {
+            ROOT => geteuid().is_root(),
+            // Joining an absolute path gives that path.
+            _ => stage::SYSTEM_PATH.split(':').any(|bin| Path::new(bin).join(need).exists()),
         };
-        needs.iter().copied().find(|need| !exists(need))
+        needs.iter().copied().find(|need| !is_met(need))
     }
 }
 
