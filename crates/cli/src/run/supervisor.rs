@@ -10,7 +10,8 @@ use std::ptr;
 use anyhow::{Context, Result};
 use libc::{SIG_SETMASK, SIGCHLD, c_int, sighandler_t, sigset_t};
 use rustix::process::{
-    DumpableBehavior, Signal, set_dumpable_behavior, set_parent_process_death_signal,
+    DumpableBehavior, Signal, WaitOptions, set_dumpable_behavior, set_parent_process_death_signal,
+    wait,
 };
 use softrdma_check::{FAILURE_STATUS, TALLY_VARIABLE, count_for_launcher};
 use tempfile::NamedTempFile;
@@ -58,8 +59,8 @@ impl Supervisor {
     }
 
     /// Passes signals on to the program, and ends as it does.
-    pub fn follow(self, mut program: Child) -> Result<ExitCode> {
-        let status = self.relay_until_end(&mut program)?;
+    pub fn follow(self, program: Child) -> Result<ExitCode> {
+        let status = self.relay_until_end(&program)?;
         let findings = self.tally.as_file().metadata()?.len();
         drop(self.tally);
         count_for_launcher(findings as usize);
@@ -72,11 +73,14 @@ impl Supervisor {
             .map_or_else(|| die_of(status.signal().unwrap_or(0)), |code| (code as u8).into()))
     }
 
-    fn relay_until_end(&self, program: &mut Child) -> io::Result<ExitStatus> {
+    fn relay_until_end(&self, program: &Child) -> io::Result<ExitStatus> {
         let id = program.id().cast_signed();
         loop {
-            if let Some(status) = program.try_wait()? {
-                return Ok(status);
+            // A container's first process inherits every orphan, such as the helper.
+            while let Some((ended, status)) = wait(WaitOptions::NOHANG)? {
+                if ended.as_raw_pid() == id {
+                    return Ok(ExitStatus::from_raw(status.as_raw()));
+                }
             }
             let mut origin = MaybeUninit::<libc::siginfo_t>::zeroed();
             // SAFETY: zeroes are a valid origin, and the id stays the program's until it is reaped.

@@ -14,6 +14,7 @@ pub fn register(suite: &mut Suite) {
     };
     add("a_finding_of_any_descendant_fails_the_command", any_descendant);
     add("signals_reach_the_program", signals_reach_the_program);
+    add("as_first_process_it_reaps_orphans", reaps_orphans);
     add("injected_faults_are_no_findings", injected_faults);
     add("off_it_says_nothing", |host| {
         assert_eq!(host.verbs(&program("buffer_changed")).finish(), "")
@@ -53,6 +54,14 @@ fn signals_reach_the_program(host: &Host) {
         assert_eq!({ plain }.wait().signal(), Some(signal.as_raw()));
     }
     assert_eq!(host.verbs_with("--check", "no-such-program").wait().code(), Some(127));
+}
+
+/// A process that has ended takes signals until it is reaped.
+fn reaps_orphans(host: &Host) {
+    let script = "orphan=$(sleep 0.1 >&- & echo $!); while kill -0 $orphan; do sleep 0.01; done";
+    let container = "unshare --pid --fork --kill-child";
+    let mut run = host.root(&format!("{container} softrdma run --check sh -c '{script}; exit 5'"));
+    assert_eq!(run.wait().code(), Some(5));
 }
 
 fn injected_faults(host: &Host) {
