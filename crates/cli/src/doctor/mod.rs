@@ -6,11 +6,12 @@ mod sockets;
 
 use std::fmt::Display;
 use std::io::{self, Write};
-use std::net::{Ipv4Addr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr, SocketAddrV6};
 use std::process::ExitCode;
 
 use anyhow::{Result, ensure};
 use softrdma_device::{DEVICE_NAME, Port};
+use softrdma_host::HostAddress;
 
 use crate::options::DeviceOptions;
 use crate::places::{has_port, resolve};
@@ -93,6 +94,16 @@ fn one_host(name: &str) -> Result<Vec<SocketAddr>> {
     Ok(places)
 }
 
+/// Port 0 of one of this host's addresses, with the interface that a link-local one needs.
+fn place_of(own: &HostAddress) -> SocketAddr {
+    match own.ip {
+        IpAddr::V6(ip) if ip.is_unicast_link_local() => {
+            SocketAddrV6::new(ip, 0, 0, own.interface_index).into()
+        }
+        ip => (ip, 0).into(),
+    }
+}
+
 impl Doctor {
     pub fn execute(self) -> Result<ExitCode> {
         if let Some(address) = self.read_parent {
@@ -105,7 +116,7 @@ impl Doctor {
         match Port::discover(&config) {
             Ok(port) => {
                 let (own, device) = (&port.gids[0], self.device.for_api().name(DEVICE_NAME).open());
-                report.add("port 4791", network::own_port(&device, own.ip, &config));
+                report.add("port 4791", network::own_port(&device, own, &config));
                 report.add("offloads", sockets::offloads(own));
                 report.add("socket buffers", sockets::buffers(&config));
                 report.add("MTU", network::mtu(&port));

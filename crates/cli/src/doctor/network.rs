@@ -9,9 +9,9 @@ use rustix::net::sockopt;
 use softrdma::{Address, Channel, ConnectOptions, Device, ErrorKind, QueueOptions};
 use softrdma_device::wire::{PathMtu, ROCE_PORT};
 use softrdma_device::{Config, Port};
-use softrdma_host::set_option;
+use softrdma_host::{HostAddress, set_option};
 
-use super::Finding;
+use super::{Finding, place_of};
 
 /// Nobody listens for this, so asking disturbs no program: the connection manager itself refuses.
 const UNUSED_SERVICE: u64 = u64::from_be_bytes(*b"\x02doctor?");
@@ -28,10 +28,14 @@ const UDP_HEADER: u32 = 8;
 type Opened = softrdma::Result<Device>;
 
 /// Sends a connection request, and expects any answer.
-fn knock(device: &Device, host: IpAddr) -> softrdma::Result<()> {
+fn knock(device: &Device, place: SocketAddr) -> softrdma::Result<()> {
+    let address = match place {
+        // Only this form can name an interface. Nobody listens on port 0 either.
+        SocketAddr::V6(place) if place.scope_id() != 0 => Address::Port(place.into()),
+        _ => Address::Service(place.ip(), UNUSED_SERVICE),
+    };
     let channel = Channel::reliable(device, &QueueOptions::new())?;
-    match channel.connect(Address::Service(host, UNUSED_SERVICE), &ConnectOptions::new(), PATIENCE)
-    {
+    match channel.connect(address, &ConnectOptions::new(), PATIENCE) {
         Err(error) if !matches!(error.kind(), ErrorKind::Refused | ErrorKind::Rejected) => {
             Err(error)
         }
@@ -39,12 +43,13 @@ fn knock(device: &Device, host: IpAddr) -> softrdma::Result<()> {
     }
 }
 
-pub fn own_port(device: &Opened, own: IpAddr, config: &Config) -> Finding {
+pub fn own_port(device: &Opened, own: &HostAddress, config: &Config) -> Finding {
+    let (place, own) = (place_of(own), own.ip);
     let cure = match config.faults.are_on() || !config.rules.is_empty() {
         true => "Faults are on, by a flag or a SOFTRDMA_ variable. Try again without them.",
         false => "Let UDP port 4791 through this host's firewall.",
     };
-    match device.as_ref().map(|device| knock(device, own)) {
+    match device.as_ref().map(|device| knock(device, place)) {
         Ok(Ok(())) => Finding::good(format_args!("{own} has it, and a request to it was answered")),
         Ok(Err(error)) => Finding::failure(
             format_args!("{own} has it, but a request to it was not answered: {error}"),
@@ -69,7 +74,7 @@ pub fn other_host(device: &Opened, port: &Port, place: SocketAddr) -> Finding {
     let Ok(device) = device else {
         return Finding::failure(format_args!("{host} cannot be asked"), "Mend port 4791 first.");
     };
-    let Err(error) = knock(device, host) else {
+    let Err(error) = knock(device, place) else {
         return Finding::good(format_args!("{host} answers on port 4791"));
     };
     // The device's sockets are not connected, and so hear no ICMP errors.
@@ -97,7 +102,7 @@ fn packet_length(mtu: PathMtu, ip: IpAddr) -> u32 {
 
 pub fn mtu(port: &Port) -> Finding {
     let (mtu, first) = (port.active_mtu(), &port.gids[0]);
-    let is_narrow = |it: &&softrdma_host::HostAddress| it.mtu < packet_length(mtu, it.ip);
+    let is_narrow = |it: &&HostAddress| it.mtu < packet_length(mtu, it.ip);
     let Some(narrow) = port.gids.iter().find(is_narrow) else {
         let more = if mtu == PathMtu::Bytes4096 { "" } else { "; 4200 or more would allow 4096" };
         let (bytes, name, theirs) = (mtu.bytes(), &first.interface_name, first.mtu);
@@ -145,8 +150,8 @@ fn probe(port: &Port, mut place: SocketAddr) -> io::Result<UdpSocket> {
             (Ipv6Addr::UNSPECIFIED.into(), libc::SOL_IPV6, libc::IPV6_MTU_DISCOVER)
         }
     };
-    let source = if let [only] = &port.gids[..] { only.ip } else { any };
-    let socket = UdpSocket::bind((source, 0))?;
+    let source = if let [only] = &port.gids[..] { place_of(only) } else { (any, 0).into() };
+    let socket = UdpSocket::bind(source)?;
     set_option(socket.as_fd(), level, option, libc::IP_PMTUDISC_DO)?;
     place.set_port(ROCE_PORT);
     socket.connect(place).map(|()| socket)
@@ -157,7 +162,10 @@ fn bounce(socket: &UdpSocket, length: u32) -> io::Result<()> {
     socket.set_read_timeout(Some(ECHO_TIME))?;
     socket.send(&vec![0; length as usize])?;
     match socket.recv(&mut [0]) {
-        Err(error) if error.kind() != IoKind::WouldBlock => Err(error),
+        // With a timeout, being stopped and continued interrupts the call.
+        Err(error) if !matches!(error.kind(), IoKind::WouldBlock | IoKind::Interrupted) => {
+            Err(error)
+        }
         _ => Ok(()),
     }
 }

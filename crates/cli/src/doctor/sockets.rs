@@ -10,7 +10,7 @@ use rustix::net::sockopt;
 use softrdma_device::Config;
 use softrdma_host::{HostAddress, set_option};
 
-use super::Finding;
+use super::{Finding, place_of};
 
 const SEGMENT: usize = 256;
 const TRAIN: usize = 8 * SEGMENT;
@@ -36,7 +36,7 @@ pub fn offloads(own: &HostAddress) -> Finding {
 
 /// Returns the length of the first datagram to arrive.
 fn send_train(own: &HostAddress) -> io::Result<usize> {
-    let (receiver, sender) = (UdpSocket::bind((own.ip, 0))?, UdpSocket::bind((own.ip, 0))?);
+    let (receiver, sender) = (UdpSocket::bind(place_of(own))?, UdpSocket::bind(place_of(own))?);
     set_option(receiver.as_fd(), libc::SOL_UDP, libc::UDP_GRO, 1)?;
     set_option(sender.as_fd(), libc::SOL_UDP, libc::UDP_SEGMENT, SEGMENT as i32)?;
     receiver.set_read_timeout(Some(PATIENCE))?;

@@ -4,13 +4,14 @@ use std::net::UdpSocket;
 
 use super::{RPING, RPING_PORT};
 use crate::commands::assert_fails;
-use crate::harness::{Host, Network, Process, Suite};
+use crate::harness::{Host, Network, Process, Suite, configure};
 
 pub fn register(suite: &mut Suite) {
     suite.add("doctor::healthy_host", &["/dev/fuse", "/dev/net/tun"], healthy_host);
     suite.add("doctor::hindered_host", &["/dev/fuse"], hindered_host);
     suite.add("doctor::port", &["nft"], port);
     suite.add("doctor::blames_the_right_thing", &[], blames_the_right_thing);
+    suite.add("doctor::link_local", &[], link_local);
     suite.add("doctor::mtu", &[], mtu);
     suite.add("doctor::other_host", &[RPING, &["nft"]].concat(), other_host);
 }
@@ -25,10 +26,6 @@ pub fn assert_finds(mut doctor: Process, findings: &[(&str, &str)]) {
     }
     let should_fail = findings.iter().any(|(start, _)| start.starts_with("FAIL"));
     assert_eq!(status.code(), Some(should_fail.into()));
-}
-
-fn configure(host: &Host, script: &str) {
-    host.root(&format!("sh -ec '{script}'")).finish();
 }
 
 fn block_port(host: &Host) {
@@ -105,6 +102,15 @@ fn blames_the_right_thing() {
     ] {
         assert_fails(host.user(&format!("softrdma doctor {name}")), complaint);
     }
+}
+
+fn link_local() {
+    let network = Network::new(1);
+    let host = &network.hosts[0];
+    configure(host, "ip address add fe80::5/64 dev eth0 nodad");
+    let subjects = ["ok    port 4791", "ok    offloads", "ok    host", "ok    path MTU"];
+    let doctor = host.user("softrdma doctor --address fe80::5 fe80::5%eth0");
+    assert_finds(doctor, &subjects.map(|it| (it, "")));
 }
 
 fn mtu() {
