@@ -1,7 +1,7 @@
 //! Serves one page, within fixed bounds of threads, memory and time.
 
 use std::io::{self, ErrorKind, Read, Write};
-use std::net::{TcpListener, TcpStream};
+use std::net::{Shutdown, TcpListener, TcpStream};
 use std::sync::Arc;
 use std::thread;
 use std::time::{Duration, Instant};
@@ -10,10 +10,12 @@ use std::time::{Duration, Instant};
 const MOST_CLIENTS: usize = 4;
 const LONGEST_REQUEST: usize = 8 << 10;
 const MOST_HEADERS: usize = 64;
-/// For the whole of a request to come.
+/// For the whole of a request to come, and for a refused one to end.
 const PATIENCE: Duration = Duration::from_secs(3);
 /// Before another try to accept a client without a descriptor to spare.
 const RETRY_PAUSE: Duration = Duration::from_millis(100);
+
+const TOO_LARGE: Demand = Demand::Refused("431 Request Header Fields Too Large");
 
 #[derive(Debug, PartialEq)]
 enum Demand {
@@ -49,7 +51,8 @@ fn attend(
     content_type: &str,
     page: impl Fn() -> anyhow::Result<String>,
 ) -> io::Result<()> {
-    let demand = read_demand(&mut client)?;
+    let deadline = Instant::now() + PATIENCE;
+    let demand = read_demand(&client, deadline)?;
     let (status, content_type, body) = match demand {
         Demand::Refused(status) => (status, "text/plain", format!("{status}; GET /metrics\n")),
         Demand::Page { .. } => match page() {
@@ -64,24 +67,38 @@ fn attend(
          Allow: GET, HEAD\r\nConnection: close\r\n\r\n{body}"
     );
     client.set_write_timeout(Some(PATIENCE))?;
-    client.write_all(response.as_bytes())
+    client.write_all(response.as_bytes())?;
+    if let Demand::Refused(_) = demand {
+        // Closing with input unread would send a reset, which can cost the client the status.
+        client.shutdown(Shutdown::Write)?;
+        while read_by(&client, &mut [0; LONGEST_REQUEST], deadline)? > 0 {}
+    }
+    Ok(())
 }
 
-fn read_demand(client: &mut TcpStream) -> io::Result<Demand> {
-    let (mut bytes, mut length, start) = ([0; LONGEST_REQUEST], 0, Instant::now());
-    while length < LONGEST_REQUEST {
+fn read_by(mut client: &TcpStream, bytes: &mut [u8], deadline: Instant) -> io::Result<usize> {
+    loop {
         // This fails when no time is left.
-        client.set_read_timeout(Some(PATIENCE.saturating_sub(start.elapsed())))?;
-        match client.read(&mut bytes[length..]) {
-            Ok(0) => return Err(ErrorKind::UnexpectedEof.into()),
+        client.set_read_timeout(Some(deadline.saturating_duration_since(Instant::now())))?;
+        match client.read(bytes) {
             Err(error) if error.kind() == ErrorKind::Interrupted => {}
-            count => length += count?,
+            outcome => return outcome,
+        }
+    }
+}
+
+fn read_demand(client: &TcpStream, deadline: Instant) -> io::Result<Demand> {
+    let (mut bytes, mut length) = ([0; LONGEST_REQUEST], 0);
+    while length < LONGEST_REQUEST {
+        match read_by(client, &mut bytes[length..], deadline)? {
+            0 => return Err(ErrorKind::UnexpectedEof.into()),
+            count => length += count,
         }
         if let Some(demand) = demand(&bytes[..length]) {
             return Ok(demand);
         }
     }
-    Ok(Demand::Refused("431 Request Header Fields Too Large"))
+    Ok(TOO_LARGE)
 }
 
 /// `None` until the request is whole.
@@ -91,6 +108,7 @@ fn demand(bytes: &[u8]) -> Option<Demand> {
     match request.parse(bytes) {
         Ok(httparse::Status::Partial) => return None,
         Ok(httparse::Status::Complete(_)) => {}
+        Err(httparse::Error::TooManyHeaders) => return Some(TOO_LARGE),
         Err(_) => return Some(Demand::Refused("400 Bad Request")),
     }
     Some(match (request.method?, request.path?.split('?').next()?) {

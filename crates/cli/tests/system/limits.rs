@@ -1,5 +1,7 @@
 //! Crowds past the services' limits, while each server's memory is capped.
 
+pub mod metrics;
+
 use std::io::{Read, Write};
 use std::iter;
 use std::net::TcpStream;
@@ -15,6 +17,7 @@ const CROWD: usize = 500;
 pub fn register(suite: &mut Suite) {
     suite.add("limits::iser_sessions_and_connections", &["prlimit"], iser);
     suite.add("limits::ninep_clients", &["prlimit"], ninep);
+    metrics::register(suite);
 }
 
 /// Of private memory, with the threads' stacks. A process that needs more aborts.

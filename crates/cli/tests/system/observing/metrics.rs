@@ -1,10 +1,9 @@
 //! `--prometheus`, read by Prometheus's own Python client.
 
 use std::collections::HashMap;
-use std::io::{Read, Write};
-use std::net::TcpStream;
 
-use crate::harness::{Host, Network, PATIENCE, Process, Suite, wait_until};
+use crate::harness::{Host, Network, Process, Suite, wait_until};
+use crate::limits::metrics::ask;
 
 const PARSER: &str = "/usr/lib/python3/dist-packages/prometheus_client";
 const SCRAPE: &str = r#"
@@ -74,25 +73,14 @@ fn ninep() {
 fn bad_clients() {
     let host = Host::loopback_only();
     let _node = interface(&host, 1);
-    let connect = || host.enter(|| TcpStream::connect("127.0.0.1:9100").unwrap());
-    let ask = |request: &str| {
-        let (mut client, mut response) = (connect(), String::new());
-        client.set_read_timeout(Some(PATIENCE)).unwrap();
-        client.write_all(request.as_bytes()).unwrap();
-        client.read_to_string(&mut response).unwrap();
-        response
-    };
-    let endless = format!("{:a<8192}", "GET /");
-    for (request, status) in [
-        ("GET /other HTTP/1.1\r\n\r\n", 404),
-        ("POST /metrics HTTP/1.1\r\n\r\n", 405),
-        ("\x00\x01\r\n\r\n", 400),
-        (&endless, 431),
-    ] {
+    let ask = |request: &str| ask(&host, request);
+    let upload = format!("POST /metrics HTTP/1.1\r\n\r\n{:20000}", "");
+    for (request, status) in
+        [("GET /other HTTP/1.1\r\n\r\n", 404), (&upload, 405), ("\x00\x01\r\n\r\n", 400)]
+    {
         assert!(ask(request).starts_with(&format!("HTTP/1.1 {status} ")), "{status}");
     }
     assert!(ask("HEAD /metrics HTTP/1.0\n\n").ends_with("\r\n\r\n"));
-    let _silent: Vec<_> = (0..5).map(|_| connect()).collect();
     assert!(ask("GET /metrics?a=b HTTP/1.0\r\n\r\n").contains("\nsoftrdma_port_up 1\n"));
 
     let mut second = host.root("softrdma ipoib ib1 --ip 198.51.101.1/24 --prometheus 9100");
