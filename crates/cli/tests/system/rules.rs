@@ -6,7 +6,9 @@ use std::os::unix::net::UnixStream;
 use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketType};
 use rustix::process::{Signal, geteuid};
 
+use crate::commands::assert_fails;
 use crate::harness::{COMPILER, Host, Listener, Pair, Process, Setting, Suite, compile};
+use crate::limits::cap_memory;
 use crate::tools::SIDE_CHANNEL;
 use crate::verifiers::verify;
 
@@ -26,12 +28,6 @@ pub fn register(suite: &mut Suite) {
     suite.add("rules::command_names_its_obstacle", WATCHER, command_names_its_obstacle);
     suite.add("rules::stopped_process_takes_no_late_rule", WATCHER, stopped_process);
     suite.add("rules::bad_callers", WATCHER, control_socket_withstands_bad_callers);
-}
-
-#[track_caller]
-fn assert_fails(mut process: Process, words: &str) {
-    assert!(!process.wait().success());
-    assert!(process.output().contains(words), "it does not say {words:?}");
 }
 
 fn flags_add_up() {
@@ -92,14 +88,19 @@ fn command_raises_events() {
 fn command_names_its_obstacle() {
     let host = Host::loopback_only();
     let (watcher, idle) = (watching(host.verbs("ibv_asyncwatch")), host.verbs("cat"));
+    cap_memory(&host, &watcher, 64);
     let wrapper = watching(host.verbs("sh -c 'ibv_asyncwatch; true'"));
     let many = "fail every reg_mr,".repeat(50);
     let fault = |pid: u32, rule: &str| host.user(&format!("softrdma fault {pid} {rule}"));
     (0..5).for_each(|_| _ = fault(watcher.id(), &many).finish());
+    fault(watcher.id(), &"drop every nak,".repeat(256 - 5 * 50)).finish();
     for (pid, rule, words) in [
         (watcher.id(), "drop 200%", "drop cannot be \"200%\""),
         (watcher.id(), "disconnect", "no such connection"),
-        (watcher.id(), &many, "256 rules are waiting"),
+        (watcher.id(), "fail reg_mr", "256 rules are waiting"),
+        (watcher.id(), "complete send", "256 rules are waiting"),
+        (watcher.id(), "drop ack", "256 rules are waiting"),
+        (watcher.id(), "fatal after 1s", "256 rules are waiting"),
         (watcher.id(), &many.repeat(2), "1,000 bytes"),
         (idle.id(), "fatal", "does not have softrdma's device open"),
         (wrapper.id(), "fatal", "below it has"),
