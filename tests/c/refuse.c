@@ -1,12 +1,14 @@
-/* Usage: refuse process_vm|process_vm_fatally|udp_offload PROGRAM [ARG...]
+/* Usage: refuse process_vm|process_vm_fatally|userfaultfd|udp_offload PROGRAM [ARG...]
  * Runs PROGRAM under a seccomp filter, as a container or a sandbox would. */
 #include <err.h>
 #include <errno.h>
 #include <linux/filter.h>
 #include <linux/seccomp.h>
+#include <linux/userfaultfd.h>
 #include <netinet/udp.h>
 #include <stddef.h>
 #include <string.h>
+#include <sys/ioctl.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -29,6 +31,14 @@ static void refuse_process_vm(unsigned verdict)
 		RETURN(verdict), RETURN(SECCOMP_RET_ALLOW));
 }
 
+/* The call, and the same through /dev/userfaultfd, whose request older headers lack. */
+static void refuse_userfaultfd(void)
+{
+	INSTALL(LOAD(nr), IF_EQUAL(SYS_userfaultfd, 3, 0), IF_EQUAL(SYS_ioctl, 0, 3),
+		LOAD(args[1]), IF_EQUAL(_IO(UFFDIO, 0), 0, 1),
+		RETURN(SECCOMP_RET_ERRNO | EPERM), RETURN(SECCOMP_RET_ALLOW));
+}
+
 static void refuse_udp_offload(void)
 {
 	INSTALL(LOAD(nr), IF_EQUAL(SYS_setsockopt, 1, 0), IF_EQUAL(SYS_getsockopt, 0, 6),
@@ -44,10 +54,12 @@ int main(int count, char **words)
 		refuse_process_vm(SECCOMP_RET_ERRNO | EPERM);
 	else if (!strcmp(what, "process_vm_fatally"))
 		refuse_process_vm(SECCOMP_RET_KILL_PROCESS);
+	else if (!strcmp(what, "userfaultfd"))
+		refuse_userfaultfd();
 	else if (!strcmp(what, "udp_offload"))
 		refuse_udp_offload();
 	else
-		errx(2, "arguments: process_vm|process_vm_fatally|udp_offload PROGRAM [ARG...]");
+		errx(2, "arguments: process_vm|process_vm_fatally|userfaultfd|udp_offload PROGRAM [ARG...]");
 	execvp(words[2], words + 2);
 	err(127, "%s", words[2]);
 }

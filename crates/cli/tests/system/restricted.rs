@@ -9,7 +9,7 @@ use rustix::net::{self, AddressFamily, RecvFlags, SendFlags, SocketAddrUnix, Soc
 use crate::commands::assert_fails;
 use crate::harness::{
     COMPILER, Host, Listener, Network, Pair, Process, Setting, Suite, c_program, compile,
-    wait_until,
+    configure, wait_until,
 };
 use crate::observing::doctor::assert_finds;
 use crate::tools::{SIDE_CHANNEL, check_pingpong};
@@ -24,6 +24,7 @@ pub fn register(suite: &mut Suite) {
     };
     add("process_vm_is_refused", &[], process_vm_is_refused);
     add("process_vm_is_fatal", &[], process_vm_is_fatal);
+    add("userfaultfd_is_refused", &[], userfaultfd_is_refused);
     add("no_udp_offload", &[], no_udp_offload);
     add("ipv6_only", &[], ipv6_only);
     add("read_only_home", &[], read_only_home);
@@ -87,6 +88,21 @@ fn process_vm_is_fatal() {
     check_rping(host.serve(&side("-s"), RPING_PORT), host.verbs(&side("-c")));
 }
 
+/// Alone, and with the kernel's copies refused too, as in a container.
+fn userfaultfd_is_refused() {
+    let (host, alone) = (Host::loopback_only(), refusing("userfaultfd"));
+    for sandbox in [&alone, &format!("{alone} {}", refusing("process_vm"))] {
+        // Long enough to cover whole pages.
+        let side = |role| {
+            let rping = format!("{} -S 20000", rping(role, host.ipv4));
+            format!("env SOFTRDMA_SHARE_PAGES=1 SOFTRDMA_LOG=debug {sandbox} {rping}")
+        };
+        for side in check_rping(host.serve(&side("-s"), RPING_PORT), host.verbs(&side("-c"))) {
+            assert!(side.output().contains("no pages will be shared"));
+        }
+    }
+}
+
 /// Trains are split before they leave, and no socket may ask for them to be joined.
 fn no_udp_offload() {
     let (pair, sandbox) = (Pair::new(Setting::Veth), refusing("udp_offload"));
@@ -103,7 +119,7 @@ fn ipv6_only() {
     let network = Network::new(2);
     let [here, there] = &network.hosts[..] else { unreachable!() };
     for host in [here, there] {
-        host.root("sh -ec 'ip -4 address flush dev eth0; ip -4 address flush dev lo'").finish();
+        configure(host, "ip -4 address flush dev eth0; ip -4 address flush dev lo");
     }
     let server = there.serve(&rping("-s", there.ipv6), RPING_PORT);
     assert_finds(here.user(&format!("softrdma doctor {}", there.ipv6)), &[("ok    host", "")]);
