@@ -4,6 +4,7 @@ Needs root, for network namespaces of its own, and an idle machine. That page li
 """
 
 import argparse
+import json
 import os
 import re
 import signal
@@ -103,9 +104,13 @@ def parse(default: Sequence[str]) -> argparse.Namespace:
 
 
 def build() -> Path:
-    if subprocess.call(["cargo", "build", "--release", "--quiet"], cwd=ROOT):
+    """Cargo says where the program is, since its settings can move it."""
+    command = ["cargo", "build", "--release", "--locked", "--quiet", "--package", "softrdma-cli"]
+    cargo = subprocess.run([*command, "--message-format", "json-render-diagnostics"], cwd=ROOT, stdout=subprocess.PIPE)
+    if cargo.returncode:
         sys.exit("the release build has failed")
-    return ROOT / "target/release/softrdma"
+    [program] = filter(None, (json.loads(line).get("executable") for line in cargo.stdout.splitlines()))
+    return Path(program)
 
 
 def main(*default: str) -> None:
