@@ -1,8 +1,9 @@
 //! Crowds past the services' limits, while each server's memory is capped.
 
+mod host;
+pub mod metrics;
 mod ninep;
 mod storage;
-mod host;
 
 use std::io::{Read, Write};
 use std::iter;
@@ -22,6 +23,7 @@ pub fn register(suite: &mut Suite) {
     storage::register(suite);
     suite.add("limits::ninep_clients", &["prlimit"], ninep);
     ninep::register(suite);
+    metrics::register(suite);
 }
 
 /// Of private memory, with the threads' stacks. A process that needs more aborts.
