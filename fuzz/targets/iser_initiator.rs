@@ -167,7 +167,7 @@ impl Commands {
             Some(Ending::Answered(task, response)) => {
                 let command = Command::new(Lun::default(), Cdb::default());
                 let command = Command { is_exact: dice.flag(), ..command };
-                if let Verdict::Final(Err(error)) | Verdict::Retry(error, _) =
+                if let Verdict::Final(Err(error)) | Verdict::Retry(error) =
                     command.judge(response, data)
                 {
                     check(&error);

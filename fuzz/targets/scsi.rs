@@ -9,8 +9,7 @@ use softrdma_fuzz::Dice;
 use softrdma_fuzz::disk::{self, Contents, Disk};
 use softrdma_scsi::{
     BlockLimits, Capacity, Inquiry, Lun, MAX_TRANSFER, Management, Outcome, Provisioning, Response,
-    Sense, SerialNumber, Status, Target, Task, Transfer, caches_writes, is_write_protected,
-    parse_luns,
+    Sense, SerialNumber, Status, Target, Task, Transfer, is_write_protected, parse_luns,
 };
 
 const INITIATORS: [&str; 3] = ["a", "b", "c"];
@@ -99,7 +98,6 @@ fn read_as_initiator(data: &[u8]) {
     _ = (
         BlockLimits::parse(data),
         Provisioning::parse(data),
-        caches_writes(data),
         is_write_protected(data),
         parse_luns(data),
     );

@@ -7,7 +7,6 @@ use softrdma_iscsi::pdu::{CommandResponse, ServiceResponse, sense_of};
 use softrdma_scsi::{Cdb, Lun, Residual, Sense, SenseKey, Status};
 
 use crate::blocks::Part;
-use crate::cache::CacheUse;
 use crate::{Error, ErrorKind, Result};
 
 /// The additional sense code of a unit that is not ready yet, but will be by itself.
@@ -21,7 +20,6 @@ pub struct Command {
     pub writes: bool,
     /// Whether anything but exactly the buffer's length is an error.
     pub is_exact: bool,
-    pub cache_use: CacheUse,
     /// What it does for a request, if it belongs to one.
     pub part: Option<Part>,
     /// When the session first had it.
@@ -32,20 +30,14 @@ pub struct Command {
 
 pub enum Verdict {
     Final(Result<()>),
-    /// The same command may succeed later. The error says why it has not yet, and so does the sense
-    /// of a unit attention.
-    Retry(Error, Option<Sense>),
+    /// The same command may succeed later. The error says why it has not yet.
+    Retry(Error),
 }
 
 impl Command {
     pub fn new(lun: Lun, cdb: Cdb) -> Self {
-        let (writes, is_exact, cache_use) = (false, false, CacheUse::None);
-        let (data, part, since) = (None, None, None);
-        Self { lun, cdb, data, writes, is_exact, cache_use, part, since, retries: 0 }
-    }
-
-    pub fn flush(lun: Lun) -> Self {
-        Self { cache_use: CacheUse::Flushes(0), ..Self::new(lun, Cdb::synchronize_cache()) }
+        let (writes, is_exact) = (false, false);
+        Self { lun, cdb, data: None, writes, is_exact, part: None, since: None, retries: 0 }
     }
 
     /// Asks for up to `length` bytes. What the target leaves out reads as zeroes.
@@ -55,7 +47,7 @@ impl Command {
     }
 
     pub fn sending(lun: Lun, cdb: Cdb, data: Buffer) -> Self {
-        Self { data: Some(data), writes: true, cache_use: CacheUse::Fills, ..Self::new(lun, cdb) }
+        Self { data: Some(data), writes: true, ..Self::new(lun, cdb) }
     }
 
     pub fn judge(&self, response: &CommandResponse, segment: &[u8]) -> Verdict {
@@ -68,7 +60,7 @@ impl Command {
             (Status::GOOD, _) => Verdict::Final(self.check_length(response.residual)),
             (Status::CHECK_CONDITION, Some(sense)) => self.judge_sense(sense, response.residual),
             (Status::BUSY | Status::TASK_SET_FULL | Status::TASK_ABORTED, _) => {
-                Verdict::Retry(reported(), None)
+                Verdict::Retry(reported())
             }
             _ => Verdict::Final(Err(reported())),
         }
@@ -78,12 +70,11 @@ impl Command {
         let error = |kind| Error::new(kind, format_args!("the target reports: {sense}"));
         let kind = match sense.key {
             SenseKey::RECOVERED_ERROR => return Verdict::Final(self.check_length(residual)),
-            SenseKey::UNIT_ATTENTION => {
-                return Verdict::Retry(error(ErrorKind::Other), Some(sense));
+            SenseKey::UNIT_ATTENTION | SenseKey::ABORTED_COMMAND => {
+                return Verdict::Retry(error(ErrorKind::Other));
             }
-            SenseKey::ABORTED_COMMAND => return Verdict::Retry(error(ErrorKind::Other), None),
             SenseKey::NOT_READY if sense.code == BECOMING_READY => {
-                return Verdict::Retry(error(ErrorKind::Other), None);
+                return Verdict::Retry(error(ErrorKind::Other));
             }
             _ if sense.is(Sense::OUT_OF_SPACE) => ErrorKind::NoSpace,
             _ if sense.is(Sense::LBA_OUT_OF_RANGE) => ErrorKind::OutOfRange,
@@ -92,10 +83,6 @@ impl Command {
             SenseKey::ILLEGAL_REQUEST => ErrorKind::Unsupported,
             _ => ErrorKind::Other,
         };
-        // A disk without SYNCHRONIZE CACHE has no cache.
-        if kind == ErrorKind::Unsupported && matches!(self.cache_use, CacheUse::Flushes(_)) {
-            return Verdict::Final(Ok(()));
-        }
         Verdict::Final(Err(error(kind)))
     }
 

@@ -78,12 +78,6 @@ impl Connection {
         matches!(&self.phase, Phase::FullFeature { flow, .. } if flow.admits_command())
     }
 
-    /// Whether it would now send its logout, which one more command can put off.
-    pub fn admits_last_command(&self) -> bool {
-        matches!(&self.phase, Phase::FullFeature { flow, .. } if flow.admits_last_command())
-            && self.in_flight() == 0
-    }
-
     /// Sends a command that is admitted, and keeps it even if that fails.
     pub fn issue(&mut self, now: Instant, command: Command) -> Result<()> {
         let Phase::FullFeature { flow, immediate_length } = &mut self.phase else {

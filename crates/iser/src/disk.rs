@@ -39,7 +39,6 @@ impl Disk {
     pub(crate) fn new(mut session: Session, info: DiskInfo) -> Result<Self> {
         let (geometry, serial_number) = (info.geometry, info.serial_number.clone());
         session.fingerprint = Some(Fingerprint { geometry, serial_number });
-        session.cache.is_off = !info.may_cache_writes;
         let queue = Queue::new(geometry, session.terms.device.clone());
         let events = epoll::create(epoll::CreateFlags::CLOEXEC).map_err(Error::other)?;
         Ok(Self { session, queue, info, events })
@@ -56,6 +55,9 @@ impl Disk {
     }
 
     /// How often it has logged in, from 1.
+    ///
+    /// A target that went away may have lost power, and with it the writes that were not yet on stable
+    /// storage. A flush vouches for a write only if this is the same after the flush as before the write.
     pub fn logins(&self) -> u64 {
         self.session.logins
     }
@@ -71,8 +73,7 @@ impl Disk {
         self.execute(Request::write(offset, data)).map(drop)
     }
 
-    /// Waits until what has completed so far is on stable storage, or fails as
-    /// [`Request::flush`] describes.
+    /// Waits until what has completed so far is on stable storage. See also [`Self::logins`].
     pub fn flush(&mut self) -> Result<()> {
         self.execute(Request::flush()).map(drop)
     }
@@ -151,7 +152,6 @@ impl Disk {
 
     /// Moves finished commands to their requests, and new ones to the session.
     fn pump(&mut self) {
-        self.queue.losses = self.session.cache.losses;
         loop {
             let next = match self.session.finished.pop_front() {
                 Some((command, result)) => self.queue.finish(command, result),

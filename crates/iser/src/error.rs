@@ -19,7 +19,7 @@ pub struct Error {
 pub enum ErrorKind {
     /// An argument or option is wrong.
     InvalidInput,
-    /// The connection could not be made, or was lost. From a flush, writes may be lost with it.
+    /// The connection could not be made, or was lost.
     Connection,
     /// One end did not accept the other's name or secret.
     Authentication,

@@ -28,7 +28,6 @@
 #![cfg_attr(not(feature = "fuzzing"), deny(missing_docs, missing_debug_implementations))]
 
 mod blocks;
-mod cache;
 mod clock;
 mod command;
 mod connection;

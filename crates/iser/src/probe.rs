@@ -2,8 +2,8 @@
 
 use softrdma::Buffer;
 use softrdma_scsi::{
-    BlockLimits, Capacity, Cdb, Inquiry, Lun, Provisioning, SerialNumber, caches_writes,
-    is_write_protected, parse_luns,
+    BlockLimits, Capacity, Cdb, Inquiry, Lun, Provisioning, SerialNumber, is_write_protected,
+    parse_luns,
 };
 
 use crate::blocks::Geometry;
@@ -30,7 +30,6 @@ pub struct DiskInfo {
     inquiry: Inquiry,
     pub(crate) geometry: Geometry,
     pub(crate) serial_number: Option<SerialNumber>,
-    pub(crate) may_cache_writes: bool,
 }
 
 impl DiskInfo {
@@ -112,8 +111,7 @@ pub fn disk(session: &mut Session, lun: Lun) -> Result<DiskInfo> {
         false => None,
     };
     let geometry = geometry(lun, capacity, limits, provisioning.unwrap_or_default(), &mode);
-    let may_cache_writes = caches_writes(&mode) != Some(false);
-    Ok(DiskInfo { inquiry, geometry, serial_number, may_cache_writes })
+    Ok(DiskInfo { inquiry, geometry, serial_number })
 }
 
 fn geometry(

@@ -11,7 +11,6 @@ use std::time::{Duration, Instant};
 use rustix::event::epoll;
 use softrdma::Buffer;
 
-use crate::cache::{Cache, CacheUse};
 use crate::clock::{Clock, TICK};
 use crate::command::{Command, Verdict};
 use crate::connection::{Connection, Event};
@@ -29,9 +28,6 @@ pub struct Session {
     pub fingerprint: Option<Fingerprint>,
     pub finished: VecDeque<(Command, Result<()>)>,
     pub logins: u64,
-    pub cache: Cache,
-    /// The flush before this connection's logout is tried once.
-    has_flushed_to_leave: bool,
     connection: Option<Connection>,
     waiting: VecDeque<Command>,
     /// Its command is first in line, or the only one in flight.
@@ -57,8 +53,6 @@ impl Session {
             finished: VecDeque::new(),
             waiting: VecDeque::new(),
             logins: 0,
-            cache: Cache::default(),
-            has_flushed_to_leave: false,
             check: None,
             clock,
             next_tick: now,
@@ -181,21 +175,9 @@ impl Session {
         while may_start
             && connection.admits_command()
             && !(self.check.is_some() && connection.in_flight() > 0)
-            && let Some(mut command) = self.waiting.pop_front()
+            && let Some(command) = self.waiting.pop_front()
         {
-            self.cache.stamp(&mut command.cache_use);
             connection.issue(now, command)?;
-        }
-        // A target that asks for a logout is likely to restart, and could then not vouch for its cache.
-        if connection.admits_last_command()
-            && self.cache.is_dirty()
-            && self.check.is_none()
-            && let Some(fingerprint) = &self.fingerprint
-            && !std::mem::replace(&mut self.has_flushed_to_leave, true)
-        {
-            let mut flush = Command::flush(fingerprint.geometry.lun);
-            self.cache.stamp(&mut flush.cache_use);
-            connection.issue(now, flush)?;
         }
         connection.transmit(now)
     }
@@ -204,8 +186,6 @@ impl Session {
         match event {
             Event::LoggedIn => {
                 self.logins += 1;
-                self.has_flushed_to_leave = false;
-                self.cache.handle_login();
                 self.start_check(Check::Shape)?;
             }
             Event::LoggedOut => {
@@ -214,27 +194,22 @@ impl Session {
                 }
                 self.disconnect();
             }
-            Event::Answered(mut command, Verdict::Retry(reason, attention)) => {
-                attention.into_iter().for_each(|sense| self.cache.handle_attention(sense));
+            Event::Answered(mut command, Verdict::Retry(reason)) => {
                 self.paused_until = self.paused_until.max(now + pause(command.retries));
                 self.trouble = Some(reason);
                 command.retries += 1;
                 self.waiting.push_front(command);
             }
-            Event::Answered(command, Verdict::Final(result)) => {
-                let usage = if result.is_ok() { command.cache_use } else { CacheUse::None };
-                self.cache.handle_answer(usage);
-                match self.check.take() {
-                    Some(check) => {
-                        result?;
-                        self.finish_check(check, command.data.as_deref().unwrap_or_default())?;
-                    }
-                    None => {
-                        (self.failures, self.trouble) = (0, None);
-                        self.finished.push_back((command, result));
-                    }
+            Event::Answered(command, Verdict::Final(result)) => match self.check.take() {
+                Some(check) => {
+                    result?;
+                    self.finish_check(check, command.data.as_deref().unwrap_or_default())?;
                 }
-            }
+                None => {
+                    (self.failures, self.trouble) = (0, None);
+                    self.finished.push_back((command, result));
+                }
+            },
             Event::Rejected(command, error) => {
                 let command = command.filter(|_| self.check.is_none());
                 self.finished.extend(command.map(|command| (command, Err(error.clone()))));
@@ -301,7 +276,7 @@ impl Session {
                 _ => self.waiting.push_front(command),
             }
         }
-        // The session's own commands are those without a time.
+        // A check's command is the one without a time.
         self.waiting.retain(|command| command.since.is_some());
         self.check = None;
         self.paused_until = self.clock.now() + pause(self.failures.saturating_mul(3));

@@ -54,8 +54,6 @@ pub struct Client<S, B> {
     is_writable: bool,
     /// Nobody reads the replies any more.
     is_broken: bool,
-    /// Writes may be gone, and no later flush brings them back.
-    fails_flushes: bool,
     /// The requests that the disk has, and their cost.
     requests: usize,
     bytes: usize,
@@ -77,9 +75,9 @@ impl<S: Socket, B: DerefMut<Target = [u8]>> Client<S, B> {
             filled: 0,
             is_readable: false,
             outbox,
-            is_writable: true,
+            // The peer says nothing before the greeting, so it is room to send that ends the wait.
+            is_writable: false,
             is_broken: false,
-            fails_flushes: false,
             requests: 0,
             bytes: 0,
             steps: 0,
@@ -147,12 +145,7 @@ impl<S: Socket, B: DerefMut<Target = [u8]>> Client<S, B> {
     pub fn finish(&mut self, header: &Header, result: Result<Option<B>, Errno>) {
         self.requests -= 1;
         self.bytes -= header.cost();
-        let is_refused = self.fails_flushes && header.command == Command::Flush;
-        self.reply(header, if is_refused { Err(Errno::Io) } else { result });
-    }
-
-    pub fn fail_flushes(&mut self) {
-        self.fails_flushes = true;
+        self.reply(header, result);
     }
 
     pub fn send(&mut self) {
@@ -281,6 +274,11 @@ mod tests {
     }
 
     #[test]
+    fn the_wait_for_a_new_client_ends_when_it_can_be_greeted() {
+        assert!(connect(Instant::now()).0.interest().contains(PollFlags::OUT));
+    }
+
+    #[test]
     fn a_handshake_has_30_seconds() {
         let start = Instant::now();
         let (client, _peer) = connect(start);
@@ -296,7 +294,7 @@ mod tests {
             peer.write_all(b"\0\0\0\x03IHAVEOPT\0\0\0\x01\0\0\0\0").unwrap();
             let read = [&b"\x25\x60\x95\x13"[..], &[0; 20], &length.to_be_bytes()].concat();
             peer.write_all(&read.repeat(300)).unwrap();
-            client.notice(PollFlags::IN);
+            client.notice(PollFlags::IN | PollFlags::OUT);
             let turns = (0..1000).filter_map(|_| {
                 client.send();
                 client.next_request(&export, |_| None)

@@ -9,11 +9,11 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use slab::Slab;
 use smallvec::SmallVec;
 use softrdma::Buffer;
-use softrdma_iser::{Completion, Disk, ErrorKind, Request};
+use softrdma_iser::{Completion, Disk, Request};
 
 use crate::client::{Client, Operation};
 use crate::handshake::Export;
-use crate::transmission::{Command, Errno, Header};
+use crate::transmission::{Errno, Header};
 
 const MAX_CLIENTS: usize = 16;
 /// Arming the disk and sleeping cost more than polling for this long.
@@ -121,10 +121,7 @@ impl Server<'_> {
             }
             Ok((socket, _)) => {
                 socket.set_nonblocking(true)?;
-                let mut client = Client::new(socket, Instant::now());
-                // It says nothing before the greeting, so nothing would end the next sleep.
-                client.send();
-                self.clients.insert(client);
+                self.clients.insert(Client::new(socket, Instant::now()));
             }
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
             Err(error) => return Err(error),
@@ -151,11 +148,7 @@ impl Server<'_> {
             let (key, header) = self.requests.remove(id as usize);
             let result = result.map_err(|error| {
                 let errno = header.errno(error.kind());
-                if header.command == Command::Flush && error.kind() == ErrorKind::Connection {
-                    // The disk says so once, but a flush on any connection speaks for all.
-                    self.clients.iter_mut().for_each(|(_, client)| client.fail_flushes());
-                    tracing::error!("{error}: flushes fail for each client until it reconnects");
-                } else if errno == Errno::Io {
+                if errno == Errno::Io {
                     self.warn(format_args!("a request at byte {} failed: {error}", header.offset));
                 }
                 errno

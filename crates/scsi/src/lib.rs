@@ -27,8 +27,7 @@ pub use disk::{
 pub use image::{Image, OpenError};
 pub use lun::Lun;
 pub use replies::{
-    BlockLimits, Capacity, Inquiry, Provisioning, SerialNumber, caches_writes, is_write_protected,
-    parse_luns,
+    BlockLimits, Capacity, Inquiry, Provisioning, SerialNumber, is_write_protected, parse_luns,
 };
 pub use sense::{Sense, SenseKey};
 pub use status::{Residual, Status, Transfer};

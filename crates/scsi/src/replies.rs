@@ -116,16 +116,3 @@ pub fn parse_luns(data: &[u8]) -> Option<Vec<Lun>> {
 pub fn is_write_protected(data: &[u8]) -> Option<bool> {
     Some(data.get(2)? & 0x80 != 0)
 }
-
-/// The WCE bit in the caching page of MODE SENSE (6) data (SBC-3 6.5.5).
-pub fn caches_writes(data: &[u8]) -> Option<bool> {
-    const CACHING: u8 = 0x08;
-    const WCE: u8 = 0x04;
-    let data = &data[..data.len().min(1 + usize::from(*data.first()?))];
-    let mut pages = data.get(4 + usize::from(*data.get(3)?)..)?;
-    // The top bit says whether a page can be saved. No subpage was asked for.
-    while pages.first()? & 0x7f != CACHING {
-        pages = pages.get(2 + usize::from(*pages.get(1)?)..)?;
-    }
-    Some(pages.get(2)? & WCE != 0)
-}

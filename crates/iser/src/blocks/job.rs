@@ -8,7 +8,6 @@ use softrdma_scsi::Cdb;
 
 use super::Geometry;
 use super::request::{Operation, Request};
-use crate::cache::CacheUse;
 use crate::command::Command;
 use crate::{Error, ErrorKind, Result};
 
@@ -27,6 +26,7 @@ enum Step {
     /// Reads a block, so that these bytes can be put in it.
     Fetch(Buffer),
     WriteSame,
+    Flush,
     Other,
 }
 
@@ -96,14 +96,6 @@ impl Job {
             && self.changes(disk) != self.asked
     }
 
-    pub fn is_flush(&self) -> bool {
-        self.operation == Operation::Flush
-    }
-
-    pub fn owes_flush(&self) -> bool {
-        self.owes_flush
-    }
-
     pub fn has_command(&self) -> bool {
         self.error.is_none() && (!self.rest.is_empty() || self.owes_flush && self.in_flight == 0)
     }
@@ -143,6 +135,8 @@ impl Job {
                 disk.max_write_same = 0;
                 self.rest.start = self.rest.start.min(start);
             }
+            // A disk without SYNCHRONIZE CACHE has no cache.
+            (Step::Flush, _) if is_unsupported => {}
             (_, Err(error)) => self.fail(error),
             (Step::Read, Ok(Some(piece))) => self.pieces.push((start, piece)),
             (Step::Fetch(bytes), Ok(Some(mut block))) if self.error.is_none() => {
@@ -175,7 +169,7 @@ impl Job {
     ) -> softrdma::Result<(Command, Step)> {
         if self.rest.is_empty() {
             self.owes_flush = false;
-            return Ok((Command::flush(disk.lun), Step::Other));
+            return Ok((Command::new(disk.lun, Cdb::synchronize_cache()), Step::Flush));
         }
         let Range { start, end } = self.rest;
         let (first, block) = (disk.round_down(start), disk.block_size as usize);
@@ -225,8 +219,7 @@ impl Job {
     fn write(&self, disk: &Geometry, start: u64, data: Buffer) -> Command {
         let (lba, blocks) = extent(disk, start, &data);
         let command = Command::sending(disk.lun, Cdb::write(lba, blocks, self.uses_fua), data);
-        let cache_use = if self.uses_fua { CacheUse::None } else { CacheUse::Fills };
-        Command { is_exact: true, cache_use, ..command }
+        Command { is_exact: true, ..command }
     }
 
     /// The pieces of a read as one buffer, of the bytes that were asked for.

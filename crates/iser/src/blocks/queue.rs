@@ -8,17 +8,13 @@ use softrdma::{Buffer, Device};
 use super::job::Job;
 use super::{Geometry, Request};
 use crate::command::Command;
-use crate::{Error, ErrorKind, Result};
-
-const LOSS: &str = "the target may have restarted, and lost writes that were not yet flushed";
+use crate::{ErrorKind, Result};
 
 struct Entry<Id> {
     id: Id,
     job: Job,
     has_started: bool,
     is_in_line: bool,
-    /// For a job that ends in a flush, the losses that came before the writes that it vouches for.
-    earlier_losses: Option<u64>,
 }
 
 /// Jobs start in the order in which they came.
@@ -31,25 +27,12 @@ pub struct Queue<Id> {
     line: VecDeque<usize>,
     /// How many of the entries patch a block. Without any, none can conflict.
     patchers: usize,
-    /// How often the target may have lost its cache.
-    pub losses: u64,
-    /// How many of those a flush has failed for.
-    reported: u64,
 }
 
 impl<Id> Queue<Id> {
     pub fn new(disk: Geometry, device: Device) -> Self {
         let (finished, line) = (VecDeque::new(), VecDeque::new());
-        Self {
-            finished,
-            disk,
-            device,
-            entries: Slab::new(),
-            line,
-            patchers: 0,
-            losses: 0,
-            reported: 0,
-        }
+        Self { finished, disk, device, entries: Slab::new(), line, patchers: 0 }
     }
 
     /// The requests that have not been taken from `finished`.
@@ -63,9 +46,7 @@ impl<Id> Queue<Id> {
             Ok(job) => {
                 self.patchers += usize::from(job.patches(&self.disk));
                 self.line.push_back(vacancy.key());
-                let earlier_losses = job.is_flush().then_some(self.reported);
-                let (has_started, is_in_line) = (false, true);
-                vacancy.insert(Entry { id, job, has_started, is_in_line, earlier_losses });
+                vacancy.insert(Entry { id, job, has_started: false, is_in_line: true });
             }
             Err(error) => self.finished.push_back((id, Err(error))),
         }
@@ -98,11 +79,7 @@ impl<Id> Queue<Id> {
             self.line.iter().for_each(|&index| self.entries[index].job.fail(error.clone()));
         }
         let result = result.map(|()| command.data);
-        let entry = &mut self.entries[index];
-        if entry.job.owes_flush() {
-            entry.earlier_losses.get_or_insert(self.losses);
-        }
-        let next = entry.job.finish_part(part, result, &mut self.disk);
+        let next = self.entries[index].job.finish_part(part, result, &mut self.disk);
         self.settle(index);
         next
     }
@@ -117,16 +94,9 @@ impl<Id> Queue<Id> {
             entry.is_in_line = true;
             self.line.push_front(index);
         } else if entry.job.is_finished() {
-            let Entry { id, job, earlier_losses, .. } = self.entries.remove(index);
+            let Entry { id, job, .. } = self.entries.remove(index);
             self.patchers -= usize::from(job.patches(&self.disk));
-            let (is_flush, mut result) = (job.is_flush(), job.into_result(&self.device));
-            if earlier_losses.is_some_and(|earlier| earlier < self.losses) && result.is_ok() {
-                result = Err(Error::connection(LOSS));
-                if is_flush {
-                    self.reported = self.losses;
-                }
-            }
-            self.finished.push_back((id, result));
+            self.finished.push_back((id, job.into_result(&self.device)));
         }
     }
 

@@ -51,10 +51,6 @@ impl Request {
     }
 
     /// Puts what has completed so far on stable storage.
-    ///
-    /// If the session was lost with writes in the target's cache, and the target does not say that it
-    /// kept them, this fails with [`ErrorKind::Connection`](crate::ErrorKind::Connection). Then write
-    /// again all that completed after the last good flush began, for later flushes do not cover it.
     pub fn flush() -> Self {
         Self::new(Operation::Flush, 0, 0).durable()
     }

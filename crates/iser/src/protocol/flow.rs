@@ -79,11 +79,6 @@ impl Flow {
         self.logout == Logout::NotWanted && self.is_window_open()
     }
 
-    /// Whether a logout is only waiting for commands, and one more would fit.
-    pub fn admits_last_command(&self) -> bool {
-        matches!(self.logout, Logout::Wanted(_)) && self.is_window_open()
-    }
-
     /// The numbers for a command that is admitted.
     pub fn number_command(&mut self) -> (CmdSn, StatSn) {
         let next = self.cmd_sn.next();

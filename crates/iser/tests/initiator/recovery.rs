@@ -142,38 +142,6 @@ fn what_a_lost_connection_left_unfinished_is_sent_again_in_the_same_session() {
 }
 
 #[test]
-fn flushes_fail_once_if_the_target_came_back_without_its_cache() {
-    for has_restarted in [false, true] {
-        let portal = Portal::new(None, Link::Auto);
-        let (mut disk, mut script) = portal.open(8);
-        thread::scope(|scope| {
-            scope.spawn(|| {
-                // The write, and the first half of the durable request.
-                for _ in 0..2 {
-                    let pdu = script.next_command();
-                    script.answer(&pdu);
-                }
-                script.next_command();
-                let target = script.hang_up();
-                if has_restarted { portal.accept(8) } else { portal.accept_as(target, 8) }.serve();
-            });
-            disk.write(0, &[1; 512]).unwrap();
-            let expected = has_restarted.then_some(ErrorKind::Connection);
-            let zero = || Request::zero(512, 512, false).durable();
-            assert_eq!(disk.execute(zero()).err().map(|error| error.kind()), expected);
-            disk.execute(zero()).unwrap();
-
-            (0..2).for_each(|id| disk.submit(id, Request::flush()));
-            let failures = [(); 2].map(|()| disk.complete(None).unwrap().result.err());
-            assert_eq!(failures.map(|error| error.map(|error| error.kind())), [expected; 2]);
-            disk.flush().unwrap();
-            assert_eq!(disk.logins(), 2);
-            disk.close().unwrap();
-        });
-    }
-}
-
-#[test]
 fn a_target_that_breaks_the_protocol_costs_only_the_connection() {
     let violations: [fn(&mut Script, &Pdu); 5] = [
         |script, _| {

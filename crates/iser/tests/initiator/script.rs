@@ -50,7 +50,6 @@ pub struct Script {
     window: u32,
     /// The initiator's immediate PDUs that have no answer yet.
     unexpected: u32,
-    target: Target,
     nexus: Nexus,
 }
 
@@ -86,30 +85,18 @@ impl Portal {
         self.listener.try_request().unwrap().is_some()
     }
 
-    /// As a target that has just started.
     pub fn accept(&self, window: u32) -> Script {
-        self.accept_as(Target::new(TARGET, vec![self.memory.boxed()]).unwrap(), window)
-    }
-
-    pub fn accept_as(&self, target: Target, window: u32) -> Script {
         let queues = QueueOptions::new().receive_length(9000).receive_depth(256).descriptors(1024);
         let channel = Channel::reliable(&self.device, &queues).unwrap();
         let private_data = PrivateData { invalidation: true }.encode();
         let terms = ConnectOptions::new().receiver_retries(0).private_data(private_data);
         channel.accept(self.listener.request(PATIENCE).unwrap(), &terms, PATIENCE).unwrap();
-        let nexus = target.connect("initiator", [0; 6]);
+        let nexus =
+            Target::new(TARGET, vec![self.memory.boxed()]).unwrap().connect("initiator", [0; 6]);
         // The numbers wrap early in every test.
         let numbering = Numbering { stat_sn: StatSn(u32::MAX - 20), ..Numbering::default() };
-        let mut script = Script {
-            channel,
-            isid: [0; 6],
-            limit: 0,
-            numbering,
-            window,
-            unexpected: 0,
-            target,
-            nexus,
-        };
+        let mut script =
+            Script { channel, isid: [0; 6], limit: 0, numbering, window, unexpected: 0, nexus };
         script.log_in();
         script
     }
@@ -240,10 +227,6 @@ impl Script {
                 return self.await_disconnection();
             }
         }
-    }
-
-    pub fn hang_up(self) -> Target {
-        self.target
     }
 
     pub fn await_disconnection(&self) {

@@ -55,10 +55,8 @@ impl Failure {
             Self::Aborted | Self::Withdrawn => Response::refusal(Status::TASK_ABORTED, expected),
             Self::Check(sense) => {
                 // After these the initiator cannot know which format is set (SPC-4 4.5.1).
-                let changes_format = matches!(
-                    sense,
-                    Sense::RESET | Sense::UNIT_RESET | Sense::NEXUS_LOST | Sense::MODE_CHANGED
-                );
+                let changes_format =
+                    matches!(sense, Sense::RESET | Sense::UNIT_RESET | Sense::MODE_CHANGED);
                 let sense = if descriptor_format && !changes_format {
                     sense.descriptor_format()
                 } else {

@@ -9,9 +9,6 @@ use super::medium::Blocks;
 use super::response::Failure;
 use crate::Sense;
 
-/// A port that has been forgotten is told of a reset, which errs on the safe side.
-const MAX_DEPARTED: usize = 1024;
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct NexusId(pub u64);
 
@@ -41,20 +38,14 @@ struct Claim {
 #[derive(Default)]
 pub struct TaskSet {
     members: BTreeMap<NexusId, Member>,
-    /// The ports whose nexus was lost and that have missed no reset, oldest first.
-    departed: VecDeque<Arc<Port>>,
     /// Oldest first. A claim is granted when none before it stands in its way.
     claims: Vec<Claim>,
     next_serial: u64,
 }
 
 impl TaskSet {
-    /// A port that returns learns that it lost only its nexus (SAM-5 6.3.4), and so that the cache
-    /// still has its writes.
     pub fn join(&mut self, nexus: NexusId, port: Arc<Port>) {
-        let place = self.departed.iter().position(|departed| *departed == port);
-        let returns = place.and_then(|place| self.departed.remove(place)).is_some();
-        let attentions = [if returns { Sense::NEXUS_LOST } else { Sense::RESET }].into();
+        let attentions = [Sense::RESET].into();
         self.members
             .insert(nexus, Member { port, attentions, withdrawn_below: 0, aborted_below: 0 });
     }
@@ -66,14 +57,7 @@ impl TaskSet {
         for claim in self.claims.iter_mut().filter(|claim| claim.task.nexus == nexus) {
             claim.exclusive = true;
         }
-        let Some(member) = self.members.remove(&nexus) else { return false };
-        if !member.attentions.iter().any(is_reset) {
-            if self.departed.len() == MAX_DEPARTED {
-                self.departed.pop_front();
-            }
-            self.departed.push_back(member.port);
-        }
-        true
+        self.members.remove(&nexus).is_some()
     }
 
     pub fn nexus_of(&self, port: &Port) -> Option<NexusId> {
@@ -117,13 +101,10 @@ impl TaskSet {
 
     /// Gives a unit attention to the chosen nexuses. A reset replaces all that came before it.
     pub fn notify(&mut self, sense: Sense, chosen: impl Fn(NexusId, &Port) -> bool) {
-        if is_reset(&sense) {
-            self.departed.clear();
-        }
         for (_, member) in
             self.members.iter_mut().filter(|(nexus, member)| chosen(**nexus, &member.port))
         {
-            if is_reset(&sense) {
+            if matches!(sense, Sense::RESET | Sense::UNIT_RESET) {
                 member.attentions.clear();
             }
             if !member.attentions.contains(&sense) {
@@ -162,8 +143,4 @@ impl TaskSet {
     fn position(&self, task: TaskId) -> Option<usize> {
         self.claims.iter().position(|claim| claim.task == task)
     }
-}
-
-fn is_reset(attention: &Sense) -> bool {
-    matches!(*attention, Sense::RESET | Sense::UNIT_RESET)
 }

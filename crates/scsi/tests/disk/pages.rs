@@ -2,7 +2,7 @@
 
 use softrdma_scsi::{
     BlockLimits, Capacity, Cdb, Inquiry, Lun, MAX_DISKS, Management, Provisioning, Sense, Storage,
-    Target, TargetError, Transfer, caches_writes, is_write_protected, parse_luns,
+    Target, TargetError, Transfer, is_write_protected, parse_luns,
 };
 
 use crate::blocks::disk;
@@ -79,28 +79,11 @@ fn an_attention_waits_for_a_command_that_may_report_it() {
 }
 
 #[test]
-fn a_port_that_returns_hears_of_a_reset_only_if_it_may_have_missed_one() {
-    let target = Memory::new(8).target();
-    let visit = |name: &str| Session(target.connect(name, [0; 6])).ready();
-    drop(target.connect("a", [0; 6]));
-    assert_eq!([visit("a"), visit("a")], [Sense::RESET, Sense::NEXUS_LOST].map(check));
-    target.connect("b", [0; 6]).manage(Management::ResetUnit(LUN)).unwrap();
-    assert_eq!(visit("a"), check(Sense::RESET));
-    for (others, expected) in [(1023, Sense::NEXUS_LOST), (1024, Sense::RESET)] {
-        (0..others).for_each(|other| _ = visit(&format!("{other} of {others}")));
-        assert_eq!(visit("a"), check(expected));
-    }
-}
-
-#[test]
 fn a_changed_mode_binds_everyone_until_a_reset() {
     let (_, _, [a, b]) = shared_disk();
-    let has_cache = || caches_writes(&a.ask(cdb("1a 00 3f 00 ff")).unwrap());
-    assert_eq!(has_cache(), Some(true));
     a.select(0x0a, |page| page[4] |= 0x08).and(a.select(0x08, |page| page[2] = 0)).unwrap();
     assert_eq!([a.ready(), b.ready(), b.ready()], [Ok(()), check(Sense::MODE_CHANGED), Ok(())]);
     assert_eq!(is_write_protected(&b.ask(Cdb::mode_sense(4)).unwrap()), Some(true));
-    assert_eq!(has_cache(), Some(false));
     assert_eq!(b.write(0, &[1]), check(Sense::SOFTWARE_WRITE_PROTECTED));
     a.0.manage(Management::ResetUnit(LUN)).unwrap();
     assert_eq!([b.ready(), b.write(0, &[1])], [check(Sense::UNIT_RESET), Ok(())]);

@@ -59,7 +59,7 @@ impl Session {
     pub fn new(target: &Target, name: &str) -> Self {
         let session =
             Self(target.connect(&format!("iqn.2000-01.com.example:{name}"), [0x80, 0, 0, 0, 0, 1]));
-        assert!([Sense::RESET, Sense::NEXUS_LOST].map(check).contains(&session.ready()));
+        assert_eq!(session.ready(), check(Sense::RESET));
         session
     }
 

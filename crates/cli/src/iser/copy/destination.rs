@@ -21,6 +21,8 @@ pub struct Destination {
     kind: Kind,
     /// Bytes that are written, and that `advance` has not yet reported.
     written: u64,
+    /// The disk's count of logins when `secure` last looked.
+    logins: u64,
 }
 
 enum Kind {
@@ -50,7 +52,8 @@ impl Destination {
                 Kind::Disk(disk.into())
             }
         };
-        Ok(Self { kind, written: 0 })
+        let logins = if let Kind::Disk(disk) = &kind { disk.logins() } else { 0 };
+        Ok(Self { kind, written: 0, logins })
     }
 
     /// The chunks that are on their way.
@@ -96,10 +99,8 @@ impl Destination {
     /// put again, because the target went away meanwhile and may have lost its cache.
     pub fn secure(&mut self) -> Result<bool> {
         let Kind::Disk(disk) = &mut self.kind else { return Ok(true) };
-        match disk.flush() {
-            Err(error) if error.kind() == softrdma_iser::ErrorKind::Connection => Ok(false),
-            flushed => Ok(flushed.map(|()| true)?),
-        }
+        disk.flush()?;
+        Ok(std::mem::replace(&mut self.logins, disk.logins()) == disk.logins())
     }
 
     /// Puts on stable storage what `secure` has not.

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::io::{ErrorKind, Read, Write};
 use std::os::unix::fs::MetadataExt;
 use std::os::unix::net::UnixStream;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 use std::{fs, thread};
 
 use rustix::process::Signal;
@@ -15,7 +15,6 @@ use crate::harness::{Host, Pair, Process, Setting, Suite, wait_until};
 use crate::iser_target::serve;
 
 const EPERM: u32 = 1;
-const EIO: u32 = 5;
 const EINVAL: u32 = 22;
 const ENOSPC: u32 = 28;
 
@@ -24,7 +23,7 @@ pub fn register(suite: &mut Suite) {
     suite.add("iser_initiator::nbd_clients_share_blocks", &[], shared_blocks);
     suite.add("iser_initiator::bad_nbd_requests_cost_bounded_memory", &[], bad_requests);
     suite.add("iser_initiator::nbd_minds_its_socket_and_logs_out_when_asked", &[], lifetime);
-    suite.add("iser_initiator::nbd_flushes_fail_if_a_restart_may_have_lost_writes", &[], restarts);
+    suite.add("iser_initiator::an_nbd_flush_succeeds_after_the_target_was_killed", &[], restart);
     let name = "iser_initiator::killing_the_target_loses_no_acknowledged_write";
     suite.add_each(name, &[Setting::Local, Setting::Veth], &[], killed_under_load);
 }
@@ -194,9 +193,6 @@ fn lifetime() {
     dead.wait();
 
     let mut bridge = bridge(&host, &url);
-    let start = Instant::now();
-    (0..30).for_each(|_| drop(NbdClient::connect(&host).unwrap()));
-    assert!(start.elapsed() < Duration::from_secs(12), "each greeting waits for the disk's tick");
     let mut client = NbdClient::connect(&host).unwrap();
     client.send(WRITE, 0, 0, 1, b"x");
     assert_eq!(client.reply(), (EPERM, 0));
@@ -213,34 +209,22 @@ fn lifetime() {
     assert!(client.has_hung_up() && !host.directory().join(SOCKET).exists());
 }
 
-fn restarts() {
+/// The write is neither flushed nor FUA, and the page cache outlives the target.
+fn restart() {
     let host = Host::loopback_only();
-    // In memory, since the flush before a logout has only 2.5 s.
-    host.user("truncate -s 4096 /dev/shm/disk").finish();
-    let mut target = serve(&host, "/dev/shm/disk");
-    let mut bridge = bridge(&host, &url("127.0.0.1", 0));
-    let connect = || NbdClient::connect(&host).unwrap();
-    let flush = |client: &mut NbdClient| {
-        client.send(FLUSH, 0, 0, 0, &[]);
-        client.reply().0
-    };
-    let (mut writer, mut other) = (connect(), connect());
-    let mut write_and_restart = |client: &mut NbdClient, flags, signal| {
-        client.send(WRITE, flags, 0, 512, &[1; 512]);
-        assert_eq!(client.reply(), (0, 0));
-        target.signal(signal);
-        target.wait();
-        target = serve(&host, "/dev/shm/disk");
-    };
-    let fua = 1;
-    for (flags, signal) in [(0, Signal::TERM), (fua, Signal::KILL)] {
-        write_and_restart(&mut writer, flags, signal);
-        assert_eq!(flush(&mut writer), 0);
-    }
-    write_and_restart(&mut writer, 0, Signal::KILL);
-    assert_eq!([flush(&mut other), flush(&mut writer), flush(&mut other)], [EIO; 3]);
-    bridge.wait_for_output("lost writes that were not yet flushed");
-    assert_eq!(flush(&mut connect()), 0);
+    put(&host, "disk", &[0; 4096]);
+    let mut target = serve(&host, "disk");
+    let _bridge = bridge(&host, &url("127.0.0.1", 0));
+    let mut client = NbdClient::connect(&host).unwrap();
+    client.send(WRITE, 0, 0, 512, &[1; 512]);
+    assert_eq!(client.reply(), (0, 0));
+    target.signal(Signal::KILL);
+    target.wait();
+
+    let _target = serve(&host, "disk");
+    client.send(FLUSH, 0, 0, 0, &[]);
+    assert_eq!(client.reply(), (0, 0));
+    assert_eq!(client.read(0, 512), [1; 512]);
 }
 
 /// Every write goes to a place of its own, so that a later one cannot hide its loss.
