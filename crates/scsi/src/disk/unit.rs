@@ -223,6 +223,8 @@ impl Unit {
         let record = next.record(properties.identity);
         if record != saved {
             self.medium.storage.save_reservations(&record).map_err(|error| {
+                // The record may be there although it is not stable, and a restart would find it.
+                self.medium.storage.save_reservations(&saved).ok();
                 let sense = self.medium.write_error("save the reservations of", &error);
                 let is_full = sense == Sense::OUT_OF_SPACE
                     || error.kind() == io::ErrorKind::ArgumentListTooLong;

@@ -146,7 +146,8 @@ impl Storage for Memory {
     }
 
     fn save_reservations(&self, record: &[u8]) -> io::Result<()> {
-        self.enter(Call::Save, 0)?.record = record.into();
-        Ok(())
+        // As when an attribute is set, and then cannot be synchronised.
+        self.state().record = record.into();
+        self.enter(Call::Save, 0).map(drop)
     }
 }

@@ -225,6 +225,7 @@ fn aptpl_keeps_a_reservation_across_a_restart() {
     memory.state().fail = Some((Call::Save, ErrorKind::Other));
     assert_eq!(b.reserve_out(CLEAR, 0, 2, 0), check(Sense::WRITE_ERROR));
     assert_eq!(a.reservation(), Some((1, WRITE_EXCLUSIVE)));
+    assert_eq!(memory.state().record, first_version.concat());
 
     b.register(2).unwrap();
     assert_eq!(Session::new(&memory.target(), "a").reserve_in(0), []);
