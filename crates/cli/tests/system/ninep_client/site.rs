@@ -60,7 +60,10 @@ impl Site {
             // No device has this name, so a client fails if it opens one.
             Server::Tcp => (format!("{serve} --tcp {ip}:7564"), 7564, "--tcp --device none".into()),
             Server::Diod => (
-                format!("diod -f -n -N -c /dev/null -L stderr -l {ip}:7564 -e {place}"),
+                // As under systemd. Otherwise a client that is killed, or waits in vain, ends diod.
+                format!(
+                    "env --ignore-signal=PIPE diod -f -n -N -c /dev/null -L stderr -l {ip}:7564 -e {place}"
+                ),
                 7564,
                 format!("--tcp --aname {place}"),
             ),
