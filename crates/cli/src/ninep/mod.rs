@@ -7,6 +7,9 @@ mod mount;
 mod serve;
 
 use std::process::ExitCode;
+use std::sync::Arc;
+
+use signal_hook::consts::SIGXFSZ;
 
 /// Serve and use files with 9P, over RDMA or TCP
 #[derive(clap::Args)]
@@ -26,6 +29,8 @@ enum Action {
 
 impl NineP {
     pub fn execute(self) -> anyhow::Result<ExitCode> {
+        // A write past `ulimit -f` must fail, and not end a server or leave half a copy behind.
+        signal_hook::flag::register(SIGXFSZ, Arc::default())?;
         match self.action {
             Action::Serve(serve) => serve.execute(),
             Action::Mount(mount) => mount.execute(),

@@ -3,10 +3,8 @@
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::process::ExitCode;
-use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use signal_hook::consts::SIGXFSZ;
 use softrdma_ninep_protocol::{RDMA_PORT, TCP_PORT};
 use softrdma_ninep_server::{IpNet, Options, Policy, Server};
 
@@ -60,8 +58,6 @@ impl Serve {
             self.tcp.as_deref().map(|place| to_listen_at(Some(place), TCP_PORT)).transpose()?;
         // The server clears the umask, which the device's own files should still get.
         let device = self.device.open()?;
-        // A client's write past `ulimit -f` must fail, and not end the process.
-        signal_hook::flag::register(SIGXFSZ, Arc::default())?;
 
         let directory = &self.directory;
         let server = Server::new(directory, self.options());

@@ -5,7 +5,7 @@ use std::os::fd::{AsFd, OwnedFd};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::{FileType, OFlags};
-use rustix::io::Errno;
+use rustix::io::{Errno, retry_on_intr};
 use rustix::pipe::{PipeFlags, SpliceFlags, pipe_with, tee};
 
 use super::open::OpenFile;
@@ -33,7 +33,8 @@ pub fn open(fifo: &Node, flags: OFlags, call: &Call) -> Result<OwnedFd> {
 
 fn has_met_writer(reader: &OwnedFd) -> Result<bool> {
     // Data, or a writer that has come and gone.
-    if poll(&mut [PollFd::new(reader, PollFlags::IN)], Some(&Timespec::default()))? > 0 {
+    let watched = &mut [PollFd::new(reader, PollFlags::IN)];
+    if retry_on_intr(|| poll(watched, Some(&Timespec::default())))? > 0 {
         return Ok(true);
     }
     // `tee` takes nothing out, and reports the end of the file only while there is no writer.

@@ -55,6 +55,7 @@ fn failures() {
         refused() { if softrdma 9p \"$@\"; then exit 1; fi; }
         refused cp tree $url/; refused cp $url/missing here; refused cp tree other
         refused cp tree/file $url/none/; refused ls 127.0.0.1:9; refused ls $url --msize 100
+        seq 9999 > $export/long; (ulimit -f 8; refused cp $url/long .); test ! -e long
         softrdma 9p cp $url/itself $export; cat $export/tree/file $export/itself
         mkdir -m 751 $export/d; echo old > large; truncate -s 1T $export/{large,d/large}",
     );
@@ -65,6 +66,7 @@ fn failures() {
         "/none/ is not a directory",
         "(port 9, RDMA): nobody listens there",
         "the msize is 100",
+        "File too large",
         "kept\nsame\n",
     ];
     expected.iter().for_each(|text| assert!(output.contains(text), "{text:?} in {output}"));
