@@ -6,7 +6,9 @@ mod storage;
 use std::io::{Read, Write};
 use std::iter;
 use std::net::TcpStream;
+use std::os::unix::fs::MetadataExt;
 
+use rustix::process::geteuid;
 use softrdma_iscsi::pdu::{LoginRequest, Stage};
 
 use crate::commands::assert_fails;
@@ -22,9 +24,15 @@ pub fn register(suite: &mut Suite) {
     ninep::register(suite);
 }
 
-/// Of private memory, with the threads' stacks. A process that needs more aborts.
+/// The kernel refuses more private memory, with the threads' stacks. That leaves out registered
+/// buffers, which are shared, so the resident size is checked too, when `process` is dropped.
+/// It must still run then.
 pub fn cap_memory(host: &Host, process: &Process, mebibytes: usize) {
-    host.user(&format!("prlimit --pid {} --data={}", process.id(), mebibytes << 20)).finish();
+    let (id, bytes) = (process.id(), mebibytes << 20);
+    let is_ours = std::fs::metadata(format!("/proc/{id}")).unwrap().uid() == geteuid().as_raw();
+    let as_its_owner = if is_ours { Host::root } else { Host::user };
+    as_its_owner(host, &format!("prlimit --pid {id} --data={bytes}")).finish();
+    process.bound_memory_growth(bytes);
 }
 
 fn connect(host: &Host, port: u16) -> TcpStream {

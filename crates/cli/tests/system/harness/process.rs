@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::process::{Child, Command, ExitStatus, Stdio};
+use std::sync::OnceLock;
 use std::thread;
 
 use rustix::process::{Pid, Signal, kill_process};
@@ -16,6 +17,7 @@ pub struct Process {
     name: String,
     child: Child,
     log: NamedTempFile,
+    most_memory: OnceLock<usize>,
 }
 
 impl Process {
@@ -24,7 +26,7 @@ impl Process {
         let output = || log.as_file().try_clone().unwrap();
         let child = command.stdin(Stdio::piped()).stdout(output()).stderr(output()).spawn();
         let child = child.unwrap_or_else(|error| panic!("cannot start `{name}`: {error}"));
-        Self { name: name.into(), child, log }
+        Self { name: name.into(), child, log, most_memory: OnceLock::new() }
     }
 
     pub fn id(&self) -> u32 {
@@ -33,6 +35,36 @@ impl Process {
 
     pub fn signal(&self, signal: Signal) {
         kill_process(Pid::from_child(&self.child), signal).unwrap();
+    }
+
+    /// The most bytes that it has had resident, shared ones included.
+    pub fn peak_memory(&self) -> usize {
+        self.read_peak_memory().unwrap_or_else(|| panic!("`{}` has ended", self.name))
+    }
+
+    /// For [`Self::check_memory`], or else for when it is dropped.
+    pub fn bound_memory_growth(&self, bytes: usize) {
+        self.most_memory.set(self.peak_memory() + bytes).unwrap();
+    }
+
+    /// Fails unless it still runs, and its peak has kept within the bound.
+    #[track_caller]
+    pub fn check_memory(&mut self) {
+        assert_eq!(self.take_memory_complaint(), None, "`{}`", self.name);
+    }
+
+    fn read_peak_memory(&self) -> Option<usize> {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.id())).ok()?;
+        let kibibytes = status.split_whitespace().skip_while(|word| *word != "VmHWM:").nth(1)?;
+        Some(kibibytes.parse::<usize>().unwrap() << 10)
+    }
+
+    fn take_memory_complaint(&mut self) -> Option<String> {
+        let most = self.most_memory.take()?;
+        match self.read_peak_memory() {
+            Some(peak) => (peak > most).then(|| format!("held {peak} bytes, of at most {most}")),
+            None => Some("ended before its memory was measured".into()),
+        }
     }
 
     /// Ends the standard input, which until now was open and silent.
@@ -93,6 +125,7 @@ impl Process {
 
 impl Drop for Process {
     fn drop(&mut self) {
+        let complaint = self.take_memory_complaint().filter(|_| !thread::panicking());
         let status = self.child.try_wait().ok().flatten();
         self.child.kill().and_then(|()| self.child.wait()).ok();
         let has_reports = || {
@@ -100,12 +133,16 @@ impl Drop for Process {
                 .iter()
                 .any(|it| self.output().contains(&format!("softrdma: {it}: ")))
         };
-        if thread::panicking() || std::env::var_os(CHECK_VARIABLE).is_some() && has_reports() {
+        let has_failed = thread::panicking() || complaint.is_some();
+        if has_failed || std::env::var_os(CHECK_VARIABLE).is_some() && has_reports() {
             let status = status.map_or("still running".into(), |status| status.to_string());
             let output = self.output();
             let hidden = output.lines().count().saturating_sub(LINES_SHOWN);
             eprintln!("---- {} ({status})", self.name);
             output.lines().skip(hidden).for_each(|line| eprintln!("  {line}"));
+        }
+        if let Some(complaint) = complaint {
+            panic!("`{}` {complaint}", self.name);
         }
     }
 }

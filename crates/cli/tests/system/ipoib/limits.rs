@@ -1,6 +1,5 @@
 //! A node whose memory is capped, past its limits on connections, neighbours and waiting packets.
 
-use std::fs;
 use std::net::{IpAddr, Ipv4Addr, UdpSocket};
 
 use softrdma::{Channel, ConnectOptions, DeviceOptions, ErrorKind, QueueOptions, Work};
@@ -8,15 +7,16 @@ use softrdma_ipoib::wire::{Discovery, LinkAddress, PrivateData, Purpose};
 
 use super::lan::{Lan, ipv4, start};
 use crate::harness::{Network, PATIENCE, wait_until};
+use crate::limits::cap_memory;
 
 /// For 64 connections' receives, and 2,048 waiting packets, in a pool that grows by doubling.
-const ALLOWANCE: usize = 512 << 20;
+const MEBIBYTES: usize = 512;
 const PACKET: &[u8] = &[0; 65_000];
 
 pub fn floods_are_refused_and_counted() {
     let network = Network::new(2);
     let mut lan = Lan { nodes: vec![start(&network.hosts[0], 0, "--ip 10.0.0.1/16")], network };
-    cap_address_space(&lan);
+    cap_memory(lan.host(0), &lan.nodes[0], MEBIBYTES);
     let socket = lan.host(0).enter(|| UdpSocket::bind("0.0.0.0:0").unwrap());
     let send = |to: IpAddr| _ = socket.send_to(PACKET, (to, 9));
 
@@ -32,15 +32,6 @@ pub fn floods_are_refused_and_counted() {
     });
     assert!(lan.counter(0, "dropped_unresolved_overflow") > 0);
     assert_eq!(lan.counter(0, "dropped_no_memory"), 0);
-}
-
-/// Registered buffers are shared memory, which a cap on data leaves out.
-fn cap_address_space(lan: &Lan) {
-    let id = lan.nodes[0].id();
-    let sizes = fs::read_to_string(format!("/proc/{id}/statm")).unwrap();
-    let pages: usize = sizes.split(' ').next().unwrap().parse().unwrap();
-    let cap = pages * rustix::param::page_size() + ALLOWANCE;
-    lan.run(0, &format!("prlimit --pid {id} --as={cap}"));
 }
 
 /// Poses as one node more than may connect. The first is the neighbour `ipv4(1)`.

@@ -11,7 +11,7 @@ use rustix::process::Signal;
 
 use super::nbd_client::{FLUSH, NbdClient, READ, TRIM, WRITE, WRITE_ZEROES};
 use super::{MEBIBYTE, NBD, SOCKET, bridge, get, put, put_random, refused, url};
-use crate::harness::{Host, Pair, Process, Setting, Suite, wait_until};
+use crate::harness::{Host, Pair, Setting, Suite, wait_until};
 use crate::iser_target::serve;
 
 const EPERM: u32 = 1;
@@ -165,19 +165,12 @@ fn bad_requests() {
         greedy
     });
     (0..100).for_each(|_| assert!(client.read(0, 4096) == start));
-    assert!(peak_memory(&bridge) < 128 * MEBIBYTE, "it took {} bytes", peak_memory(&bridge));
+    assert!(bridge.peak_memory() < 128 * MEBIBYTE, "it took {} bytes", bridge.peak_memory());
 
     let crowd: Vec<_> = std::iter::from_fn(|| NbdClient::connect(&host)).take(100).collect();
     assert_eq!([client, deaf].len() + greedy.len() + crowd.len(), 16);
     drop(crowd);
     wait_until("there is room again", || NbdClient::connect(&host).is_some());
-}
-
-fn peak_memory(process: &Process) -> usize {
-    let status = fs::read_to_string(format!("/proc/{}/status", process.id())).unwrap();
-    assert!(status.starts_with("Name:\tsoftrdma\n"));
-    let kibibytes = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.strip_suffix("kB"));
-    kibibytes.unwrap().trim().parse::<usize>().unwrap() << 10
 }
 
 fn lifetime() {

@@ -166,9 +166,7 @@ fn memory_of_deaf_sessions() {
     };
     let _deaf: Vec<_> = (0..SESSIONS).map(connect).collect();
 
-    let status = fs::read_to_string(format!("/proc/{}/status", target.id())).unwrap();
-    let peak = status.split_whitespace().skip_while(|word| *word != "VmHWM:").nth(1).unwrap();
-    let mebibytes = peak.parse::<usize>().unwrap() >> 10;
+    let mebibytes = target.peak_memory() >> 20;
     let assured = 4 * usize::from(SESSIONS);
     assert!((assured / 2..assured + 256).contains(&mebibytes), "{mebibytes} MiB");
 }

@@ -20,16 +20,16 @@ pub fn register(suite: &mut Suite) {
 }
 
 /// With this many descriptors, all clients share 128 threads and 64 waits.
-fn serve(mebibytes: usize) -> (Process, Host) {
+fn serve(mebibytes: usize) -> (Host, Process) {
     let host = Host::loopback_only();
     host.user("sh -ec 'truncate -s 1M file; mkfifo fifo'").finish();
     let server = ready(host.user(&format!("prlimit --nofile=2048 {SERVE}")));
     cap_memory(&host, &server, mebibytes);
-    (server, host)
+    (host, server)
 }
 
 fn holdings() {
-    let (_server, host) = serve(384);
+    let (host, _server) = serve(384);
     let greedy = connect(&host);
     let (fid, kind, flags) =
         (greedy.open("file", WRITE).unwrap(), LockKind::Read, LockFlags::empty());
@@ -82,7 +82,7 @@ fn holdings() {
 }
 
 fn depth() {
-    let (_server, host) = serve(64);
+    let (host, _server) = serve(64);
     host.user("python3 -c 'import os\nfor _ in range(2049): os.mkdir(\"d\"); os.chdir(\"d\")'")
         .finish();
     let peer = connect(&host);
@@ -96,7 +96,7 @@ fn depth() {
 }
 
 fn waits() {
-    let (_server, host) = serve(160);
+    let (host, _server) = serve(160);
     let clients = [32, 16].map(|most| {
         let peer = connect(&host);
         let (fids, file) = ([(); 33].map(|()| peer.fid("fifo")), peer.open("file", WRITE).unwrap());
@@ -130,7 +130,7 @@ print(\"leased\", flush=True)
 sys.stdin.read()";
     /// A stack for each would be twice the cap.
     const REQUESTS: u16 = 128;
-    let (server, host) = serve(256);
+    let (host, server) = serve(256);
     let mut lease = host.user(&format!("python3 -c '{LEASE}'"));
     lease.wait_for_output("leased");
     let count = || {

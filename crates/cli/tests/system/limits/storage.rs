@@ -229,4 +229,5 @@ fn stuck_disk() {
     assert_eq!((response.tag, response.outcome), (TaskTag(1016), TaskOutcome::REJECTED));
     assert_eq!(disk_threads(&target), 16);
     peer.ping();
+    target.check_memory();
 }
