@@ -1,5 +1,6 @@
 //! A station behind a TUN device, kept in step with the kernel's addresses, routes and groups.
 
+use std::io::ErrorKind;
 use std::net::IpAddr;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
@@ -165,9 +166,15 @@ impl Interface {
         (self.refreshed, self.refresh_at) = (now, now + REFRESH_INTERVAL);
         self.routes.forget();
         // An interface that is down keeps its IPv4 addresses, which another node may take over.
-        let addresses = match self.tun.is_up().map_err(failed_to("read the interface's state"))? {
-            true => self.netlink.addresses().map_err(failed_to("list the addresses"))?,
-            false => Vec::new(),
+        let addresses = match self.tun.is_up() {
+            Ok(true) => self.netlink.addresses().map_err(failed_to("list the addresses"))?,
+            Ok(false) => Vec::new(),
+            // Other interfaces came or went while the kernel listed them.
+            Err(error) if error.kind() == ErrorKind::Interrupted => {
+                self.refresh_soon();
+                return Ok(());
+            }
+            Err(error) => return Err(failed_to("read the interface's state")(error)),
         };
         // The kernel does no neighbour discovery on a TUN device, and so has not joined these.
         let solicited = addresses.iter().filter_map(|address| match address {

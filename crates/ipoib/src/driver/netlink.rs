@@ -135,11 +135,16 @@ impl Netlink {
         message.serialize(bytes);
         net::send(&self.questions, bytes, SendFlags::empty())?;
         let (mut replies, mut outcome) = (Vec::new(), Ok(()));
-        while let Ok((length, _)) = net::recv(&self.questions, &mut self.buffer, RecvFlags::empty())
-        {
-            outcome = outcome.and(parse(&self.buffer[..length], &mut replies));
+        loop {
+            let part = match net::recv(&self.questions, &mut self.buffer, RecvFlags::empty()) {
+                Ok((length, _)) => parse(&self.buffer[..length], &mut replies),
+                Err(Errno::AGAIN) => return outcome.map(|()| replies),
+                // A part is lost. The rest must not be left to pass for the next answer.
+                Err(Errno::NOBUFS) if outcome.is_ok() => Err(Errno::NOBUFS.into()),
+                Err(error) => return Err(error.into()),
+            };
+            outcome = outcome.and(part);
         }
-        outcome.map(|()| replies)
     }
 }
 
