@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use softrdma_iser::{Disk, Initiator};
 
 use super::url::Url;
@@ -54,8 +54,9 @@ pub fn open(initiator: &Initiator, url: &Url) -> Result<Disk> {
 
 /// A bare number is seconds.
 fn parse_timeout(text: &str) -> Result<Duration> {
-    let timeout =
-        text.parse().map(Duration::from_secs).or_else(|_| humantime::parse_duration(text))?;
+    let timeout = (text.parse().ok().map(Duration::from_secs))
+        .or_else(|| softrdma_device::duration(text, Duration::MAX))
+        .context("expected a time such as 30s or 2m")?;
     ensure!(timeout >= Duration::from_secs(1), "the least is 1s");
     Ok(timeout)
 }

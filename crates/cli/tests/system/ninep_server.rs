@@ -9,12 +9,12 @@ use std::net::{IpAddr, TcpStream};
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 
 use rustix::io::Errno;
-use rustix::process::{Signal, geteuid};
+use rustix::process::Signal;
 use softrdma_ninep_protocol::*;
 
 use self::peer::{Peer, READ, ROOT, WRITE, range};
 use crate::commands::assert_fails;
-use crate::harness::{Host, Linux, Network, Process, Suite, project_file, wait_until};
+use crate::harness::{self, Host, Linux, Network, Process, Suite, project_file, wait_until};
 use crate::ninep_client::site;
 
 pub const SERVE: &str = "softrdma 9p serve . --tcp 127.0.0.1:5641";
@@ -23,8 +23,7 @@ pub fn register(suite: &mut Suite) {
     let mut add = |name: &str, needs: &[&str], test: fn()| {
         suite.add(&format!("ninep_server::{name}"), needs, test);
     };
-    // No program is called "root", so without root those tests are skipped.
-    let (root, image) = (if geteuid().is_root() { "sh" } else { "root" }, Linux::image());
+    let (root, image) = (harness::ROOT, Linux::image());
     add("mistakes_are_named", &[], mistakes_are_named);
     add("diodls_and_diodcat", &["diodls", "diodcat"], diodls_and_diodcat);
     add("allow_admits_one_host_of_two", &[], allow_admits_one_host_of_two);

@@ -2,9 +2,7 @@
 
 use std::fs::{self, File};
 
-use rustix::process::geteuid;
-
-use crate::harness::{Host, Process, Suite, compile};
+use crate::harness::{Host, Process, ROOT, Suite, compile};
 use crate::iser_target::TARGET;
 
 const READY: &str = "listening at ";
@@ -40,9 +38,8 @@ pub fn register(suite: &mut Suite) {
         suite.add(&name("io_errors"), &strace, || io_errors(scheme));
         suite.add(&name("full_disk"), CLIENT, || full_disk(scheme));
     }
-    // Only root makes loop devices. No program is called "root", so others skip the test.
-    let loop_devices =
-        client_and(&[if geteuid().is_root() { "/dev/loop-control" } else { "root" }]);
+    // Only root makes loop devices.
+    let loop_devices = client_and(&[ROOT, "/dev/loop-control"]);
     suite.add("scsi::block_device", &loop_devices, block_device);
 }
 
