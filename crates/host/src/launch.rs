@@ -165,6 +165,11 @@ fn detach(role: Role) -> io::Result<OwnedFd> {
     }
     process::chdir("/")?;
     rustix::thread::set_name(role.name())?;
+    // A write past `ulimit -f`, or to a pipe with no reader, then fails with an error to report.
+    for signal in [libc::SIGXFSZ, libc::SIGPIPE] {
+        // SAFETY: ignoring a signal installs no handler.
+        unsafe { libc::signal(signal, libc::SIG_IGN) };
+    }
     // With a lower limit the helper still serves, only fewer processes.
     let _ = softrdma_os::raise_descriptor_limit();
     // SAFETY: before `main` there is one thread, and descriptor 0 is the socket, ours alone.

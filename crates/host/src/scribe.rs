@@ -11,6 +11,7 @@ use std::path::{Path, PathBuf};
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::{Errno, retry_on_intr};
 use rustix::net::{self, AddressFamily, RecvFlags, SendFlags, Shutdown, SocketFlags, SocketType};
+use rustix::process::{Resource, getrlimit};
 use rustix::stdio;
 
 use crate::connection::{Connection, PATIENCE};
@@ -130,7 +131,9 @@ fn append_whole(file: &mut File, piece: &[u8]) -> io::Result<()> {
     if written == piece.len() {
         return Ok(());
     }
-    let end = file.stream_position()?;
+    // A pipe cannot take bytes back. It takes the rest, or says that its reader has gone.
+    let Ok(end) = file.stream_position() else { return file.write_all(&piece[written..]) };
     file.set_len(end.saturating_sub(written as u64))?;
-    Err(Errno::NOSPC.into())
+    let is_at_limit = getrlimit(Resource::Fsize).current.is_some_and(|limit| end >= limit);
+    Err(if is_at_limit { Errno::FBIG } else { Errno::NOSPC }.into())
 }

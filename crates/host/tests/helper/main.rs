@@ -2,5 +2,6 @@
 
 mod lifetime;
 mod refusals;
+mod scribe;
 mod steering;
 mod world;
