@@ -195,7 +195,7 @@ impl Endpoint {
     /// How full the queues were at the last poll.
     pub fn usage(&self) -> Usage {
         let mut state = self.engine.lock();
-        state.digest();
+        state.record_put_off();
         Usage {
             receives_posted: state.receives.posted().min(self.engine.shape.receive_depth),
             unread: state.receives.inbox.len(),

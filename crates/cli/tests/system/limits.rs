@@ -1,8 +1,8 @@
 //! Crowds past the services' limits, while each server's memory is capped.
 
+mod host;
 mod ninep;
 mod storage;
-mod host;
 
 use std::io::{Read, Write};
 use std::iter;

@@ -26,8 +26,8 @@ impl Pair {
         }
     }
 
-    /// Offers `take` the id and details of a lone success. It must drop nothing that is registered,
-    /// since the device is locked.
+    /// Offers `take` the id and details of a lone success. The device is locked, so it must not end
+    /// a window, nor drop the last piece of a buffer, which may end a registration.
     #[inline(always)]
     pub fn skim(&mut self, take: impl FnOnce(u64, Details) -> bool) -> Skim {
         match self {

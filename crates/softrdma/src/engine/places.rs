@@ -13,7 +13,7 @@ pub enum Ready {
 #[inline(always)]
 pub fn put<T>(place: &mut Option<T>, value: T) {
     debug_assert!(place.is_none());
-    std::mem::forget(std::mem::replace(place, Some(value)));
+    std::mem::forget(place.replace(value));
 }
 
 #[derive(Default)]

@@ -22,6 +22,7 @@ const POLLS_FOR_AN_ANSWER: u8 = 64;
 #[derive(Default)]
 pub struct Polled {
     completions: Vec<Done>,
+    /// The connection's events are worth a look.
     has_events: bool,
     polls_since_send: u8,
 }
@@ -145,9 +146,14 @@ impl State {
         });
     }
 
+    /// For a call that must see the last poll's results, but neither polls nor posts.
+    pub fn record_put_off(&mut self) {
+        self.attempt(Self::record_polled);
+    }
+
     /// Acts on what has been polled.
     #[inline(always)]
-    pub fn digest(&mut self) {
+    fn digest(&mut self) {
         self.attempt(|state| {
             if !state.polled.completions.is_empty() {
                 state.record_polled()?;
@@ -161,8 +167,9 @@ impl State {
 
     /// Empties the completion queue.
     pub(super) fn drain(&mut self) -> Quick {
-        self.fetch(POLL_BATCH)?;
-        self.record_polled()
+        // A success that was put off counts even if the device has failed since.
+        let fetched = self.fetch(POLL_BATCH);
+        fetched.and(self.record_polled())
     }
 
     fn fetch(&mut self, most: usize) -> Quick {

@@ -265,6 +265,7 @@ impl Sends {
         let work = &mut self.descriptors.vacate(oldest.descriptor).work;
         let buffers = std::mem::take(&mut work.buffers);
         put(found, Completion { id, status: Ok(()), buffers, arrival: None });
+        // The device is locked, but only the built-in one skims, and it has no path to destroy.
         work.destination = None;
         true
     }

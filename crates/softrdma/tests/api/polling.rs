@@ -7,6 +7,7 @@ use crate::support::*;
 in_every_setting! {
     polling_for_messages_alone_frees_what_was_sent,
     a_queue_pair_reports_the_same_singly_and_in_bursts,
+    asking_for_the_usage_does_not_end_a_batch,
 }
 
 fn polling_for_messages_alone_frees_what_was_sent(world: &World) {
@@ -57,4 +58,41 @@ fn a_queue_pair_reports_the_same_singly_and_in_bursts(world: &World) {
         assert!(near.poll().unwrap().is_none() && far.poll().unwrap().is_none());
         assert_eq!((near.usage().sends_posted, far.usage().receives_posted), (0, 0));
     }
+}
+
+fn asking_for_the_usage_does_not_end_a_batch(world: &World) {
+    let (near, _far) = world.channels(&small());
+    for held in 1..=3 {
+        near.submit(Work::send(numbered(&world.near, held)).more(), PATIENCE).unwrap();
+        let usage = near.usage();
+        assert_eq!((usage.backlog, usage.sends_posted), (held, 0));
+    }
+}
+
+/// The built-in device completes a binding as it is posted, so the next poll finds it alone.
+fn with_a_polled_binding(test: impl FnOnce(&World, &Channel, Region)) {
+    World::run(built_in(), |world| {
+        let (near, _far) = world.channels(&small());
+        let region = near.expose(numbered(&world.near, 0), Access::WRITE).unwrap();
+        assert!(near.try_receive().unwrap().is_none());
+        test(world, &near, region);
+    });
+}
+
+#[test]
+fn dropping_a_region_whose_binding_was_polled_revokes_it_at_once() {
+    with_a_polled_binding(|world, _, region| {
+        let before = world.near.buffers_in_use();
+        drop(region);
+        assert_eq!(world.near.buffers_in_use(), before - 1);
+    });
+}
+
+#[test]
+fn a_success_that_was_polled_stands_when_later_polls_fail() {
+    with_a_polled_binding(|world, near, _region| {
+        world.near.fault("fail 1st poll_cq; fail 2nd poll_cq; fail 3rd poll_cq").unwrap();
+        near.close();
+        near.flush(PATIENCE).unwrap();
+    });
 }
