@@ -78,7 +78,10 @@ impl State {
             skim = self.queues.skim(
                 #[inline(always)]
                 |id, details| match id & RECEIVE_FLAG {
-                    0 => self.polled.put_off(Done { id, outcome: Ok(details) }),
+                    0 => {
+                        self.sends.is_newest_plain(id)
+                            && self.polled.put_off(Done { id, outcome: Ok(details) })
+                    }
                     _ => self.receives.receive_into(id, details, found),
                 },
             );

@@ -56,6 +56,7 @@ pub struct Sends {
     posted: VecDeque<Posted>,
     /// The id of the first in `posted`. Ids count up from there.
     oldest_id: u64,
+    newest_plain: Option<u64>,
     reads: u8,
     /// Work finishes in order, so these counts also name it.
     submitted: u64,
@@ -77,6 +78,7 @@ impl Sends {
             cursor: Cursor::default(),
             posted: VecDeque::new(),
             oldest_id: 0,
+            newest_plain: None,
             reads: 0,
             submitted: 0,
             finished: 0,
@@ -144,11 +146,18 @@ impl Sends {
     /// For a request that has been posted with [`Self::next_id`]. Returns its descriptor.
     #[inline(always)]
     pub fn record_plain(&mut self, buffers: BufferList, owner: Owner) -> usize {
+        self.newest_plain = Some(self.next_id());
         let (index, descriptor) = self.occupy(owner, true);
         descriptor.work.buffers.fill_empty(buffers);
         self.posted.push_back(Posted { descriptor: index, ends_work: true, is_read: false });
         self.signalled += 1;
         index
+    }
+
+    /// Such a completion ends no window, nor any other request.
+    #[inline(always)]
+    pub fn is_newest_plain(&self, id: u64) -> bool {
+        self.newest_plain == Some(id)
     }
 
     #[inline(always)]

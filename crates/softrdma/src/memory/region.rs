@@ -157,12 +157,7 @@ impl Region {
                     Err(error)
                 }
             },
-            Keeper::Window(engine, descriptor) => {
-                let mut state = engine.lock();
-                // The window of a binding that seems unfinished would stay open until a later call.
-                state.record_put_off();
-                Ok(state.sends.disown(descriptor).pop())
-            }
+            Keeper::Window(engine, descriptor) => Ok(engine.lock().sends.disown(descriptor).pop()),
             Keeper::Revoked => Ok(None),
         }
     }
