@@ -12,10 +12,15 @@ use std::sync::{Mutex, MutexGuard, Once};
 
 use crate::lock;
 
-type Descriptors = BTreeSet<RawFd>;
+/// A child's first use empties it. The handler cannot: the program's allocator may not work yet.
+struct Descriptors {
+    numbers: BTreeSet<RawFd>,
+    are_closed: bool,
+}
 
 static FORKS: AtomicU32 = AtomicU32::new(0);
-static PRIVATE: Mutex<Descriptors> = Mutex::new(BTreeSet::new());
+static PRIVATE: Mutex<Descriptors> =
+    Mutex::new(Descriptors { numbers: BTreeSet::new(), are_closed: false });
 
 thread_local! {
     /// Held across `fork`, so that the child gets the set whole and unlocked.
@@ -52,13 +57,13 @@ extern "C" fn in_parent() {
 
 extern "C" fn in_child() {
     FORKS.fetch_add(1, Ordering::Relaxed);
-    if let Ok(Some(mut descriptors)) = HELD.try_with(Cell::take) {
-        for descriptor in descriptors.iter() {
+    if let Ok(Some(mut descriptors)) = HELD.try_with(Cell::take)
+        && !std::mem::replace(&mut descriptors.are_closed, true)
+    {
+        for descriptor in &descriptors.numbers {
             // SAFETY: a `PrivateFd` owns it, and sees from `FORKS` that it must not close it again.
             unsafe { rustix::io::close(*descriptor) };
         }
-        // Not freed: the program's allocator may not be usable in the child yet.
-        std::mem::forget(std::mem::take(&mut *descriptors));
     }
 }
 
@@ -74,7 +79,11 @@ pub struct PrivateFd {
 impl From<OwnedFd> for PrivateFd {
     fn from(descriptor: OwnedFd) -> Self {
         let owner = Process::current();
-        lock(&PRIVATE).insert(descriptor.as_raw_fd());
+        let mut descriptors = lock(&PRIVATE);
+        if std::mem::take(&mut descriptors.are_closed) {
+            descriptors.numbers.clear();
+        }
+        descriptors.numbers.insert(descriptor.as_raw_fd());
         Self { descriptor: ManuallyDrop::new(descriptor), owner }
     }
 }
@@ -95,7 +104,7 @@ impl Drop for PrivateFd {
     fn drop(&mut self) {
         if self.owner.is_current() {
             let mut descriptors = lock(&PRIVATE);
-            descriptors.remove(&self.as_raw_fd());
+            descriptors.numbers.remove(&self.as_raw_fd());
             // SAFETY: `self` owns the descriptor, and `ManuallyDrop` keeps it from closing twice.
             unsafe { rustix::io::close(self.as_raw_fd()) };
         }

@@ -9,6 +9,7 @@ mod events;
 mod fork;
 mod names;
 mod per_process;
+mod ready;
 mod thread;
 
 use std::io;
@@ -24,6 +25,7 @@ pub use events::EventQueue;
 pub use fork::{PrivateFd, Process};
 pub use names::look_up;
 pub use per_process::PerProcess;
+pub use ready::ready_in;
 pub use thread::{spawn_background, without_cancellation};
 
 /// Locks `mutex` even if a thread panicked with it: one failed call must not fail all later ones.

@@ -8,8 +8,15 @@ use crate::Process;
 
 /// A child never touches its parent's value, whose locks may be held by threads that it lacks.
 pub struct PerProcess<T> {
-    current: AtomicPtr<(Process, T)>,
+    current: AtomicPtr<Generation<T>>,
     shared: PhantomData<T>,
+}
+
+struct Generation<T> {
+    owner: Process,
+    value: T,
+    /// Only so that a leak checker finds it.
+    _parents: *mut Generation<T>,
 }
 
 impl<T: Default> PerProcess<T> {
@@ -22,12 +29,13 @@ impl<T: Default> PerProcess<T> {
         loop {
             let seen = self.current.load(Ordering::Acquire);
             // SAFETY: a value that was published is never freed.
-            if let Some((owner, value)) = unsafe { seen.as_ref() }
+            if let Some(Generation { owner, value, .. }) = unsafe { seen.as_ref() }
                 && owner.is_current()
             {
                 return value;
             }
-            let fresh = Box::into_raw(Box::new((Process::current(), T::default())));
+            let (owner, value) = (Process::current(), T::default());
+            let fresh = Box::into_raw(Box::new(Generation { owner, value, _parents: seen }));
             let published =
                 self.current.compare_exchange(seen, fresh, Ordering::Release, Ordering::Relaxed);
             if published.is_err() {

@@ -6,9 +6,9 @@ use std::time::Instant;
 
 use rustix::event::epoll::{self, CreateFlags, EventData, EventFlags};
 use rustix::io::{Errno, Result};
+use softrdma_os::ready_in;
 
 use crate::Slot;
-use crate::retry::timespec;
 
 /// Names a connection. Never reused.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -69,10 +69,9 @@ impl Poller {
 
     /// One source at a time, so that none is reported after its removal. They take turns.
     pub fn wait(&self, deadline: Option<Instant>) -> Result<Option<Source>> {
-        let left =
-            deadline.map(|deadline| timespec(deadline.saturating_duration_since(Instant::now())));
-        match epoll::wait(&self.0, &mut [MaybeUninit::uninit()], left.as_ref()) {
-            Ok((ready, _)) => Ok(ready.first().map(|event| Source::from_token(event.data.u64()))),
+        let left = deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
+        match ready_in(&self.0, &mut [MaybeUninit::uninit()], left) {
+            Ok(ready) => Ok(ready.first().map(|event| Source::from_token(event.data.u64()))),
             Err(Errno::INTR) => Ok(None),
             Err(error) => Err(error),
         }

@@ -20,12 +20,11 @@ use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
 use std::time::{Duration, Instant};
 
-use rustix::event::Timespec;
 use rustix::event::epoll::{self, CreateFlags, EventData, EventFlags};
 use rustix::io::Errno;
 use rustix::net::{self, SocketType};
 use softrdma_host::{Connection, SOCKET_FLAGS, Slot, unix_socket};
-use softrdma_os::PrivateFd;
+use softrdma_os::{PrivateFd, ready_in};
 use softrdma_transport::{Brief, Transmit};
 use softrdma_wire::Route;
 
@@ -287,10 +286,7 @@ impl LocalLink {
             self.accept();
         }
         let mut space = [MaybeUninit::uninit(); 64];
-        let Ok((events, _)) = epoll::wait(&self.events, &mut space, Some(&Timespec::default()))
-        else {
-            return;
-        };
+        let Ok(events) = ready_in(&self.events, &mut space, Some(Duration::ZERO)) else { return };
         for event in events {
             let descriptor = event.data.u64() as RawFd;
             match self.roles.get(&descriptor) {
