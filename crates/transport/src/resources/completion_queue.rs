@@ -42,7 +42,9 @@ impl CompletionQueue {
         if self.overrun {
             return None;
         }
-        if self.len() >= self.capacity as usize {
+        if self.len() >= self.capacity as usize
+            || self.entries.len() == self.entries.capacity() && !self.grow()
+        {
             self.overrun = true;
             return Some(Notice::Event(Event::CqOverrun(id)));
         }
@@ -79,6 +81,12 @@ impl CompletionQueue {
     #[inline(always)]
     fn len(&self) -> usize {
         self.entries.len() - self.spent
+    }
+
+    /// False if memory has run out.
+    #[cold]
+    fn grow(&mut self) -> bool {
+        self.entries.try_reserve(1).is_ok()
     }
 
     fn drop_spent(&mut self) {

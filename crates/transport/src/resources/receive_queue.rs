@@ -40,9 +40,20 @@ impl ReceiveQueue {
         if self.len() >= self.capacity {
             return Err(VerbError::Full("receive queue"));
         }
+        if self.requests.len() == self.requests.capacity()
+            || self.sges.capacity() - self.sges.len() < request.list.len()
+        {
+            self.grow(request.list.len())?;
+        }
         self.requests.push_back((request.id, request.list.len() as u32));
         request.list.iter().for_each(|sge| self.sges.push_back(*sge));
         Ok(())
+    }
+
+    #[cold]
+    fn grow(&mut self, sges: usize) -> Result<(), VerbError> {
+        let grown = self.requests.try_reserve(1).and_then(|()| self.sges.try_reserve(sges));
+        grown.or(Err(VerbError::Exhausted("receive")))
     }
 
     /// The oldest receive, if its list has one element.

@@ -42,6 +42,8 @@ impl Work {
     }
 }
 
+const NO_MEMORY: VerbError = VerbError::Exhausted("send request");
+
 pub(super) struct SendQueue {
     works: VecDeque<Work>,
     /// Each slot's part of these is as long as `capacities` allows. They grow as slots are used.
@@ -134,6 +136,10 @@ impl SendQueue {
         if self.taken_slots() >= self.capacities.send_requests {
             return Err(VerbError::Full("send queue"));
         }
+        if self.works.len() == self.works.capacity() {
+            std::hint::cold_path();
+            self.works.try_reserve(1).or(Err(NO_MEMORY))?;
+        }
         let &SendRequest { id, operation, data, flags, recipient } = request;
         let (length, sge_count) = self.keep(data)?;
         let length = checked_length(settings, operation, length);
@@ -169,13 +175,13 @@ impl SendQueue {
             Data::List(list) => {
                 VerbError::at_most("the number of SGEs", list.len() as u64, send_sges)?;
                 let start = self.list_start(self.next_slot);
-                store(&mut self.sges, start, list);
+                store(&mut self.sges, start, list)?;
                 Ok((total_length(list), list.len() as u32))
             }
             Data::Inline(bytes) => {
                 VerbError::at_most("the inline length", bytes.len() as u64, inline_bytes)?;
                 let start = self.next_slot as usize * inline_bytes as usize;
-                store(&mut self.inline, start, bytes);
+                store(&mut self.inline, start, bytes)?;
                 Ok((bytes.len() as u64, 0))
             }
         }
@@ -238,9 +244,14 @@ impl SendQueue {
 }
 
 #[inline(always)]
-fn store<T: Copy + Default>(slots: &mut Vec<T>, start: usize, items: &[T]) {
+fn store<T: Copy + Default>(
+    slots: &mut Vec<T>,
+    start: usize,
+    items: &[T],
+) -> Result<(), VerbError> {
     let end = start + items.len();
     if slots.len() < end {
+        slots.try_reserve(end - slots.len()).or(Err(NO_MEMORY))?;
         slots.resize(end, T::default());
     }
     match (&mut slots[start..end], items) {
@@ -248,6 +259,7 @@ fn store<T: Copy + Default>(slots: &mut Vec<T>, start: usize, items: &[T]) {
         ([slot], [item]) => *slot = *item,
         (slots, _) => slots.copy_from_slice(items),
     }
+    Ok(())
 }
 
 fn is_local(operation: Operation) -> bool {
