@@ -1,10 +1,11 @@
 //! Opening and closing the device.
 
 use std::os::fd::AsFd;
+use std::os::unix::thread::JoinHandleExt;
 use std::sync::atomic::AtomicU8;
 use std::sync::atomic::Ordering::Release;
 use std::sync::{Arc, MutexGuard};
-use std::thread::{self, JoinHandle};
+use std::thread::JoinHandle;
 use std::time::Instant;
 
 use softrdma_check::Checker;
@@ -213,7 +214,7 @@ fn build_engine(config: &Config, port: &Port, slot: Slot) -> Result<Engine> {
     }
     let local = config
         .allows_local_link()
-        .then(|| LocalLink::open(slot, !config.no_single_copy))
+        .then(|| LocalLink::open(slot, config.allows_single_copy()))
         .transpose();
     let local = local.map_err(failed_to("listen for the other processes of this host"))?;
 
@@ -241,9 +242,11 @@ impl Drop for Open {
         shared.lock().engine.outlets.udp.drain(Instant::now());
         shared.is_closing.store(true, Release);
         shared.wake();
+        // Asking `std` would allocate a record that the first thread never frees.
+        // SAFETY: the call has no preconditions.
+        let this_thread = unsafe { libc::pthread_self() };
         // An agent may hold the last clone, and it runs on that thread.
-        if let Some(thread) = thread.filter(|handle| handle.thread().id() != thread::current().id())
-        {
+        if let Some(thread) = thread.filter(|handle| handle.as_pthread_t() != this_thread) {
             let _ = thread.join();
         }
     }

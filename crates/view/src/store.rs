@@ -8,11 +8,31 @@ use std::os::unix::fs::{OpenOptionsExt, symlink};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
+use softrdma_os::random_bytes;
+
 use crate::contents::{Contents, Entry};
 
 /// A tree is removed once so many have been used after it, and it has been idle for so long.
 const KEPT: usize = 16;
 const IDLE: Duration = Duration::from_secs(60);
+
+/// A new directory, which goes with all that is in it. Naming one of `tempfile`'s allocates what
+/// Valgrind would report as a leak of the program's.
+struct Scratch(PathBuf);
+
+impl Scratch {
+    fn new(store: &Path) -> io::Result<Self> {
+        let path = store.join(format!(".{:016x}", u64::from_ne_bytes(random_bytes()?)));
+        fs::create_dir(&path).map(|()| Self(path))
+    }
+}
+
+impl Drop for Scratch {
+    fn drop(&mut self) {
+        // One that was renamed is not there.
+        let _ = fs::remove_dir_all(&self.0);
+    }
+}
 
 /// The root of a tree in `store` that has `contents`, of which `wanted` is about to be used.
 pub fn tree(store: &Path, contents: &Contents, wanted: &Path) -> io::Result<PathBuf> {
@@ -30,9 +50,9 @@ pub fn tree(store: &Path, contents: &Contents, wanted: &Path) -> io::Result<Path
     }
     fs::create_dir_all(store)?;
     prune(store)?;
-    let draft = tempfile::tempdir_in(store)?;
-    contents.iter().try_for_each(|(path, entry)| write(&draft.path().join(path), entry))?;
-    match fs::rename(&draft, &root) {
+    let draft = Scratch::new(store)?;
+    contents.iter().try_for_each(|(path, entry)| write(&draft.0.join(path), entry))?;
+    match fs::rename(&draft.0, &root) {
         Err(error) if !root.exists() => Err(error),
         // Ours, or the same from a process that was quicker.
         _ => Ok(root),
@@ -66,8 +86,8 @@ fn prune(store: &Path) -> io::Result<()> {
 
 /// Failure means that another process was quicker, or leaves the tree for the next one.
 fn discard(store: &Path, tree: &Path) {
-    if let Ok(bin) = tempfile::tempdir_in(store) {
-        let _ = fs::rename(tree, &bin);
+    if let Ok(bin) = Scratch::new(store) {
+        let _ = fs::rename(tree, &bin.0);
     }
 }
 

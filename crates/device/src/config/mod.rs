@@ -247,9 +247,15 @@ impl Config {
         self.socket_buffer.map_or(USUAL, |size| size.0) as usize
     }
 
+    /// Valgrind's memcheck would not see a peer's copy, and so take the bytes for undefined.
+    pub(crate) fn allows_single_copy(&self) -> bool {
+        let preloaded = std::env::var_os("LD_PRELOAD").unwrap_or_default();
+        !self.no_single_copy && !preloaded.to_string_lossy().contains("/vgpreload_memcheck-")
+    }
+
     /// Moving pages is pointless where peers may not copy by themselves.
     pub(crate) fn wants_shared_pages(&self) -> bool {
-        self.share_pages && self.allows_local_link() && !self.no_single_copy && !self.check
+        self.share_pages && self.allows_local_link() && self.allows_single_copy() && !self.check
     }
 
     /// Faults and captures need packets, which only the UDP link has.
