@@ -13,6 +13,8 @@ pub enum Error {
     Invalid(&'static str),
     #[error("{length} bytes of private data are more than the {limit} that fit")]
     DataTooLong { length: usize, limit: usize },
+    #[error("the process has {0} connection ids, which is the most")]
+    TooManyIds(usize),
     #[error("{0} is not an address of this host")]
     NotLocal(IpAddr),
     #[error("{0} is not among the device's addresses; see --address")]
@@ -39,7 +41,7 @@ impl Error {
             | Self::DataTooLong { .. }
             | Self::Protocol(CmError::WrongState(_)) => libc::EINVAL,
             Self::Protocol(CmError::AlreadyEstablished) => libc::EISCONN,
-            Self::Protocol(CmError::Exhausted) => libc::ENOMEM,
+            Self::TooManyIds(_) | Self::Protocol(CmError::Exhausted) => libc::ENOMEM,
             Self::Port(Conflict::SameAddress) => libc::EADDRINUSE,
             Self::NotLocal(_) | Self::Port(Conflict::Wildcard | Conflict::NoFreePort) => {
                 libc::EADDRNOTAVAIL

@@ -90,7 +90,7 @@ impl State {
         };
         Ok(Candidate {
             listener: listener.key,
-            has_room: listener.waiting.len() < backlog,
+            has_room: listener.waiting.len() < backlog && self.has_room_for_id(),
             addresses: Addresses {
                 local: Some(socket_address(local.ip, bound.port(), local)),
                 peer: Some(socket_address(route.source.ip(), peer_port, local)),

@@ -22,6 +22,8 @@ use crate::{Channel, Error, Id, IdKey, PortSpace, Result};
 const MESSAGES_PER_TURN: usize = 64;
 /// How soon to try again when no helper can be reached.
 const HELPER_RETRY: Duration = Duration::from_secs(1);
+/// Twice the connections that the protocol can name.
+const MOST_IDS: usize = 1 << 17;
 
 /// A device has at most one. It lasts as long as any clone or id.
 #[derive(Clone)]
@@ -74,7 +76,10 @@ impl ConnectionManager {
     /// `kind` is that of the queue pair to be connected.
     pub fn create_id(&self, channel: Channel, space: PortSpace, kind: QpKind) -> Result<Id> {
         self.device().called(Verb::CreateId)?;
-        let key = self.with_state(|state| Ok(state.add_entry(channel, space, kind)))?;
+        let key = self.with_state(|state| match state.has_room_for_id() {
+            true => Ok(state.add_entry(channel, space, kind)),
+            false => Err(Error::TooManyIds(MOST_IDS)),
+        })?;
         Ok(Id { manager: self.clone(), key })
     }
 
@@ -99,6 +104,10 @@ impl ConnectionManager {
 }
 
 impl State {
+    pub fn has_room_for_id(&self) -> bool {
+        self.entries.len() < MOST_IDS
+    }
+
     pub fn add_entry(&mut self, channel: Channel, space: PortSpace, kind: QpKind) -> IdKey {
         self.last_key = self.last_key.next();
         let entry = Entry::new(self.last_key, channel, space, kind, Psn::new(self.random.random()));

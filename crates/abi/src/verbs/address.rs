@@ -47,6 +47,7 @@ fn reply_route(port: &Port, grh: &[u8; GRH_LENGTH]) -> Result<Route> {
 pub(super) struct AddressHandle {
     pub route: Route,
     _domain: Held<Domain>,
+    _ticket: Ticket,
 }
 
 impl Resource for AddressHandle {
@@ -65,7 +66,8 @@ pub unsafe extern "C" fn ibv_create_ah(pd: *mut ibv_pd, address: *mut ibv_ah_att
         Object::create(context, |serial| {
             let c = ibv_ah { context: context.as_c(), pd, handle: serial.handle() };
             let route = route_of(context.device(), address)?;
-            Ok((c, AddressHandle { route, _domain: domain.clone() }))
+            let _ticket = context.adapter().address_handles.take()?;
+            Ok((c, AddressHandle { route, _domain: domain.clone(), _ticket }))
         })
     })
 }

@@ -14,11 +14,13 @@ use std::{fs, io, ptr, slice};
 use softrdma_device::{Config, DEVICE_NAME, Device, HelperProgram, Port, Rules};
 use softrdma_os::{PerProcess, lock};
 
+use super::quota::Quota;
 use super::xrc::XrcFiles;
 use crate::entry::{Errno, Result, null_or, output, value_or};
 use crate::sys::*;
 
 const HELPER_FILE: &str = "softrdma-helper";
+const MOST_ALIASES: u32 = 1 << 16;
 const CHARACTER_DEVICE: &str = "uverbs0";
 
 /// What the contexts of a process share. The device closes with the last of them, unless it was
@@ -26,6 +28,9 @@ const CHARACTER_DEVICE: &str = "uverbs0";
 pub struct Adapter {
     pub device: Device,
     pub(super) xrc_files: XrcFiles,
+    pub(super) address_handles: Quota,
+    /// Thread and parent domains, and each opening of an XRC domain or of its queue pairs.
+    pub(super) aliases: Quota,
     opened: Instant,
 }
 
@@ -52,8 +57,13 @@ impl Adapter {
             config.rules = Rules::default();
         }
         let device = Device::open(&config).map_err(|error| explain(&error, error.errno()))?;
-        let adapter =
-            Arc::new(Self { device, xrc_files: XrcFiles::default(), opened: Instant::now() });
+        let adapter = Arc::new(Self {
+            xrc_files: XrcFiles::default(),
+            address_handles: Quota::new(device.limits().max_address_handles),
+            aliases: Quota::new(MOST_ALIASES),
+            device,
+            opened: Instant::now(),
+        });
         latest.adapter = Arc::downgrade(&adapter);
         if !config.rules.is_empty() {
             (latest.kept_for_rules, latest.has_had_rules) = (Some(Arc::clone(&adapter)), true);

@@ -14,7 +14,7 @@ use crate::sys::*;
 pub(super) struct Domain {
     pub id: DomainId,
     /// For a parent domain, which is another name for a protection domain.
-    stands_for: Option<(Held<Domain>, Option<Held<ThreadDomain>>)>,
+    stands_for: Option<(Held<Domain>, Option<Held<ThreadDomain>>, Ticket)>,
 }
 
 impl Resource for Domain {
@@ -48,7 +48,9 @@ impl Domain {
 }
 
 /// A promise that one thread at a time uses some objects. The device has no use for it.
-struct ThreadDomain;
+struct ThreadDomain {
+    _ticket: Ticket,
+}
 
 impl Resource for ThreadDomain {
     type C = ibv_td;
@@ -85,7 +87,8 @@ pub unsafe extern "C" fn alloc_parent_domain(
         Errno::UNSUPPORTED.unless((*attributes).comp_mask & !KNOWN == 0)?;
         let domain = Object::<Domain>::hold((*attributes).pd, &context)?;
         let thread = Object::hold_if_given((*attributes).td, &context)?;
-        Domain { id: domain.id, stands_for: Some((domain, thread)) }.publish(&context)
+        let ticket = context.adapter().aliases.take()?;
+        Domain { id: domain.id, stands_for: Some((domain, thread, ticket)) }.publish(&context)
     })
 }
 
@@ -97,7 +100,8 @@ pub unsafe extern "C" fn alloc_td(
         // SAFETY: the caller's promise.
         let (owner, attributes) = unsafe { (Context::from_c(context)?, input(attributes)?) };
         Errno::INVALID.unless(attributes.comp_mask == 0)?;
-        Object::create(&owner, |_| Ok((ibv_td { context }, ThreadDomain)))
+        let _ticket = owner.adapter().aliases.take()?;
+        Object::create(&owner, |_| Ok((ibv_td { context }, ThreadDomain { _ticket })))
     })
 }
 

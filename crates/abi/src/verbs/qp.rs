@@ -38,6 +38,8 @@ pub(super) struct Qp {
     /// Present if the queue pair was made for the `ibv_wr_*` calls.
     pub builder: Option<Box<Session<Builder>>>,
     groups: Mutex<HashSet<Gid>>,
+    /// For a handle from `ibv_open_qp`.
+    _ticket: Option<Ticket>,
 }
 
 impl Resource for Qp {
@@ -132,7 +134,7 @@ impl QpParts {
 
 impl Qp {
     fn new(qpn: Qpn, parts: QpParts, capacities: Capacities) -> Self {
-        Self { qpn, parts, capacities, builder: None, groups: Mutex::default() }
+        Self { qpn, parts, capacities, builder: None, groups: Mutex::default(), _ticket: None }
     }
 
     fn c_structure(&self, context: &Context, serial: Serial, user: *mut c_void) -> ibv_qp_ex {
@@ -257,8 +259,10 @@ pub unsafe extern "C" fn open_qp(
         let qpn = Qpn::new(given.qp_num);
         Object::create(&context, |serial| {
             let state = context.device().query_qp(qpn)?.state;
+            let _ticket = Some(context.adapter().aliases.take()?);
             handle.domain.open_target(qpn)?;
-            let qp = Qp::new(qpn, QpParts::xrc_target(handle), Capacities::default());
+            let qp =
+                Qp { _ticket, ..Qp::new(qpn, QpParts::xrc_target(handle), Capacities::default()) };
             let mut c = qp.c_structure(&context, serial, user);
             c.qp_base.state = state as u32;
             Ok((c, qp))

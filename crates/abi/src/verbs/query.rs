@@ -71,7 +71,7 @@ fn device_attributes(device: &Device) -> ibv_device_attr {
         max_mcast_grp: groups,
         max_mcast_qp_attach: members,
         max_total_mcast_qp_attach: groups.saturating_mul(members),
-        max_ah: c_int::MAX,
+        max_ah: count(limits.max_address_handles),
         max_srq: count(limits.max_srqs),
         max_srq_wr: count(limits.max_requests),
         max_srq_sge: count(limits.max_sges),

@@ -91,6 +91,7 @@ impl XrcFiles {
 /// One opening of a domain.
 pub(super) struct XrcHandle {
     pub domain: Arc<XrcDomain>,
+    _ticket: Ticket,
 }
 
 impl Resource for XrcHandle {
@@ -108,6 +109,7 @@ pub unsafe extern "C" fn open_xrcd(
         let (owner, given) = unsafe { (Context::from_c(context)?, input(attributes)?) };
         Errno::INVALID
             .unless(given.comp_mask == IBV_XRCD_INIT_ATTR_FD | IBV_XRCD_INIT_ATTR_OFLAGS)?;
+        let _ticket = owner.adapter().aliases.take()?;
         let domain = if given.fd == -1 {
             XrcDomain::create(owner.device(), None)?
         } else {
@@ -115,7 +117,7 @@ pub unsafe extern "C" fn open_xrcd(
             let file = unsafe { BorrowedFd::borrow_raw(given.fd) }.try_clone_to_owned()?;
             owner.adapter().xrc_files.open(owner.device(), file.into(), given.oflags)?
         };
-        Object::create(&owner, |_| Ok((ibv_xrcd { context }, XrcHandle { domain })))
+        Object::create(&owner, |_| Ok((ibv_xrcd { context }, XrcHandle { domain, _ticket })))
     })
 }
 
