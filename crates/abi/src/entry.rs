@@ -154,7 +154,7 @@ pub unsafe fn output_sized<T>(pointer: *mut T, size: usize, value: &T) -> Result
     Ok(())
 }
 
-/// A C array, which may be null if it is empty. `None` for a negative count.
+/// A C array, which may be null if it is empty. `None` for a count that no array can have.
 ///
 /// # Safety
 /// `first` is null or valid to read `count` elements for `'a`.
@@ -162,6 +162,7 @@ pub unsafe fn output_sized<T>(pointer: *mut T, size: usize, value: &T) -> Result
 pub unsafe fn array<'a, T>(first: *const T, count: impl TryInto<usize>) -> Option<&'a [T]> {
     match count.try_into().ok()? {
         0 => Some(&[]),
+        count if count > isize::MAX as usize / size_of::<T>() => None,
         // SAFETY: the caller's promise, and it is not null.
         count => (!first.is_null()).then(|| unsafe { slice::from_raw_parts(first, count) }),
     }

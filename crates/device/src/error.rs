@@ -3,7 +3,7 @@
 use std::io;
 
 use softrdma_host::HostError;
-use softrdma_transport::VerbError;
+use softrdma_transport::{KeyError, VerbError};
 use softrdma_wire::Gid;
 
 use crate::Verb;
@@ -22,6 +22,8 @@ pub enum Error {
     Io { action: &'static str, source: io::Error },
     #[error("the {length} bytes at {address:#x} are not all mapped for {purpose}")]
     Unmapped { address: u64, length: u64, purpose: &'static str },
+    #[error("the key does not open that range: {0:?}")]
+    Key(KeyError),
     #[error("{source_gid} cannot reach {destination}; use a GID of the same IP version")]
     Unreachable { source_gid: Gid, destination: Gid },
     #[error("the device belongs to this process's parent; open it again after fork")]
@@ -42,7 +44,8 @@ impl Error {
             Self::Verb(_) | Self::Unreachable { .. } | Self::Rule(_) | Self::Log(_) => libc::EINVAL,
             Self::Host(error) => error.errno(),
             Self::Io { source, .. } => source.raw_os_error().unwrap_or(libc::EIO),
-            Self::Unmapped { .. } => libc::EFAULT,
+            Self::Key(KeyError::WrongOwner | KeyError::Forbidden) => libc::EPERM,
+            Self::Key(_) | Self::Unmapped { .. } => libc::EFAULT,
             Self::Forked => libc::EACCES,
             Self::Injected { errno, .. } => *errno,
             Self::Fatal => libc::EIO,

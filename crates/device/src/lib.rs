@@ -49,6 +49,6 @@ pub use softrdma_transport::{
 pub use softrdma_wire as wire;
 pub use tray::ReceiveTray;
 pub use verb::Verb;
-pub use verbs::{ReceiveBatch, SendBatch};
+pub use verbs::{Prefetch, ReceiveBatch, SendBatch};
 
 pub const DEVICE_NAME: &str = "soft0";

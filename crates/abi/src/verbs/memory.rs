@@ -3,7 +3,7 @@
 use std::ffi::{c_int, c_void};
 use std::sync::Mutex;
 
-use softrdma_device::Device;
+use softrdma_device::{Device, Prefetch};
 use softrdma_os::lock;
 use softrdma_transport::{Access, Region};
 use softrdma_wire::Key;
@@ -154,13 +154,12 @@ pub unsafe extern "C" fn advise_mr(
         // SAFETY: the caller's promise.
         let (domain, list) = unsafe { (Object::<Domain>::from_c(pd)?, array(list, count)) };
         Errno::INVALID.unless(flags & !IBV_ADVISE_MR_FLAG_FLUSH == 0)?;
-        let write = match advice {
-            IBV_ADVISE_MR_ADVICE_PREFETCH => false,
-            IBV_ADVISE_MR_ADVICE_PREFETCH_WRITE => true,
-            // The device uses the process's own page tables, so present pages are already known.
-            IBV_ADVISE_MR_ADVICE_PREFETCH_NO_FAULT => return Ok(()),
+        let how = match advice {
+            IBV_ADVISE_MR_ADVICE_PREFETCH => Prefetch::ForReading,
+            IBV_ADVISE_MR_ADVICE_PREFETCH_WRITE => Prefetch::ForWriting,
+            IBV_ADVISE_MR_ADVICE_PREFETCH_NO_FAULT => Prefetch::PresentPages,
             _ => return Err(Errno::UNSUPPORTED),
         };
-        Ok(domain.device().prefetch(domain.id, list.ok_or(Errno::INVALID)?, write)?)
+        Ok(domain.device().prefetch(domain.id, list.ok_or(Errno::INVALID)?, how)?)
     })
 }

@@ -183,7 +183,8 @@ unsafe fn create(
     let given = ibv_qp_init_attr_ex { send_cq, recv_cq, srq, qp_type, sq_sig_all, ..extras };
     // SAFETY: the caller's promise.
     let parts = unsafe { QpParts::hold(context, &given) }?;
-    Errno::UNSUPPORTED.unless(given.send_ops_flags & !send_operations(parts.kind) == 0)?;
+    let offered = send_operations(parts.kind, context.device().limits());
+    Errno::UNSUPPORTED.unless(given.send_ops_flags & !offered == 0)?;
     Object::create(context, |serial| {
         let setup = parts.setup(basics.cap);
         let (qpn, capacities) = context.device().create_qp(&setup, context.observer(serial))?;

@@ -6,6 +6,7 @@
 use std::ffi::{c_int, c_void};
 use std::result::Result;
 
+use softrdma_device::Limits;
 use softrdma_transport::{Capacities, Operation, QpKind, Recipient, Sge, VerbError, WorkId};
 use softrdma_wire::{AtomicOperation, Key, SrqNumber, Trailer};
 
@@ -14,8 +15,11 @@ use super::*;
 use crate::entry::{Errno, array, contained, null_or, status};
 use crate::sys::*;
 
+/// The value travels as inline data.
+const ATOMIC_WRITE_LENGTH: u32 = 8;
+
 /// The operations that a queue pair of this kind can be made for.
-pub(super) fn send_operations(kind: QpKind) -> u64 {
+pub(super) fn send_operations(kind: QpKind, limits: &Limits) -> u64 {
     const DATAGRAM: u64 = IBV_QP_EX_WITH_SEND | IBV_QP_EX_WITH_SEND_WITH_IMM;
     const UNRELIABLE: u64 = DATAGRAM
         | IBV_QP_EX_WITH_RDMA_WRITE
@@ -28,12 +32,19 @@ pub(super) fn send_operations(kind: QpKind) -> u64 {
         | IBV_QP_EX_WITH_ATOMIC_FETCH_AND_ADD
         | IBV_QP_EX_WITH_SEND_WITH_INV
         | IBV_QP_EX_WITH_ATOMIC_WRITE;
-    match kind {
+    let mut operations = match kind {
         QpKind::Rc | QpKind::XrcSend => RELIABLE,
         QpKind::Uc => UNRELIABLE,
         QpKind::Ud => DATAGRAM,
         QpKind::XrcReceive => 0,
+    };
+    if !limits.has_windows {
+        operations &= !IBV_QP_EX_WITH_BIND_MW;
     }
+    if limits.max_inline < ATOMIC_WRITE_LENGTH {
+        operations &= !IBV_QP_EX_WITH_ATOMIC_WRITE;
+    }
+    operations
 }
 
 #[unsafe(no_mangle)]
@@ -150,12 +161,11 @@ unsafe extern "C" fn wr_bind_mw(
 }
 
 unsafe extern "C" fn wr_atomic_write(qp: *mut ibv_qp_ex, key: u32, at: u64, value: *const c_void) {
-    const LENGTH: u32 = 8;
     // SAFETY: the caller's promise.
     unsafe {
         add(qp, Ok(Operation::AtomicWrite { to: remote(at, key) }));
-        let value = array(value.cast(), LENGTH).ok_or(BAD_LIST);
-        build(qp, |builder, _| builder.set_inline(LENGTH, [value]));
+        let value = array(value.cast(), ATOMIC_WRITE_LENGTH).ok_or(BAD_LIST);
+        build(qp, |builder, _| builder.set_inline(ATOMIC_WRITE_LENGTH, [value]));
     }
 }
 

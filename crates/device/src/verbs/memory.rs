@@ -14,9 +14,16 @@ use crate::error::failed_to;
 use crate::limits::room_for;
 use crate::memory::populate;
 use crate::shared::Shared;
-use crate::{Device, Result, Verb, pages};
+use crate::{Device, Error, Result, Verb, pages};
 
 const KEY: &str = "memory region or window";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Prefetch {
+    ForReading,
+    ForWriting,
+    PresentPages,
+}
 
 impl Device {
     /// A protection domain or an XRC domain.
@@ -131,16 +138,21 @@ impl Device {
         self.wait_out(Revoked::Key(key))
     }
 
-    /// Faults in parts of on-demand regions ahead of their use.
-    pub fn prefetch(&self, domain: DomainId, list: &[Sge], write: bool) -> Result<()> {
-        let access = if write { Access::LOCAL_WRITE } else { Access::empty() };
+    /// Checks that `list` lies in on-demand regions, and faults it in ahead of its use.
+    pub fn prefetch(&self, domain: DomainId, list: &[Sge], how: Prefetch) -> Result<()> {
+        let writes = how == Prefetch::ForWriting;
+        let access = if writes { Access::LOCAL_WRITE } else { Access::empty() };
         list.iter().try_for_each(|sge| {
             let span = self.lock()?.engine.queues.resources.span(domain, *sge, access);
-            let mut span = span.ok().filter(|span| span.is_on_demand());
-            self.check(|checker, _| span = span.filter(|_| checker.is_on_demand(sge.key)));
-            let span =
-                span.ok_or(VerbError::NoSuch("range in an on-demand region with that access"))?;
-            populate(span.address(), span.length().into(), write)
+            let span = span.map_err(Error::Key)?;
+            let mut is_on_demand = span.is_on_demand();
+            self.check(|checker, _| is_on_demand = checker.is_on_demand(sge.key));
+            match how {
+                _ if !is_on_demand => Err(VerbError::Invalid("the region is not on-demand").into()),
+                // The device uses the process's own page tables, so it knows those already.
+                Prefetch::PresentPages => Ok(()),
+                _ => populate(span.address(), span.length().into(), writes),
+            }
         })
     }
 

@@ -6,5 +6,6 @@ mod posting;
 mod queue_pairs;
 mod queues;
 
+pub use memory::Prefetch;
 pub(crate) use posting::add_receives;
 pub use posting::{ReceiveBatch, SendBatch};
