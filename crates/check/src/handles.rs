@@ -5,8 +5,9 @@ use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use rustc_hash::FxHashMap;
-use softrdma_os::{PerProcess, lock};
+use softrdma_os::PerProcess;
 
+use crate::locks::locked;
 use crate::report::{Kind, Report};
 use crate::site::Site;
 use crate::words::counted;
@@ -38,7 +39,7 @@ struct Handle {
 #[inline]
 fn with_handles(work: impl FnOnce(&mut Handles)) {
     if is_on() {
-        work(&mut lock(HANDLES.get()));
+        locked(HANDLES.get(), work);
     }
 }
 

@@ -3,15 +3,16 @@
 //! Reading debug information holds the device up. So a finding is printed before the program can
 //! act on the error, and notes, which a healthy program may have, wait for the exit.
 
+use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Mutex, MutexGuard};
 use std::{env, mem};
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use rustix::fs::{Mode, OFlags};
 use rustix::io::{retry_on_intr, write};
-use softrdma_os::{PerProcess, lock, without_cancellation};
+use softrdma_os::{PerProcess, without_cancellation};
 
+use crate::locks::locked;
 use crate::report::{Kind, Report, escape_controls};
 use crate::site::{Frame, Site};
 use crate::words::counted;
@@ -24,7 +25,9 @@ pub const TALLY_VARIABLE: &str = "_SOFTRDMA_CHECK_TALLY";
 const MOST_REPORTS: usize = 1024;
 
 static JOURNAL: PerProcess<Mutex<Journal>> = PerProcess::new();
-/// Keeps posts and polls out of the journal's lock, which a signal handler's `exit` would need.
+/// Outside the lock, for an `exit` that cannot have it.
+static HAS_FINDINGS: PerProcess<AtomicBool> = PerProcess::new();
+/// Keeps posts and polls out of the journal's lock.
 static HAS_NEWS: AtomicBool = AtomicBool::new(false);
 
 #[derive(Default)]
@@ -44,12 +47,13 @@ struct Shelf {
     unprinted: Vec<Report>,
 }
 
-fn journal() -> MutexGuard<'static, Journal> {
-    lock(JOURNAL.get())
+fn with_journal<T>(work: impl FnOnce(&mut Journal) -> T) -> T {
+    locked(JOURNAL.get(), work)
 }
 
 impl Journal {
     fn file(&mut self, report: Report) {
+        HAS_FINDINGS.get().fetch_or(!report.is_note, Relaxed);
         let shelf = if report.is_note { &mut self.notes } else { &mut self.findings };
         if shelf.seen.len() < MOST_REPORTS
             && shelf.seen.insert((report.kind, report.site().cloned()))
@@ -83,13 +87,13 @@ impl Journal {
 }
 
 pub(crate) fn file(report: Report) {
-    journal().file(report);
+    with_journal(|journal| journal.file(report));
 }
 
 /// Prints the findings that have been made since the last call.
 pub fn print_findings() {
     if HAS_NEWS.load(Relaxed) {
-        journal().print_findings();
+        with_journal(Journal::print_findings);
     }
 }
 
@@ -98,39 +102,40 @@ pub(crate) struct Pending(u64);
 
 impl Pending {
     pub fn new(report: Report) -> Self {
-        let journal = &mut *journal();
-        journal.tickets += 1;
-        journal.open.insert(journal.tickets, report);
-        Self(journal.tickets)
+        with_journal(|journal| {
+            journal.tickets += 1;
+            journal.open.insert(journal.tickets, report);
+            Self(journal.tickets)
+        })
     }
 
     pub fn withdraw(self) {
-        journal().open.remove(&self.0);
+        with_journal(|journal| journal.open.remove(&self.0));
     }
 }
 
 impl Drop for Pending {
     fn drop(&mut self) {
-        let mut journal = journal();
-        if let Some(report) = journal.open.remove(&self.0) {
-            journal.file(report);
-        }
+        with_journal(|journal| journal.open.remove(&self.0).map(|report| journal.file(report)));
     }
 }
 
-/// Prints all that is left, and says whether there was a finding.
-pub(crate) fn close() -> bool {
-    let mut journal = journal();
-    mem::take(&mut journal.open).into_values().for_each(|report| journal.file(report));
-    journal.print_findings();
-    let notes = mem::take(&mut journal.notes.unprinted);
-    journal.print(notes);
-    let count = journal.printed_findings;
-    if count > 0 {
-        let findings = counted(count, "finding");
-        say(&format!("softrdma: {findings} in {}\n", escape_controls(&process_name())));
-    }
-    count > 0
+/// Prints all that is left.
+pub(crate) fn close() {
+    with_journal(|journal| {
+        mem::take(&mut journal.open).into_values().for_each(|report| journal.file(report));
+        journal.print_findings();
+        let notes = mem::take(&mut journal.notes.unprinted);
+        journal.print(notes);
+        if journal.printed_findings > 0 {
+            let findings = counted(journal.printed_findings, "finding");
+            say(&format!("softrdma: {findings} in {}\n", escape_controls(&process_name())));
+        }
+    });
+}
+
+pub(crate) fn has_findings() -> bool {
+    HAS_FINDINGS.get().load(Relaxed)
 }
 
 /// Tells the `softrdma run --check` that this process descends from, if any, of findings.

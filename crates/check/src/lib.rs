@@ -10,6 +10,7 @@ mod checker;
 mod failures;
 pub mod handles;
 mod journal;
+mod locks;
 mod peers;
 mod posts;
 mod process;

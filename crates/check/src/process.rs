@@ -9,7 +9,7 @@ use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::{panic, ptr};
 
-use crate::{FAILURE_STATUS, handles, journal};
+use crate::{FAILURE_STATUS, handles, journal, locks};
 
 unsafe extern "C" {
     fn on_exit(handler: extern "C" fn(c_int, *mut c_void), argument: *mut c_void) -> c_int;
@@ -30,6 +30,8 @@ pub fn is_on() -> bool {
 pub(crate) fn turn_on() {
     // A linker takes from an archive only what is referred to.
     std::hint::black_box(&DESTRUCTOR);
+    // The first look allocates, which an `exit` in a signal's handler should not.
+    journal::has_findings();
     IS_ON.store(true, Relaxed);
 }
 
@@ -44,11 +46,14 @@ extern "C" fn ask_for_the_last_word() {
 extern "C" fn conclude(status: c_int, _: *mut c_void) {
     let succeeded = status & 0xff == 0;
     let has_findings = panic::catch_unwind(|| {
-        // A program that gives up seldom tidies, and its leaks would bury the cause.
-        if succeeded {
-            handles::report_leftovers();
+        if !locks::is_any_held() {
+            // A program that gives up seldom tidies, and its leaks would bury the cause.
+            if succeeded {
+                handles::report_leftovers();
+            }
+            journal::close();
         }
-        journal::close()
+        journal::has_findings()
     });
     if succeeded && has_findings.unwrap_or(true) {
         // SAFETY: glibc lets a handler call `exit` again. It goes on from here, with this status.
