@@ -6,6 +6,7 @@ use std::sync::{Arc, MutexGuard};
 use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::io::Errno;
 use smallvec::SmallVec;
 use softrdma_host::Drops;
 use softrdma_link::LocalLink;
@@ -15,12 +16,13 @@ use softrdma_wire::{Gid, Qpn};
 use crate::attention::{Attention, NAP};
 use crate::control::Server;
 use crate::linger::Linger;
+use crate::rejoin;
 use crate::shared::{Shared, State, Thread};
 
 /// However busy, the thread attends to its descriptors this often.
 const LONGEST_STINT: Duration = Duration::from_millis(1);
 const LONGEST_UNDISTURBED_NAPS: u32 = 100;
-/// Before another try to reach the helper, or to accept a lane without a descriptor to spare.
+/// Before another try to start a thread, or to accept a lane without a descriptor to spare.
 const RETRY_PAUSE: Duration = Duration::from_millis(50);
 
 /// Slow work of a layer above, such as connection management, that shares the thread.
@@ -61,6 +63,8 @@ pub(crate) struct Background {
     undisturbed_naps: Option<u32>,
     linger: Linger,
     agent_deadline: Option<Instant>,
+    /// As `shared` had it when this thread last looked.
+    is_rejoining: bool,
     rejoin_at: Option<Instant>,
     accept_at: Option<Instant>,
     unreported: Drops,
@@ -85,6 +89,7 @@ impl Background {
             undisturbed_naps: None,
             linger: Linger::new(Instant::now()),
             agent_deadline: None,
+            is_rejoining: false,
             rejoin_at: None,
             accept_at: None,
             unreported: Drops::default(),
@@ -210,17 +215,14 @@ impl Background {
     fn attend_helper(&mut self) {
         let must_rejoin = self.causes.contains(&Cause::HelperDied)
             || self.rejoin_at.is_some_and(|at| at <= Instant::now());
-        if !must_rejoin && self.unreported == Drops::default() {
-            return;
-        }
-        let mut membership = self.shared.membership.try_lock().ok();
         if must_rejoin {
-            let has_rejoined =
-                membership.as_mut().is_some_and(|membership| membership.rejoin().is_ok());
-            self.rejoin_at = (!has_rejoined).then(|| Instant::now() + RETRY_PAUSE);
-            self.shared.agent_is_due.fetch_or(has_rejoined, Relaxed);
+            self.rejoin_at =
+                rejoin::start(&self.shared).err().map(|_| Instant::now() + RETRY_PAUSE);
         }
-        if let Some(membership) = &mut membership {
+        self.is_rejoining = self.shared.is_rejoining.load(Acquire);
+        if self.unreported != Drops::default()
+            && let Ok(mut membership) = self.shared.membership.try_lock()
+        {
             membership.report_drops(&std::mem::take(&mut self.unreported));
         }
     }
@@ -234,6 +236,10 @@ impl Background {
     }
 
     fn attend_agent(&mut self) {
+        if self.is_rejoining {
+            (self.agent, self.agent_deadline) = (None, None);
+            return;
+        }
         let is_due = self.shared.agent_is_due.swap(false, Acquire)
             || self.causes.contains(&Cause::Agent)
             || self.agent_deadline.is_some_and(|deadline| deadline <= Instant::now());
@@ -245,7 +251,7 @@ impl Background {
     }
 
     fn sleep(&mut self, deadline: Option<Instant>) {
-        let helper = Some(&self.helper).filter(|_| self.rejoin_at.is_none());
+        let helper = Some(&self.helper).filter(|_| !self.is_rejoining && self.rejoin_at.is_none());
         let fixed = [
             (Cause::Alarm, Some(self.shared.alarm.descriptor())),
             (Cause::Lanes, self.lanes.as_ref()),
@@ -264,11 +270,18 @@ impl Background {
             .collect();
 
         let left = deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
-        // An interrupted wait is one with no cause, like a timeout.
-        let _ = poll(&mut waits, left.and_then(|left| Timespec::try_from(left).ok()).as_ref());
+        let polled = poll(&mut waits, left.and_then(|left| Timespec::try_from(left).ok()).as_ref());
+        // As when the program has lowered its limit on descriptors below their number. Any may be
+        // ready. An interrupted wait is only one with no cause, like a timeout.
+        let is_blind = polled.is_err_and(|error| error != Errno::INTR);
+        if is_blind {
+            std::thread::sleep(NAP);
+        }
 
         self.causes.clear();
-        let woken = sources.zip(&waits).filter(|(_, wait)| !wait.revents().is_empty());
+        let woken = sources.zip(&waits).filter(|((cause, _), wait)| {
+            !wait.revents().is_empty() || is_blind && *cause != Cause::HelperDied
+        });
         self.causes.extend(woken.map(|((cause, _), _)| cause));
         if self.causes.contains(&Cause::Alarm) {
             self.shared.alarm.clear();

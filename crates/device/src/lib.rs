@@ -22,6 +22,7 @@ mod memory;
 mod pages;
 mod port;
 mod profile;
+mod rejoin;
 mod shared;
 mod tray;
 mod verb;

@@ -42,6 +42,8 @@ pub(crate) struct Shared {
     pub round_is_due: AtomicBool,
     pub was_armed: AtomicBool,
     pub is_closing: AtomicBool,
+    /// See [`crate::rejoin`].
+    pub is_rejoining: AtomicBool,
     pub agent: Mutex<Option<Weak<dyn Agent>>>,
     pub agent_is_due: AtomicBool,
     /// Who wants to hear of the program's calls: the bits of [`crate::verb`].
@@ -63,6 +65,7 @@ impl Shared {
             round_is_due: AtomicBool::new(false),
             was_armed: AtomicBool::new(false),
             is_closing: AtomicBool::new(false),
+            is_rejoining: AtomicBool::new(false),
             agent: Mutex::new(None),
             agent_is_due: AtomicBool::new(false),
             watchers: AtomicU8::new(0),
@@ -125,7 +128,6 @@ impl Shared {
     }
 
     pub fn wake(&self) {
-        // A counter that is too full to take this wakes the thread as well.
         self.alarm.ring();
     }
 }

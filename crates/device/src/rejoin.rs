@@ -1,0 +1,33 @@
+//! Finding or starting a helper after the last has died. One that does not answer costs seconds,
+//! so this has a thread of its own for as long as it takes.
+
+use std::io;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Acquire, Release};
+use std::time::{Duration, Instant};
+
+use softrdma_os::{lock, spawn_background};
+
+use crate::shared::Shared;
+
+const RETRY_PAUSE: Duration = Duration::from_millis(50);
+
+/// Until `is_rejoining` is false again, the agent is this thread's to run: it may wait for a
+/// helper too.
+pub(crate) fn start(shared: &Arc<Shared>) -> io::Result<()> {
+    shared.is_rejoining.store(true, Release);
+    let theirs = Arc::clone(shared);
+    // Closing the device does not wait for it.
+    let started = spawn_background("softrdma-rejoin", move || rejoin(&theirs));
+    started.map(drop).inspect_err(|_| shared.is_rejoining.store(false, Release))
+}
+
+fn rejoin(shared: &Shared) {
+    while !shared.is_closing.load(Acquire) && lock(&shared.membership).rejoin().is_err() {
+        shared.agent().and_then(|agent| agent.run(Instant::now()));
+        std::thread::sleep(RETRY_PAUSE);
+    }
+    shared.agent_is_due.store(true, Release);
+    shared.is_rejoining.store(false, Release);
+    shared.wake();
+}
