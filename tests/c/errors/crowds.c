@@ -146,6 +146,7 @@ CASE(a_stopped_writer_holds_up_only_its_own_region)
 			CHECK(!pthread_create(&thread, NULL, deregister, region.mr));
 			usleep(10000);
 			expect_no_completion(queue.send_cq);
+			CHECK_EQ(ibv_dealloc_pd(ibv_alloc_pd(device.context)), 0);
 			meet();
 			CHECK(!pthread_join(thread, NULL));
 		}

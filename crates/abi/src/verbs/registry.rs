@@ -45,12 +45,11 @@ impl Entry {
         self.object.address().addr()
     }
 
-    fn release(&mut self) -> Result<()> {
+    /// The object, if it is still in the device and nothing depends on it.
+    fn unused(&self) -> Result<Arc<dyn Live>> {
         Errno::INVALID.unless(!self.released)?;
         Errno::BUSY.unless(Arc::strong_count(&self.object) == 1)?;
-        self.object.release()?;
-        self.released = true;
-        Ok(())
+        Ok(Arc::clone(&self.object))
     }
 }
 
@@ -87,9 +86,13 @@ impl Registry {
 
     /// Frees an object that nothing depends on, once its events have been acknowledged.
     pub fn destroy(&self, serial: Serial) -> Result<()> {
+        let object = lock(&self.entries).get(&serial).ok_or(Errno::INVALID)?.unused()?;
+        // Without the lock, since this may wait for a peer that is stopped.
+        object.release()?;
+        drop(object);
         let mut entries = lock(&self.entries);
         let entry = entries.get_mut(&serial).ok_or(Errno::INVALID)?;
-        entry.release()?;
+        entry.released = true;
         let address = entry.address();
         let is_owed = |entries: &mut BTreeMap<_, Entry>| {
             entries.get(&serial).is_some_and(|entry| entry.unacknowledged > 0)
@@ -114,7 +117,7 @@ impl Registry {
         let mut before = usize::MAX;
         while entries.len() < before {
             before = entries.len();
-            entries.retain(|_, entry| entry.release().is_err());
+            entries.retain(|_, entry| entry.unused().and_then(|object| object.release()).is_err());
         }
     }
 }
