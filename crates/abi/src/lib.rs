@@ -13,9 +13,9 @@
 #[macro_use]
 mod unsupported;
 
-pub mod entry;
+mod entry;
 mod rdmacm;
 mod vendor;
-pub mod verbs;
+mod verbs;
 
 use softrdma_sys as sys;

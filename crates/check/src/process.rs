@@ -1,11 +1,8 @@
-//! What the checker needs of the process that it is a guest in: its end, and its loaded files.
+//! What the checker needs of the process that it is a guest in: its end, and its stacks.
 
 #![allow(unsafe_code, reason = "these are calls of the C library")]
 
-use std::ffi::{CStr, OsStr, c_int, c_void};
-use std::mem::MaybeUninit;
-use std::os::unix::ffi::OsStrExt;
-use std::path::PathBuf;
+use std::ffi::{c_int, c_void};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::{panic, ptr};
 
@@ -74,17 +71,4 @@ pub(crate) fn return_addresses(frames: &mut [usize]) -> usize {
         });
     }
     count
-}
-
-/// The program or library that `address` is in, and how far into it.
-pub(crate) fn file_at(address: usize) -> Option<(PathBuf, usize)> {
-    let mut found = MaybeUninit::uninit();
-    // SAFETY: `dladdr` takes any address. If it succeeds, it fills `found`, with a C string.
-    unsafe {
-        (libc::dladdr(ptr::without_provenance(address), found.as_mut_ptr()) != 0).then(|| {
-            let found = found.assume_init();
-            let path = OsStr::from_bytes(CStr::from_ptr(found.dli_fname).to_bytes());
-            (path.into(), address - found.dli_fbase.addr())
-        })
-    }
 }

@@ -1,10 +1,12 @@
 //! Places in the program: cheap to take, and turned into words only for a report.
 
-use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
+use std::{fmt, ptr};
 
-use crate::process::{file_at, return_addresses};
+use softrdma_os::loaded_file_at;
+
+use crate::process::return_addresses;
 
 /// Enough to pass softrdma's own frames when nothing is inlined.
 const MOST_TAKEN: usize = 48;
@@ -49,7 +51,9 @@ impl Site {
     pub fn frames(&self) -> Vec<Frame> {
         let mut frames = Vec::new();
         for &address in self.0.iter() {
-            let Some((binary, offset)) = file_at(address) else { continue };
+            let Some((binary, offset)) = loaded_file_at(ptr::without_provenance(address)) else {
+                continue;
+            };
             let name = binary.file_name().unwrap_or_default().to_string_lossy();
             if name.starts_with("libibverbs.so") || name.starts_with("libc.so") {
                 continue;
@@ -71,7 +75,7 @@ impl Site {
 /// Adds a frame for each of the program's functions at `address`: several, if some were inlined.
 fn resolve(address: usize, in_binary: &str, frames: &mut Vec<Frame>) {
     let mut is_known = false;
-    backtrace::resolve(std::ptr::without_provenance_mut(address), |symbol| {
+    backtrace::resolve(ptr::without_provenance_mut(address), |symbol| {
         is_known = true;
         let function = symbol.name().map(|name| without_generics(format!("{name:#}")));
         let (is_foreign, place) = match symbol.filename().zip(symbol.lineno()) {

@@ -3,6 +3,7 @@
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket};
 
+use rustix::net::{AddressFamily, SocketFlags, SocketType, socket_with, sockopt};
 use softrdma_device::Port;
 use softrdma_host::HostAddress;
 
@@ -74,8 +75,8 @@ pub(crate) fn source_for(
 
 /// Whether the host's IPv6 wildcards leave IPv4 alone unless told otherwise.
 pub(crate) fn ipv6_only_by_default() -> bool {
-    let socket = UdpSocket::bind((Ipv6Addr::UNSPECIFIED, 0));
-    socket.is_ok_and(|socket| rustix::net::sockopt::ipv6_v6only(socket) == Ok(true))
+    let socket = socket_with(AddressFamily::INET6, SocketType::DGRAM, SocketFlags::CLOEXEC, None);
+    socket.and_then(sockopt::ipv6_v6only) == Ok(true)
 }
 
 /// Connecting a datagram socket only looks the route up.

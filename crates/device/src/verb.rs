@@ -1,8 +1,7 @@
 //! The program's calls, by name, and the hook that each passes first.
 
-use std::sync::atomic::Ordering::Relaxed;
-
 use std::sync::MutexGuard;
+use std::sync::atomic::Ordering::Relaxed;
 
 use crate::shared::{Shared, State};
 use crate::{Device, Result};

@@ -7,6 +7,7 @@
 mod bell;
 mod events;
 mod fork;
+mod loaded;
 mod names;
 mod per_process;
 mod ready;
@@ -23,6 +24,7 @@ use rustix::rand::{GetRandomFlags, getrandom};
 pub use bell::Bell;
 pub use events::EventQueue;
 pub use fork::{PrivateFd, Process};
+pub use loaded::{beside_this_library, loaded_file_at};
 pub use names::look_up;
 pub use per_process::PerProcess;
 pub use ready::ready_in;

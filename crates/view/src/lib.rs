@@ -20,6 +20,8 @@
 //! - From inside, `getcwd` and a relative `..` give away where the tree is.
 //! - The view is read-only, has directories where Linux has links, and has no counters. Its
 //!   character device is `/dev/null`.
+//! - A path that is neither null nor readable crashes the program, where the kernel would give
+//!   `EFAULT`. Finding that out first would double the system calls for every path.
 //! - Calls on paths in the view allocate, so they are not for signal handlers.
 
 mod calls;

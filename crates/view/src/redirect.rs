@@ -1,22 +1,16 @@
 //! From a path in the view to the path that stands for it.
 
-use std::ffi::{CStr, CString, OsStr, c_int};
-use std::mem::MaybeUninit;
+use std::ffi::{CString, OsStr, c_int};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::panic::catch_unwind;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use softrdma_device::{Config, Port};
+use softrdma_os::{beside_this_library, without_cancellation};
 
 use crate::contents::{self, DEVICE_NODE, DEVICE_STAND_IN};
 use crate::{path, store};
-
-const PTHREAD_CANCEL_DISABLE: c_int = 1;
-
-unsafe extern "C" {
-    fn pthread_setcancelstate(state: c_int, previous: *mut c_int) -> c_int;
-}
 
 pub struct Target {
     pub actual: CString,
@@ -41,13 +35,8 @@ impl Target {
 #[inline(never)]
 pub fn redirect(path: &[u8]) -> Option<Target> {
     let before = io::Error::last_os_error();
-    let mut state = 0;
-    // Cancelling a thread inside `std` would abort the process.
-    // SAFETY: `state` is a place for the previous state.
-    unsafe { pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &mut state) };
-    let target = catch_unwind(|| resolve(path)).unwrap_or(Err(io::ErrorKind::Other.into()));
-    // SAFETY: as above.
-    unsafe { pthread_setcancelstate(state, &mut state) };
+    let target = without_cancellation(|| catch_unwind(|| resolve(path)))
+        .unwrap_or(Err(io::ErrorKind::Other.into()));
     set_errno(target.as_ref().err().unwrap_or(&before).raw_os_error().unwrap_or(libc::EIO));
     target.ok()
 }
@@ -89,7 +78,7 @@ fn current_tree(wanted: &[u8]) -> io::Result<PathBuf> {
     // Where the library would offer no device, there is none to see.
     let port = Config::from_env().ok().and_then(|config| Port::discover(&config).ok());
     let port = port.ok_or(io::Error::from_raw_os_error(libc::ENOENT))?;
-    let store = this_library().ok_or(io::ErrorKind::NotFound)?.with_file_name("view");
+    let store = beside_this_library("view").ok_or(io::ErrorKind::NotFound)?;
     let contents = contents::describe(&port, is_port_down());
     store::tree(&store, &contents, Path::new(OsStr::from_bytes(wanted)))
 }
@@ -101,14 +90,4 @@ fn is_port_down() -> bool {
         std::mem::transmute(libc::dlsym(libc::RTLD_DEFAULT, c"softrdma_port_is_down".as_ptr()))
     };
     ask.is_some_and(|ask| ask())
-}
-
-fn this_library() -> Option<&'static Path> {
-    let mut found = MaybeUninit::uninit();
-    // SAFETY: on success `found` is filled, with a name that lasts as long as this code is loaded.
-    unsafe {
-        (libc::dladdr(this_library as *const _, found.as_mut_ptr()) != 0).then(|| {
-            Path::new(OsStr::from_bytes(CStr::from_ptr(found.assume_init().dli_fname).to_bytes()))
-        })
-    }
 }

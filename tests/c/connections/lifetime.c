@@ -1,5 +1,4 @@
 /* Processes that die, and processes that go on for long. */
-#include <dirent.h>
 #include <malloc.h>
 #include <stdio.h>
 #include <sys/wait.h>
@@ -87,16 +86,6 @@ CASE(restart_of_the_helper_keeps_ports_and_connections)
 	_exit(0);
 }
 
-static int entries_in(const char *path)
-{
-	DIR *directory = opendir(path);
-	int count = 0;
-	while (readdir(directory))
-		count++;
-	closedir(directory);
-	return count;
-}
-
 static size_t heap_in_use(void)
 {
 	return mallinfo2().uordblks + mallinfo2().hblkhd;
@@ -127,11 +116,11 @@ CASE(rounds_leave_nothing_behind)
 	int port = listener ? port_of(listener) : 0;
 	swap(&port, sizeof port);
 	run_rounds(listener, server, port, WARM_UP);
-	int descriptors = entries_in("/proc/self/fd"), mappings = entries_in("/proc/self/map_files");
+	int descriptors = entries_of("/proc/self/fd"), mappings = entries_of("/proc/self/map_files");
 	size_t heap = heap_in_use();
 	run_rounds(listener, server, port, ROUNDS);
-	CHECK_EQ(entries_in("/proc/self/fd"), descriptors);
-	CHECK_EQ(entries_in("/proc/self/map_files"), mappings);
+	CHECK_EQ(entries_of("/proc/self/fd"), descriptors);
+	CHECK_EQ(entries_of("/proc/self/map_files"), mappings);
 	if (heap_in_use() > heap + SLACK)
 		FAIL("the heap grew from %zu to %zu bytes", heap, heap_in_use());
 }

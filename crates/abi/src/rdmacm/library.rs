@@ -66,7 +66,8 @@ impl Library {
 
     pub fn acknowledge(&self, key: IdKey) {
         self.ids().entry(key).and_modify(|tracked| {
-            tracked.unacknowledged -= 1;
+            // A forked child may acknowledge an event of its parent's id with the same key.
+            tracked.unacknowledged = tracked.unacknowledged.saturating_sub(1);
             handles::events_acknowledged(tracked.address, 1);
         });
         self.acknowledged.notify_all();

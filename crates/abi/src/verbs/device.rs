@@ -1,114 +1,18 @@
-//! Finding the device, and the one instance of it that a process has.
+//! Listing the device, and the calls that need no context.
 
 use std::ffi::{CStr, OsStr, c_char, c_int, c_void};
-use std::fmt::Display;
-use std::io::{Read, Write};
-use std::mem::MaybeUninit;
-use std::os::fd::AsFd;
+use std::io::Read;
 use std::os::unix::ffi::OsStrExt;
-use std::path::{Path, PathBuf};
-use std::sync::{Arc, LazyLock, Mutex, Weak};
-use std::time::Instant;
-use std::{fs, io, ptr, slice};
+use std::path::Path;
+use std::sync::LazyLock;
+use std::{fs, ptr, slice};
 
-use softrdma_device::{Config, DEVICE_NAME, Device, HelperProgram, Port, Rules};
-use softrdma_os::{PerProcess, lock};
+use softrdma_device::{Config, DEVICE_NAME, Port};
 
-use super::quota::Quota;
-use super::xrc::XrcFiles;
-use crate::entry::{Errno, Result, null_or, output, value_or};
+use crate::entry::{Errno, null_or, output, value_or};
 use crate::sys::*;
 
-const HELPER_FILE: &str = "softrdma-helper";
-const MOST_ALIASES: u32 = 1 << 16;
 const CHARACTER_DEVICE: &str = "uverbs0";
-
-/// What the contexts of a process share. The device closes with the last of them, unless it was
-/// opened with fault rules.
-pub struct Adapter {
-    pub device: Device,
-    pub(super) xrc_files: XrcFiles,
-    pub(super) address_handles: Quota,
-    /// Thread and parent domains, and each opening of an XRC domain or of its queue pairs.
-    pub(super) aliases: Quota,
-    opened: Instant,
-}
-
-#[derive(Default)]
-struct Latest {
-    adapter: Weak<Adapter>,
-    /// Many programs close the device and open it again, and rules must go on counting.
-    kept_for_rules: Option<Arc<Adapter>>,
-    /// The device that replaces a failed one must not fail in the same way.
-    has_had_rules: bool,
-}
-
-static OPEN: PerProcess<Mutex<Latest>> = PerProcess::new();
-
-impl Adapter {
-    pub fn open() -> Result<Arc<Self>> {
-        let mut latest = lock(OPEN.get());
-        latest.kept_for_rules.take_if(|adapter| adapter.device.has_failed());
-        if let Some(adapter) = latest.adapter.upgrade() {
-            return Ok(adapter);
-        }
-        let mut config = config()?;
-        if latest.has_had_rules {
-            config.rules = Rules::default();
-        }
-        let device = Device::open(&config).map_err(|error| explain(&error, error.errno()))?;
-        let adapter = Arc::new(Self {
-            xrc_files: XrcFiles::default(),
-            address_handles: Quota::new(device.limits().max_address_handles),
-            aliases: Quota::new(MOST_ALIASES),
-            device,
-            opened: Instant::now(),
-        });
-        latest.adapter = Arc::downgrade(&adapter);
-        if !config.rules.is_empty() {
-            (latest.kept_for_rules, latest.has_had_rules) = (Some(Arc::clone(&adapter)), true);
-        }
-        Ok(adapter)
-    }
-
-    /// The device's clock, which counts nanoseconds.
-    pub fn clock_at(&self, time: Instant) -> u64 {
-        time.duration_since(self.opened).as_nanos() as u64
-    }
-}
-
-/// For the view of sysfs, which is a library of its own. It opens no device.
-#[unsafe(no_mangle)]
-extern "C" fn softrdma_port_is_down() -> bool {
-    let adapter = lock(OPEN.get()).adapter.upgrade();
-    adapter.is_some_and(|adapter| adapter.device.is_port_down())
-}
-
-fn config() -> Result<Config> {
-    let mut config = Config::from_env().map_err(|error| explain(&error, libc::EINVAL))?;
-    let library = library_path().ok_or(Errno::NOT_FOUND)?;
-    config.helper = HelperProgram::Path(library.with_file_name(HELPER_FILE));
-    Ok(config)
-}
-
-/// Programs say only that the device did not open, and an errno cannot say what to change.
-fn explain(cause: &dyn Display, errno: c_int) -> Errno {
-    let line = format!("softrdma: cannot open {DEVICE_NAME}: {cause}\n");
-    // Not through `Stderr`, whose lock a forked child may have inherited.
-    if let Ok(descriptor) = io::stderr().as_fd().try_clone_to_owned() {
-        let _ = fs::File::from(descriptor).write_all(line.as_bytes());
-    }
-    Errno(errno)
-}
-
-fn library_path() -> Option<PathBuf> {
-    let mut found = MaybeUninit::uninit();
-    // SAFETY: when `dladdr` succeeds, it fills `found`, with a name that lasts as the library does.
-    unsafe {
-        (libc::dladdr(library_path as *const c_void, found.as_mut_ptr()) != 0)
-            .then(|| path(found.assume_init().dli_fname).to_owned())
-    }
-}
 
 /// # Safety
 /// `text` is a C string that lasts for `'a`.

@@ -1,5 +1,6 @@
 //! libibverbs.
 
+mod adapter;
 mod address;
 mod buffer;
 mod builder;
@@ -25,6 +26,7 @@ mod srq;
 mod window;
 mod xrc;
 
+use adapter::Adapter;
 pub use address::*;
 use builder::Builder;
 pub use context::*;

@@ -53,7 +53,7 @@ impl Engine {
         self.set_port_down(true);
         self.tell_contexts(DeviceEvent::Fatal);
         for qpn in self.queue_pairs(|pair| pair.qp.state() != QpState::Reset) {
-            self.break_connection(qpn, false, now);
+            self.stop(qpn, now);
         }
     }
 
@@ -65,16 +65,19 @@ impl Engine {
         })
     }
 
-    pub fn break_connection(&mut self, qpn: Qpn, raises_event: bool, now: Instant) {
-        let Ok((pair, mut cx)) = self.queues.pair(qpn, now) else { return };
-        if raises_event {
+    /// Fails the queue pair, with an event.
+    pub fn break_connection(&mut self, qpn: Qpn, now: Instant) {
+        if let Ok((pair, mut cx)) = self.queues.pair(qpn, now) {
             pair.qp.fail(&mut cx);
-        } else {
-            // Every state leads to this one.
-            let stop = QpChanges { state: Some(QpState::Error), ..QpChanges::default() };
-            let _ = pair.qp.modify(&stop, &mut cx);
+            self.push(qpn, now);
         }
-        self.push(qpn, now);
+    }
+
+    /// Moves the queue pair to the error state, as its program could.
+    pub fn stop(&mut self, qpn: Qpn, now: Instant) {
+        let stop = QpChanges { state: Some(QpState::Error), ..QpChanges::default() };
+        // Every state leads to that one, so only the queue pair can be missing.
+        let _ = self.modify_qp(qpn, &stop, now);
     }
 
     /// Throws away what comes. Direct copies were made before the port went down, and still count.

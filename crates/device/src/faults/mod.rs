@@ -182,7 +182,10 @@ impl Shared {
         });
         for &qpn in &chosen {
             let is_managed = self.agent().is_some_and(|agent| agent.disconnect(qpn));
-            self.disturb(|engine, now| engine.break_connection(qpn, !is_managed, now));
+            self.disturb(|engine, now| match is_managed {
+                true => engine.stop(qpn, now),
+                false => engine.break_connection(qpn, now),
+            });
         }
         if chosen.is_empty() { Err(Error::Rule("there is no such connection")) } else { Ok(()) }
     }
