@@ -37,8 +37,7 @@ pub use faults::Rules;
 pub use limits::Limits;
 pub use port::Port;
 pub use profile::Profile;
-pub use softrdma_host::{HelperProgram, HostAddress, Slot};
-pub use softrdma_link::{Faults, Fraction};
+pub use softrdma_host::{HelperProgram, Slot};
 pub use softrdma_os::EventQueue;
 pub use softrdma_transport::{
     Access, Arm, Capacities, Completed, Completion, CqId, Data, DomainId, Event,

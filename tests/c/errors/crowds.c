@@ -12,7 +12,7 @@
 /* Connections that share their completion queues, each with room for one request. */
 static struct queue *connect_many(int count)
 {
-	struct queue *queues = calloc(count, sizeof *queues);
+	struct queue *queues = lasting(count * sizeof *queues);
 	struct queue first = prepare_queue((struct queue_options){ .depth = count, .ack_timeout = 14 });
 	first.options.depth = 1;
 	for (struct queue *queue = queues; queue < queues + count; queue++) {

@@ -8,6 +8,7 @@
 #include <netinet/tcp.h>
 #include <signal.h>
 #include <stdarg.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -18,7 +19,7 @@
 
 #include "device.h"
 
-enum { PORT = 18515, SECONDS_PER_CASE = 30 };
+enum { PORT = 18515, SECONDS_PER_CASE = 30, VALGRIND_SLOWNESS = 10 };
 
 struct settings settings = { .role = SERVER, .ack_timeout = 16 };
 
@@ -27,7 +28,7 @@ static size_t case_count;
 static int peer;
 
 /* Shared with the process that runs a case, so that it outlives a crash. */
-static struct { char step[200]; bool meant_to_die; } *progress;
+static struct { char step[200]; bool meant_to_die, was_skipped; } *progress;
 
 void add_case(const char *name, void (*run)(void))
 {
@@ -64,6 +65,30 @@ void die(void)
 	progress->meant_to_die = true;
 	kill(getpid(), SIGKILL);
 	abort();
+}
+
+bool is_under_valgrind(void)
+{
+	return strstr(getenv("LD_PRELOAD") ?: "", "/vgpreload_");
+}
+
+void skip_under_valgrind(const char *reason)
+{
+	if (!is_under_valgrind())
+		return;
+	step("%s", reason);
+	progress->was_skipped = true;
+	meet();
+	exit(0);
+}
+
+void *lasting(size_t size)
+{
+	static struct block { struct block *older; max_align_t bytes[]; } *_Atomic newest;
+	struct block *block = calloc(1, sizeof *block + size);
+	CHECK(block);
+	block->older = atomic_exchange(&newest, block);
+	return block->bytes;
 }
 
 void swap(void *data, size_t size)
@@ -121,7 +146,7 @@ static bool passes(const struct test_case *test)
 	pid_t child = fork();
 	if (!child) {
 		prctl(PR_SET_PDEATHSIG, SIGKILL);
-		alarm(SECONDS_PER_CASE);
+		alarm(SECONDS_PER_CASE * (is_under_valgrind() ? VALGRIND_SLOWNESS : 1));
 		open_device();
 		test->run();
 		meet();
@@ -131,7 +156,10 @@ static bool passes(const struct test_case *test)
 	int status;
 	CHECK_EQ(waitpid(child, &status, 0), child);
 	if (status == (progress->meant_to_die ? SIGKILL : 0)) {
-		printf("ok %s\n", test->name);
+		if (progress->was_skipped)
+			printf("skipped %s: %s\n", test->name, progress->step);
+		else
+			printf("ok %s\n", test->name);
 		return true;
 	}
 	printf("FAILED %s: %s %s\n", test->name, progress->step, WIFSIGNALED(status) ? strsignal(WTERMSIG(status)) : "");

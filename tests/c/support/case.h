@@ -43,6 +43,12 @@ void step(const char *format, ...) __attribute__((format(printf, 1, 2)));
 /* Ends this side's case with SIGKILL, which is then no failure. */
 _Noreturn void die(void);
 
+bool is_under_valgrind(void);
+/* Both sides call this first, in a case that Valgrind cannot run. */
+void skip_under_valgrind(const char *reason);
+/* Zeroed memory that lasts as long as the case, and is no leak. */
+void *lasting(size_t size);
+
 /* These talk to the other side over TCP, without a call into the verbs library. */
 void swap(void *data, size_t size);
 void meet(void);

@@ -16,8 +16,7 @@ uint64_t next_random(uint64_t *state)
 static uint8_t *new_model(size_t length, uint64_t seed)
 {
 	size_t words = (length + 2 * GUARD) / sizeof(uint64_t) + 1;
-	uint64_t *model = malloc(words * sizeof *model);
-	CHECK(model);
+	uint64_t *model = lasting(words * sizeof *model);
 	for (size_t index = 0; index < words; index++)
 		model[index] = next_random(&seed);
 	return (uint8_t *)model + GUARD;
@@ -59,8 +58,7 @@ static bool should_be_shared(int access)
 
 struct region heap_region(size_t length, int access)
 {
-	void *memory = malloc(length + 2 * GUARD);
-	CHECK(memory);
+	void *memory = lasting(length + 2 * GUARD);
 	bool is_shared = should_be_shared(access);
 	struct region region = region_in(memory, length, access);
 	/* Otherwise a run with --share-pages could pass without testing it. */

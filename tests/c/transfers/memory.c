@@ -94,10 +94,41 @@ CASE(memory_at_an_address_of_its_owners_choice)
 	exercise(&region);
 }
 
+/* For Valgrind, which must see the bytes arrive. A sleeping server invites a direct copy. */
+CASE(memory_that_was_never_initialised_is_filled)
+{
+	enum { PIECE = 3000 };
+	enum ibv_wr_opcode opcodes[] = { IBV_WR_SEND, IBV_WR_RDMA_WRITE, IBV_WR_RDMA_WRITE, IBV_WR_RDMA_READ };
+	struct queue queue = CONNECTED();
+	struct region region = heap_region(COUNT(opcodes) * PIECE, FULL_ACCESS);
+	uint8_t *fresh = malloc(region.length), *expected = region.model[CLIENT];
+	if (IS_SERVER)
+		CHECK(region.mr = ibv_reg_mr(device.pd, region.bytes = fresh, region.length, FULL_ACCESS));
+	advertise(&region, (uintptr_t)region.bytes, region.mr->rkey);
+	for (size_t index = 0; index < COUNT(opcodes); index++) {
+		bool reads = opcodes[index] == IBV_WR_RDMA_READ;
+		struct request request = transfer(opcodes[index], index * PIECE, reads ? 0 : index * PIECE, PIECE);
+		if (IS_SERVER && needs_receive(&request))
+			CHECK_EQ(post_receive(&queue, &region, &request), 0);
+		if (IS_CLIENT && reads)
+			CHECK(region.mr = ibv_reg_mr(device.pd, region.bytes = fresh, region.length, FULL_ACCESS));
+		meet();
+		if (IS_CLIENT) {
+			usleep(5000);
+			CHECK_EQ(post_request(&queue, &region, &request), 0);
+			expect_sent(&queue, &request);
+		}
+		meet();
+	}
+	CHECK(IS_SERVER ? !memcmp(fresh, expected, 3 * PIECE) : !memcmp(fresh + 3 * PIECE, expected, PIECE));
+	CHECK_EQ(ibv_dereg_mr(region.mr), 0);
+	free(fresh);
+}
+
 CASE(longest_message)
 {
 	const size_t length = 1ul << 31, words = length / sizeof(uint64_t);
-	alarm(80);
+	alarm(is_under_valgrind() ? 800 : 80);
 	CHECK_EQ(device.port.max_msg_sz, length);
 	uint64_t *memory = mmap(NULL, length + GUARD, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
 	CHECK(memory != MAP_FAILED);

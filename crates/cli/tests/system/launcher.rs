@@ -155,7 +155,6 @@ fn runs_sanitized_programs(host: &Host) {
 }
 
 fn runs_valgrind(host: &Host) {
-    // rustix leaves an unused argument of `epoll_pwait` undefined.
-    let valgrind = "valgrind -q --error-exitcode=9 --undef-value-errors=no";
+    let valgrind = "valgrind -q --error-exitcode=9 --leak-check=full";
     assert!(host.verbs(&format!("{valgrind} ibv_devinfo")).finish().contains("PORT_ACTIVE"));
 }

@@ -34,6 +34,17 @@ pub fn register(suite: &mut Suite) {
     add("faults::delay", &[Setting::Veth], "--delay 2ms", "transfers", mix);
     add("faults::all", &[Setting::Udp, Setting::Veth], ALL_FAULTS, "transfers", "-t 14 rc_");
     suite.add("faults::total_loss_is_a_retry_error", &["ibv_rc_pingpong"], total_loss);
+    suite.light(|suite| {
+        suite.add("valgrind::sample", &[COMPILER, &["valgrind"]].concat(), valgrind_sample)
+    });
+}
+
+/// `VALGRIND=1` runs all the rest.
+fn valgrind_sample() {
+    let [local, udp] = [Setting::Local, Setting::Udp].map(|it| Pair::new(it).under_valgrind());
+    verify(&local, "transfers", "memory_that_was_never");
+    verify(&local, "guest", "forked_child");
+    verify(&udp, "connections", "linux_terms");
 }
 
 fn total_loss() {
@@ -55,8 +66,12 @@ pub fn verify(pair: &Pair, program: &str, arguments: &str) {
     let [server, client] = start(pair, program, arguments);
     for side in &Process::finish_both(server, client) {
         let output = side.output();
+        output
+            .lines()
+            .filter(|line| line.starts_with("skipped "))
+            .for_each(|line| eprintln!("{line}"));
         assert!(
-            output.lines().all(|line| line.starts_with("ok ")),
+            output.lines().all(|line| line.starts_with("ok ") || line.starts_with("skipped ")),
             "the library printed something"
         );
     }

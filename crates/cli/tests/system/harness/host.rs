@@ -13,11 +13,13 @@ use rustix::process::{Pid, Signal, geteuid, kill_process};
 use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 use tempfile::TempDir;
 
-use super::{CHECK_VARIABLE, Process, stage};
+use super::{CHECK_VARIABLE, Process, is_valgrind_wanted, stage};
 
 const AS_NOBODY: &str = "--reuid 65534 --regid 65534 --clear-groups";
 const IN_USER_NAMESPACE: &str = "unshare --user --map-current-user --keep-caps";
 const WITHOUT_CAPABILITIES: &str = "--ambient-caps -all --inh-caps -all";
+const VALGRIND: &str = "valgrind -q --fair-sched=yes --error-exitcode=9 --leak-check=full \
+                        --show-leak-kinds=definite --errors-for-leak-kinds=definite";
 
 /// How to tell that a server is ready for its client.
 #[derive(Clone, Copy, Debug)]
@@ -38,6 +40,8 @@ pub struct Host {
     pub ipv6: Ipv6Addr,
     /// Device options for every [`Self::verbs`] program.
     pub options: String,
+    /// For those of them that the tests have compiled.
+    pub uses_valgrind: bool,
 }
 
 impl Host {
@@ -73,7 +77,14 @@ impl Host {
             .unwrap();
         let ready = BufReader::new(anchor.stdout.take().unwrap()).lines().next();
         assert!(ready.is_some(), "cannot make the namespaces of {name}");
-        Self { anchor, directory: stage::scratch(), ipv4, ipv6, options: String::new() }
+        Self {
+            anchor,
+            directory: stage::scratch(),
+            ipv4,
+            ipv6,
+            options: String::new(),
+            uses_valgrind: is_valgrind_wanted(),
+        }
     }
 
     /// Starts a program under `softrdma run`.
@@ -82,7 +93,12 @@ impl Host {
     }
 
     pub fn verbs_with(&self, options: &str, program: &str) -> Process {
-        self.user(&format!("softrdma run {} {options} -- {program}", self.options))
+        let options = format!("{} {options}", self.options);
+        // Valgrind has no `userfaultfd`, and cannot share a process with AddressSanitizer.
+        let is_possible = !options.contains("--share-pages") && !program.contains("sanitized");
+        let is_wrapped = self.uses_valgrind && is_possible && stage::is_compiled(program);
+        let wrapper = if is_wrapped { VALGRIND } else { "" };
+        self.user(&format!("softrdma run {options} -- {wrapper} {program}"))
     }
 
     /// Starts a program as a user who has no privileges and no home.

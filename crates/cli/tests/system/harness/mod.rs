@@ -23,10 +23,15 @@ pub const PATIENCE: Duration = Duration::from_secs(90);
 /// If the tests are run with this, their programs get it, and the checker's reports are shown.
 const CHECK_VARIABLE: &str = "SOFTRDMA_CHECK";
 
+/// If the tests are run with `VALGRIND=1`, the programs of `tests/c` run under it.
+fn is_valgrind_wanted() -> bool {
+    std::env::var_os("VALGRIND").is_some_and(|value| value == "1")
+}
+
 /// Polls until `condition` holds.
 #[track_caller]
 pub fn wait_until(what: &str, mut condition: impl FnMut() -> bool) {
-    let deadline = Instant::now() + PATIENCE;
+    let deadline = Instant::now() + PATIENCE * if is_valgrind_wanted() { 10 } else { 1 };
     while !condition() {
         assert!(Instant::now() < deadline, "gave up waiting until {what}");
         thread::sleep(Duration::from_millis(5));

@@ -120,6 +120,11 @@ impl Pair {
         self
     }
 
+    pub fn under_valgrind(mut self) -> Self {
+        self.network.hosts.iter_mut().for_each(|host| host.uses_valgrind = true);
+        self
+    }
+
     pub fn server(&self) -> &Host {
         &self.network.hosts[0]
     }

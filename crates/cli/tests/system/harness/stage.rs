@@ -92,3 +92,8 @@ pub fn compile(name: &str, command: &str) -> String {
     }
     program.display().to_string()
 }
+
+/// Whether `command` starts with a program of [`compile`]'s.
+pub fn is_compiled(command: &str) -> bool {
+    command.split(' ').next().and_then(|program| Path::new(program).parent()) == Some(root())
+}
