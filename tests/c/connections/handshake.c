@@ -199,6 +199,25 @@ CASE(linux_a_lookup_can_be_rejected)
 	}
 }
 
+CASE(own_data_that_is_too_long_is_refused)
+{
+	enum rdma_port_space spaces[] = { RDMA_PS_TCP, RDMA_PS_UDP };
+	int longest[][2] = { { REQUEST_DATA, REPLY_DATA }, { LOOKUP_DATA, LOOKUP_REPLY_DATA } };
+	EACH(space, spaces) {
+		struct rdma_cm_id *id = rendezvous(*space);
+		struct rdma_conn_param terms = with_data(longest[space - spaces][settings.role] + 1);
+		int (*call)(struct rdma_cm_id *, struct rdma_conn_param *) = IS_CLIENT ? rdma_connect : rdma_accept;
+		if (IS_SERVER)
+			id = expect(RDMA_CM_EVENT_CONNECT_REQUEST, 0).e.id;
+		terms.qp_num = 2;
+		CHECK_FAILS(call(id, &terms), EINVAL);
+		terms.private_data_len--;
+		CHECK(!call(id, &terms));
+		if (IS_CLIENT)
+			expect(*space == RDMA_PS_TCP ? RDMA_CM_EVENT_CONNECT_RESPONSE : RDMA_CM_EVENT_ESTABLISHED, 0);
+	}
+}
+
 CASE(own_clients_beyond_the_backlog_wait_their_turn)
 {
 	enum { CLIENTS = 6 };

@@ -133,6 +133,13 @@ CASE(refuses_objects_above_the_advertised_limits)
 	}
 	setup.cap = (struct ibv_qp_cap){ 1, 1, pieces, pieces };
 	CHECK(ibv_create_qp(device.pd, &setup));
+	struct queue reader = create_queue((struct queue_options){ 0 });
+	struct ibv_qp_attr too_deep;
+	reader.peer = endpoint_of(&reader);
+	move_to(&reader, IBV_QPS_INIT);
+	int mask = transition(&reader, IBV_QPS_RTR, &too_deep);
+	too_deep.max_dest_rd_atomic = device.limits.max_qp_rd_atom + 1;
+	expect_refused(&reader, &too_deep, mask);
 	CHECK_REFUSED(ibv_create_cq(device.context, device.limits.max_cqe + 1, NULL, NULL, 0), EINVAL);
 	CHECK_REFUSED(ibv_create_cq(device.context, 1, NULL, NULL, device.context->num_comp_vectors), EINVAL);
 	struct ibv_srq_init_attr shared = { .attr = { device.limits.max_srq_wr + 1, 1 } };

@@ -1,5 +1,7 @@
 //! Crowds past the services' limits, while each server's memory is capped.
 
+mod verbs;
+
 use std::io::{Read, Write};
 use std::iter;
 use std::net::TcpStream;
@@ -13,6 +15,7 @@ use crate::iser_target::{self, TARGET};
 const CROWD: usize = 500;
 
 pub fn register(suite: &mut Suite) {
+    verbs::register(suite);
     suite.add("limits::iser_sessions_and_connections", &["prlimit"], iser);
     suite.add("limits::ninep_clients", &["prlimit"], ninep);
 }

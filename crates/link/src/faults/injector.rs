@@ -193,6 +193,15 @@ mod tests {
     }
 
     #[test]
+    fn packets_beyond_the_most_delayed_are_lost() {
+        let mut injector =
+            Injector::new(Faults { delay: Duration::from_secs(1), ..Faults::default() });
+        let now = Instant::now();
+        assert!((0..16_384).all(|_| injector.submit(now, &0, &[0; 16]) == Fate::Taken));
+        assert!(injector.submit(now, &0, &[0; 16]) == Fate::Lost);
+    }
+
+    #[test]
     fn the_seed_decides() {
         let faults = |seed| Faults { drop: TENTH, reorder: TENTH, seed, ..Faults::default() };
         assert_eq!(survivors(faults(7)), survivors(faults(7)));
