@@ -158,3 +158,20 @@ CASE(idle_connections_use_no_cpu)
 	CHECK(wake_ups <= 4 && used < 50000);
 	use(&queue, &region);
 }
+
+/* Sandboxes do this. The kernel then refuses to poll several descriptors. */
+CASE(a_low_limit_on_descriptors_makes_nothing_spin)
+{
+	struct queue queue = CONNECTED();
+	struct region region = heap_region(LENGTH, FULL_ACCESS);
+	use(&queue, &region);
+	struct rlimit limit;
+	CHECK(!getrlimit(RLIMIT_NOFILE, &limit) && !setrlimit(RLIMIT_NOFILE, &(struct rlimit){ 1, limit.rlim_max }));
+	use(&queue, &region);
+	struct rusage before, after;
+	getrusage(RUSAGE_SELF, &before);
+	usleep(200000);
+	getrusage(RUSAGE_SELF, &after);
+	CHECK(microseconds_used(&after) - microseconds_used(&before) < 50000);
+	run(&queue, &region, transfer(IBV_WR_ATOMIC_FETCH_AND_ADD, 0, 0, 8));
+}

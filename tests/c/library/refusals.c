@@ -1,3 +1,5 @@
+#include <stdlib.h>
+
 #include "library.h"
 
 CASE(unsupported_calls_say_so)
@@ -33,6 +35,23 @@ CASE(unsupported_calls_say_so)
 		.comp_mask = IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_SEND_OPS_FLAGS,
 	};
 	CHECK_REFUSED(ibv_create_qp_ex(context, &reading), EOPNOTSUPP);
+}
+
+CASE(operations_that_a_profile_lacks_cannot_be_asked_for)
+{
+	CHECK(!ibv_close_device(device.context) && !setenv("SOFTRDMA_PROFILE", "minimal", true));
+	open_device();
+	struct ibv_cq *cq = ibv_create_cq(device.context, 4, NULL, NULL, 0);
+	struct ibv_qp_init_attr_ex setup = {
+		.send_cq = cq, .recv_cq = cq, .qp_type = IBV_QPT_RC, .pd = device.pd, .send_ops_flags = IBV_QP_EX_WITH_SEND,
+		.comp_mask = IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_SEND_OPS_FLAGS,
+	};
+	CHECK(ibv_create_qp_ex(device.context, &setup));
+	uint64_t lacking[] = { IBV_QP_EX_WITH_BIND_MW, IBV_QP_EX_WITH_ATOMIC_WRITE };
+	EACH(operation, lacking) {
+		setup.send_ops_flags = *operation;
+		CHECK_REFUSED(ibv_create_qp_ex(device.context, &setup), EOPNOTSUPP);
+	}
 }
 
 CASE(null_handles_are_refused)

@@ -41,6 +41,10 @@ CASE(wr_calls_post_all_or_nothing)
 			ibv_wr_send(qp);
 			ibv_wr_set_inline_data(qp, region.bytes, queue.capacity.max_inline_data + 1);
 			CHECK(ibv_wr_complete(qp) != 0);
+			ibv_wr_start(qp);
+			ibv_wr_send(qp);
+			ibv_wr_set_inline_data_list(qp, 2, (struct ibv_data_buf[]){ { region.bytes, 1 }, { region.bytes, SIZE_MAX } });
+			CHECK_EQ(ibv_wr_complete(qp), EINVAL);
 		}
 		run(&queue, &region, transfer(IBV_WR_RDMA_WRITE, aborted, 5000, 100));
 	}

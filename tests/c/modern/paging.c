@@ -62,3 +62,30 @@ CASE(on_demand_access_to_missing_pages_is_an_error_and_no_crash)
 	CHECK(!mprotect(memory, WITH_GUARDS, PROT_READ));
 	check_region(&region);
 }
+
+CASE(on_demand_advice_checks_its_keys)
+{
+	uint8_t *memory = map_at(NULL);
+	struct ibv_pd *other = ibv_alloc_pd(device.context);
+	uint32_t writable = ibv_reg_mr(device.pd, memory, LENGTH, ON_DEMAND)->lkey;
+	uint32_t readable = ibv_reg_mr(device.pd, memory, LENGTH, IBV_ACCESS_ON_DEMAND)->lkey;
+	uint32_t ordinary = ibv_reg_mr(device.pd, memory, LENGTH, FULL_ACCESS)->lkey;
+	enum ibv_advise_mr_advice kinds[] = {
+		IBV_ADVISE_MR_ADVICE_PREFETCH, IBV_ADVISE_MR_ADVICE_PREFETCH_WRITE, IBV_ADVISE_MR_ADVICE_PREFETCH_NO_FAULT,
+	};
+	EACH(kind, kinds) {
+		struct { struct ibv_pd *pd; uint32_t length, key; int error; } cases[] = {
+			{ device.pd, LENGTH, writable, 0 },
+			{ device.pd, LENGTH + 1, writable, EFAULT },
+			{ device.pd, 1, ~writable, EFAULT },
+			{ device.pd, 1, readable, *kind == IBV_ADVISE_MR_ADVICE_PREFETCH_WRITE ? EPERM : 0 },
+			{ device.pd, 1, ordinary, EINVAL },
+			{ other, 1, writable, EPERM },
+		};
+		EACH(it, cases) {
+			step("advice %d, case %ld", *kind, it - cases);
+			struct ibv_sge range = { (uintptr_t)memory, it->length, it->key };
+			CHECK_EQ(ibv_advise_mr(it->pd, *kind, 0, &range, 1), it->error);
+		}
+	}
+}

@@ -1,8 +1,9 @@
 //! librdmacm's behaviour, by the cases in `tests/c/connections`.
 
-use rustix::process::{Signal, kill_process};
+use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
+use rustix::process::{Signal, geteuid, kill_process};
 
-use crate::harness::{COMPILER, Linux, Pair, Process, Setting, Suite, c_program, wait_until};
+use crate::harness::{COMPILER, Host, Linux, Pair, Process, Setting, Suite, c_program, wait_until};
 use crate::linux::{Server, add_both_roles, run_both};
 use crate::sharing::helper_of;
 use crate::tools::SIDE_CHANNEL;
@@ -28,6 +29,7 @@ pub fn register(suite: &mut Suite) {
         });
     });
     suite.add_each("connections::helper_dies", Setting::MAIN, COMPILER, helper_dies);
+    suite.light(|suite| suite.add("connections::silent_helper", &["rping"], silent_helper));
     suite.add("connections::narrow_server", COMPILER, || {
         let pair = Pair::new(Setting::Veth);
         pair.server().root("ip link set eth0 mtu 1000").finish();
@@ -50,6 +52,39 @@ fn helper_dies(setting: Setting) {
     server.close_input();
     client.close_input();
     Process::finish_both(server, client);
+}
+
+/// The helper's successor takes calls and says nothing, as a stopped one would.
+fn silent_helper() {
+    let host = Host::loopback_only();
+    let rping = |role| host.root(&format!("softrdma run -- rping {role} -a 127.0.0.1 -C 1"));
+    let listens = || host.root("softrdma devices --json").finish().contains("7174");
+    let mut server = rping("-s");
+    server.wait_until("listens", |_| listens());
+    server.signal(Signal::STOP);
+    let status = || std::fs::read_to_string(format!("/proc/{}/status", server.id())).unwrap();
+    wait_until("the server has stopped", || status().contains("T (stopped)"));
+    kill_process(helper_of(&host).expect("no helper"), Signal::KILL).unwrap();
+
+    let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
+    let open = || net::socket_with(AddressFamily::UNIX, SocketType::SEQPACKET, flags, None);
+    let (successor, name) =
+        (host.enter(open).unwrap(), format!("softrdma/{}/helper", geteuid().as_raw()));
+    let name = SocketAddrUnix::new_abstract_name(name.as_bytes()).unwrap();
+    wait_until("the helper's name is free", || net::bind(&successor, &name).is_ok());
+    net::listen(&successor, 8).unwrap();
+    server.signal(Signal::CONT);
+    let mut caller = None;
+    server.wait_until("calls", |_| {
+        caller = net::accept_with(&successor, flags).ok();
+        caller.is_some()
+    });
+    // The device's thread answers this.
+    host.root(&format!("softrdma fault {} port up", server.id())).finish();
+
+    drop((successor, caller));
+    server.wait_until("listens again", |_| listens());
+    Process::finish_both(server, rping("-c"));
 }
 
 /// Linux's side of each case also shows that the case expects what Linux does.

@@ -14,6 +14,11 @@ pub fn register(suite: &mut Suite) {
     };
     add("a_finding_of_any_descendant_fails_the_command", any_descendant);
     add("signals_reach_the_program", signals_reach_the_program);
+    add("a_handler_may_exit_during_a_report", |host| {
+        let script = format!("sh -c '{} threads; echo $?'", program("interrupted"));
+        let mut shell = host.verbs_with("--check", &script);
+        assert_eq!((shell.wait().code(), shell.output().as_str()), (FAILURE, "66\n"));
+    });
     add("injected_faults_are_no_findings", injected_faults);
     add("off_it_says_nothing", |host| {
         assert_eq!(host.verbs(&program("buffer_changed")).finish(), "")
