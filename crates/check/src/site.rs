@@ -51,7 +51,7 @@ impl Site {
     pub fn frames(&self) -> Vec<Frame> {
         let mut frames = Vec::new();
         for &address in self.0.iter() {
-            let Some((binary, offset)) = loaded_file_at(ptr::without_provenance(address)) else {
+            let Some((binary, offset)) = loaded_file_at(address) else {
                 continue;
             };
             let name = binary.file_name().unwrap_or_default().to_string_lossy();
