@@ -1,6 +1,7 @@
 /* Regions over every kind of memory that a program owns. */
 #include <stdio.h>
 #include <string.h>
+#include <stdlib.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
