@@ -126,7 +126,9 @@ static void other_paths(const char *scratch)
     CHECK(!stat("/", &status) && !stat(DEVICE, &status) && errno == EDOM);
     FAILS(stat("/dev/infinibandx", &status), ENOENT);
     const char *volatile null = NULL;
-    FAILS(access(null, F_OK), EFAULT);
+    /* Valgrind would rightly report it. */
+    if (!strstr(getenv("LD_PRELOAD"), "/vgpreload_"))
+        FAILS(access(null, F_OK), EFAULT);
     umask(0);
     CHECK(!chdir(scratch) && !mkdir("dev", 0700));
     CHECK(open("dev/infiniband", O_CREAT | O_WRONLY, 0641) >= 0);

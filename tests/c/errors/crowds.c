@@ -86,7 +86,7 @@ CASE(a_moment_without_descriptors_does_no_lasting_harm)
 	swap(&peer, sizeof peer);
 	int hoard[LIMIT], count = 0;
 	if (IS_SERVER) {
-		CHECK(!setrlimit(RLIMIT_NOFILE, &(struct rlimit){ LIMIT, LIMIT }));
+		limit_descriptors(LIMIT);
 		while ((hoard[count] = open("/dev/null", O_RDONLY)) >= 0)
 			count++;
 	}

@@ -165,8 +165,7 @@ CASE(a_low_limit_on_descriptors_makes_nothing_spin)
 	struct queue queue = CONNECTED();
 	struct region region = heap_region(LENGTH, FULL_ACCESS);
 	use(&queue, &region);
-	struct rlimit limit;
-	CHECK(!getrlimit(RLIMIT_NOFILE, &limit) && !setrlimit(RLIMIT_NOFILE, &(struct rlimit){ 1, limit.rlim_max }));
+	limit_descriptors(1);
 	use(&queue, &region);
 	struct rusage before, after;
 	getrusage(RUSAGE_SELF, &before);

@@ -110,9 +110,7 @@ CASE(handles_run_out_at_their_counts)
 CASE(channels_run_out_with_the_descriptors)
 {
 	enum { LIMIT = 64 };
-	struct rlimit limit;
-	CHECK(!getrlimit(RLIMIT_NOFILE, &limit));
-	CHECK(!setrlimit(RLIMIT_NOFILE, &(struct rlimit){ LIMIT, limit.rlim_max }));
+	limit_descriptors(LIMIT);
 	static void *channels[LIMIT];
 	int count = 0;
 	while ((channels[count] = make_channel()))

@@ -14,6 +14,7 @@
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
+#include <sys/resource.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -105,6 +106,12 @@ void meet(void)
 void await_peer_exit(void)
 {
 	CHECK_EQ(recv(peer, &(char){ 0 }, 1, 0), 0);
+}
+
+void limit_descriptors(int count)
+{
+	struct rlimit limit;
+	CHECK(!getrlimit(RLIMIT_NOFILE, &limit) && !setrlimit(RLIMIT_NOFILE, &(struct rlimit){ count, limit.rlim_max }));
 }
 
 int entries_of(const char *path)

@@ -54,5 +54,6 @@ void swap(void *data, size_t size);
 void meet(void);
 void await_peer_exit(void);
 
+void limit_descriptors(int count);
 /* Counts the entries of a directory such as /proc/self/fd. */
 int entries_of(const char *path);

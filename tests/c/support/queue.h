@@ -35,7 +35,7 @@ struct queue {
 	struct ibv_cq *send_cq, *receive_cq;
 	/* The receive CQ's. */
 	struct ibv_comp_channel *channel;
-	struct endpoint { union ibv_gid gid; uint32_t qpn; } peer;
+	struct endpoint { union ibv_gid gid; uint32_t qpn, padding; } peer;
 	/* For datagrams. */
 	struct ibv_ah *path;
 	/* For XRC. */

@@ -15,7 +15,7 @@ struct region {
 	struct ibv_mr *mr;
 	/* By role. */
 	uint8_t *model[2];
-	struct remote { uint64_t address; uint32_t key; } peer;
+	struct remote { uint64_t address; uint32_t key, padding; } peer;
 };
 
 /* Both sides call these. `memory` has room for `length` bytes and both guards. */

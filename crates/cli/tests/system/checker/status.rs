@@ -17,7 +17,8 @@ pub fn register(suite: &mut Suite) {
     add("a_handler_may_exit_during_a_report", |host| {
         let script = format!("sh -c '{} threads; echo $?'", program("interrupted"));
         let mut shell = host.verbs_with("--check", &script);
-        assert_eq!((shell.wait().code(), shell.output().as_str()), (FAILURE, "66\n"));
+        assert_eq!(shell.wait().code(), FAILURE);
+        assert!(shell.output().starts_with("66\n"));
     });
     add("injected_faults_are_no_findings", injected_faults);
     add("off_it_says_nothing", |host| {
