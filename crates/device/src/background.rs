@@ -96,7 +96,7 @@ impl Background {
         }
     }
 
-    pub fn run(mut self) {
+    pub fn run(&mut self) {
         let shared = Arc::clone(&self.shared);
         while !shared.is_closing.load(Acquire) {
             self.attend_control();

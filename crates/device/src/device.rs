@@ -1,17 +1,15 @@
 //! Opening and closing the device.
 
 use std::os::fd::AsFd;
-use std::os::unix::thread::JoinHandleExt;
 use std::sync::atomic::AtomicU8;
 use std::sync::atomic::Ordering::Release;
 use std::sync::{Arc, MutexGuard};
-use std::thread::JoinHandle;
 use std::time::Instant;
 
 use softrdma_check::Checker;
 use softrdma_host::{HostAddress, Membership, Scribe, Slot};
 use softrdma_link::{Capture, LocalLink, Revoked, UdpLink};
-use softrdma_os::{PrivateFd, Process, lock, random_bytes, spawn_background};
+use softrdma_os::{BackgroundThread, PrivateFd, Process, lock, random_bytes, spawn_background};
 use softrdma_transport::{Resources, VerbError};
 use softrdma_wire::{Gid, Route};
 
@@ -32,7 +30,7 @@ pub struct Device(Arc<Open>);
 
 struct Open {
     shared: Arc<Shared>,
-    thread: Option<JoinHandle<()>>,
+    thread: Option<BackgroundThread>,
     owner: Process,
     port: Port,
     profile: Profile,
@@ -61,17 +59,17 @@ impl Device {
         let helper = duplicate(&membership).map_err(&failed)?;
         let alarm = softrdma_os::Bell::new().map_err(&failed)?;
         let control = Server::open(slot).map_err(failed_to("listen for the softrdma command"))?;
-        let pulse = engine.outlets.local.as_ref().and_then(LocalLink::pulse);
+        let mut pulse = engine.outlets.local.as_ref().and_then(LocalLink::pulse);
         let shared = Arc::new(Shared::new(engine, membership, alarm));
         if config.check || is_tracing() {
             shared.leave_short_way();
         }
-        let background = Background::new(Arc::clone(&shared), lanes, helper, control);
-        let run = || match pulse {
+        let mut background = Background::new(Arc::clone(&shared), lanes, helper, control);
+        let run = move || match pulse.take() {
             Some(pulse) => pulse.during(|| background.run()),
             None => background.run(),
         };
-        let thread = Some(spawn_background("softrdma", run).map_err(failed)?);
+        let thread = Some(spawn_background(c"softrdma", run).map_err(failed)?);
 
         let owner = Process::current();
         let shares_pages = config.wants_shared_pages() && crate::pages::start(&shared);
@@ -242,12 +240,7 @@ impl Drop for Open {
         shared.lock().engine.outlets.udp.drain(Instant::now());
         shared.is_closing.store(true, Release);
         shared.wake();
-        // Asking `std` would allocate a record that the first thread never frees.
-        // SAFETY: the call has no preconditions.
-        let this_thread = unsafe { libc::pthread_self() };
-        // An agent may hold the last clone, and it runs on that thread.
-        if let Some(thread) = thread.filter(|handle| handle.as_pthread_t() != this_thread) {
-            let _ = thread.join();
-        }
+        // An agent may hold the last clone, so this may be that very thread.
+        thread.into_iter().for_each(BackgroundThread::join);
     }
 }

@@ -18,7 +18,7 @@ pub(crate) fn start(shared: &Arc<Shared>) -> io::Result<()> {
     shared.is_rejoining.store(true, Release);
     let theirs = Arc::clone(shared);
     // Closing the device does not wait for it.
-    let started = spawn_background("softrdma-rejoin", move || rejoin(&theirs));
+    let started = spawn_background(c"softrdma-rejoin", move || rejoin(&theirs));
     started.map(drop).inspect_err(|_| shared.is_rejoining.store(false, Release))
 }
 

@@ -28,7 +28,7 @@ pub use loaded::{beside_this_library, loaded_file_at};
 pub use names::look_up;
 pub use per_process::PerProcess;
 pub use ready::ready_in;
-pub use thread::{spawn_background, without_cancellation};
+pub use thread::{BackgroundThread, spawn_background, without_cancellation, without_signals};
 
 /// Locks `mutex` even if a thread panicked with it: one failed call must not fail all later ones.
 pub fn lock<T: ?Sized>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

@@ -1,12 +1,12 @@
 //! Threads that the host program does not notice.
 
-use std::ffi::c_int;
-use std::io;
-use std::mem::MaybeUninit;
-use std::ptr;
-use std::thread::{self, JoinHandle};
+use std::ffi::{CStr, c_int, c_void};
+use std::mem::{ManuallyDrop, MaybeUninit};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::{io, ptr};
 
 const PTHREAD_CANCEL_DISABLE: c_int = 1;
+const STACK_BYTES: usize = 2 << 20;
 
 unsafe extern "C" {
     fn pthread_setcancelstate(state: c_int, previous: *mut c_int) -> c_int;
@@ -24,25 +24,85 @@ pub fn without_cancellation<T>(work: impl FnOnce() -> T) -> T {
     result
 }
 
-/// Starts a thread that takes no signal and gets a core promptly when it wakes.
-pub fn spawn_background(
-    name: &str,
-    work: impl FnOnce() + Send + 'static,
-) -> io::Result<JoinHandle<()>> {
+/// Dropping it lets the thread run on. A forked child must forget it instead.
+pub struct BackgroundThread {
+    id: libc::pthread_t,
+    /// The address of the thread's work, only so that a leak checker finds that in a forked child.
+    _work: usize,
+}
+
+impl BackgroundThread {
+    /// Waits for its end, unless it is this thread.
+    pub fn join(self) {
+        // SAFETY: the thread has been neither joined nor detached.
+        unsafe {
+            if self.id != libc::pthread_self() {
+                libc::pthread_join(ManuallyDrop::new(self).id, ptr::null_mut());
+            }
+        }
+    }
+}
+
+impl Drop for BackgroundThread {
+    fn drop(&mut self) {
+        // SAFETY: as for joining.
+        unsafe { libc::pthread_detach(self.id) };
+    }
+}
+
+/// Starts a thread that takes no signal, gets a core promptly when it wakes, and calls `work` once.
+///
+/// What `work` owns stays on the heap. One of `std`'s threads would keep it, and records of its own,
+/// on its stack, so that Valgrind would find them lost in each child of a `fork`.
+pub fn spawn_background<W: FnMut() + Send + 'static>(
+    name: &'static CStr,
+    work: W,
+) -> io::Result<BackgroundThread> {
+    let work = Box::into_raw(Box::new((name, work)));
+    let (mut id, mut attributes) = (0, MaybeUninit::uninit());
+    // SAFETY: the attributes are initialised before their use, and `run` gets what it expects.
+    let error = without_signals(|| unsafe {
+        let mut start =
+            |attributes| libc::pthread_create(&mut id, attributes, run::<W>, work.cast());
+        libc::pthread_attr_init(attributes.as_mut_ptr());
+        libc::pthread_attr_setstacksize(attributes.as_mut_ptr(), STACK_BYTES);
+        let error = start(attributes.as_ptr());
+        libc::pthread_attr_destroy(attributes.as_mut_ptr());
+        // The program's thread-local variables come out of the stack, and may not fit.
+        if error == libc::EINVAL { start(ptr::null()) } else { error }
+    });
+    if error != 0 {
+        // SAFETY: no thread has taken it.
+        drop(unsafe { Box::from_raw(work) });
+        return Err(io::Error::from_raw_os_error(error));
+    }
+    Ok(BackgroundThread { id, _work: work.addr() })
+}
+
+extern "C" fn run<W: FnMut()>(work: *mut c_void) -> *mut c_void {
+    // SAFETY: `spawn_background` has handed this box over.
+    let mut work = unsafe { Box::from_raw(work.cast::<(&CStr, W)>()) };
+    let _ = rustix::thread::set_name(work.0);
+    ask_for_short_slices();
+    // A panic has been printed by then, and must not end the program.
+    let _ = catch_unwind(AssertUnwindSafe(move || {
+        let (_, work) = &mut *work;
+        work();
+    }));
+    ptr::null_mut()
+}
+
+/// Puts off this thread's signals until `work` has returned. A thread that it starts takes none.
+pub fn without_signals<T>(work: impl FnOnce() -> T) -> T {
     let (mut all, mut before) = (MaybeUninit::uninit(), MaybeUninit::uninit());
-    // The thread inherits the mask, so there is no moment at which it could take a signal.
     // SAFETY: `sigfillset` fills `all` before it is read, and `pthread_sigmask` fills `before`.
     unsafe {
         libc::sigfillset(all.as_mut_ptr());
         libc::pthread_sigmask(libc::SIG_SETMASK, all.as_ptr(), before.as_mut_ptr());
+        let result = work();
+        libc::pthread_sigmask(libc::SIG_SETMASK, before.as_ptr(), ptr::null_mut());
+        result
     }
-    let thread = thread::Builder::new().name(name.to_owned()).spawn(|| {
-        ask_for_short_slices();
-        work();
-    });
-    // SAFETY: `before` was filled above.
-    unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, before.as_ptr(), ptr::null_mut()) };
-    thread
 }
 
 /// From Linux 6.12, a waking thread with a shorter slice preempts one that spins. Earlier kernels

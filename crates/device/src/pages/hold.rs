@@ -2,7 +2,6 @@
 
 use std::fs::File;
 use std::io;
-use std::mem::MaybeUninit;
 use std::ops::Range;
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
 use std::ptr;
@@ -16,7 +15,7 @@ use linux_raw_sys::ioctl::{
     UFFDIO_API, UFFDIO_REGISTER, UFFDIO_UNREGISTER, UFFDIO_WAKE, UFFDIO_WRITEPROTECT,
 };
 use rustix::mm::{UserfaultfdFlags, userfaultfd};
-use softrdma_os::PrivateFd;
+use softrdma_os::{PrivateFd, without_signals};
 
 use super::layout::Status;
 
@@ -84,6 +83,7 @@ impl Holder {
         replace: impl FnOnce() -> io::Result<T>,
     ) -> io::Result<T> {
         let range = uffdio_range { start: range.start, len: range.end - range.start };
+        // A handler that touched the range would wait for its own thread.
         // SAFETY: as the caller promises.
         without_signals(|| unsafe { hold(self.faults.as_raw_fd(), range, access, replace) })
     }
@@ -141,18 +141,5 @@ fn by_device() -> io::Result<OwnedFd> {
             ..0 => Err(io::Error::last_os_error()),
             faults => Ok(OwnedFd::from_raw_fd(faults)),
         }
-    }
-}
-
-/// A handler that touched the range would wait for its own thread.
-fn without_signals<T>(work: impl FnOnce() -> T) -> T {
-    let (mut all, mut before) = (MaybeUninit::uninit(), MaybeUninit::uninit());
-    // SAFETY: `sigfillset` fills `all` before it is read, and `pthread_sigmask` fills `before`.
-    unsafe {
-        libc::sigfillset(all.as_mut_ptr());
-        libc::pthread_sigmask(libc::SIG_SETMASK, all.as_ptr(), before.as_mut_ptr());
-        let result = work();
-        libc::pthread_sigmask(libc::SIG_SETMASK, before.as_ptr(), ptr::null_mut());
-        result
     }
 }
