@@ -19,6 +19,7 @@ CASE(queue_pairs_take_little_memory_and_no_thread_or_descriptor)
 
 CASE(messages_take_no_heap)
 {
+	skip_under_valgrind("it replaces the malloc that counts");
 	enum { EACH_KIND = 500 };
 	long before = allocations_so_far(), requests;
 	CHECK(ibv_alloc_pd(device.context) && allocations_so_far() > before);

@@ -13,6 +13,7 @@ CASE(call_of_each_verb_fails_once)
 	struct ibv_pd *pd;
 	struct ibv_mr *mr;
 	struct ibv_mw *mw;
+	struct ibv_comp_channel *channel;
 	struct ibv_cq *cq;
 	struct ibv_srq *srq;
 	struct ibv_qp *qp;
@@ -27,7 +28,7 @@ CASE(call_of_each_verb_fails_once)
 	FAILS_ONCE("ibv_reg_mr", mr = ibv_reg_mr(pd, bytes, sizeof bytes, 0));
 	FAILS_ONCE("ibv_rereg_mr", !ibv_rereg_mr(mr, IBV_REREG_MR_CHANGE_ACCESS, NULL, NULL, 0, FULL_ACCESS));
 	FAILS_ONCE("ibv_alloc_mw", mw = ibv_alloc_mw(pd, IBV_MW_TYPE_1));
-	FAILS_ONCE("ibv_create_comp_channel", ibv_create_comp_channel(context));
+	FAILS_ONCE("ibv_create_comp_channel", channel = ibv_create_comp_channel(context));
 	FAILS_ONCE("ibv_create_cq", cq = ibv_create_cq(context, 4, NULL, NULL, 0));
 	FAILS_ONCE("ibv_resize_cq", !ibv_resize_cq(cq, 8));
 	FAILS_ONCE("ibv_req_notify_cq", !ibv_req_notify_cq(cq, 0));
@@ -58,6 +59,7 @@ CASE(call_of_each_verb_fails_once)
 	FAILS_ONCE("ibv_dealloc_mw", !ibv_dealloc_mw(mw));
 	FAILS_ONCE("ibv_dereg_mr", !ibv_dereg_mr(mr));
 	FAILS_ONCE("ibv_dealloc_pd", !ibv_dealloc_pd(pd));
+	CHECK(!ibv_destroy_comp_channel(channel) && !ibv_close_device(context));
 }
 
 static void serve_with_failures(struct rdma_cm_id *id, const char *address)

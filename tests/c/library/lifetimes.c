@@ -23,7 +23,8 @@ CASE(listing_opens_nothing)
 	CHECK(count == 1 && !devices[1] && !strcmp(ibv_get_device_name(devices[0]), "soft0"));
 	CHECK_EQ(ibv_get_device_guid(devices[0]), device.limits.node_guid);
 	CHECK_EQ(entries_of(DESCRIPTORS), descriptors);
-	CHECK(ibv_open_device(devices[0]));
+	CHECK(device.context = ibv_open_device(devices[0]));
+	ibv_free_device_list(devices);
 	CHECK(entries_of(DESCRIPTORS) > descriptors);
 }
 
@@ -37,6 +38,7 @@ CASE(contexts_share_the_device_but_not_objects)
 	CHECK_REFUSED(create_qp(pd, ibv_create_cq(device.context, 4, NULL, NULL, 0), IBV_QPT_RC), EINVAL);
 	CHECK_EQ(ibv_close_device(device.context), 0);
 	CHECK(create_qp(pd, ibv_create_cq(second, 4, NULL, NULL, 0), IBV_QPT_RC));
+	CHECK_EQ(ibv_close_device(second), 0);
 }
 
 static struct ibv_xrcd *open_xrcd(struct ibv_context *context, int file)
@@ -90,6 +92,7 @@ static void *churn(void *unused)
 /* Exit handlers do this, and some forks come while the other thread holds a lock. */
 CASE(forked_child_may_close_what_it_inherits)
 {
+	skip_under_valgrind("each child would lose what the other thread was just making");
 	pthread_t thread;
 	CHECK_EQ(pthread_create(&thread, NULL, churn, NULL), 0);
 	for (int turn = 0, status; turn < 100; turn++) {
@@ -131,8 +134,9 @@ static void *destroy_queue(void *cq)
 CASE(destroying_waits_for_acknowledgement)
 {
 	struct ibv_cq *cq = notified_queue(), *notified;
+	struct ibv_comp_channel *channel = cq->channel;
 	void *user;
-	CHECK_EQ(ibv_get_cq_event(cq->channel, &notified, &user), 0);
+	CHECK_EQ(ibv_get_cq_event(channel, &notified, &user), 0);
 	CHECK(notified == cq && user == cq->context);
 
 	pthread_t destroyer;
@@ -142,6 +146,7 @@ CASE(destroying_waits_for_acknowledgement)
 	CHECK_EQ(pthread_tryjoin_np(destroyer, NULL), EBUSY);
 	ibv_ack_cq_events(cq, 1);
 	CHECK_EQ(pthread_join(destroyer, NULL), 0);
+	CHECK(!ibv_destroy_comp_channel(channel) && !ibv_close_device(user));
 }
 
 CASE(destroying_withdraws_unread_events)
@@ -175,5 +180,6 @@ CASE(xrc_queue_pair_lives_until_its_last_handle)
 	CHECK_EQ(ibv_modify_qp(opened, &state, IBV_QP_STATE | IBV_QP_PORT | IBV_QP_PKEY_INDEX | IBV_QP_ACCESS_FLAGS), 0);
 	CHECK_EQ(ibv_destroy_qp(opened), 0);
 	CHECK_REFUSED(ibv_open_qp(second->context, &wanted), EINVAL);
-	CHECK_EQ(ibv_close_xrcd(second), 0);
+	struct ibv_context *context = second->context;
+	CHECK(!ibv_close_xrcd(second) && !ibv_close_device(context));
 }
