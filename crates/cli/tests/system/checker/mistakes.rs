@@ -67,7 +67,9 @@ pub fn register(suite: &mut Suite) {
         for &mistake @ (name, ..) in mistakes {
             let ways = if SLOW.contains(&name) { &WAYS[..1] } else { &WAYS };
             suite.add(&format!("checker::mistakes::{name}"), COMPILER, move || {
-                let host = Host::loopback_only();
+                let mut host = Host::loopback_only();
+                // Their mistake is a leak as well.
+                host.uses_valgrind &= !name.ends_with("_event");
                 ways.iter().for_each(|way| both_twins(&host, severity, mistake, *way));
             });
         }
