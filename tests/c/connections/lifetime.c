@@ -96,7 +96,7 @@ static void run_rounds(struct rdma_cm_id *listener, const char *server, int port
 	for (int round = 0; round < rounds; round++) {
 		step("round %d", round);
 		/* The limit against hangs applies to each round. */
-		alarm(30);
+		allow_seconds(30);
 		struct rdma_cm_id *id = establish(IS_CLIENT ? routed_to(RDMA_PS_TCP, server, port) : listener);
 		exchange(id, round);
 		/* Each side begins in turn, and then both at once. */
@@ -134,7 +134,7 @@ CASE(crowd_of_a_dead_process_is_disconnected)
 	swap(&port, sizeof port);
 	for (int made = 0; made < CONNECTIONS; made++) {
 		struct rdma_conn_param terms = { .qp_num = 100 + made };
-		alarm(30);
+		allow_seconds(30);
 		if (IS_SERVER) {
 			CHECK(!rdma_accept(expect(RDMA_CM_EVENT_CONNECT_REQUEST, 0).e.id, &terms));
 			expect(RDMA_CM_EVENT_ESTABLISHED, 0);

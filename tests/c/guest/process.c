@@ -42,7 +42,7 @@ CASE(forked_child_drops_the_sockets_and_opens_the_device_afresh)
 	use(&queue, &region);
 	pid_t child = fork();
 	if (!child) {
-		alarm(20);
+		allow_seconds(20);
 		/* What is left is the test's own: the connection, and the server's listener. */
 		CHECK_EQ(open_sockets(), IS_SERVER ? 2 : 1);
 		CHECK_EQ(ibv_get_cq_event(queue.channel, &(struct ibv_cq *){ 0 }, &(void *){ 0 }), -1);

@@ -73,6 +73,11 @@ bool is_under_valgrind(void)
 	return strstr(getenv("LD_PRELOAD") ?: "", "/vgpreload_");
 }
 
+void allow_seconds(int seconds)
+{
+	alarm(seconds * (is_under_valgrind() ? VALGRIND_SLOWNESS : 1));
+}
+
 void skip_under_valgrind(const char *reason)
 {
 	if (!is_under_valgrind())
@@ -153,7 +158,7 @@ static bool passes(const struct test_case *test)
 	pid_t child = fork();
 	if (!child) {
 		prctl(PR_SET_PDEATHSIG, SIGKILL);
-		alarm(SECONDS_PER_CASE * (is_under_valgrind() ? VALGRIND_SLOWNESS : 1));
+		allow_seconds(SECONDS_PER_CASE);
 		open_device();
 		test->run();
 		meet();

@@ -43,6 +43,8 @@ void step(const char *format, ...) __attribute__((format(printf, 1, 2)));
 /* Ends this side's case with SIGKILL, which is then no failure. */
 _Noreturn void die(void);
 
+/* Starts the limit against hangs afresh. */
+void allow_seconds(int seconds);
 bool is_under_valgrind(void);
 /* Both sides call this first, in a case that Valgrind cannot run. */
 void skip_under_valgrind(const char *reason);

@@ -129,7 +129,7 @@ CASE(memory_that_was_never_initialised_is_filled)
 CASE(longest_message)
 {
 	const size_t length = 1ul << 31, words = length / sizeof(uint64_t);
-	alarm(is_under_valgrind() ? 800 : 80);
+	allow_seconds(80);
 	CHECK_EQ(device.port.max_msg_sz, length);
 	uint64_t *memory = mmap(NULL, length + GUARD, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
 	CHECK(memory != MAP_FAILED);
