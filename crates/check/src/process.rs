@@ -1,15 +1,12 @@
-//! What the checker needs of the process that it is a guest in: its end, and its loaded files.
+//! What the checker needs of the process that it is a guest in: its end, and its stacks.
 
 #![allow(unsafe_code, reason = "these are calls of the C library")]
 
-use std::ffi::{CStr, OsStr, c_int, c_void};
-use std::mem::MaybeUninit;
-use std::os::unix::ffi::OsStrExt;
-use std::path::PathBuf;
+use std::ffi::{c_int, c_void};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::{panic, ptr};
 
-use crate::{FAILURE_STATUS, handles, journal};
+use crate::{FAILURE_STATUS, handles, journal, locks};
 
 unsafe extern "C" {
     fn on_exit(handler: extern "C" fn(c_int, *mut c_void), argument: *mut c_void) -> c_int;
@@ -30,6 +27,8 @@ pub fn is_on() -> bool {
 pub(crate) fn turn_on() {
     // A linker takes from an archive only what is referred to.
     std::hint::black_box(&DESTRUCTOR);
+    // The first look allocates, which an `exit` in a signal's handler should not.
+    journal::has_findings();
     IS_ON.store(true, Relaxed);
 }
 
@@ -44,11 +43,14 @@ extern "C" fn ask_for_the_last_word() {
 extern "C" fn conclude(status: c_int, _: *mut c_void) {
     let succeeded = status & 0xff == 0;
     let has_findings = panic::catch_unwind(|| {
-        // A program that gives up seldom tidies, and its leaks would bury the cause.
-        if succeeded {
-            handles::report_leftovers();
+        if !locks::is_any_held() {
+            // A program that gives up seldom tidies, and its leaks would bury the cause.
+            if succeeded {
+                handles::report_leftovers();
+            }
+            journal::close();
         }
-        journal::close()
+        journal::has_findings()
     });
     if succeeded && has_findings.unwrap_or(true) {
         // SAFETY: glibc lets a handler call `exit` again. It goes on from here, with this status.
@@ -69,17 +71,4 @@ pub(crate) fn return_addresses(frames: &mut [usize]) -> usize {
         });
     }
     count
-}
-
-/// The program or library that `address` is in, and how far into it.
-pub(crate) fn file_at(address: usize) -> Option<(PathBuf, usize)> {
-    let mut found = MaybeUninit::uninit();
-    // SAFETY: `dladdr` takes any address. If it succeeds, it fills `found`, with a C string.
-    unsafe {
-        (libc::dladdr(ptr::without_provenance(address), found.as_mut_ptr()) != 0).then(|| {
-            let found = found.assume_init();
-            let path = OsStr::from_bytes(CStr::from_ptr(found.dli_fname).to_bytes());
-            (path.into(), address - found.dli_fbase.addr())
-        })
-    }
 }

@@ -22,6 +22,7 @@ mod memory;
 mod pages;
 mod port;
 mod profile;
+mod rejoin;
 mod shared;
 mod tray;
 mod verb;
@@ -36,8 +37,7 @@ pub use faults::Rules;
 pub use limits::Limits;
 pub use port::Port;
 pub use profile::Profile;
-pub use softrdma_host::{HelperProgram, HostAddress, Slot};
-pub use softrdma_link::{Faults, Fraction};
+pub use softrdma_host::{HelperProgram, Slot};
 pub use softrdma_os::EventQueue;
 pub use softrdma_transport::{
     Access, Arm, Capacities, Completed, Completion, CqId, Data, DomainId, Event,
@@ -49,6 +49,6 @@ pub use softrdma_transport::{
 pub use softrdma_wire as wire;
 pub use tray::ReceiveTray;
 pub use verb::Verb;
-pub use verbs::{ReceiveBatch, SendBatch};
+pub use verbs::{Prefetch, ReceiveBatch, SendBatch};
 
 pub const DEVICE_NAME: &str = "soft0";

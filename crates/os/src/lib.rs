@@ -7,8 +7,10 @@
 mod bell;
 mod events;
 mod fork;
+mod loaded;
 mod names;
 mod per_process;
+mod ready;
 mod thread;
 
 use std::io;
@@ -22,9 +24,11 @@ use rustix::rand::{GetRandomFlags, getrandom};
 pub use bell::Bell;
 pub use events::EventQueue;
 pub use fork::{PrivateFd, Process};
+pub use loaded::{beside_this_library, loaded_file_at};
 pub use names::look_up;
 pub use per_process::PerProcess;
-pub use thread::{spawn_background, without_cancellation};
+pub use ready::ready_in;
+pub use thread::{BackgroundThread, spawn_background, without_cancellation, without_signals};
 
 /// Locks `mutex` even if a thread panicked with it: one failed call must not fail all later ones.
 pub fn lock<T: ?Sized>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

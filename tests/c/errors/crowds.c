@@ -12,7 +12,7 @@
 /* Connections that share their completion queues, each with room for one request. */
 static struct queue *connect_many(int count)
 {
-	struct queue *queues = calloc(count, sizeof *queues);
+	struct queue *queues = lasting(count * sizeof *queues);
 	struct queue first = prepare_queue((struct queue_options){ .depth = count, .ack_timeout = 14 });
 	first.options.depth = 1;
 	for (struct queue *queue = queues; queue < queues + count; queue++) {
@@ -86,7 +86,7 @@ CASE(a_moment_without_descriptors_does_no_lasting_harm)
 	swap(&peer, sizeof peer);
 	int hoard[LIMIT], count = 0;
 	if (IS_SERVER) {
-		CHECK(!setrlimit(RLIMIT_NOFILE, &(struct rlimit){ LIMIT, LIMIT }));
+		limit_descriptors(LIMIT);
 		while ((hoard[count] = open("/dev/null", O_RDONLY)) >= 0)
 			count++;
 	}
@@ -146,6 +146,7 @@ CASE(a_stopped_writer_holds_up_only_its_own_region)
 			CHECK(!pthread_create(&thread, NULL, deregister, region.mr));
 			usleep(10000);
 			expect_no_completion(queue.send_cq);
+			CHECK_EQ(ibv_dealloc_pd(ibv_alloc_pd(device.context)), 0);
 			meet();
 			CHECK(!pthread_join(thread, NULL));
 		}

@@ -42,7 +42,7 @@ CASE(forked_child_drops_the_sockets_and_opens_the_device_afresh)
 	use(&queue, &region);
 	pid_t child = fork();
 	if (!child) {
-		alarm(20);
+		allow_seconds(20);
 		/* What is left is the test's own: the connection, and the server's listener. */
 		CHECK_EQ(open_sockets(), IS_SERVER ? 2 : 1);
 		CHECK_EQ(ibv_get_cq_event(queue.channel, &(struct ibv_cq *){ 0 }, &(void *){ 0 }), -1);
@@ -157,4 +157,20 @@ CASE(idle_connections_use_no_cpu)
 	step("%ld wake-ups, %ld us of CPU", wake_ups, used);
 	CHECK(wake_ups <= 4 && used < 50000);
 	use(&queue, &region);
+}
+
+/* Sandboxes do this. The kernel then refuses to poll several descriptors. */
+CASE(a_low_limit_on_descriptors_makes_nothing_spin)
+{
+	struct queue queue = CONNECTED();
+	struct region region = heap_region(LENGTH, FULL_ACCESS);
+	use(&queue, &region);
+	limit_descriptors(1);
+	use(&queue, &region);
+	struct rusage before, after;
+	getrusage(RUSAGE_SELF, &before);
+	usleep(200000);
+	getrusage(RUSAGE_SELF, &after);
+	CHECK(microseconds_used(&after) - microseconds_used(&before) < 50000);
+	run(&queue, &region, transfer(IBV_WR_ATOMIC_FETCH_AND_ADD, 0, 0, 8));
 }

@@ -1,5 +1,6 @@
 //! libibverbs.
 
+mod adapter;
 mod address;
 mod buffer;
 mod builder;
@@ -18,12 +19,14 @@ mod qp;
 mod qp_attributes;
 mod qp_ex;
 mod query;
+mod quota;
 mod registry;
 mod session;
 mod srq;
 mod window;
 mod xrc;
 
+use adapter::Adapter;
 pub use address::*;
 use builder::Builder;
 pub use context::*;
@@ -32,14 +35,13 @@ pub use cq_ex::*;
 pub use device::*;
 pub use domain::*;
 pub use events::*;
-pub use gid::*;
 pub use memory::*;
-pub use names::*;
 pub use post::*;
 pub use qp::*;
 pub use qp_attributes::*;
 pub use qp_ex::*;
 pub use query::*;
+use quota::Ticket;
 use session::Session;
 pub use srq::*;
 pub use window::*;

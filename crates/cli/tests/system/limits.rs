@@ -4,6 +4,7 @@ mod host;
 pub mod metrics;
 mod ninep;
 mod storage;
+mod verbs;
 
 use std::io::{Read, Write};
 use std::iter;
@@ -21,6 +22,7 @@ const CROWD: usize = 500;
 
 pub fn register(suite: &mut Suite) {
     host::register(suite);
+    verbs::register(suite);
     suite.add("limits::iser_sessions_and_connections", &["prlimit"], iser);
     storage::register(suite);
     suite.add("limits::ninep_clients", &["prlimit"], ninep);
