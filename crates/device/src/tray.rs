@@ -34,9 +34,10 @@ impl Tray {
         if self.is_full() {
             let (address, key) = (self.address.load(Relaxed), Key(self.key.load(Relaxed)));
             let list = &[Sge { address, length: self.length.load(Relaxed), key }];
-            // The owner has made sure of the room.
-            let _ = qp.post_receive(&ReceiveRequest { id: WorkId(self.id.load(Relaxed)), list });
-            self.is_full.store(false, Release);
+            // The owner has made sure of the room. If memory has run out, the receive stays here.
+            let posted =
+                qp.post_receive(&ReceiveRequest { id: WorkId(self.id.load(Relaxed)), list });
+            self.is_full.store(posted.is_err(), Release);
         }
     }
 }
