@@ -55,7 +55,8 @@ fn failures() {
         refused() { if softrdma 9p \"$@\"; then exit 1; fi; }
         refused cp tree $url/; refused cp $url/missing here; refused cp tree other
         refused cp tree/file $url/none/; refused ls 127.0.0.1:9; refused ls $url --msize 100
-        seq 9999 > $export/long; (ulimit -f 8; refused cp $url/long .); test ! -e long
+        head -c 5M /dev/urandom > $export/long
+        (ulimit -f 4096; refused cp $url/long .); test ! -e long
         softrdma 9p cp $url/itself $export; cat $export/tree/file $export/itself
         mkdir -m 751 $export/d; echo old > large; truncate -s 1T $export/{large,d/large}",
     );
