@@ -16,6 +16,8 @@ fn the_helper_keeps_nothing_of_its_starter_and_ends_with_its_last_client() {
         assert_eq!((status().unwrap(), helpers()), (None, vec![]));
         let (mut reader, inheritable) = std::io::pipe().unwrap();
         fcntl_setfd(&inheritable, FdFlags::empty()).unwrap();
+        // SAFETY: ignoring a signal installs no handler.
+        unsafe { libc::signal(libc::SIGTERM, libc::SIG_IGN) };
         let member = Member::on(ADDRESS);
         drop(inheritable);
         assert!(readable(&reader, Duration::ZERO) && reader.read(&mut [0]).unwrap() == 0);
@@ -27,10 +29,11 @@ fn the_helper_keeps_nothing_of_its_starter_and_ends_with_its_last_client() {
         assert_eq!(["cwd", "fd/1", "fd/2"].map(target), ["/", "/dev/null", "/dev/null"]);
         assert!(getsid(Some(helper)).unwrap().as_raw_nonzero().get() > 1);
         assert!(!fs::read_to_string(path("environ")).unwrap().contains("HOST_TEST"));
-        // Rust programs such as this one ignore SIGPIPE, which is signal 13.
         let status_file = || fs::read_to_string(path("status")).unwrap();
         let ignored = status_file().split_once("SigIgn:\t").unwrap().1[..16].to_owned();
-        assert_eq!(u64::from_str_radix(&ignored, 16).unwrap() & 1 << 12, 0);
+        let ignored = u64::from_str_radix(&ignored, 16).unwrap();
+        let ignored: Vec<_> = (1..32).filter(|signal| ignored >> (signal - 1) & 1 == 1).collect();
+        assert_eq!(ignored, [libc::SIGPIPE, libc::SIGXFSZ]);
         eventually(|| status_file().contains("State:\tS"), true);
 
         drop(member);

@@ -17,6 +17,7 @@ pub fn register(suite: &mut Suite) {
     }
     suite.add("ninep_client::cp_shows_progress_on_a_terminal", &["script"], progress);
     suite.add("ninep_client::cp_loses_nothing_when_it_fails", &[], failures);
+    suite.add("ninep_client::cp_past_the_file_size_limit_leaves_nothing", &[], file_size_limit);
     suite.add("ninep_client::cp_follows_the_local_links_that_it_is_given", &[], named_links);
     suite.add("ninep_client::cp_stays_inside_its_destination", &["prlimit"], bad_servers);
     suite.add("ninep_client::ls_lists_and_escapes", &[], listing);
@@ -55,8 +56,6 @@ fn failures() {
         refused() { if softrdma 9p \"$@\"; then exit 1; fi; }
         refused cp tree $url/; refused cp $url/missing here; refused cp tree other
         refused cp tree/file $url/none/; refused ls 127.0.0.1:9; refused ls $url --msize 100
-        head -c 5M /dev/urandom > $export/long
-        (ulimit -f 4096; refused cp $url/long .); test ! -e long
         softrdma 9p cp $url/itself $export; cat $export/tree/file $export/itself
         mkdir -m 751 $export/d; echo old > large; truncate -s 1T $export/{large,d/large}",
     );
@@ -67,7 +66,6 @@ fn failures() {
         "/none/ is not a directory",
         "(port 9, RDMA): nobody listens there",
         "the msize is 100",
-        "File too large",
         "kept\nsame\n",
     ];
     expected.iter().for_each(|text| assert!(output.contains(text), "{text:?} in {output}"));
@@ -84,6 +82,15 @@ fn failures() {
     copy.signal(Signal::INT);
     assert!(!copy.wait().success());
     assert_eq!(site.run("ls -A d; stat -c %a d"), "751\n");
+}
+
+/// Over TCP, since the limit would refuse the device's own files first.
+fn file_size_limit() {
+    let output = Site::new(Server::Tcp).run(
+        "seq 9999 > $export/long; mkdir here
+        (ulimit -f 8; ! softrdma 9p cp $options $url/long here); rmdir here",
+    );
+    assert!(output.contains("File too large"), "{output}");
 }
 
 /// `in` and `out` are like /dev/stdin and /dev/stdout, which root could replace.
