@@ -5,7 +5,6 @@ use rustix::process::{Signal, geteuid, kill_process};
 
 use crate::harness::{COMPILER, Host, Linux, Pair, Process, Setting, Suite, c_program, wait_until};
 use crate::linux::{Server, add_both_roles, run_both};
-use crate::sharing::helper_of;
 use crate::tools::SIDE_CHANNEL;
 use crate::verifiers::{start, verify};
 
@@ -45,7 +44,7 @@ fn helper_dies(setting: Setting) {
     client.wait_for_output("connected");
     let second_host = (!setting.is_one_host()).then(|| pair.client());
     for host in [pair.server()].into_iter().chain(second_host) {
-        let helper = helper_of(host).expect("no helper");
+        let helper = host.helper().expect("no helper");
         kill_process(helper, Signal::KILL).unwrap();
         wait_until("the helper is gone", || !host.processes().contains(&helper));
     }
@@ -64,7 +63,7 @@ fn silent_helper() {
     server.signal(Signal::STOP);
     let status = || std::fs::read_to_string(format!("/proc/{}/status", server.id())).unwrap();
     wait_until("the server has stopped", || status().contains("T (stopped)"));
-    kill_process(helper_of(&host).expect("no helper"), Signal::KILL).unwrap();
+    kill_process(host.helper().expect("no helper"), Signal::KILL).unwrap();
 
     let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
     let open = || net::socket_with(AddressFamily::UNIX, SocketType::SEQPACKET, flags, None);

@@ -1,6 +1,9 @@
 //! Crowds past the services' limits, while each server's memory is capped.
 
+pub mod caller;
+mod deadlines;
 mod host;
+mod initiator;
 pub mod metrics;
 mod ninep;
 mod storage;
@@ -25,6 +28,7 @@ pub fn register(suite: &mut Suite) {
     verbs::register(suite);
     suite.add("limits::iser_sessions_and_connections", &["prlimit"], iser);
     storage::register(suite);
+    deadlines::register(suite);
     suite.add("limits::ninep_clients", &["prlimit"], ninep);
     ninep::register(suite);
     metrics::register(suite);
@@ -34,11 +38,14 @@ pub fn register(suite: &mut Suite) {
 /// buffers, which are shared, so the resident size is checked too, when `process` is dropped.
 /// It must still run then.
 pub fn cap_memory(host: &Host, process: &Process, mebibytes: usize) {
-    let (id, bytes) = (process.id(), mebibytes << 20);
+    cap_private_memory(host, process.id(), mebibytes);
+    process.bound_memory_growth(mebibytes << 20);
+}
+
+fn cap_private_memory(host: &Host, id: u32, mebibytes: usize) {
     let is_ours = std::fs::metadata(format!("/proc/{id}")).unwrap().uid() == geteuid().as_raw();
     let as_its_owner = if is_ours { Host::root } else { Host::user };
-    as_its_owner(host, &format!("prlimit --pid {id} --data={bytes}")).finish();
-    process.bound_memory_growth(bytes);
+    as_its_owner(host, &format!("prlimit --pid {id} --data={}", mebibytes << 20)).finish();
 }
 
 fn connect(host: &Host, port: u16) -> TcpStream {
@@ -58,7 +65,11 @@ fn still_open(crowd: &[TcpStream]) -> usize {
 
 /// The connection, and the login's status class and detail.
 pub fn log_in(host: &Host, number: u8) -> (TcpStream, [u8; 2]) {
-    let mut keys = format!("InitiatorName=a\0TargetName={TARGET}\0").into_bytes();
+    log_in_with(host, number, &format!("InitiatorName=a\0TargetName={TARGET}\0"))
+}
+
+fn log_in_with(host: &Host, number: u8, keys: &str) -> (TcpStream, [u8; 2]) {
+    let mut keys = keys.as_bytes().to_vec();
     keys.resize(keys.len().next_multiple_of(4), 0);
     let (stage, next_stage, isid) = (Stage::OPERATIONAL, Stage::FULL_FEATURE, [number; 6]);
     let login = LoginRequest { transits: true, stage, next_stage, isid, ..Default::default() };

@@ -35,7 +35,7 @@ pub fn register(suite: &mut Suite) {
     add("linux::default_msize_and_1_mib", &[&image], linux_mounts);
     suite.waiting(|suite| {
         let name = "ninep_server::a_silent_host_loses_its_locks";
-        suite.add(name, &site::needs(&["flock"]), a_silent_host_loses_its_locks);
+        suite.add(name, &site::needs(&["flock", "prlimit"]), a_silent_host_loses_its_locks);
     });
 }
 
@@ -223,7 +223,8 @@ fn a_silent_host_loses_its_locks() {
     let address = host.ipv4;
     site::shell(host, "touch rdma idle busy; mkfifo fifo").finish();
     let serve = format!("softrdma 9p serve . --listen {address} --tcp 0.0.0.0:5641");
-    let _server = ready(site::start(host, &serve));
+    let server = ready(site::start(host, &serve));
+    crate::limits::cap_memory(host, &server, 128);
     let mute = Peer::over_tcp(host.enter(|| TcpStream::connect("127.0.0.1:5641")).unwrap());
     let _mount = site::mount(client, &address.to_string(), "mnt");
     let mut holder = site::start(client, "flock mnt/rdma sh -c 'echo held; sleep 999'");

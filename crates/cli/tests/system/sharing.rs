@@ -1,11 +1,10 @@
 //! Many programs share a host's port 4791, with each other and with garbage.
 
-use std::fs;
 use std::net::{IpAddr, UdpSocket};
 
 use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::{Signal, kill_process};
 use softrdma_wire::{Body, Flow, Headers, Icrc, Packet, Psn, Qpn, ROCE_PORT, Service, Trailer};
 
 use crate::harness::{COMPILER, Host, Listener, Pair, Process, Setting, Suite, wait_until};
@@ -165,16 +164,11 @@ fn many_programs(setting: Setting) {
     running.into_iter().for_each(|finish| finish());
 }
 
-pub fn helper_of(host: &Host) -> Option<Pid> {
-    let name = |process: &Pid| fs::read_to_string(format!("/proc/{process}/comm"));
-    host.processes().into_iter().find(|id| name(id).is_ok_and(|name| name == "softrdma-helper\n"))
-}
-
 fn connections_outlive_the_helper(setting: Setting) {
     let pair = Pair::new(setting);
     let transfer = Transfer::start(&pair);
     for host in [pair.server(), pair.client()] {
-        let helper = helper_of(host).expect("no helper");
+        let helper = host.helper().expect("no helper");
         kill_process(helper, Signal::KILL).unwrap();
         wait_until("the helper is gone", || !host.processes().contains(&helper));
         run_pingpong(&pair, 20000);
@@ -186,7 +180,7 @@ fn connections_outlive_the_helper(setting: Setting) {
 fn helper_ends_by_itself() {
     let pair = Pair::new(Setting::Udp);
     let server = pair.server().serve(&pingpong(20000), Listener::Tcp(20000));
-    assert!(helper_of(pair.server()).is_some(), "no helper");
+    assert!(pair.server().helper().is_some(), "no helper");
     drop(server);
     wait_until("nothing is left", || pair.server().processes().is_empty());
     pair.server().enter(|| UdpSocket::bind((pair.address(), ROCE_PORT))).unwrap();

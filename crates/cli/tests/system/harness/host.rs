@@ -164,6 +164,11 @@ impl Host {
             .collect()
     }
 
+    pub fn helper(&self) -> Option<Pid> {
+        let name = |process: &Pid| fs::read(format!("/proc/{process}/comm"));
+        self.processes().into_iter().find(|it| name(it).is_ok_and(|it| it == b"softrdma-helper\n"))
+    }
+
     /// A process id that `ip` and `nsenter` take for this host.
     pub fn id(&self) -> u32 {
         self.anchor.id()

@@ -1,12 +1,17 @@
-//! A node whose memory is capped, past its limits on connections, neighbours and waiting packets.
+//! A node whose memory is capped, past its limits on connections, neighbours, peers and queues.
 
 use std::net::{IpAddr, Ipv4Addr, UdpSocket};
 
-use softrdma::{Channel, ConnectOptions, DeviceOptions, ErrorKind, QueueOptions, Work};
+use softrdma::{
+    Channel, ConnectOptions, DatagramAddress, DeviceOptions, ErrorKind, QueueOptions, Work,
+};
 use softrdma_ipoib::wire::{Discovery, LinkAddress, PrivateData, Purpose};
+use softrdma_wire::Service;
+use softrdma_wire::cm::Message;
 
 use super::lan::{Lan, ipv4, start};
 use crate::harness::{Network, PATIENCE, wait_until};
+use crate::limits::caller::Caller;
 use crate::limits::cap_memory;
 
 /// For 64 connections' receives, and 2,048 waiting packets, in a pool that grows by doubling.
@@ -32,6 +37,29 @@ pub fn floods_are_refused_and_counted() {
     });
     assert!(lan.counter(0, "dropped_unresolved_overflow") > 0);
     assert_eq!(lan.counter(0, "dropped_no_memory"), 0);
+}
+
+pub fn peers_and_announcements_are_limited() {
+    const GREETING_PORT: u16 = 4391;
+    let mut lan = Lan::on(Network::new(1), |_| "--address 127.0.0.1".into());
+    cap_memory(lan.host(0), &lan.nodes[0], 64);
+    let node = DatagramAddress::new(Ipv4Addr::LOCALHOST, 2);
+    let greeting = PrivateData { node, receive_mtu: 65_524 }.to_bytes();
+    let is_answered = |number: &u16| {
+        let mut stranger = Caller::new(lan.host(0), *number);
+        stranger.request(Service::Rc, GREETING_PORT, &greeting);
+        let data = stranger.answers().find_map(|answer| match answer {
+            Message::Reject(rejection) => Some(rejection.data.0),
+            _ => None,
+        });
+        PrivateData::parse(node.ip(), &data.unwrap()).is_some()
+    };
+    assert_eq!((0..300).take_while(is_answered).count(), 256);
+
+    // All are announced at once, the second time if not the first.
+    let addresses = "for n in $(seq 1100); do echo address add 2001:db8::$n dev ib0 nodad; done";
+    lan.run(0, &format!("{addresses} | ip -batch -"));
+    wait_until("announcements overflow", || lan.counter(0, "dropped_discovery_overflow") > 0);
 }
 
 /// Poses as one node more than may connect. The first is the neighbour `ipv4(1)`.

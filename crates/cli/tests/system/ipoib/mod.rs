@@ -34,6 +34,7 @@ pub fn register(suite: &mut Suite) {
     add("tshark", &["tcpdump", "tshark", "ethtool"], wire::tshark_decodes_our_frames);
     add("malformed_frames", &[], wire::malformed_frames_are_counted);
     add("limits", &["prlimit"], limits::floods_are_refused_and_counted);
+    add("limits_of_peers", &["prlimit"], limits::peers_and_announcements_are_limited);
     add("refusals", &[], command::refusals_name_their_cause);
     add("user_namespace", &[], command::the_root_of_a_user_namespace_has_enough_rights);
     add("second_interface", &[], command::one_interface_is_not_carried_by_another);

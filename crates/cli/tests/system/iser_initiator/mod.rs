@@ -1,6 +1,7 @@
 //! `softrdma iser list`, `copy` and `nbd`, against our own target, tgt and LIO.
 
 mod copy;
+mod endless_login;
 mod nbd;
 mod nbd_client;
 mod peers;
@@ -12,18 +13,19 @@ use crate::iser_target::TARGET;
 
 /// tgt admits only initiators that it knows by name.
 const INITIATOR: &str = "iqn.2000-01.com.example:host";
-const SOCKET: &str = "disk.sock";
+pub const SOCKET: &str = "disk.sock";
 /// What QEMU's tools call the disk.
 const NBD: &str = "nbd+unix:///?socket=disk.sock";
 const MEBIBYTE: usize = 1 << 20;
 
 pub fn register(suite: &mut Suite) {
     copy::register(suite);
+    endless_login::register(suite);
     nbd::register(suite);
     peers::register(suite);
 }
 
-fn url(host: impl std::fmt::Display, lun: u16) -> String {
+pub fn url(host: impl std::fmt::Display, lun: u16) -> String {
     format!("iser://{host}/{TARGET}/{lun}")
 }
 
@@ -43,7 +45,7 @@ fn refused(host: &Host, arguments: &str, cause: &str) {
 }
 
 #[track_caller]
-fn bridge(host: &Host, arguments: &str) -> Process {
+pub fn bridge(host: &Host, arguments: &str) -> Process {
     let mut bridge = iser(host, &format!("nbd {arguments} --socket {SOCKET}"));
     bridge.wait_for_output("listening on");
     bridge

@@ -16,23 +16,31 @@ pub fn register(suite: &mut Suite) {
     suite.add("limits::ninep_fids_locks_buffers_and_messages", &["prlimit"], holdings);
     suite.add("limits::ninep_depth", &["prlimit", "python3"], depth);
     suite.add("limits::ninep_waits", &["prlimit"], waits);
-    suite.add("limits::ninep_threads", &["prlimit", "python3"], threads);
+    suite.add("limits::ninep_totals", &["prlimit"], totals);
+    // Each client leaves as many threads as it takes.
+    suite.add("limits::ninep_threads::by_descriptors", &["prlimit", "python3"], || {
+        threads(serve(256), &[63, 32]);
+    });
+    suite.add("limits::ninep_threads::at_most", &["prlimit", "python3"], || {
+        threads(serve_with(17_000, 2560), &[&[63; 15][..], &[39, 20]].concat());
+    });
 }
 
 /// With this many descriptors, all clients share 128 threads and 64 waits.
 fn serve(mebibytes: usize) -> (Host, Process) {
+    serve_with(2048, mebibytes)
+}
+
+fn serve_with(descriptors: usize, mebibytes: usize) -> (Host, Process) {
     let host = Host::loopback_only();
     host.user("sh -ec 'truncate -s 1M file; mkfifo fifo'").finish();
-    let server = ready(host.user(&format!("prlimit --nofile=2048 {SERVE}")));
+    let server = ready(host.user(&format!("prlimit --nofile={descriptors} {SERVE}")));
     cap_memory(&host, &server, mebibytes);
     (host, server)
 }
 
-fn holdings() {
-    let (host, _server) = serve(384);
-    let greedy = connect(&host);
-    let (fid, kind, flags) =
-        (greedy.open("file", WRITE).unwrap(), LockKind::Read, LockFlags::empty());
+fn hoard_locks(peer: &Peer, fid: Fid) -> usize {
+    let (kind, flags) = (LockKind::Read, LockFlags::empty());
     // Each owner of 63 ranges counts as one more.
     let byte = |number| Request::Lock {
         fid,
@@ -40,10 +48,40 @@ fn holdings() {
         flags,
         lock: range(number / 63, 2 * u64::from(number), 1),
     };
-    let (granted, error) = greedy.exhaust(byte);
-    assert!((4000..=4032).contains(&granted) && error == Errno::NOLCK, "{granted}, {error}");
+    let (granted, error) = peer.exhaust(byte);
+    assert_eq!(error, Errno::NOLCK);
+    granted
+}
+
+fn hoard_fids(peer: &Peer) -> usize {
     let clone = |number| Request::Walk { fid: ROOT, new_fid: Fid(1000 + number), names: vec![] };
-    assert_eq!(greedy.exhaust(clone), (65_534, Errno::MFILE));
+    let (granted, error) = peer.exhaust(clone);
+    assert_eq!(error, Errno::MFILE);
+    granted
+}
+
+/// The first get all that one may have, and each of the last half of what is left.
+fn totals() {
+    let (host, _server) = serve_with(4096, 512);
+    let crowd = [(); 17].map(|()| connect(&host));
+    let hoard = |(number, peer): (usize, &Peer)| {
+        let file = peer.create(&format!("file{number}"), WRITE, 0o600).unwrap();
+        (hoard_locks(peer, file), hoard_fids(peer))
+    };
+    let (locks, fids): (Vec<_>, Vec<_>) = crowd.iter().enumerate().map(hoard).unzip();
+    for (held, total) in [(locks, 1 << 16), (fids, 1 << 20)] {
+        assert!(held[13] == held[0] && held[16] < held[0] / 3, "{held:?}");
+        assert!(held.iter().sum::<usize>() <= total, "{held:?}");
+    }
+}
+
+fn holdings() {
+    let (host, _server) = serve(384);
+    let greedy = connect(&host);
+    let fid = greedy.open("file", WRITE).unwrap();
+    let granted = hoard_locks(&greedy, fid);
+    assert!((4000..=4032).contains(&granted), "{granted}");
+    assert_eq!(hoard_fids(&greedy), 65_534);
 
     // Each asks for all the attribute buffers that it may have, and fills them.
     let hoard = |peer: &Peer| {
@@ -120,28 +158,30 @@ fn waits() {
     }
 }
 
-fn threads() {
-    /// Until it ends, whoever opens the file waits in the kernel.
+/// `shares` are the threads that each client gets beside its first.
+fn threads((host, server): (Host, Process), shares: &[usize]) {
+    /// Until it ends, whoever opens one of the files waits in the kernel. Each client has its own,
+    /// since Linux spins when hundreds wait for one lease.
     const LEASE: &str = "import fcntl, signal, sys
 signal.signal(signal.SIGIO, signal.SIG_IGN)
-file = open(\"file\")
-fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_WRLCK)
+files = [open(str(number), \"w\") for number in range(int(sys.argv[1]))]
+for file in files: fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_WRLCK)
 print(\"leased\", flush=True)
 sys.stdin.read()";
     /// A stack for each would be twice the cap.
     const REQUESTS: u16 = 128;
-    let (host, server) = serve(256);
-    let mut lease = host.user(&format!("python3 -c '{LEASE}'"));
+    let mut lease = host.user(&format!("python3 -c '{LEASE}' {}", shares.len()));
     lease.wait_for_output("leased");
     let count = || {
         let tasks = fs::read_dir(format!("/proc/{}/task", server.id())).unwrap().flatten();
         let names = tasks.filter_map(|task| fs::read(task.path().join("comm")).ok());
         names.filter(|name| name == b"9p-client\n").count()
     };
-    // The second gets half of what the first has left.
-    let clients = [1 + 63, 1 + 63 + 1 + 32].map(|in_all| {
+    let mut in_all = 0;
+    let stall = |(number, share): (usize, &usize)| {
+        in_all += 1 + share;
         let peer = connect(&host);
-        let fids: Vec<_> = (0..REQUESTS).map(|_| peer.fid("file")).collect();
+        let fids: Vec<_> = (0..REQUESTS).map(|_| peer.fid(&number.to_string())).collect();
         for (tag, fid) in (0..).zip(fids) {
             peer.send(Tag(tag), Request::Open { fid, flags: READ });
         }
@@ -149,7 +189,8 @@ sys.stdin.read()";
         assert!(peer.connection.receive(Some(Duration::from_millis(100))).unwrap().is_none());
         assert_eq!(count(), in_all);
         peer
-    });
+    };
+    let clients: Vec<_> = shares.iter().enumerate().map(stall).collect();
     lease.close_input();
     for peer in clients {
         (0..REQUESTS).for_each(|_| assert!(matches!(peer.receive().1, Ok(Reply::Open { .. }))));

@@ -1,15 +1,15 @@
 //! One initiator walks past the limits of the iSER target and its disk, over TCP.
 
 use std::fs;
-use std::io::{ErrorKind, Read, Write};
-use std::net::TcpStream;
+use std::io::{ErrorKind, Write};
 use std::time::Duration;
 
 use softrdma_iscsi::pdu::*;
-use softrdma_iscsi::{CmdSn, TaskTag, TransferTag};
+use softrdma_iscsi::{TaskTag, TransferTag};
 use softrdma_scsi::{Cdb, Sense, SenseKey, Status};
 
-use super::{cap_memory, connect, log_in};
+use super::initiator::Peer;
+use super::{cap_memory, connect};
 use crate::harness::{Host, Process, Suite, wait_until};
 use crate::iser_target::{TARGET, serve};
 
@@ -18,75 +18,7 @@ const GOOD: Result<(), Sense> = Ok(());
 pub fn register(suite: &mut Suite) {
     suite.add("limits::iscsi_pdus_and_scsi_commands", &["prlimit"], pdus_and_commands);
     suite.add("limits::iscsi_with_a_stuck_disk", &["prlimit", "strace"], stuck_disk);
-}
-
-struct Peer {
-    stream: TcpStream,
-    cmd_sn: CmdSn,
-}
-
-impl Peer {
-    /// Logs in, and takes the unit attention.
-    fn new(host: &Host, number: u8) -> Self {
-        let (stream, status) = log_in(host, number);
-        assert_eq!(status, [0, 0]);
-        stream.set_nodelay(true).unwrap();
-        let mut peer = Self { stream, cmd_sn: CmdSn(0) };
-        assert_eq!(peer.run(Cdb::TEST_UNIT_READY, &[]).unwrap_err().key, SenseKey::UNIT_ATTENTION);
-        peer
-    }
-
-    fn send(&mut self, pdu: impl Into<Request>, data: &[u8]) {
-        let (header, padding) = (pdu.into().encode(data.len()), &[0; 3][..padding(data.len())]);
-        self.stream.write_all(&[&header, data, padding].concat()).unwrap();
-    }
-
-    /// `None` once the target has hung up.
-    fn receive(&mut self) -> Option<(Response, Vec<u8>)> {
-        let mut header = [0; HEADER_LENGTH];
-        let outcome = self.stream.read_exact(&mut header);
-        outcome.inspect_err(|error| assert_ne!(error.kind(), ErrorKind::WouldBlock)).ok()?;
-        let length = Lengths::of(&header).data;
-        let mut data = vec![0; length + padding(length)];
-        self.stream.read_exact(&mut data).unwrap();
-        Some((Response::parse(&header).unwrap(), data))
-    }
-
-    /// The last PDU before the target hangs up.
-    fn last_word(&mut self) -> Option<Response> {
-        std::iter::from_fn(|| self.receive()).last().map(|(pdu, _)| pdu)
-    }
-
-    /// The header of the next command, which writes `length` bytes.
-    fn command(&mut self, Cdb(cdb): Cdb, length: usize) -> Command {
-        let (cmd_sn, expected_length) = (self.cmd_sn, length as u32);
-        self.cmd_sn = cmd_sn.next();
-        let (is_final, writes, tag) = (true, length > 0, TaskTag(cmd_sn.0));
-        Command { is_final, writes, tag, expected_length, cmd_sn, cdb, ..Default::default() }
-    }
-
-    fn start(&mut self, cdb: Cdb, data: &[u8]) -> TaskTag {
-        let command = self.command(cdb, data.len());
-        self.send(command, data);
-        command.tag
-    }
-
-    fn run(&mut self, cdb: Cdb, data: &[u8]) -> Result<(), Sense> {
-        let tag = self.start(cdb, data);
-        let (pdu, segment) = self.receive().unwrap();
-        let Response::CommandResponse(response) = pdu else { panic!("{pdu:?}") };
-        assert_eq!(response.tag, tag);
-        match Status(response.status) {
-            Status::GOOD => Ok(()),
-            _ => Err(Sense::parse(sense_of(&segment)).unwrap()),
-        }
-    }
-
-    /// Shows that the target has taken all that was sent.
-    fn ping(&mut self) {
-        self.send(NopOut { is_immediate: true, tag: TaskTag(1 << 20), ..Default::default() }, &[]);
-        assert!(matches!(self.receive(), Some((Response::NopIn(_), _))));
-    }
+    suite.add("limits::saved_registrations", &["prlimit"], saved_registrations);
 }
 
 /// A command of 16 bytes for the first so many blocks.
@@ -106,6 +38,12 @@ fn unmap(ranges: usize, blocks: u32) -> (Cdb, Vec<u8>) {
     (cdb, list)
 }
 
+fn register_key(persists: bool) -> (Cdb, [u8; 24]) {
+    let (mut cdb, mut list) = (Cdb::default(), [0; 24]);
+    (cdb.0[0], cdb.0[8], list[15], list[20]) = (0x5f, 24, 1, persists.into());
+    (cdb, list)
+}
+
 fn pdus_and_commands() {
     let host = Host::loopback_only();
     host.user("truncate -s 1G disk").finish();
@@ -121,7 +59,7 @@ fn pdus_and_commands() {
 }
 
 fn keys(host: &Host) {
-    let mut stranger = Peer { stream: connect(host, 3260), cmd_sn: CmdSn(0) };
+    let mut stranger = Peer::on(connect(host, 3260));
     let login = LoginRequest { continues: true, stage: Stage::OPERATIONAL, ..Default::default() };
     let statuses = [(); 9].map(|()| {
         stranger.send(login, &[b'a'; 8192]);
@@ -192,11 +130,33 @@ fn commands(host: &Host) {
         assert_eq!(peer.run(cdb, &list), expected);
     }
 
-    let (mut register, mut list) = (Cdb::default(), [0; 24]);
-    (register.0[0], register.0[8], list[15]) = (0x5f, 24, 1);
+    let (register, list) = register_key(false);
     let outcomes: Vec<_> =
         (0..=128).map(|port| Peer::new(host, port).run(register, &list)).collect();
     assert_eq!(outcomes[127..], [GOOD, Err(Sense::TOO_MANY_REGISTRATIONS)]);
+}
+
+/// With such names ext4's attribute is full long before the 128th, and some others' never is.
+fn saved_registrations() {
+    let host = Host::loopback_only();
+    host.user("truncate -s 1M disk").finish();
+    let mut target = serve(&host, "disk");
+    cap_memory(&host, &target, 128);
+    let (name, (register, list)) = ("a".repeat(200), register_key(true));
+    let try_port = |port| Peer::named(&host, &name, port).run(register, &list);
+    let refusal = (0..=128).find_map(|port| Some((port, try_port(port).err()?)));
+    let (refused, sense) = refusal.expect("there is no limit");
+    assert!(refused > 0 && sense == Sense::TOO_MANY_REGISTRATIONS, "{refused}: {sense}");
+    target.check_memory();
+    drop(target);
+
+    // Whoever has a key is refused when it registers without it.
+    let _target = serve(&host, "disk");
+    let mut last = Peer::named(&host, &name, refused - 1);
+    last.start(register, &list);
+    let Some((Response::CommandResponse(response), _)) = last.receive() else { panic!() };
+    assert_eq!(Status(response.status), Status::RESERVATION_CONFLICT);
+    assert_eq!(try_port(refused), Err(Sense::TOO_MANY_REGISTRATIONS));
 }
 
 fn disk_threads(target: &Process) -> usize {
@@ -205,17 +165,19 @@ fn disk_threads(target: &Process) -> usize {
     names.filter(|name| fs::read(name).is_ok_and(|name| name == b"iser-disk\n")).count()
 }
 
-/// The first flush does not return, and all others wait for it.
+/// No write returns. Nor does the first flush, and all others wait for it.
 fn stuck_disk() {
     // The target cannot die while strace holds it, so the host must go first and take strace along.
     let mut target;
     let host = Host::loopback_only();
     host.user("truncate -s 1M disk").finish();
+    let calls = "fdatasync,pwrite64";
     let strace =
-        "strace -D -f -qq --seccomp-bpf --trace fdatasync --inject fdatasync:delay_enter=300s";
-    target = host.user(&format!("{strace} softrdma iser serve disk --target {TARGET}"));
+        format!("strace -D -f -qq --seccomp-bpf --trace {calls} --inject {calls}:delay_enter=300s");
+    let command = format!("softrdma iser serve disk --target {TARGET} --max-sessions 1");
+    target = host.user(&format!("{strace} {command}"));
     target.wait_for_output("listening at ");
-    cap_memory(&host, &target, 128);
+    cap_memory(&host, &target, 512);
 
     let mut peer = Peer::new(&host, 0);
     let tags = [(); 100].map(|()| peer.start(Cdb::synchronize_cache(), &[]));
@@ -229,5 +191,16 @@ fn stuck_disk() {
     assert_eq!((response.tag, response.outcome), (TaskTag(1016), TaskOutcome::REJECTED));
     assert_eq!(disk_threads(&target), 16);
     peer.ping();
+
+    // Each login takes the session from the last, whose write keeps its connection's place.
+    for stuck in 1..=128 {
+        let mut successor = Peer::new(&host, 0);
+        successor.start(Cdb::write(stuck as u64, 1, false), &[1; 512]);
+        wait_until("the write has begun", || target.output().matches("pwrite64(").count() == stuck);
+    }
+    let mut excess = Peer::on(connect(&host, 3260));
+    // It may have been closed already.
+    _ = excess.try_send(LoginRequest { continues: true, ..Default::default() }, &[]);
+    assert_eq!(excess.last_word(), None);
     target.check_memory();
 }

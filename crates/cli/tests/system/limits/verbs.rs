@@ -1,96 +1,92 @@
 //! The limits of the device and of connections that `tests/c/library` cannot reach alone.
 
-use std::net::{IpAddr, Ipv4Addr, UdpSocket};
+use softrdma_wire::Service;
+use softrdma_wire::cm::Message;
 
-use softrdma_wire::cm::{
-    CommId, IpHeader, Mad, Message, PrivateData, Request, ServiceId, TransactionId,
-};
-use softrdma_wire::{Flow, Headers, Icrc, Packet, PathMtu, Qpn, ROCE_PORT, Service};
+use super::caller::Caller;
+use super::{cap_memory, cap_private_memory};
+use crate::harness::{COMPILER, Host, Process, Suite, c_program, wait_until};
 
-use super::cap_memory;
-use crate::harness::{COMPILER, Host, PATIENCE, Suite, c_program};
+/// Where `tests/c/hoard.c` listens.
+const PORT: u16 = 7471;
+/// So few requests that no socket on the way overflows.
+const BATCH: usize = 64;
 
 pub fn register(suite: &mut Suite) {
-    suite.add("limits::backlog_and_connections", &[COMPILER, &["prlimit"]].concat(), connections);
+    let needs = [COMPILER, &["prlimit"]].concat();
+    suite.add("limits::backlog_and_connections", &needs, connections);
+    suite.add("limits::requests_before_their_listener", &needs, early_requests);
     suite.add("limits::gids", &["ibv_devinfo"], gids);
 }
 
-/// Asks `tests/c/hoard.c` for connections, as another host would.
-struct Crowd {
-    socket: UdpSocket,
-    requests: u32,
-}
-
-impl Crowd {
-    const ADDRESS: IpAddr = IpAddr::V4(Ipv4Addr::new(127, 0, 0, 2));
-    const SERVER: IpAddr = IpAddr::V4(Ipv4Addr::LOCALHOST);
-    /// So few that no socket on the way overflows.
-    const BATCH: usize = 64;
-
-    fn new(host: &Host) -> Self {
-        let socket = host.enter(|| UdpSocket::bind((Self::ADDRESS, ROCE_PORT))).unwrap();
-        socket.set_read_timeout(Some(PATIENCE)).unwrap();
-        Self { socket, requests: 0 }
-    }
-
-    fn request(&mut self, transport: Service) {
-        self.requests += 1;
-        let header = IpHeader { source: (Self::ADDRESS, 1).into(), destination: Self::SERVER };
-        let request = Request {
-            sender: CommId(self.requests),
-            service: ServiceId(0x0106_0000).with_port(7471),
-            qpn: Qpn::new(self.requests),
-            mtu_code: PathMtu::Bytes256.code(),
-            data: PrivateData::new(&header.to_bytes()).unwrap(),
-            ..Request::for_transport(transport).unwrap()
-        };
-        let payload = &Mad::new(TransactionId(self.requests.into()), request).to_bytes();
-        let mut packet = Packet { headers: Headers::management(), payload }.to_bytes();
-        let (source, destination) = (Self::ADDRESS.into(), Self::SERVER.into());
-        let flow = Flow { source, destination, source_port: ROCE_PORT };
-        Icrc::new(&flow, packet.len() as u16).seal(&mut packet, 0);
-        self.socket.send_to(&packet, (Self::SERVER, ROCE_PORT)).unwrap();
-    }
-
-    /// Makes a batch of requests, and says how many were not told to wait.
-    fn admitted(&mut self) -> usize {
-        (0..Self::BATCH).for_each(|_| self.request(Service::Rc));
-        // The rejection of this one comes after all the other answers.
-        self.request(Service::Uc);
-        let answers = std::iter::repeat_with(|| {
-            let mut packet = [0; 512];
-            let length = self.socket.recv(&mut packet).unwrap();
-            Mad::parse(Packet::parse(&packet[..length]).unwrap().payload).unwrap().message
-        });
-        let waits = answers.take_while(|answer| answer.recipient() != CommId(self.requests));
-        Self::BATCH - waits.inspect(|answer| assert!(matches!(answer, Message::Receipt(_)))).count()
-    }
-
-    fn admitted_of(&mut self, requests: usize) -> usize {
-        (0..requests / Self::BATCH).map(|_| self.admitted()).sum()
-    }
-}
-
-fn connections() {
-    const BACKLOG: usize = 1 << 10;
-    const CONNECTIONS: usize = 1 << 16;
+fn start_hoard() -> (Host, Process) {
     let mut host = Host::loopback_only();
     // The cap would count Valgrind's own memory.
     host.uses_valgrind = false;
     let mut server = host.verbs(&c_program("hoard"));
     server.wait_for_output("listening");
     cap_memory(&host, &server, 256);
-    let mut crowd = Crowd::new(&host);
-    assert_eq!(crowd.admitted_of(4 * BACKLOG), BACKLOG);
+    (host, server)
+}
+
+/// Those that come before the rejection of one more request, which the server cannot take.
+fn prompt_answers(caller: &mut Caller) -> Vec<Message> {
+    let last = caller.request(Service::Uc, PORT, &[]);
+    caller.answers().take_while(|answer| answer.recipient() != last).collect()
+}
+
+/// Makes requests, and says how many were not told to wait.
+fn admitted_of(crowd: &mut Caller, requests: usize) -> usize {
+    let batch = |_| {
+        (0..BATCH).for_each(|_| _ = crowd.request(Service::Rc, PORT, &[]));
+        let waits = prompt_answers(crowd);
+        assert!(waits.iter().all(|answer| matches!(answer, Message::Receipt(_))));
+        BATCH - waits.len()
+    };
+    (0..requests / BATCH).map(batch).sum()
+}
+
+fn connections() {
+    const BACKLOG: usize = 1 << 10;
+    const CONNECTIONS: usize = 1 << 16;
+    let (host, mut server) = start_hoard();
+    let mut crowd = Caller::new(&host, 0);
+    assert_eq!(admitted_of(&mut crowd, 4 * BACKLOG), BACKLOG);
 
     server.close_input();
     let mut admitted = BACKLOG;
     server.wait_until("is full", |server| {
-        admitted += crowd.admitted_of(2 * BACKLOG);
+        admitted += admitted_of(&mut crowd, 2 * BACKLOG);
         server.output().contains("full")
     });
-    assert_eq!(admitted + crowd.admitted_of(BACKLOG), CONNECTIONS);
+    assert_eq!(admitted + admitted_of(&mut crowd, BACKLOG), CONNECTIONS);
     assert!(!server.has_ended());
+}
+
+fn early_requests() {
+    const ROOM: usize = 1 << 10;
+    const UNUSED_PORT: u16 = 9;
+    let (host, _server) = start_hoard();
+    let helper = host.helper().unwrap();
+    cap_private_memory(&host, helper.as_raw_pid().cast_unsigned(), 16);
+    let [mut crowd, mut witness] = [0, 1].map(|number| Caller::new(&host, number));
+    // On a busy machine the first may have left before the last has come.
+    wait_until("one request too many is rejected before those that wait", || {
+        for count in 1..ROOM {
+            crowd.request(Service::Rc, UNUSED_PORT, &[]);
+            if count % BATCH == 0 {
+                prompt_answers(&mut witness);
+            }
+        }
+        let [last, excess] = [(); 2].map(|()| witness.request(Service::Rc, UNUSED_PORT, &[]));
+        let mut answers = prompt_answers(&mut witness);
+        let prompt: Vec<_> = answers.iter().map(Message::recipient).collect();
+        answers.extend(witness.answers().take(2 - prompt.len()));
+        assert!(answers.iter().all(|answer| matches!(answer, Message::Reject(_))));
+        assert!(answers.iter().any(|answer| answer.recipient() == last));
+        prompt == [excess]
+    });
+    assert_eq!(host.helper(), Some(helper));
 }
 
 fn gids() {

@@ -6,11 +6,11 @@
 use std::collections::VecDeque;
 use std::os::unix::process::ExitStatusExt;
 use std::path::PathBuf;
-use std::{env, fmt, fs, thread};
+use std::{env, fmt, thread};
 
 use rand::rngs::StdRng;
 use rand::seq::IteratorRandom;
-use rustix::process::{Pid, Signal};
+use rustix::process::Signal;
 use serde::{Deserialize, Serialize};
 
 use super::stores::{DISK_BYTES, Service, TARGET};
@@ -133,7 +133,7 @@ impl Cast {
     /// The processes that last from start to end.
     pub fn spared(&self) -> impl Iterator<Item = (&str, u32)> {
         let members = self.members.iter().filter(|member| member.fate == Fate::Spared);
-        let helper = helper(&self.network.hosts[FAR_HOST]).expect("the far helper has died");
+        let helper = self.network.hosts[FAR_HOST].helper().expect("the far helper has died");
         (members.map(|member| (&*member.name, member.process.id())))
             .chain([("Far helper", helper.as_raw_pid().cast_unsigned())])
     }
@@ -225,12 +225,6 @@ impl Drop for Cast {
             eprintln!("the last blows, latest first: {:#?}", self.notes);
         }
     }
-}
-
-pub fn helper(host: &Host) -> Option<Pid> {
-    host.processes().into_iter().find(|process| {
-        fs::read(format!("/proc/{process}/comm")).is_ok_and(|name| name == b"softrdma-helper\n")
-    })
 }
 
 fn launch(host: &Host, command: &str, is_client: bool) -> Process {

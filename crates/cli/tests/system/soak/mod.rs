@@ -112,10 +112,10 @@ fn strike(cast: &mut Cast, blow: Blow, random: &mut StdRng) {
         Blow::KillHelper => {
             let host = cast.servers_host();
             let listeners = || host.device()["listeners"].as_array().map(Vec::len);
-            let (before, helper) = (listeners(), cast::helper(host).unwrap());
+            let (before, helper) = (listeners(), host.helper().unwrap());
             kill_process(helper, Signal::KILL).unwrap();
             wait_until("a new helper knows the listeners", || {
-                cast::helper(host).is_some_and(|new| new != helper) && listeners() == before
+                host.helper().is_some_and(|new| new != helper) && listeners() == before
             });
         }
     }
