@@ -52,9 +52,12 @@ static void send_command(struct iscsi_context *session, int lun, const char *tex
 
 int main(int count, char **arguments)
 {
-	struct iscsi_context *session = iscsi_create_context("iqn.2000-01.com.example:client");
-	struct iscsi_url *url = count > 1 ? iscsi_parse_full_url(session, arguments[1]) : NULL;
+	/* They last until the end, and Valgrind should still find them then. */
+	static struct iscsi_context *session;
+	static struct iscsi_url *url;
 
+	session = iscsi_create_context("iqn.2000-01.com.example:client");
+	url = count > 1 ? iscsi_parse_full_url(session, arguments[1]) : NULL;
 	if (!url)
 		errx(2, "usage: scsi_client URL COMMAND...");
 	iscsi_set_session_type(session, ISCSI_SESSION_NORMAL);

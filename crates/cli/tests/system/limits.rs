@@ -38,8 +38,11 @@ pub fn register(suite: &mut Suite) {
 /// buffers, which are shared, so the resident size is checked too, when `process` is dropped.
 /// It must still run then.
 pub fn cap_memory(host: &Host, process: &Process, mebibytes: usize) {
-    cap_private_memory(host, process.id(), mebibytes);
-    process.bound_memory_growth(mebibytes << 20);
+    // The cap would count Valgrind's own memory.
+    if !process.is_under_valgrind() {
+        cap_private_memory(host, process.id(), mebibytes);
+        process.bound_memory_growth(mebibytes << 20);
+    }
 }
 
 fn cap_private_memory(host: &Host, id: u32, mebibytes: usize) {

@@ -64,6 +64,13 @@ fn options_for(scheme: &str) -> &'static str {
     if scheme == "iser" { "--no-unsolicited-data" } else { "" }
 }
 
+/// Over iSER, Valgrind would report libiscsi itself.
+fn host_for(scheme: &str) -> Host {
+    let mut host = Host::loopback_only();
+    host.uses_valgrind &= scheme != "iser";
+    host
+}
+
 fn client_command(scheme: &str, commands: &[&str]) -> String {
     let client = compile("scsi_client", "cc scsi_client.c -liscsi");
     format!("{client} {} {}", url(scheme), commands.join(" "))
@@ -153,7 +160,7 @@ fn strace(host: &Host, options: &str) -> String {
 /// strace and the client append to one file, so it has the true order of calls and statuses. Each
 /// fdatasync is held up, which gives an early status time to arrive.
 fn status_follows_fdatasync(scheme: &str) {
-    let host = Host::loopback_only();
+    let host = host_for(scheme);
     let options =
         "--successful-only --trace pwrite64,fdatasync --inject fdatasync:delay_enter=200ms";
     let _server = serve(&host, &strace(&host, options), "disk.img", options_for(scheme));
@@ -176,7 +183,7 @@ fn io_errors(scheme: &str) {
         ("fdatasync", "EIO", [WRITE_FUA, SYNCHRONIZE_CACHE], [WRITE_ERROR; 2]),
         ("fdatasync", "ENOSPC", [WRITE, SYNCHRONIZE_CACHE], ["good", OUT_OF_SPACE]),
     ] {
-        let host = Host::loopback_only();
+        let host = host_for(scheme);
         let failing = strace(&host, &format!("--trace {calls} --inject {calls}:error={error}"));
         let server = serve(&host, &failing, "disk.img", options_for(scheme));
         assert_eq!(send(&host, scheme, &commands), expected, "{calls} fails with {error}");
@@ -185,7 +192,7 @@ fn io_errors(scheme: &str) {
 }
 
 fn full_disk(scheme: &str) {
-    let host = Host::loopback_only();
+    let host = host_for(scheme);
     mount_small(&host);
     let _server = serve(&host, "", "small/disk.img", options_for(scheme));
     let (first, second) = ("2a000000000000018000:out=196608", "2a000000100000018000:out=196608");

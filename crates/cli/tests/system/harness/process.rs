@@ -37,6 +37,10 @@ impl Process {
         kill_process(Pid::from_child(&self.child), signal).unwrap();
     }
 
+    pub fn is_under_valgrind(&self) -> bool {
+        self.name.split(' ').any(|word| word == "valgrind")
+    }
+
     /// The most bytes that it has had resident, shared ones included.
     pub fn peak_memory(&self) -> usize {
         self.read_peak_memory().unwrap_or_else(|| panic!("`{}` has ended", self.name))

@@ -20,9 +20,7 @@ pub fn register(suite: &mut Suite) {
 }
 
 fn start_hoard() -> (Host, Process) {
-    let mut host = Host::loopback_only();
-    // The cap would count Valgrind's own memory.
-    host.uses_valgrind = false;
+    let host = Host::loopback_only();
     let mut server = host.verbs(&c_program("hoard"));
     server.wait_for_output("listening");
     cap_memory(&host, &server, 256);
