@@ -25,10 +25,9 @@ fn deadlines() {
     let bridge = bridge(host, &url("127.0.0.1", 0));
     cap_memory(host, &target, 128);
     cap_memory(host, &bridge, 64);
-    let callers: [(fn(&Host), u64); 4] =
-        [(no_login, 30), (endless_discovery, 30), (silent_session, 60), (no_handshake, 30)];
+    let callers: [fn(&Host); 4] = [no_login, endless_discovery, no_handshake, silent_session];
     thread::scope(|scope| {
-        for (linger, seconds) in callers {
+        for (linger, seconds) in callers.into_iter().zip([30, 30, 30, 60]) {
             scope.spawn(move || {
                 let start = Instant::now();
                 linger(host);
