@@ -5,6 +5,7 @@ Needs root, for network namespaces of its own, and an idle machine. That page li
 
 import argparse
 import json
+import math
 import os
 import re
 import signal
@@ -46,6 +47,9 @@ def chosen(tables: Sequence[Table], wishes: Sequence[str]) -> list[Table]:
 def attempt(run: Run, rig: Rig, figures: Sequence[Figure]) -> dict[Figure, float]:
     try:
         found = run.measure(rig)
+        # perftest prints such figures when it cannot calibrate its clock.
+        if not all(math.isfinite(found[figure.name]) for figure in figures):
+            raise Failure(f"a figure is not finite: {found}")
         return {figure: float(f"{found[figure.name]:.5g}") for figure in figures}
     except (Failure, OSError, subprocess.SubprocessError, LookupError, ValueError) as error:
         print(f"failed: {run!r}: {error}", file=sys.stderr)
