@@ -98,10 +98,10 @@ impl Device {
         Ok(count)
     }
 
-    /// A shorter poll, for a queue that cannot overrun and seldom holds more than one completion.
-    /// `take` is offered a lone success, under the device's lock, while its ACK is on the way.
+    /// A shorter poll, for a queue that cannot overrun and seldom holds more than two completions.
+    /// `take` is offered the successes, under the device's lock, while their ACK is on the way.
     #[inline(always)]
-    pub fn skim_cq(&self, cq: CqId, take: impl FnOnce(&Completion) -> bool) -> Skim {
+    pub fn skim_cq(&self, cq: CqId, take: impl FnMut(&Completion) -> bool) -> Skim {
         let Ok(shared) = self.shared() else {
             cold_path();
             return Skim::NOT_TRIED;

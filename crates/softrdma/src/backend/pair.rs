@@ -26,10 +26,10 @@ impl Pair {
         }
     }
 
-    /// Offers `take` the id and details of a lone success. The device is locked, so it must not end
-    /// a window, nor drop the last piece of a buffer, which may end a registration.
+    /// Offers `take` the id and details of a success or two. The device is locked, so it must not
+    /// end a window, nor drop the last piece of a buffer, which may end a registration.
     #[inline(always)]
-    pub fn skim(&mut self, take: impl FnOnce(u64, Details) -> bool) -> Skim {
+    pub fn skim(&mut self, take: impl FnMut(u64, Details) -> bool) -> Skim {
         match self {
             Self::BuiltIn(pair) => pair.skim(take),
             Self::System(_) => {

@@ -1,8 +1,9 @@
 //! Taking completions from the device.
 //!
-//! In a quick exchange each poll finds one completion at most, and what is done with it adds to the
-//! latency. So a poll first skims: a lone success becomes the caller's result at once, in the caller's
-//! memory. All else is recorded, and taken from there.
+//! In a quick exchange a poll finds a send's completion, its answer, or both, and what is done with
+//! them adds to the latency. So a poll first skims: a success becomes the caller's result at once, in
+//! the caller's memory, and one behind it stays for the next poll. All else is recorded, and taken
+//! from there.
 
 use std::hint::cold_path;
 use std::mem;
@@ -57,12 +58,13 @@ impl State {
             skim = self.queues.skim(
                 #[inline(always)]
                 |id, details| match id & RECEIVE_FLAG {
+                    _ if found.is_some() => false,
                     0 => self.sends.complete_into(id, found),
                     _ => self.receives.complete_into(id, details, found),
                 },
             );
         }
-        let Skim::Left(most) = skim else { return Ok(()) };
+        let (Skim::Left(most), None) = (skim, &found) else { return Ok(()) };
         cold_path();
         self.poll_fully(most, Interest::Completion, Self::next_completion, found)
     }
@@ -82,19 +84,20 @@ impl State {
                         self.sends.is_newest_plain(id)
                             && self.polled.put_off(Done { id, outcome: Ok(details) })
                     }
-                    _ => self.receives.receive_into(id, details, found),
+                    _ => found.is_none() && self.receives.receive_into(id, details, found),
                 },
             );
         }
-        let Skim::Left(most) = skim else { return Ok(()) };
+        let (Skim::Left(most), None) = (skim, &found) else { return Ok(()) };
         cold_path();
         self.poll_fully(most, Interest::Message, Self::next_message, found)
     }
 
-    /// A completion concerns only the caller.
+    /// A completion concerns only the caller, and has no datagram's source, which is slow to copy.
     #[inline(always)]
     fn is_calm(&self) -> bool {
         self.end.is_none()
+            & self.shape.local.is_none()
             & (self.phase == Phase::Open)
             & (self.sends.waiting() == 0)
             & self.waiters.is_empty()

@@ -140,7 +140,7 @@ impl Receives {
                 out.push_back(Ready::Receive(index as u32));
             }
             Ok(details) => {
-                let message = self.message(index, details);
+                let message = self.message(index, details, self.shape.header_length());
                 self.inbox.extend(message);
             }
             Err(_) => drop(self.receives.vacate(index).buffers.pop()),
@@ -150,10 +150,10 @@ impl Receives {
     /// The completion of a queue pair's receive, after [`Self::complete`].
     #[inline]
     pub fn hand_over(&mut self, index: usize) -> Completion {
-        self.completion(index, self.receives[index].outcome)
+        self.completion(index, self.receives[index].outcome, self.shape.header_length())
     }
 
-    /// In place of [`Self::complete`] and [`Self::hand_over`]. Says whether it could.
+    /// In place of [`Self::complete`] and [`Self::hand_over`], on a connection. Says whether it could.
     #[inline(always)]
     pub fn complete_into(
         &mut self,
@@ -162,18 +162,18 @@ impl Receives {
         found: &mut Option<Completion>,
     ) -> bool {
         let Some(index) = self.unpost(id) else { return false };
-        put(found, self.completion(index, Ok(details)));
+        put(found, self.completion(index, Ok(details), 0));
         true
     }
 
-    /// In place of [`Self::complete`], for a channel whose spare can replace the receive.
+    /// In place of [`Self::complete`], for a connected channel whose spare can replace the receive.
     #[inline(always)]
     pub fn receive_into(&mut self, id: u64, details: Details, found: &mut Option<Message>) -> bool {
         if self.posted <= self.shape.receive_depth {
             return false;
         }
         let Some(index) = self.unpost(id) else { return false };
-        let Some(message) = self.message(index, details) else { return false };
+        let Some(message) = self.message(index, details, 0) else { return false };
         put(found, message);
         true
     }
@@ -188,8 +188,12 @@ impl Receives {
     }
 
     #[inline(always)]
-    fn completion(&mut self, index: usize, outcome: Result<Details, Status>) -> Completion {
-        let header = self.shape.header_length();
+    fn completion(
+        &mut self,
+        index: usize,
+        outcome: Result<Details, Status>,
+        header: usize,
+    ) -> Completion {
         let Receive { id, buffers, .. } = self.receives.vacate(index);
         let arrival = match outcome {
             Ok(details) => Some(arrival(details, buffers.first(), header)),
@@ -199,9 +203,8 @@ impl Receives {
     }
 
     #[inline(always)]
-    fn message(&mut self, index: usize, details: Details) -> Option<Message> {
+    fn message(&mut self, index: usize, details: Details, header: usize) -> Option<Message> {
         let mut data = self.receives.vacate(index).buffers.pop()?;
-        let header = self.shape.header_length();
         let arrival = arrival(details, Some(&data), header);
         if header > 0 {
             data = data.split_off(header);

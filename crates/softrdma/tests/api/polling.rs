@@ -1,4 +1,4 @@
-//! Programs that never wait, and mostly find one completion at a time.
+//! Programs that never wait, and mostly find a completion or two at a time.
 
 use softrdma::*;
 
@@ -7,6 +7,7 @@ use crate::support::*;
 in_every_setting! {
     polling_for_messages_alone_frees_what_was_sent,
     a_queue_pair_reports_the_same_singly_and_in_bursts,
+    two_completions_at_once_are_both_seen,
     asking_for_the_usage_does_not_end_a_batch,
 }
 
@@ -57,6 +58,31 @@ fn a_queue_pair_reports_the_same_singly_and_in_bursts(world: &World) {
         ids.clone().for_each(|id| assert_eq!(next(&far), (id, Some((8, Some(id as u32))))));
         assert!(near.poll().unwrap().is_none() && far.poll().unwrap().is_none());
         assert_eq!((near.usage().sends_posted, far.usage().receives_posted), (0, 0));
+    }
+}
+
+fn two_completions_at_once_are_both_seen(world: &World) {
+    let (near, far) = world.channels(&small());
+    for sends in [[true, false], [false, true], [false, false], [true, true]].repeat(DEPTH) {
+        assert!(near.try_receive().unwrap().is_none());
+        let idle = world.near.buffers_in_use();
+        // The near end does not poll meanwhile.
+        for (number, near_sends) in sends.into_iter().enumerate() {
+            if near_sends {
+                near.send(numbered(&world.near, number), PATIENCE).unwrap();
+                assert_eq!(number_in(&far.receive(PATIENCE).unwrap().data), number);
+            } else {
+                far.send(numbered(&world.far, number), PATIENCE).unwrap();
+                far.flush(PATIENCE).unwrap();
+            }
+        }
+        for number in (0..2).filter(|number| !sends[*number]) {
+            assert_eq!(number_in(&near.receive(PATIENCE).unwrap().data), number);
+        }
+        wait_until(|| {
+            assert!((0..20).all(|_| near.try_receive().unwrap().is_none()));
+            world.near.buffers_in_use() == idle
+        });
     }
 }
 

@@ -79,19 +79,29 @@ impl CompletionQueue {
     }
 
     #[inline(always)]
-    pub fn skim(&mut self, take: impl FnOnce(&Completion) -> bool) -> Skim {
+    pub fn skim(&mut self, mut take: impl FnMut(&Completion) -> bool) -> Skim {
         // Nothing is spent while there are fewer than two entries.
-        match &self.entries[..] {
-            [] if !self.overrun => Skim::Empty,
-            [lone] if lone.status == Status::Success && take(lone) => {
-                self.entries.clear();
-                Skim::Taken
+        let last = match &self.entries[..] {
+            [] if !self.overrun => return Skim::Empty,
+            [lone] => Some(lone),
+            [first, second]
+                if self.spent == 1 || first.status == Status::Success && take(first) =>
+            {
+                self.spent = 1;
+                Some(second)
             }
-            _ => {
-                std::hint::cold_path();
-                Skim::Left(self.len())
-            }
+            _ => None,
+        };
+        if let Some(last) = last
+            && last.status == Status::Success
+            && take(last)
+        {
+            self.entries.clear();
+            self.spent = 0;
+            return Skim::Taken;
         }
+        std::hint::cold_path();
+        Skim::Left(self.len())
     }
 
     #[inline(always)]
@@ -107,5 +117,60 @@ impl CompletionQueue {
 
     fn drop_spent(&mut self) {
         self.entries.drain(..std::mem::take(&mut self.spent));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Instant;
+
+    use softrdma_wire::Trailer;
+
+    use super::*;
+    use crate::{Completed, WorkId};
+
+    fn queue_of(statuses: &[Status]) -> CompletionQueue {
+        let mut queue = CompletionQueue::new(8);
+        queue.entries.extend(statuses.iter().zip(0..).map(|(&status, id)| Completion {
+            id: WorkId(id),
+            status,
+            operation: Completed::Send,
+            qpn: Qpn::new(2),
+            length: 0,
+            trailer: Trailer::None,
+            datagram_source: None,
+            over_ipv4: false,
+            time: Instant::now(),
+        }));
+        queue
+    }
+
+    /// The outcome, and the ids that were taken.
+    fn skim(queue: &mut CompletionQueue, most: usize) -> (Skim, Vec<u64>) {
+        let mut ids = Vec::new();
+        let outcome = queue.skim(|it| (ids.len() < most).then(|| ids.push(it.id.0)).is_some());
+        (outcome, ids)
+    }
+
+    #[test]
+    fn a_skim_goes_on_where_the_last_stopped() {
+        let mut queue = queue_of(&[Status::Success; 2]);
+        assert_eq!(skim(&mut queue, 0), (Skim::Left(2), vec![]));
+        assert_eq!(skim(&mut queue, 1), (Skim::Left(1), vec![0]));
+        assert_eq!(skim(&mut queue, 2), (Skim::Taken, vec![1]));
+        assert_eq!(skim(&mut queue, 2), (Skim::Empty, vec![]));
+        assert_eq!(skim(&mut queue_of(&[Status::Success; 2]), 2), (Skim::Taken, vec![0, 1]));
+    }
+
+    #[test]
+    fn a_skim_leaves_failures_and_longer_queues_to_a_poll() {
+        let (good, bad) = (Status::Success, Status::Flushed);
+        for (statuses, taken) in [(&[good, bad][..], 1), (&[bad, good], 0), (&[good; 3], 0)] {
+            let mut queue = queue_of(statuses);
+            let (outcome, mut ids) = skim(&mut queue, 3);
+            assert_eq!((outcome, ids.len()), (Skim::Left(statuses.len() - taken), taken));
+            queue.poll(3, |it| ids.push(it.id.0)).unwrap();
+            assert!(ids.into_iter().eq(0..statuses.len() as u64));
+        }
     }
 }

@@ -279,9 +279,10 @@ impl Resources {
         self.cqs.get(cq.0)?.poll(most, each)
     }
 
-    /// Offers `take` the queue's only completion, if that is a success.
+    /// Offers `take` the completions of a queue that has one or two, until it refuses one or one
+    /// has failed.
     #[inline(always)]
-    pub fn skim_cq(&mut self, cq: CqId, take: impl FnOnce(&Completion) -> bool) -> Skim {
+    pub fn skim_cq(&mut self, cq: CqId, take: impl FnMut(&Completion) -> bool) -> Skim {
         match self.cqs.get(cq.0) {
             Ok(queue) => queue.skim(take),
             Err(_) => Skim::NOT_TRIED,

@@ -99,12 +99,12 @@ pub enum QpEvent {
     LastReceiveReached = 16,
 }
 
-/// What came of looking for a lone completion.
+/// What came of looking for a completion or two.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Skim {
     Empty,
     Taken,
-    /// The queue is as it was, and needs an ordinary poll for up to so many.
+    /// What was not taken needs an ordinary poll, for up to so many.
     Left(usize),
 }
 

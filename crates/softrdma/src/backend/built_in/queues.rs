@@ -78,7 +78,7 @@ impl Pair {
 
     /// As [`Pair::skim`](crate::backend::Pair::skim).
     #[inline(always)]
-    pub fn skim(&mut self, take: impl FnOnce(u64, Details) -> bool) -> Skim {
+    pub fn skim(&mut self, mut take: impl FnMut(u64, Details) -> bool) -> Skim {
         self.tray.hand_in();
         if self.connection.has_events() {
             std::hint::cold_path();
