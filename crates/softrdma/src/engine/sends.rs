@@ -260,7 +260,7 @@ impl Sends {
     }
 
     /// In place of [`Self::retire`] and [`Self::hand_over`], if the request that has succeeded is a
-    /// queue pair's oldest. Says whether it was.
+    /// connected queue pair's oldest. Says whether it was.
     #[inline(always)]
     pub fn complete_into(&mut self, id: u64, found: &mut Option<Completion>) -> bool {
         let Some(&oldest) = self.posted.front().filter(|_| id == self.oldest_id) else {
@@ -274,8 +274,6 @@ impl Sends {
         let work = &mut self.descriptors.vacate(oldest.descriptor).work;
         let buffers = std::mem::take(&mut work.buffers);
         put(found, Completion { id, status: Ok(()), buffers, arrival: None });
-        // The device is locked, but only the built-in one skims, and it has no path to destroy.
-        work.destination = None;
         true
     }
 

@@ -8,6 +8,7 @@ in_every_setting! {
     polling_for_messages_alone_frees_what_was_sent,
     a_queue_pair_reports_the_same_singly_and_in_bursts,
     two_completions_at_once_are_both_seen,
+    preparing_to_sleep_finds_what_a_poll_has_left,
     asking_for_the_usage_does_not_end_a_batch,
 }
 
@@ -84,6 +85,18 @@ fn two_completions_at_once_are_both_seen(world: &World) {
             world.near.buffers_in_use() == idle
         });
     }
+}
+
+fn preparing_to_sleep_finds_what_a_poll_has_left(world: &World) {
+    let (near, far) = world.channels(&small());
+    assert!(near.try_receive().unwrap().is_none());
+    (0..2).for_each(|number| far.send(numbered(&world.far, number), PATIENCE).unwrap());
+    far.flush(PATIENCE).unwrap();
+    assert_eq!(number_in(&near.receive(PATIENCE).unwrap().data), 0);
+    let mut notifier = near.notifier().unwrap();
+    notifier.reset();
+    assert_eq!((near.usage().unread, near.usage().receives_posted), (1, DEPTH));
+    assert_eq!(number_in(&near.try_receive().unwrap().unwrap().data), 1);
 }
 
 fn asking_for_the_usage_does_not_end_a_batch(world: &World) {
