@@ -47,7 +47,7 @@ def chosen(tables: Sequence[Table], wishes: Sequence[str]) -> list[Table]:
 def attempt(run: Run, rig: Rig, figures: Sequence[Figure]) -> dict[Figure, float]:
     try:
         found = run.measure(rig)
-        # perftest prints such figures when it cannot calibrate its clock.
+        # Under emulation, perftest sometimes prints inf.
         if not all(math.isfinite(found[figure.name]) for figure in figures):
             raise Failure(f"a figure is not finite: {found}")
         return {figure: float(f"{found[figure.name]:.5g}") for figure in figures}

@@ -12,6 +12,14 @@ in_every_setting! {
     asking_for_the_usage_does_not_end_a_batch,
 }
 
+/// No message may come meanwhile.
+fn poll_until_buffers_in_use(channel: &Channel, count: usize) {
+    wait_until(|| {
+        assert!((0..20).all(|_| channel.try_receive().unwrap().is_none()));
+        channel.device().buffers_in_use() == count
+    });
+}
+
 fn polling_for_messages_alone_frees_what_was_sent(world: &World) {
     let (near, far) = world.channels(&small());
     for number in 0..3 * DEPTH {
@@ -25,10 +33,7 @@ fn polling_for_messages_alone_frees_what_was_sent(world: &World) {
         });
         assert_eq!(number_in(&message.unwrap().data), number);
         assert_eq!(far.usage().receives_posted, DEPTH);
-        wait_until(|| {
-            assert!((0..20).all(|_| near.try_receive().unwrap().is_none()));
-            world.near.buffers_in_use() == idle
-        });
+        poll_until_buffers_in_use(&near, idle);
     }
 }
 
@@ -80,10 +85,7 @@ fn two_completions_at_once_are_both_seen(world: &World) {
         for number in (0..2).filter(|number| !sends[*number]) {
             assert_eq!(number_in(&near.receive(PATIENCE).unwrap().data), number);
         }
-        wait_until(|| {
-            assert!((0..20).all(|_| near.try_receive().unwrap().is_none()));
-            world.near.buffers_in_use() == idle
-        });
+        poll_until_buffers_in_use(&near, idle);
     }
 }
 
