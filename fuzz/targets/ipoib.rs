@@ -2,7 +2,7 @@
 
 #![no_main]
 
-#[path = "../../crates/ipoib/tests/ipoib/heap.rs"]
+#[path = "../../crates/services/ipoib/tests/ipoib/heap.rs"]
 mod heap;
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};

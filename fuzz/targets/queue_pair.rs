@@ -3,12 +3,12 @@
 
 #![no_main]
 
-#[path = "../../crates/transport/tests/transport/arbitrary/inputs.rs"]
+#[path = "../../crates/device/transport/tests/transport/arbitrary/inputs.rs"]
 mod inputs;
-#[path = "../../crates/transport/tests/transport/arbitrary/subject.rs"]
+#[path = "../../crates/device/transport/tests/transport/arbitrary/subject.rs"]
 mod subject;
 #[allow(dead_code, unused_imports, reason = "the transport's other tests use the rest")]
-#[path = "../../crates/transport/tests/transport/support/mod.rs"]
+#[path = "../../crates/device/transport/tests/transport/support/mod.rs"]
 mod support;
 
 use std::sync::LazyLock;

@@ -10,6 +10,8 @@ use std::{env, fs};
 
 use anyhow::{Context, Result, ensure};
 
+const SYMBOLS: &str = "c/libibverbs/symbols";
+
 fn main() -> Result<()> {
     let package = PathBuf::from(variable("CARGO_MANIFEST_DIR")?);
     let crates = package.parent().context("the package is outside its workspace")?;
@@ -17,8 +19,8 @@ fn main() -> Result<()> {
     let built = compile(crates, &out)?;
     watch_sources(crates, &built)?;
     let mut files =
-        link::libraries(&built.join("libsoftrdma_abi.a"), &crates.join("abi/symbols"), &out)?;
-    files.push(built.join("libsoftrdma_view.so"));
+        link::libraries(&built.join("libsoftrdma_libibverbs.a"), &crates.join(SYMBOLS), &out)?;
+    files.push(built.join("libsoftrdma_shim.so"));
     Ok(fs::write(out.join("bundle.rs"), describe(&files)?)?)
 }
 
@@ -35,13 +37,15 @@ fn run(command: &mut Command) -> Result<()> {
 /// Only the crates inside the libraries, which Cargo lists beside each result.
 fn watch_sources(crates: &Path, built: &Path) -> Result<()> {
     let list = |name| fs::read_to_string(built.join(name));
-    let inputs = list("libsoftrdma_abi.d")? + &list("libsoftrdma_view.d")?;
+    let inputs = list("libsoftrdma_libibverbs.d")? + &list("libsoftrdma_shim.d")?;
     let mut sources =
-        ["../Cargo.toml", "../Cargo.lock", "abi/symbols"].map(|it| crates.join(it)).to_vec();
-    for entry in fs::read_dir(crates)? {
-        let entry = entry?;
-        if inputs.contains(&format!("crates/{}/src/", entry.file_name().display())) {
-            sources.extend(["src", "Cargo.toml"].map(|it| entry.path().join(it)));
+        ["../Cargo.toml", "../Cargo.lock", SYMBOLS].map(|it| crates.join(it)).to_vec();
+    for group in ["c", "device"] {
+        for entry in fs::read_dir(crates.join(group))? {
+            let entry = entry?;
+            if inputs.contains(&format!("crates/{group}/{}/src/", entry.file_name().display())) {
+                sources.extend(["src", "Cargo.toml"].map(|it| entry.path().join(it)));
+            }
         }
     }
     for source in sources {
@@ -58,8 +62,8 @@ fn compile(crates: &Path, out: &Path) -> Result<PathBuf> {
     let target = variable("TARGET")?;
     let mut cargo = Command::new(variable("CARGO")?);
     cargo
-        .args(["build", "--release", "--locked", "--package", "softrdma-abi"])
-        .args(["--package", "softrdma-view", "--target", &target])
+        .args(["build", "--release", "--locked", "--package", "softrdma-libibverbs"])
+        .args(["--package", "softrdma-shim", "--target", &target])
         .current_dir(crates)
         .env("CARGO_TARGET_DIR", &directory)
         .env("CARGO_BUILD_BUILD_DIR", &directory)

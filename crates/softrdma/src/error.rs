@@ -137,7 +137,7 @@ impl Error {
 
     /// `reason` is the connection manager's code.
     pub(crate) fn rejected(reason: u16, data: &[u8]) -> Self {
-        use softrdma_cm::Reason;
+        use softrdma_device::cm::Reason;
         match Reason(reason) {
             Reason::CONSUMER => {
                 Self { kind: ErrorKind::Rejected, detail: Detail::Rejection(data.into()) }
@@ -166,14 +166,18 @@ impl Error {
         Self::new(kind, error)
     }
 
-    pub(crate) fn of_manager(error: softrdma_cm::Error) -> Self {
+    pub(crate) fn of_manager(error: softrdma_device::cm::Error) -> Self {
         match error {
-            softrdma_cm::Error::Device(error) => Self::of_device(error),
-            softrdma_cm::Error::DataTooLong { .. } => Self::new(ErrorKind::LimitExceeded, error),
+            softrdma_device::cm::Error::Device(error) => Self::of_device(error),
+            softrdma_device::cm::Error::DataTooLong { .. } => {
+                Self::new(ErrorKind::LimitExceeded, error)
+            }
             // This crate takes each step once and in order, so only the peer can make one wrong.
-            softrdma_cm::Error::Protocol(_) if error.errno() == libc::EINVAL => Self::GIVEN_UP,
-            softrdma_cm::Error::Port(_) => Self::new(ErrorKind::AddressInUse, error),
-            softrdma_cm::Error::NoRoute { .. } => Self::new(ErrorKind::Unreachable, error),
+            softrdma_device::cm::Error::Protocol(_) if error.errno() == libc::EINVAL => {
+                Self::GIVEN_UP
+            }
+            softrdma_device::cm::Error::Port(_) => Self::new(ErrorKind::AddressInUse, error),
+            softrdma_device::cm::Error::NoRoute { .. } => Self::new(ErrorKind::Unreachable, error),
             _ => Self::new(kind_of_errno(error.errno()), error),
         }
     }

@@ -12,12 +12,12 @@ use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
 use softrdma_fuzz::{Dice, captures};
+use softrdma_ninep::session::{Handle, ReadAhead, Session, Terms, to_system_time};
 use softrdma_ninep_protocol::transport::{Connection, Script};
 use softrdma_ninep_protocol::{
     Attributes, Data, Entry, FileSystem, Lock, LockKind, LockStatus, MIN_MSIZE, OpenFlags, Qid,
     Reply, Request, Tag, Time, UnlinkFlags, VERSION, XattrFlags,
 };
-use softrdma_ninep_session::{Handle, ReadAhead, Session, Terms, to_system_time};
 
 use self::stream::Stream;
 

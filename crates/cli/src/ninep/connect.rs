@@ -9,8 +9,8 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use softrdma::Device;
+use softrdma_ninep::session::{Handle, Terms};
 use softrdma_ninep::{Client, Options, RDMA_PORT, TCP_PORT};
-use softrdma_ninep_session::{Handle, Terms};
 
 use crate::places::resolve;
 use crate::service::DeviceChoice;

@@ -1,7 +1,7 @@
 //! `softrdma 9p serve`, against Linux's client, diod's tools and single messages.
 
 #[allow(dead_code, reason = "the server's own tests use the rest")]
-#[path = "../../../ninep-server/tests/server/peer.rs"]
+#[path = "../../../services/9p/server/tests/server/peer.rs"]
 pub mod peer;
 
 use std::fs::{self, Permissions};

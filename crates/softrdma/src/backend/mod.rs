@@ -11,7 +11,7 @@ use std::os::fd::BorrowedFd;
 use std::sync::Arc;
 use std::time::Duration;
 
-use softrdma_cm::Parameters;
+use softrdma_device::cm::Parameters;
 use softrdma_device::wire::{GRH_LENGTH, Key, QKey, Qpn, Route, Trailer};
 use softrdma_device::{Access, Operation, SendFlags, Sge};
 

@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 use std::time::Duration;
 
-use softrdma_cm::{Parameters, Timeout};
+use softrdma_device::cm::{Parameters, Timeout};
 
 use crate::{Error, Limits, Result};
 

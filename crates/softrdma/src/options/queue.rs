@@ -120,7 +120,7 @@ impl QueueOptions {
             receive_length,
             descriptors: choose("descriptors", self.descriptors, send_depth, usize::MAX)?,
             unread: self.unread.unwrap_or(receive_depth),
-            datagram_key: self.datagram_key.map_or(softrdma_cm::DATAGRAM_QKEY, QKey),
+            datagram_key: self.datagram_key.map_or(softrdma_device::cm::DATAGRAM_QKEY, QKey),
             spin: self.spin.unwrap_or(SPIN),
         })
     }

@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 
-use softrdma_cm::{
+use softrdma_device::cm::{
     Addresses, Channel, ConnectionManager, EventKind, Id, Parameters, PortSpace, Reason, ServiceId,
 };
 use softrdma_device::{Device, QpKind, QpState};
@@ -14,7 +14,7 @@ use super::event_queue;
 use crate::backend::{ConnectionEvent, Incoming, Listening, Offer};
 use crate::{Address, Error, ErrorKind, Peer, Result};
 
-type CmResult<T> = Result<T, softrdma_cm::Error>;
+type CmResult<T> = Result<T, softrdma_device::cm::Error>;
 
 /// An id for `address`, and that address as the id wants it.
 fn create_id(
@@ -33,7 +33,7 @@ fn create_id(
 
 fn peer(id: &Id, private_data: Vec<u8>) -> CmResult<Peer> {
     let Addresses { local: Some(local_address), peer: Some(address), .. } = id.addresses()? else {
-        return Err(softrdma_cm::Error::Invalid("the id has no peer"));
+        return Err(softrdma_device::cm::Error::Invalid("the id has no peer"));
     };
     Ok(Peer { address, local_address, private_data })
 }

@@ -6,7 +6,7 @@ mod queues;
 use std::net::IpAddr;
 use std::sync::{Arc, Mutex};
 
-use softrdma_cm::ConnectionManager;
+use softrdma_device::cm::ConnectionManager;
 use softrdma_device::wire::Key;
 use softrdma_device::{
     Access, AsyncEvent, Config, DEVICE_NAME, Device, DomainId, EventQueue, MAX_MESSAGE_LENGTH,

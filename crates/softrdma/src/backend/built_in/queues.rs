@@ -5,7 +5,7 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use softrdma_cm::Parameters;
+use softrdma_device::cm::Parameters;
 use softrdma_device::wire::{Psn, QKey, Qpn};
 use softrdma_device::{
     Access, Arm, Capacities, Completed, Completion, CqId, Data, Device, EventQueue, QpChanges,

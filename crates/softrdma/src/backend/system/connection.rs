@@ -6,10 +6,10 @@ use std::net::SocketAddr;
 use std::os::fd::BorrowedFd;
 use std::sync::Arc;
 
-use softrdma_cm::Parameters;
+use softrdma_device::cm::Parameters;
 use softrdma_device::{QpState, RNR_RETRY_FOREVER};
-use softrdma_sys::cm::*;
-use softrdma_sys::*;
+use softrdma_verbs_sys::cm::*;
+use softrdma_verbs_sys::*;
 
 use super::System;
 use super::ids::{Event, Events, Id};

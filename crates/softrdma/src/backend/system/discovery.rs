@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use softrdma_device::DEVICE_NAME;
 use softrdma_device::wire::{Gid, PathMtu};
-use softrdma_sys::*;
+use softrdma_verbs_sys::*;
 
 use super::System;
 use super::library::{Owned, Verbs, succeeded};

@@ -7,9 +7,9 @@ use std::sync::Arc;
 use std::{io, ptr, slice};
 
 use socket2::SockAddr;
-use softrdma_cm::Parameters;
-use softrdma_sys::cm::*;
-use softrdma_sys::*;
+use softrdma_device::cm::Parameters;
+use softrdma_verbs_sys::cm::*;
+use softrdma_verbs_sys::*;
 
 use super::discovery::name_of;
 use super::library::{Manager, Owned, Verbs, set_nonblocking, succeeded};

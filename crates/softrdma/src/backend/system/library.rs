@@ -8,8 +8,8 @@ use std::sync::OnceLock;
 
 use libc::sockaddr;
 use rustix::fs::{OFlags, fcntl_setfl};
-use softrdma_sys::cm::*;
-use softrdma_sys::*;
+use softrdma_verbs_sys::cm::*;
+use softrdma_verbs_sys::*;
 
 use crate::{Error, ErrorKind, Result};
 

@@ -14,7 +14,7 @@ use std::sync::Arc;
 
 use softrdma_device::Access;
 use softrdma_device::wire::{Gid, Key};
-use softrdma_sys::*;
+use softrdma_verbs_sys::*;
 
 pub use self::discovery::{names, open};
 use self::library::{Owned, Verbs, created, provided, succeeded};

@@ -8,10 +8,10 @@ use std::{io, mem, ptr};
 
 use rustix::time::{ClockId, Timespec, clock_gettime};
 use socket2::{Domain, InterfaceIndexOrAddress, Socket, Type};
-use softrdma_cm::Parameters;
+use softrdma_device::cm::Parameters;
 use softrdma_device::wire::Qpn;
 use softrdma_device::{QpState, Sge};
-use softrdma_sys::*;
+use softrdma_verbs_sys::*;
 
 use super::connection::Connection;
 use super::library::{Owned, provided, set_nonblocking, succeeded};

@@ -2,7 +2,7 @@
 
 use softrdma_device::wire::{AtomicOperation, Immediate, Key, QKey, Qpn, RemoteAddress, Trailer};
 use softrdma_device::{Completed, Operation, Sge};
-use softrdma_sys::*;
+use softrdma_verbs_sys::*;
 
 use super::pointer;
 use crate::Status;

@@ -1,0 +1,21 @@
+//! The C interfaces of libibverbs and librdmacm, on the software device. Internal to softrdma.
+//!
+//! The `softrdma` command's build script links this crate into `libibverbs.so.1`, with the symbol
+//! versions that `symbols/` lists.
+//!
+//! # Safety
+//! Every entry point has the contract of its manual page in rdma-core: each pointer is null, or
+//! is what the page says it is, and a handle is not destroyed while a call uses it. Null gives
+//! `EINVAL`.
+
+#![allow(clippy::missing_safety_doc, reason = "the entry points share the contract above")]
+
+#[macro_use]
+mod unsupported;
+
+mod entry;
+mod rdmacm;
+mod vendor;
+mod verbs;
+
+use softrdma_verbs_sys as sys;

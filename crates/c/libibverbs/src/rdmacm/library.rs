@@ -1,0 +1,129 @@
+//! What all of a process's ids share.
+
+use std::collections::HashMap;
+use std::ffi::c_int;
+use std::os::fd::RawFd;
+use std::ptr;
+use std::sync::atomic::{AtomicPtr, Ordering};
+use std::sync::{Condvar, Mutex, MutexGuard};
+
+use softrdma_check::handles;
+use softrdma_device::cm::{Channel, ConnectionManager, IdKey};
+use softrdma_os::{PerProcess, lock};
+
+use super::handle::Handle;
+use super::made;
+use crate::entry::*;
+use crate::sys::*;
+use crate::verbs::{ibv_alloc_pd, open_xrcd, shared_context};
+
+static LIBRARY: PerProcess<Library> = PerProcess::new();
+
+#[derive(Default)]
+pub struct Library {
+    manager: Mutex<Option<ConnectionManager>>,
+    /// By descriptor, which is all that a C channel holds.
+    pub channels: Mutex<HashMap<RawFd, Channel>>,
+    /// Held while an event is taken and acted on, so that one id's events keep their order.
+    ids: Mutex<Ids>,
+    acknowledged: Condvar,
+    domain: Mutex<AtomicPtr<ibv_pd>>,
+    xrc_domain: Mutex<AtomicPtr<ibv_xrcd>>,
+}
+
+pub type Ids = HashMap<IdKey, Tracked>;
+
+pub struct Tracked {
+    /// Null once the id is being destroyed, and takes no more events.
+    pub handle: *const Handle,
+    /// The handle's, which is the checker's name for the id.
+    pub address: usize,
+    pub unacknowledged: usize,
+}
+
+// SAFETY: any thread may use a handle.
+unsafe impl Send for Tracked {}
+
+pub fn library() -> &'static Library {
+    LIBRARY.get()
+}
+
+impl Library {
+    /// Opens the device on first use.
+    pub fn manager(&self) -> Result<ConnectionManager> {
+        let mut manager = lock(&self.manager);
+        Ok(match &*manager {
+            Some(manager) => manager.clone(),
+            None => {
+                manager.insert(ConnectionManager::open(shared_context()?.device().clone())?).clone()
+            }
+        })
+    }
+
+    pub fn ids(&self) -> MutexGuard<'_, Ids> {
+        lock(&self.ids)
+    }
+
+    pub fn acknowledge(&self, key: IdKey) {
+        self.ids().entry(key).and_modify(|tracked| {
+            // A forked child may acknowledge an event of its parent's id with the same key.
+            tracked.unacknowledged = tracked.unacknowledged.saturating_sub(1);
+            handles::events_acknowledged(tracked.address, 1);
+        });
+        self.acknowledged.notify_all();
+    }
+
+    /// False if the checker has given up the wait.
+    pub fn await_acknowledgements(&self, handle: &Handle) -> bool {
+        let key = handle.id.key();
+        let is_owed =
+            |ids: &mut Ids| ids.get(&key).is_some_and(|tracked| tracked.unacknowledged > 0);
+        let waiting = (&self.acknowledged, self.ids());
+        handles::await_acknowledgements(handle.as_c().addr(), waiting, is_owed).is_some()
+    }
+
+    /// For programs that bring no protection domain of their own.
+    pub fn domain(&self) -> Result<*mut ibv_pd> {
+        // SAFETY: the shared context is never closed.
+        made_once(&self.domain, |context| unsafe { ibv_alloc_pd(context) })
+    }
+
+    pub fn xrc_domain(&self) -> Result<*mut ibv_xrcd> {
+        let comp_mask = IBV_XRCD_INIT_ATTR_FD | IBV_XRCD_INIT_ATTR_OFLAGS;
+        let mut attributes = ibv_xrcd_init_attr { comp_mask, fd: -1, oflags: libc::O_CREAT };
+        // SAFETY: the shared context is never closed, and the attributes are complete.
+        made_once(&self.xrc_domain, |context| unsafe { open_xrcd(context, &raw mut attributes) })
+    }
+}
+
+fn made_once<T>(
+    place: &Mutex<AtomicPtr<T>>,
+    make: impl FnOnce(*mut ibv_context) -> *mut T,
+) -> Result<*mut T> {
+    let place = lock(place);
+    if place.load(Ordering::Relaxed).is_null() {
+        place.store(made(make(shared_context()?.as_c()))?, Ordering::Relaxed);
+        handles::forget(place.load(Ordering::Relaxed).addr());
+    }
+    Ok(place.load(Ordering::Relaxed))
+}
+
+type DeviceList = [*mut ibv_context; 2];
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn rdma_get_devices(count: *mut c_int) -> *mut *mut ibv_context {
+    let list = null_or(|| {
+        Ok(Box::into_raw(Box::<DeviceList>::new([shared_context()?.as_c(), ptr::null_mut()])))
+    });
+    // SAFETY: the caller's promise. The count is optional.
+    let _ = unsafe { output(count, (!list.is_null()).into()) };
+    list.cast()
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn rdma_free_devices(list: *mut *mut ibv_context) {
+    if !list.is_null() {
+        // SAFETY: it came from `rdma_get_devices`.
+        drop(unsafe { Box::from_raw(list.cast::<DeviceList>()) });
+    }
+}

@@ -1,0 +1,169 @@
+//! The state that a process's ids share, and its input and output.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use crate::{Agent, Device, Verb};
+use rand::rngs::{OsRng, StdRng};
+use rand::{Rng, SeedableRng};
+use softrdma_host::cm::Registrar;
+use softrdma_os::{PrivateFd, lock};
+use softrdma_transport::QpKind;
+use softrdma_transport::cm::{Manager, Output};
+use softrdma_wire::cm::CommId;
+use softrdma_wire::{Psn, Qpn};
+
+use crate::cm::id::Entry;
+use crate::cm::routing::is_other_loopback;
+use crate::cm::{Channel, Error, Id, IdKey, PortSpace, Result};
+
+/// Messages handled before the device's other work gets a turn.
+const MESSAGES_PER_TURN: usize = 64;
+/// How soon to try again when no helper can be reached.
+const HELPER_RETRY: Duration = Duration::from_secs(1);
+/// Twice the connections that the protocol can name.
+const MOST_IDS: usize = 1 << 17;
+
+/// A device has at most one. It lasts as long as any clone or id.
+#[derive(Clone)]
+pub struct ConnectionManager(Arc<Shared>);
+
+struct Shared {
+    device: Device,
+    state: Mutex<State>,
+}
+
+pub(super) struct State {
+    pub device: Device,
+    pub registrar: Registrar,
+    pub protocol: Manager,
+    pub random: StdRng,
+    pub entries: BTreeMap<IdKey, Entry>,
+    pub owners: HashMap<CommId, IdKey>,
+    last_key: IdKey,
+    /// When the device's thread will next come by itself.
+    next_run: Option<Instant>,
+}
+
+impl ConnectionManager {
+    pub fn open(device: Device) -> Result<Self> {
+        let mut random = StdRng::try_from_rng(&mut OsRng).map_err(Error::Random)?;
+        let (slot, guid) = (device.slot(), device.port().guid());
+        for address in device.port().gids.iter().filter(|address| is_other_loopback(address.ip)) {
+            // Until then clients take it for 127.0.0.1. A failure shows again on listening.
+            let _ = device.listen_on(address.ip.into());
+        }
+        let state = Mutex::new(State {
+            device: device.clone(),
+            registrar: Registrar::open(device.helper_program().clone(), slot)?,
+            protocol: Manager::new(slot.get(), guid, StdRng::from_rng(&mut random)),
+            random,
+            entries: BTreeMap::new(),
+            owners: HashMap::new(),
+            last_key: IdKey::default(),
+            next_run: None,
+        });
+        let shared = Arc::new(Shared { device, state });
+        shared.device.attach(Arc::<Shared>::downgrade(&shared));
+        Ok(Self(shared))
+    }
+
+    pub fn device(&self) -> &Device {
+        &self.0.device
+    }
+
+    /// `kind` is that of the queue pair to be connected.
+    pub fn create_id(&self, channel: Channel, space: PortSpace, kind: QpKind) -> Result<Id> {
+        self.device().called(Verb::CreateId)?;
+        let key = self.with_state(|state| match state.has_room_for_id() {
+            true => Ok(state.add_entry(channel, space, kind)),
+            false => Err(Error::TooManyIds(MOST_IDS)),
+        })?;
+        Ok(Id { manager: self.clone(), key })
+    }
+
+    /// Does `work`, then whatever the protocol wants done as a result.
+    pub(super) fn with_state<T>(&self, work: impl FnOnce(&mut State) -> Result<T>) -> Result<T> {
+        if self.0.device.is_inherited() {
+            return Err(crate::Error::Forked.into());
+        }
+        let mut state = lock(&self.0.state);
+        let inbox = |state: &State| state.registrar.descriptor();
+        let before = inbox(&state);
+        let result = work(&mut state);
+        state.flush();
+        let moved = before.as_ref().map(Arc::as_ptr) != inbox(&state).as_ref().map(Arc::as_ptr);
+        let deadline = state.protocol.poll_timeout();
+        if moved || deadline.is_some_and(|due| state.next_run.is_none_or(|next| due < next)) {
+            state.next_run = deadline;
+            self.0.device.wake_agent();
+        }
+        result
+    }
+}
+
+impl State {
+    pub fn has_room_for_id(&self) -> bool {
+        self.entries.len() < MOST_IDS
+    }
+
+    pub fn add_entry(&mut self, channel: Channel, space: PortSpace, kind: QpKind) -> IdKey {
+        self.last_key = self.last_key.next();
+        let entry = Entry::new(self.last_key, channel, space, kind, Psn::new(self.random.random()));
+        self.entries.insert(self.last_key, entry);
+        self.last_key
+    }
+
+    pub fn entry(&mut self, key: IdKey) -> &mut Entry {
+        self.entries.get_mut(&key).expect("an entry outlives all that name it")
+    }
+
+    pub fn flush(&mut self) {
+        for output in self.protocol.take_outputs() {
+            match output {
+                // A message that cannot be sent is as good as lost, and the protocol copes with that.
+                Output::Transmit(letter) => {
+                    _ = self.device.send_management(letter.route, &letter.mad.to_bytes())
+                }
+                Output::Will(id, will) => self.registrar.set_will(id, will),
+                Output::Event(id, event) => self.handle_event(id, event),
+            }
+        }
+    }
+}
+
+impl Agent for Shared {
+    fn descriptor(&self) -> Option<Arc<PrivateFd>> {
+        lock(&self.state).registrar.descriptor()
+    }
+
+    fn run(&self, now: Instant) -> Option<Instant> {
+        let mut state = lock(&self.state);
+        for _ in 0..MESSAGES_PER_TURN {
+            let Ok(Some(delivery)) = state.registrar.receive() else { break };
+            if self
+                .device
+                .receive_management(&delivery.letter.route, &delivery.letter.mad.to_bytes())
+            {
+                state.handle_delivery(now, &delivery);
+            }
+        }
+        state.protocol.handle_timeout(now);
+        state.flush();
+        let helper_retry = state.registrar.descriptor().is_none().then(|| now + HELPER_RETRY);
+        state.next_run = state.protocol.poll_timeout().into_iter().chain(helper_retry).min();
+        state.next_run
+    }
+
+    fn disconnect(&self, qpn: Qpn) -> bool {
+        let is_known = lock(&self.state).disconnect(qpn);
+        // The next run sends the message and keeps its timer.
+        self.device.wake_agent();
+        is_known
+    }
+
+    fn device_failed(&self) {
+        lock(&self.state).report_removal();
+    }
+}

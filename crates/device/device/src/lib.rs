@@ -1,0 +1,55 @@
+//! The device: joins the transport to the links and to the program's memory. Internal to softrdma:
+//! nothing here is a stable interface.
+//!
+//! All state is in one engine behind one lock. Posting and polling run the engine on the caller's
+//! thread. A background thread runs it whenever the program does not.
+
+mod attention;
+mod background;
+mod careful;
+mod clock;
+pub mod cm;
+mod config;
+pub mod control;
+pub mod counters;
+mod device;
+mod engine;
+mod error;
+mod faults;
+mod limits;
+mod linger;
+pub mod log;
+mod memory;
+mod pages;
+mod port;
+mod profile;
+mod rejoin;
+mod shared;
+mod tray;
+mod verb;
+mod verbs;
+
+pub use background::Agent;
+pub use config::{ByteCount, Config, ConfigError, LinkChoice, SETTINGS, Setting, duration};
+pub use device::Device;
+pub use engine::{AsyncEvent, Observer};
+pub use error::{Error, Result};
+pub use faults::Rules;
+pub use limits::Limits;
+pub use port::Port;
+pub use profile::Profile;
+pub use softrdma_host::{HelperProgram, Slot};
+pub use softrdma_os::EventQueue;
+pub use softrdma_transport::{
+    Access, Arm, Capacities, Completed, Completion, CqId, Data, DomainId, Event,
+    MAX_MESSAGE_LENGTH, Operation, QpAttributes, QpChanges, QpEvent, QpKind, QpSetup, QpState,
+    RNR_RETRY_FOREVER, ReceiveRequest, ReceiveTarget, Recipient, Region, SHORTEST_ACK_TIMEOUT,
+    SendFlags, SendRequest, Sge, Skim, SrqAttributes, SrqSetup, Status, VerbError, WindowBinding,
+    WindowKind, WorkId,
+};
+pub use softrdma_wire as wire;
+pub use tray::ReceiveTray;
+pub use verb::Verb;
+pub use verbs::{Prefetch, ReceiveBatch, SendBatch};
+
+pub const DEVICE_NAME: &str = "soft0";

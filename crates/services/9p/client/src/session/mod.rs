@@ -1,0 +1,35 @@
+//! The requests that the library and the mount share. This is not a stable interface.
+//!
+//! A request is a future that needs no runtime. Dropping it cancels the request. Nothing arrives
+//! unless a thread is in [`Session::turn`] or [`Session::wait`].
+
+#![allow(missing_docs)]
+
+mod call;
+mod contents;
+mod driver;
+mod fids;
+mod handle;
+mod listing;
+mod read_ahead;
+mod requests;
+mod silence;
+mod terms;
+mod time;
+mod tree;
+mod waiting;
+
+use std::io;
+
+pub use contents::Writing;
+pub use driver::Session;
+pub use handle::Handle;
+pub use listing::Listing;
+pub use read_ahead::{Piece, ReadAhead};
+pub use terms::Terms;
+pub use time::{from_system_time, to_system_time};
+
+/// The error for a reply that breaks the protocol.
+pub fn bad_reply(what: impl std::fmt::Display) -> io::Error {
+    io::Error::new(io::ErrorKind::InvalidData, format!("bad reply from the server: {what}"))
+}
