@@ -12,8 +12,8 @@ use tempfile::TempDir;
 pub struct Site {
     server: Server,
     top: TempDir,
-    /// The inodes of the file and of the directory that holds it.
-    outside: [u64; 2],
+    /// The inode numbers of the file and of its directory, as far as a qid shows them.
+    outside: [u32; 2],
 }
 
 impl Site {
@@ -24,7 +24,7 @@ impl Site {
         fs::write(export.join("file"), [1; 300]).unwrap();
         symlink("..", export.join("link")).unwrap();
         fs::write(&secret, "secret").unwrap();
-        let outside = [top.path(), &secret].map(|path| path.metadata().unwrap().ino());
+        let outside = [top.path(), &secret].map(|path| path.metadata().unwrap().ino() as u32);
         let policy = Policy { read_only, devices: false, set_id: false };
         let server = Server::new(&export, Options { policy, ..Options::default() }).unwrap();
         Self { server, top, outside }
@@ -35,7 +35,7 @@ impl Site {
     }
 
     pub fn is_outside(&self, qid: Qid) -> bool {
-        self.outside.contains(&qid.path)
+        self.outside.contains(&(qid.path as u32))
     }
 
     pub fn check_and_clear(&self) {

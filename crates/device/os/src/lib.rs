@@ -6,6 +6,7 @@
 
 mod bell;
 mod events;
+mod file_handle;
 mod fork;
 mod loaded;
 mod names;
@@ -23,6 +24,7 @@ use rustix::rand::{GetRandomFlags, getrandom};
 
 pub use bell::Bell;
 pub use events::EventQueue;
+pub use file_handle::FileHandle;
 pub use fork::{PrivateFd, Process};
 pub use loaded::{beside_this_library, loaded_file_at};
 pub use names::look_up;

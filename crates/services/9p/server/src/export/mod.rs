@@ -6,6 +6,7 @@
 
 mod node;
 mod policy;
+mod qids;
 
 use std::ffi::OsStr;
 use std::io;
@@ -16,11 +17,11 @@ use std::sync::atomic::Ordering;
 
 use rustix::fs::{self, FileType, Mode, OFlags, ResolveFlags, Statx};
 use rustix::io::Errno;
-use softrdma_ninep_protocol::{Qid, QidKind};
 
 use self::node::status_at;
 pub use self::node::{FileId, Node};
 pub use self::policy::Policy;
+use self::qids::Qids;
 use crate::Result;
 
 /// What a client is told of anything outside the export, as `RESOLVE_BENEATH` has it.
@@ -49,10 +50,6 @@ pub struct Entry<'a> {
 }
 
 impl Entry<'_> {
-    pub fn status(&self) -> Result<Statx> {
-        status_at(self.directory, self.name)
-    }
-
     pub fn create(&self, flags: OFlags, mode: Mode) -> Result<OwnedFd> {
         let flags = flags | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
         fs::openat2(self.directory, self.name, flags, mode, ResolveFlags::BENEATH)
@@ -64,6 +61,7 @@ pub struct Export {
     /// As it was given, and without `..` or links.
     paths: [PathBuf; 2],
     pub policy: Policy,
+    pub qids: Qids,
 }
 
 impl Export {
@@ -74,7 +72,7 @@ impl Export {
             |what: &str, error| io::Error::other(format!("the server needs {what}: {error}"));
         root.open(OFlags::PATH).map_err(|error| needs("/proc", error))?;
         let paths = [std::path::absolute(path)?, path_now(&root)?];
-        let export = Self { root, paths, policy };
+        let export = Self { qids: Qids::new(root.id), root, paths, policy };
         match export.find_directory(b".") {
             Err(error) if error != Errno::ACCESS => Err(needs("the openat2 system call", error)),
             outcome => Ok(outcome.map(|_| export)?),
@@ -165,31 +163,6 @@ impl Export {
             }
         }
         Err(Errno::NAMETOOLONG)
-    }
-
-    pub fn qid(&self, status: &Statx) -> Qid {
-        let modified = status.stx_mtime.tv_sec as u32 ^ status.stx_mtime.tv_nsec;
-        let kind = FileType::from_raw_mode(status.stx_mode.into());
-        // Version 0 would tell Linux that the file must not be cached.
-        let version = (modified ^ (status.stx_size as u32).rotate_left(8)).max(1);
-        Qid { version, ..self.qid_of(FileId::of(status), kind) }
-    }
-
-    /// For an entry of `directory`, of which only the inode and the type are known.
-    pub fn entry_qid(&self, directory: &Node, name: &[u8], inode: u64, kind: FileType) -> Qid {
-        let is_outside = directory.id == self.root.id && name == b"..";
-        self.qid_of(if is_outside { directory.id } else { FileId { inode, ..directory.id } }, kind)
-    }
-
-    fn qid_of(&self, id: FileId, kind: FileType) -> Qid {
-        let kind = match kind {
-            FileType::Directory => QidKind::DIRECTORY,
-            FileType::Symlink => QidKind::SYMLINK,
-            _ => QidKind::empty(),
-        };
-        // File systems mounted inside the export repeat its inode numbers, but leave the top free.
-        let path = id.inode ^ (id.device ^ self.root.id.device).reverse_bits();
-        Qid { kind, version: 0, path }
     }
 }
 

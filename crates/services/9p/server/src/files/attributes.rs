@@ -16,14 +16,17 @@ const NANOSECONDS: u64 = 1_000_000_000;
 
 impl Files {
     pub(super) fn attributes(&self, fid: Fid) -> Result<Attributes> {
-        let status = self.fids.get(fid)?.node.status()?;
+        let node = &self.fids.get(fid)?.node;
+        let status = node.status()?;
+        let (qid, generation) = self.export.qids.with_generation(node, &status);
         let time =
             |time: StatxTimestamp| Time { seconds: time.tv_sec, nanoseconds: time.tv_nsec.into() };
         let mut valid = AttributeMask::BASIC;
         valid.set(AttributeMask::BORN, status.stx_mask & StatxFlags::BTIME.bits() != 0);
+        valid.set(AttributeMask::GENERATION, generation.is_some());
         Ok(Attributes {
             valid,
-            qid: self.export.qid(&status),
+            qid,
             mode: status.stx_mode.into(),
             uid: status.stx_uid,
             gid: status.stx_gid,
@@ -36,6 +39,7 @@ impl Files {
             modified: time(status.stx_mtime),
             changed: time(status.stx_ctime),
             born: time(status.stx_btime),
+            generation: generation.unwrap_or(0).into(),
             ..Attributes::default()
         })
     }

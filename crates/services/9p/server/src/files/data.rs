@@ -90,7 +90,7 @@ impl Files {
             };
             let (name, kind) = (found.file_name().to_bytes(), found.file_type());
             let entry = Entry {
-                qid: self.export.entry_qid(directory, name, found.ino(), kind),
+                qid: self.export.qids.of_entry(directory, name, found.ino(), kind),
                 next: found.next_entry_cookie(),
                 kind: match kind {
                     FileType::Unknown => 0,

@@ -54,7 +54,7 @@ impl Files {
         let (handle, flags) = (self.fids.get_unopened(fid)?, translate(flags)?);
         let descriptor =
             self.take_descriptor()?.for_holding(self.open_node(&handle.node, flags, call)?);
-        let qid = self.export.qid(&handle.node.status()?);
+        let qid = self.export.qids.of(&handle.node, &handle.node.status()?);
         self.fids.replace(fid, &handle, handle.with(OpenFile::role(descriptor, flags))).and(Ok(qid))
     }
 
@@ -89,9 +89,10 @@ impl Files {
         let (for_node, for_file) = (self.take_descriptor()?, self.take_descriptor()?);
         let descriptor = self.create_or_open(&directory.node, name, flags, mode, call)?;
         let (node, status) = Node::behind(descriptor.as_fd())?;
+        let qid = self.export.qids.of(&node, &status);
         let role = OpenFile::role(for_file.for_holding(descriptor), translate(flags)?);
         let handle = Handle { node: Arc::new(for_node.for_holding(node)), role };
-        self.fids.replace(fid, &directory, handle).map(|()| self.export.qid(&status))
+        self.fids.replace(fid, &directory, handle).and(Ok(qid))
     }
 
     /// `O_CREAT` alone would open whatever has the name, even a device, before we could look.

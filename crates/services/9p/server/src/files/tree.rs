@@ -15,8 +15,8 @@ impl Files {
     pub(super) fn attach(&self, fid: Fid, aname: &[u8]) -> Result<Qid> {
         let charge = self.take_descriptor()?;
         let (node, status) = self.export.attach(aname)?;
-        self.add_fid(fid, Handle::unopened(Arc::new(charge.for_holding(node))))?;
-        Ok(self.export.qid(&status))
+        let qid = self.export.qids.of(&node, &status);
+        self.add_fid(fid, Handle::unopened(Arc::new(charge.for_holding(node)))).and(Ok(qid))
     }
 
     /// `fid` may be open, although walk(5) forbids it, since Linux walks from such fids.
@@ -27,7 +27,7 @@ impl Files {
         for step in steps {
             match self.export.step(reached.as_ref().unwrap_or(&start.node.value), step) {
                 Ok((node, status)) => {
-                    qids.push(self.export.qid(&status));
+                    qids.push(self.export.qids.of(&node, &status));
                     reached = Some(node);
                 }
                 // walk(5): only the first step's error is told.
@@ -79,10 +79,10 @@ impl Files {
 
     fn make(&self, directory: Fid, name: &[u8], how: impl Fn(&Entry) -> Result<()>) -> Result<Qid> {
         let directory = self.fids.get(directory)?;
-        let entry = self.export.entry(&directory.node, name)?;
-        how(&entry)?;
+        how(&self.export.entry(&directory.node, name)?)?;
+        let made = self.export.step(&directory.node, Step::new(name)?);
         // It was made, so the request has succeeded even if someone has removed it since.
-        Ok(entry.status().map(|status| self.export.qid(&status)).unwrap_or_default())
+        Ok(made.map(|(node, status)| self.export.qids.of(&node, &status)).unwrap_or_default())
     }
 
     pub(super) fn read_link(&self, fid: Fid) -> Result<CString> {

@@ -157,6 +157,24 @@ fn a_listing_goes_on_from_any_entry() {
     assert_eq!(peer.list(fid, 0, 10), Err(Errno::INVAL));
 }
 
+/// ext4 gives a freed inode number to the next file.
+#[test]
+fn a_new_file_has_no_deleted_files_qid() {
+    let served = Served::new();
+    let peer = served.client();
+    let directory = peer.open("", OpenFlags::DIRECTORY).unwrap();
+    let mut paths = BTreeSet::new();
+    for _ in 0..50 {
+        fs::write(served.path("new"), "").unwrap();
+        let fid = peer.fid("new");
+        let path = peer.attributes(fid).qid.path;
+        assert!(paths.insert(path), "the qid's path is {path:#x} again");
+        let listing = peer.list(directory, 0, 4096).unwrap();
+        assert_eq!(listing.iter().find(|it| it.name == b"new").unwrap().qid.path, path);
+        peer.ask(Request::Remove { fid }).unwrap();
+    }
+}
+
 #[test]
 fn attributes_are_reported_and_changed() {
     let served = Served::new();
@@ -178,7 +196,8 @@ fn attributes_are_reported_and_changed() {
         (told.mode, told.size, told.accessed, told.modified),
         (0o100640, 3, time(-5), time(7))
     );
-    assert_eq!((told.qid.path, told.uid, told.blocks), (local.ino(), local.uid(), local.blocks()));
+    assert_eq!((told.uid, told.blocks), (local.uid(), local.blocks()));
+    assert_eq!(told.qid.path as u32, local.ino() as u32);
     assert_ne!(told.qid.version, before.version);
 
     peer.change(fid, ChangeMask::MODIFIED, changes).unwrap();
