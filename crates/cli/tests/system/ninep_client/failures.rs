@@ -4,14 +4,14 @@ use rustix::process::Signal;
 
 use super::puppet::{self, Kind};
 use super::site::{Server, Site, is_mounted, mount, needs, shell, start};
-use crate::harness::{Host, Process, Setting, Suite, wait_until};
+use crate::harness::{Host, Process, Setting, Suite, publish, wait_until};
 
 pub fn register(suite: &mut Suite) {
     let mut add = |name: &str, programs, test: Box<dyn FnOnce() + Send>| {
         suite.add(&format!("ninep_client::{name}"), &needs(programs), test);
     };
     add("signals_flush_requests_and_free_their_tags", &[], Box::new(interrupted_programs));
-    add("a_signal_does_not_repeat_an_append", &["python3"], Box::new(interrupted_append));
+    add("an_interrupted_call_has_no_effect", &["python3"], Box::new(interrupted_changes));
     add("a_mount_point_must_be_vacant", &[], Box::new(mount_points));
     add("a_mount_survives_names_that_are_paths", &[], Box::new(bad_names));
     add("a_mount_ends_on_a_signal_while_in_use", &[], Box::new(busy_mount));
@@ -40,27 +40,10 @@ fn interrupted_programs() {
     }
 }
 
-/// The server stands still for longer than a signal takes to cancel a request.
-fn interrupted_append() {
+fn interrupted_changes() {
     let site = Site::new(Server::LOCAL);
     let _mount = site.mount("mnt");
-    let program = r#"
-import os, signal, sys, time
-server, log = int(sys.argv[1]), os.open("mnt/log", os.O_WRONLY | os.O_CREAT | os.O_APPEND)
-signal.signal(signal.SIGALRM, lambda *_: None)
-os.fstat(log)
-os.kill(server, signal.SIGSTOP)
-while "(stopped)" not in open(f"/proc/{server}/status").read():
-    time.sleep(0.001)
-if os.fork() == 0:
-    time.sleep(2)
-    os.kill(server, signal.SIGCONT)
-    os._exit(0)
-signal.setitimer(signal.ITIMER_REAL, 0.1)
-os.write(log, b"once")
-os.wait()"#;
-    let script = format!("python3 -c '{program}' {}; cat mnt/log", site.server.id());
-    assert_eq!(site.run(&script), "once");
+    site.run(&format!("{} mnt $export {}", publish("tests/9p/signals.py"), site.server.id()));
 }
 
 fn mount_points() {

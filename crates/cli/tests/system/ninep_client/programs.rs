@@ -31,6 +31,8 @@ pub fn register(suite: &mut Suite) {
     add("names_need_not_be_utf8", &[Server::Rdma(Setting::Ipv6), Server::Diod], &[], odd_names);
     add("open_files_outlive_their_names", &both, &[], nameless_files);
     add("random_calls_match_a_local_directory", &both, &["python3"], random_calls);
+    add("no_call_reaches_a_file_that_it_did_not_name", &both, &["python3"], second_actor);
+    add("replacements_and_appends_stay_whole", &both, &["python3"], races);
     add("two_mounts_share_locks_and_data", &[Server::LOCAL], &["python3"], two_mounts);
     suite.add("ninep_client::small_queues_and_lost_packets", &needs(&["fio"]), || {
         let options = "--profile minimal --drop 0.002 --reorder 0.002 --seed 1";
@@ -146,15 +148,32 @@ fn nameless_files(site: &Site) {
     assert_eq!(output, "moved\nremoved\nother\nmoved\nruns\n");
 }
 
+fn is_diod(site: &Site) -> bool {
+    site.options.contains("--aname")
+}
+
 fn random_calls(site: &Site) {
-    let runs = if site.options.contains("--aname") { "4 400 --diod" } else { "12 400" };
+    let runs = if is_diod(site) { "4 400 --diod" } else { "12 400" };
     site.run(&format!("mkdir local; {} mnt local {runs}", publish("tests/9p/twins.py")));
 }
 
-fn two_mounts(site: &Site) {
+fn with_second_mount(site: &Site, script: &str, arguments: &str) {
     let mut second = site.mount("second");
-    site.run(&format!("{} mnt second; fusermount3 -u second", publish("tests/9p/sharing.py")));
+    site.run(&format!("{} {arguments}; fusermount3 -u second", publish(script)));
     second.finish();
+}
+
+fn second_actor(site: &Site) {
+    let runs = if is_diod(site) { "8 500 --diod" } else { "8 500" };
+    with_second_mount(site, "tests/9p/identities.py", &format!("mnt $export second local {runs}"));
+}
+
+fn races(site: &Site) {
+    with_second_mount(site, "tests/9p/races.py", "mnt $export second");
+}
+
+fn two_mounts(site: &Site) {
+    with_second_mount(site, "tests/9p/sharing.py", "mnt second");
 }
 
 fn linux() {

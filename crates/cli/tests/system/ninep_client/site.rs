@@ -107,12 +107,17 @@ pub fn shell(host: &Host, script: &str) -> Process {
     start(host, &format!("bash -eo pipefail -c {}", shlex::try_quote(script).unwrap()))
 }
 
-pub fn mount(host: &Host, arguments: &str, place: &str) -> Process {
-    if geteuid().is_root() && fs::create_dir(host.directory().join("fuse-is-open")).is_ok() {
+pub fn open_fuse_to_users(host: &Host) {
+    if geteuid().is_root() {
         // Some machines keep the device from users. This changes only the host's own view.
-        let script = "mknod -m 666 /dev/shm/fuse c 10 229; mount --bind /dev/shm/fuse /dev/fuse";
+        let script = "[ $(stat -c %a /dev/fuse) = 666 ] && exit; mknod -m 666 /dev/shm/fuse c 10 229; \
+                      mount --bind /dev/shm/fuse /dev/fuse; rm /dev/shm/fuse";
         host.root(&format!("sh -ec '{script}'")).finish();
     }
+}
+
+pub fn mount(host: &Host, arguments: &str, place: &str) -> Process {
+    open_fuse_to_users(host);
     shell(host, &format!("mkdir -p {place}")).finish();
     let mut mount = start(host, &format!("softrdma 9p mount {arguments} {place}"));
     mount.wait_for_output("mounted");

@@ -4,14 +4,18 @@ use std::collections::BTreeMap;
 use std::io;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
+use std::time::Instant;
 
 use fuser::{FileHandle, FopenFlags, INodeNo};
 use rustix::io::Errno;
-use softrdma_ninep::session::{Handle, Piece, ReadAhead, Writing};
-use softrdma_ninep_protocol::OpenFlags;
+use softrdma_ninep::session::{Handle, Piece, ReadAhead, Writing, is};
+use softrdma_ninep_protocol::{Attributes, OpenFlags};
 use softrdma_os::lock;
 
-use crate::export::{Entry, Export};
+use crate::export::Export;
+use crate::locate::is_missing;
+use crate::names::Entry;
+use crate::nodes::{Place, is_same_file};
 
 /// A file of this size that is opened only for reading passes the kernel's cache by. The next open
 /// would empty that cache anyway, and filling it costs more than the transfer does.
@@ -83,6 +87,19 @@ impl Export {
         lock(&self.files).of(inode).for_each(|file| file.read_ahead.discard());
     }
 
+    pub fn is_open(&self, inode: INodeNo) -> bool {
+        lock(&self.files).of(inode).next().is_some()
+    }
+
+    /// A fid through which the file's bytes can be read.
+    pub fn reader(&self, inode: INodeNo) -> Option<Handle> {
+        let others = OpenFlags::WRITE_ONLY | OpenFlags::DIRECTORY;
+        lock(&self.files)
+            .of(inode)
+            .find(|it| !it.flags.intersects(others))
+            .map(|it| it.handle.clone())
+    }
+
     fn size(&self, inode: INodeNo) -> u64 {
         lock(&self.nodes).attributes(inode).map_or(0, |attributes| attributes.size)
     }
@@ -93,27 +110,81 @@ impl Export {
         flags: OpenFlags,
     ) -> io::Result<(FileHandle, FopenFlags)> {
         let _changing = flags.contains(OpenFlags::TRUNCATE).then(|| self.changing(inode));
-        let handle = self.locate_anew(inode).await?.open(flags).await?;
+        let arrival = Instant::now();
+        let opened = match async { self.locate_or_successor(inode).await?.open(flags).await }.await
+        {
+            Err(error) if is_missing(&error) || is(&error, Errno::STALE) => None,
+            opened => Some(opened?),
+        };
+        let file = self.admit(inode, opened, flags, arrival).ok_or(Errno::STALE)?;
         // What another client has closed must be seen by whoever opens it here.
         self.caches.drop_attributes(inode);
-        let is_uncached = !flags.intersects(OpenFlags::WRITE_ONLY | OpenFlags::READ_WRITE)
-            && !flags.contains(OpenFlags::DIRECTORY)
-            && self.size(inode) >= LARGE_FILE
-            && self.can_map_uncached.load(Ordering::Relaxed);
-        let caching = if is_uncached { FopenFlags::FOPEN_DIRECT_IO } else { FopenFlags::empty() };
-        Ok((lock(&self.files).add(inode, handle, flags), caching))
+        Ok((file, self.caching(inode, flags)))
+    }
+
+    /// All who have a node open share the kernel's pages, so they must have one file.
+    fn admit(
+        &self,
+        inode: INodeNo,
+        opened: Option<Handle>,
+        flags: OpenFlags,
+        arrival: Instant,
+    ) -> Option<FileHandle> {
+        let mut files = lock(&self.files);
+        let mut nodes = lock(&self.nodes);
+        let handle = match opened {
+            Some(handle) if nodes.has_file(inode, handle.qid()) => handle,
+            _ if nodes.just_looked_up(inode, arrival).is_none() => {
+                // diod opens by name, which may have changed since the walk.
+                let last_step = nodes.route(inode, arrival).steps.pop();
+                last_step.inspect(|step| nodes.lose(&step.place, arrival));
+                return None;
+            }
+            Some(handle) if files.of(inode).next().is_none() => {
+                nodes.succeed(inode, handle.qid());
+                handle
+            }
+            // The file that was looked up has lost its name, and another program has it open.
+            _ if flags.contains(OpenFlags::TRUNCATE) => return None,
+            _ => files.of(inode).find(|other| other.flags == flags)?.handle.clone(),
+        };
+        Some(files.add(inode, handle, flags))
+    }
+
+    /// On the way through its cache, the kernel cuts a write at page boundaries, and another client
+    /// could append between the pieces. `fcntl` can make any writer append.
+    fn caching(&self, inode: INodeNo, flags: OpenFlags) -> FopenFlags {
+        let needs_no_cache = match flags {
+            _ if flags.intersects(OpenFlags::READ_WRITE | OpenFlags::DIRECTORY) => false,
+            _ => flags.contains(OpenFlags::WRITE_ONLY) || self.size(inode) >= LARGE_FILE,
+        };
+        let is_uncached = flags.contains(OpenFlags::APPEND)
+            || needs_no_cache && self.can_map_uncached.load(Ordering::Relaxed);
+        if is_uncached { FopenFlags::FOPEN_DIRECT_IO } else { FopenFlags::empty() }
     }
 
     pub async fn create(
         &self,
-        (parent, name): (INodeNo, &[u8]),
+        place: Place,
         flags: OpenFlags,
         mode: u32,
         gid: u32,
-    ) -> io::Result<(Entry, FileHandle)> {
-        let handle = self.locate(parent).await?.create(name, flags, mode, gid).await?;
-        let entry = self.enter(parent, name, handle.attributes().await?)?;
-        Ok((entry, lock(&self.files).add(entry.0.ino, handle, flags)))
+    ) -> io::Result<(Entry, (FileHandle, FopenFlags))> {
+        let handle = self.locate_anew(place.0).await?.create(&place.1, flags, mode, gid).await?;
+        let qid = handle.qid();
+        let attributes = match handle.attributes().await {
+            Ok(attributes) if is_same_file(attributes.qid, qid) => attributes,
+            Err(error) if !is_missing(&error) => return Err(error),
+            // diod cannot describe it if another client has already taken its name away.
+            _ => {
+                let uid = rustix::process::geteuid().as_raw();
+                Attributes { qid, mode: libc::S_IFREG | mode, uid, gid, ..Attributes::default() }
+            }
+        };
+        let entry = self.enter(place, attributes).await?;
+        let inode = entry.attributes.ino;
+        let file = lock(&self.files).add(inode, handle, flags);
+        Ok((entry, (file, self.caching(inode, flags))))
     }
 
     /// A direct read gets nothing that was read before it was asked for.
@@ -170,6 +241,13 @@ impl Export {
             return Ok(file.handle.clone());
         }
         let once = OpenFlags::CREATE | OpenFlags::EXCLUSIVE | OpenFlags::TRUNCATE;
-        self.locate_anew(file.inode).await?.open((file.flags - once) ^ OpenFlags::APPEND).await
+        let unopened = match self.confirm(file.inode, file.handle.clone()).await {
+            Some((handle, _)) => handle.walk(&[]).await?,
+            None => self.locate_anew(file.inode).await?,
+        };
+        let writer = unopened.open((file.flags - once) ^ OpenFlags::APPEND).await?;
+        Ok(Some(writer)
+            .filter(|it| is_same_file(it.qid(), file.handle.qid()))
+            .ok_or(Errno::STALE)?)
     }
 }

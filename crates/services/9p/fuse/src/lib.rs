@@ -8,6 +8,7 @@ mod files;
 mod kernel;
 mod locate;
 mod locks;
+mod names;
 mod nodes;
 mod tasks;
 

@@ -1,99 +1,110 @@
-//! Finds a fid for one of the kernel's inodes.
+//! Finds a fid for one of the kernel's nodes.
 //!
-//! Every fid is checked against the inode's number, since a name may have passed to another file,
-//! and since diod's fids are only names.
+//! Nodes hold no fids. Servers allow far fewer of those than the kernel caches files, and a kept fid
+//! would follow its file to another name. So each request walks from the root, and checks each qid.
 
-use std::collections::HashMap;
 use std::io;
 use std::time::Instant;
 
 use fuser::INodeNo;
 use rustix::io::Errno;
-use softrdma_ninep::session::Handle;
-use softrdma_ninep_protocol::{Attributes, QidKind};
+use softrdma_ninep::session::{Handle, is};
+use softrdma_ninep_protocol::Attributes;
 use softrdma_os::lock;
 
-use crate::export::{CACHE_TIME, Export};
+use crate::convert::file_type;
+use crate::export::Export;
+use crate::nodes::{Route, is_same_file};
 
-const MOST_DIRECTORIES: usize = 64;
-
-/// Fids of the directories that were used lately, which saves most requests a walk.
-#[derive(Default)]
-pub struct Directories {
-    handles: HashMap<INodeNo, (Handle, Instant)>,
-    /// Counts the clearings, so that a walk from before one is not kept.
-    epoch: u64,
-}
-
-impl Directories {
-    pub fn clear(&mut self) {
-        self.handles.clear();
-        self.epoch += 1;
-    }
+enum Walked {
+    Arrived(Handle),
+    /// After so many steps, the next did not lead to its node.
+    Strayed(usize),
 }
 
 impl Export {
     /// A fid that may be shared.
     pub async fn locate(&self, inode: INodeNo) -> io::Result<Handle> {
-        if inode == INodeNo::ROOT {
-            return Ok(self.root.clone());
+        match inode {
+            INodeNo::ROOT => Ok(self.root.clone()),
+            _ => self.locate_anew(inode).await,
         }
-        let epoch = match &*lock(&self.directories) {
-            Directories { handles, .. }
-                if let Some((handle, since)) = handles.get(&inode)
-                    && since.elapsed() < CACHE_TIME =>
-            {
-                return Ok(handle.clone());
-            }
-            directories => directories.epoch,
-        };
-        let handle = self.locate_anew(inode).await?;
-        let mut directories = lock(&self.directories);
-        if handle.qid().kind.contains(QidKind::DIRECTORY) && directories.epoch == epoch {
-            if directories.handles.len() == MOST_DIRECTORIES {
-                directories.handles.clear();
-            }
-            directories.handles.insert(inode, (handle.clone(), Instant::now()));
-        }
-        Ok(handle)
     }
 
-    /// A fid that is not shared.
+    /// A fid that is not shared. `ESTALE` makes the kernel look the path up again.
     pub async fn locate_anew(&self, inode: INodeNo) -> io::Result<Handle> {
-        if inode == INodeNo::ROOT {
-            return self.root.walk(&[]).await;
-        }
-        if let Ok(handle) = self.walk_to(inode).await {
-            return Ok(handle);
-        }
-        // One of our own renames may have got to the server first.
-        drop(self.renames.write().await);
-        match self.walk_to(inode).await {
-            Err(error) => match self.through_open_file(inode).await {
-                Some((handle, _)) => handle.walk(&[]).await,
-                None => Err(error),
-            },
-            found => found,
+        let arrival = Instant::now();
+        loop {
+            let start = Instant::now();
+            let route = lock(&self.nodes).route(inode, arrival);
+            let good_steps = match self.follow(&route, arrival).await {
+                Ok(Walked::Arrived(handle)) => return Ok(handle),
+                Ok(Walked::Strayed(good_steps)) => good_steps,
+                // An open file stays usable when a directory above it loses its permissions.
+                Err(error) if is(&error, Errno::ACCESS) => {
+                    return self.through_open_file(inode).await.ok_or(error)?.0.walk(&[]).await;
+                }
+                Err(error) => return Err(error),
+            };
+            let steps = route.steps.get(..=good_steps).ok_or(Errno::STALE)?;
+            self.await_own_moves().await;
+            let (mut nodes, wrong) = (lock(&self.nodes), &steps[good_steps]);
+            if nodes.at(&wrong.place) == Some(wrong.inode)
+                && !steps.iter().any(|step| nodes.has_moved_since(step.inode, start))
+            {
+                nodes.lose(&wrong.place, arrival);
+            }
         }
     }
 
-    /// `ESTALE` makes the kernel look the path up again.
-    async fn walk_to(&self, inode: INodeNo) -> io::Result<Handle> {
-        let mut failure = Errno::STALE.into();
-        let choices = lock(&self.nodes).path_count(inode);
-        for choice in 0..choices {
-            let Some(names) = lock(&self.nodes).path(inode, choice) else { continue };
-            let names: Vec<_> = names.iter().map(Vec::as_slice).collect();
-            match self.root.walk(&names).await {
-                Ok(handle) if self.number(handle.qid()) == inode => return Ok(handle),
-                Ok(_) => {}
-                Err(error) => match Errno::from_io_error(&error) {
-                    Some(Errno::NOENT | Errno::NOTDIR) => {}
-                    _ => failure = error,
-                },
-            }
+    async fn follow(&self, route: &Route, arrival: Instant) -> io::Result<Walked> {
+        let is_ambiguous = lock(&self.nodes).is_ambiguous(route.origin, arrival);
+        let origin = match route.origin {
+            INodeNo::ROOT => Some(self.root.clone()),
+            _ if is_ambiguous => None,
+            nameless => self.through_open_file(nameless).await.map(|(handle, _)| handle),
+        };
+        let Some(origin) = origin else { return Ok(Walked::Strayed(0)) };
+        let names: Vec<_> = route.steps.iter().map(|step| &step.place.1[..]).collect();
+        let mut qids = Vec::new();
+        let outcome = origin.trace(&names, &mut qids).await;
+        let pairs = qids.iter().zip(&route.steps);
+        let good_steps = pairs.take_while(|(qid, step)| is_same_file(**qid, step.qid)).count();
+        match outcome {
+            _ if good_steps < qids.len() => Ok(Walked::Strayed(good_steps)),
+            Err(error) if is_missing(&error) => Ok(Walked::Strayed(good_steps)),
+            outcome => outcome.map(Walked::Arrived),
         }
-        Err(failure)
+    }
+
+    /// For opening and reading. A name that is replaced again and again may change between each
+    /// lookup and the request that follows it, and the call then takes what has the name now.
+    pub async fn locate_or_successor(&self, inode: INodeNo) -> io::Result<Handle> {
+        let place = lock(&self.nodes).just_looked_up(inode, Instant::now()).cloned();
+        let stale = match self.locate_anew(inode).await {
+            Err(error) if is(&error, Errno::STALE) && !self.is_open(inode) => error,
+            outcome => return outcome,
+        };
+        let Some((parent, name)) = place else { return Err(stale) };
+        let (handle, successor) =
+            self.find(&self.locate(parent).await?, &name).await?.ok_or(stale)?;
+        match file_type(successor.mode) == file_type(self.last_seen(inode)?.mode) {
+            true => Ok(handle),
+            false => Err(Errno::STALE.into()),
+        }
+    }
+
+    /// What has the name, if anything does.
+    pub async fn find(
+        &self,
+        directory: &Handle,
+        name: &[u8],
+    ) -> io::Result<Option<(Handle, Attributes)>> {
+        let found = async {
+            let handle = directory.walk(&[name]).await?;
+            handle.attributes().await.map(|attributes| Some((handle, attributes)))
+        };
+        found.await.or_else(|error| if is(&error, Errno::NOENT) { Ok(None) } else { Err(error) })
     }
 
     /// An open file's fid, which reaches it even if no name does.
@@ -102,8 +113,14 @@ impl Export {
         self.confirm(inode, handle).await
     }
 
+    /// diod's fids are only names, except for reading and writing, so one may have passed to
+    /// another file.
     pub async fn confirm(&self, inode: INodeNo, handle: Handle) -> Option<(Handle, Attributes)> {
         let attributes = handle.attributes().await.ok()?;
-        (self.number(attributes.qid) == inode).then_some((handle, attributes))
+        lock(&self.nodes).has_file(inode, attributes.qid).then_some((handle, attributes))
     }
+}
+
+pub fn is_missing(error: &io::Error) -> bool {
+    is(error, Errno::NOENT) || is(error, Errno::NOTDIR)
 }

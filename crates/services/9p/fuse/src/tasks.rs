@@ -31,10 +31,18 @@ const UNDIVIDED: Duration = Duration::from_micros(50);
 /// How often an idle mount looks at its connection.
 const IDLE: Duration = Duration::from_millis(250);
 
+/// What becomes of a request whose program gets a signal.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum OnSignal {
+    Cancel,
+    /// A call that fails with `EINTR` must have had no effect, and a server may carry out a request
+    /// even though it is flushed.
+    Finish,
+}
+
 #[derive(Default)]
 struct Running {
     interrupted: Option<Instant>,
-    ignores_signals: bool,
     waker: Option<Waker>,
 }
 
@@ -76,13 +84,17 @@ impl Tasks {
     pub fn run<T>(
         self: &Arc<Self>,
         id: RequestId,
+        on_signal: OnSignal,
         work: impl Future<Output = io::Result<T>> + Send + 'static,
         answer: impl FnOnce(io::Result<T>) + Send + 'static,
     ) {
         lock(&self.running).insert(id, Running::default());
         let tasks = Arc::clone(self);
         let task = async move {
-            answer(tasks.unless_interrupted(id, work).await);
+            answer(match on_signal {
+                OnSignal::Cancel => tasks.unless_interrupted(id, work).await,
+                OnSignal::Finish => work.await,
+            });
             lock(&tasks.running).remove(&id);
         };
         self.executor.spawn(task).detach();
@@ -105,11 +117,6 @@ impl Tasks {
         if let Some(running) = lock(&self.running).get_mut(&id) {
             running.interrupted.get_or_insert_with(Instant::now);
         }
-    }
-
-    /// Lets the request run until the server answers it or is lost.
-    pub fn ignore_signals(&self, id: RequestId) {
-        lock(&self.running).entry(id).and_modify(|running| running.ignores_signals = true);
     }
 
     /// Waits for at least `time`, unless the request is interrupted.
@@ -148,7 +155,7 @@ impl Tasks {
         let mut running = lock(&self.running);
         let running = running.get_mut(&id)?;
         running.waker.get_or_insert_with(|| waker.clone());
-        running.interrupted.filter(|_| !running.ignores_signals)
+        running.interrupted
     }
 
     fn is_busy(&self) -> bool {

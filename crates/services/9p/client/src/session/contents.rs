@@ -57,6 +57,21 @@ impl Handle {
         Ok(response)
     }
 
+    /// Finds the end of a file that the server can read but not describe.
+    pub async fn size_by_reading(&self, guess: u64) -> io::Result<u64> {
+        let (mut least, mut most) = (0, i64::MAX as u64 - 1);
+        let mut guesses = [guess.saturating_sub(1), guess].into_iter();
+        while least < most {
+            let middle = least + ((most - least) / 2).min(least + 4096);
+            let offset = guesses.find(|it| (least..most).contains(it)).unwrap_or(middle);
+            match self.read(offset, 1).await?.data() {
+                [] => most = offset,
+                _ => least = offset + 1,
+            }
+        }
+        Ok(least)
+    }
+
     /// Copies `bytes` into as many requests as they need, which the server may take in any order.
     pub fn start_write(&self, offset: u64, bytes: &[u8]) -> io::Result<Writing> {
         offset.checked_add(bytes.len() as u64).ok_or(Errno::FBIG)?;

@@ -49,28 +49,40 @@ impl Handle {
     }
 
     /// A new fid for what `names` lead to. With no names, it is for this file.
-    pub async fn walk(&self, mut names: &[&[u8]]) -> io::Result<Self> {
+    pub async fn walk(&self, names: &[&[u8]]) -> io::Result<Self> {
+        self.trace(names, &mut Vec::new()).await
+    }
+
+    /// Walks, and adds to `qids` that of each name that it reaches, even if a later one fails.
+    pub async fn trace(&self, mut names: &[&[u8]], qids: &mut Vec<Qid>) -> io::Result<Self> {
         let (mut reached, mut stride) = (None, MAX_WALK);
         loop {
             let (step, rest) = names.split_at(stride.min(names.len()));
             match reached.as_ref().unwrap_or(self).step(step).await {
-                Ok(Some(next)) if rest.is_empty() => return Ok(next),
-                Ok(Some(next)) => (reached, names) = (Some(next), rest),
-                // A walk that stops short does not say why, and a single step fits any msize.
-                Ok(None) if step.len() > 1 => stride = 1,
+                Ok((next, found)) if found.len() == step.len() => {
+                    qids.extend(found);
+                    if rest.is_empty() {
+                        return Ok(next);
+                    }
+                    (reached, names) = (Some(next), rest);
+                }
+                // A walk that stops short does not say why, but one that starts there does.
+                Ok((_, found)) if step.len() > 1 => stride = found.len().clamp(1, step.len() - 1),
+                Ok(_) => return Err(Errno::NOENT.into()),
+                // A single step fits any msize.
                 Err(error) if step.len() > 1 && is(&error, Errno::NAMETOOLONG) => stride = 1,
-                Ok(None) => return Err(Errno::NOENT.into()),
                 Err(error) => return Err(error),
             }
         }
     }
 
-    async fn step(&self, names: &[&[u8]]) -> io::Result<Option<Self>> {
+    /// The new fid is of use only if each name has its qid.
+    async fn step(&self, names: &[&[u8]]) -> io::Result<(Self, Vec<Qid>)> {
         let mut next = Self::unbound(&self.session, self.qid);
         let request = Request::Walk { fid: self.fid, new_fid: next.fid, names: names.to_vec() };
         let qids = fields!(self.call(request).await?, Reply::Walk { qids } => qids);
         next.qid = qids.last().copied().unwrap_or(self.qid);
-        Ok((qids.len() == names.len()).then_some(next))
+        Ok((next, qids))
     }
 
     /// Only for a fid that is not shared.
@@ -79,17 +91,17 @@ impl Handle {
         Ok(fields!(response, Reply::Open { qid, io_unit } => self.opened(qid, io_unit)))
     }
 
-    /// Makes and opens a file in this directory.
+    /// Makes and opens a file in this directory. Only for a fid that is not shared.
     pub async fn create(
-        &self,
+        self,
         name: &[u8],
         flags: OpenFlags,
         mode: u32,
         gid: u32,
     ) -> io::Result<Self> {
-        let (file, flags) = (self.walk(&[]).await?, flags | OpenFlags::CREATE);
-        let response = self.call(Request::Create { fid: file.fid, name, flags, mode, gid }).await?;
-        Ok(fields!(response, Reply::Create { qid, io_unit } => file.opened(qid, io_unit)))
+        let flags = flags | OpenFlags::CREATE;
+        let response = self.call(Request::Create { fid: self.fid, name, flags, mode, gid }).await?;
+        Ok(fields!(response, Reply::Create { qid, io_unit } => self.opened(qid, io_unit)))
     }
 
     fn opened(mut self, qid: Qid, io_unit: u32) -> Self {
@@ -167,6 +179,7 @@ impl Drop for Handle {
     }
 }
 
-pub(super) fn is(error: &io::Error, errno: Errno) -> bool {
+/// Whether the call was refused with `errno`.
+pub fn is(error: &io::Error, errno: Errno) -> bool {
     Errno::from_io_error(error) == Some(errno)
 }

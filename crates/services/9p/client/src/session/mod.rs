@@ -23,7 +23,7 @@ use std::io;
 
 pub use contents::Writing;
 pub use driver::Session;
-pub use handle::Handle;
+pub use handle::{Handle, is};
 pub use listing::Listing;
 pub use read_ahead::{Piece, ReadAhead};
 pub use terms::Terms;

@@ -8,7 +8,11 @@ use softrdma_ninep::session::Piece;
 use softrdma_ninep_protocol::{FileSystem, LockKind};
 
 use crate::convert;
-use crate::export::{CACHE_TIME, Entry};
+use crate::names::Entry;
+use crate::nodes::CACHE_TIME;
+
+/// A node's number is used again only once the kernel has forgotten it.
+const GENERATION: Generation = Generation(0);
 
 /// A reply that takes a `T`.
 pub trait Answer<T>: Send + 'static {
@@ -33,7 +37,9 @@ pub type Listed = (INodeNo, u64, FileType, std::ffi::OsString);
 
 answers! {
     ReplyEmpty: |reply, (): ()| reply.ok(),
-    ReplyEntry: |reply, (attr, generation): Entry| reply.entry(&CACHE_TIME, &attr, generation),
+    ReplyEntry: |reply, it: Entry| {
+        reply.entry_with_ttls(&it.attributes_time, &it.name_time, &it.attributes, GENERATION)
+    },
     ReplyAttr: |reply, attr: FileAttr| reply.attr(&CACHE_TIME, &attr),
     ReplyOpen: |reply, (file, flags): (FileHandle, FopenFlags)| reply.opened(file, flags),
     ReplyWrite: |reply, count: u32| reply.written(count),
@@ -42,8 +48,9 @@ answers! {
         [piece] => reply.data(piece),
         _ => reply.data_vectored(&Vec::from_iter(pieces.iter().map(|it| IoSlice::new(it)))),
     },
-    ReplyCreate: |reply, ((attr, generation), file): (Entry, FileHandle)| {
-        reply.created(&CACHE_TIME, &attr, generation, file, FopenFlags::empty())
+    ReplyCreate: |reply, (entry, (file, flags)): (Entry, (FileHandle, FopenFlags))| {
+        let Entry { attributes, attributes_time, name_time } = entry;
+        reply.created_with_ttls(&attributes_time, &name_time, &attributes, GENERATION, file, flags)
     },
     ReplyDirectory: |reply, entries: Vec<Listed>| {
         let mut reply = reply;

@@ -17,6 +17,7 @@ use softrdma_os::lock;
 use crate::convert;
 use crate::export::Export;
 use crate::locks::Wish;
+use crate::tasks::OnSignal::{self, Cancel, Finish};
 use answers::Answer;
 
 const LONGEST_WRITE: u32 = 1 << 20;
@@ -27,11 +28,17 @@ const CAPABILITIES: &[u8] = b"security.capability";
 pub struct Requests(pub Arc<Export>);
 
 impl Requests {
-    fn run<T, F>(&self, req: &Request, reply: impl Answer<T>, work: impl FnOnce(Arc<Export>) -> F)
-    where
+    fn run<T, F>(
+        &self,
+        req: &Request,
+        on_signal: OnSignal,
+        reply: impl Answer<T>,
+        work: impl FnOnce(Arc<Export>) -> F,
+    ) where
         F: Future<Output = io::Result<T>> + Send + 'static,
     {
-        self.0.tasks.run(req.request_id(), work(Arc::clone(&self.0)), |result| reply.give(result));
+        let work = work(Arc::clone(&self.0));
+        self.0.tasks.run(req.request_id(), on_signal, work, |result| reply.give(result));
     }
 }
 
@@ -66,7 +73,7 @@ impl Filesystem for Requests {
 
     fn lookup(&self, req: &Request, parent: INodeNo, name: &OsStr, reply: ReplyEntry) {
         let name = owned(name);
-        self.run(req, reply, async move |it| it.look_up(parent, &name).await);
+        self.run(req, Cancel, reply, async move |it| it.look_up((parent, name)).await);
     }
 
     fn forget(&self, _: &Request, inode: INodeNo, lookups: u64) {
@@ -74,7 +81,7 @@ impl Filesystem for Requests {
     }
 
     fn getattr(&self, req: &Request, inode: INodeNo, _: Option<FileHandle>, reply: ReplyAttr) {
-        self.run(req, reply, async move |it| it.attributes(inode).await);
+        self.run(req, Cancel, reply, async move |it| it.attributes(inode).await);
     }
 
     fn setattr(
@@ -85,19 +92,21 @@ impl Filesystem for Requests {
         reply: ReplyAttr,
     ) {
         let changes = convert::changes([mode, uid, gid], size, [accessed, modified]);
-        self.run(req, reply, async move |it| it.change(inode, file, changes).await);
+        self.run(req, Finish, reply, async move |it| it.change(inode, file, changes).await);
     }
 
     fn access(&self, req: &Request, inode: INodeNo, wanted: AccessFlags, reply: ReplyEmpty) {
-        self.run(req, reply, async move |it| it.check_access(inode, wanted).await);
+        self.run(req, Cancel, reply, async move |it| it.check_access(inode, wanted).await);
     }
 
     fn statfs(&self, req: &Request, _: INodeNo, reply: ReplyStatfs) {
-        self.run(req, reply, async move |it| it.root.file_system().await);
+        self.run(req, Cancel, reply, async move |it| it.root.file_system().await);
     }
 
     fn readlink(&self, req: &Request, inode: INodeNo, reply: ReplyData) {
-        self.run(req, reply, async move |it| it.locate(inode).await?.read_link().await);
+        self.run(req, Cancel, reply, async move |it| {
+            it.locate_or_successor(inode).await?.read_link().await
+        });
     }
 
     fn mknod(
@@ -105,9 +114,10 @@ impl Filesystem for Requests {
         owner: Owner, reply: ReplyEntry,
     ) {
         let name = owned(name);
-        self.run(req, reply, async move |it| {
-            it.locate(parent).await?.make_node(&name, mode, device.into(), owner.gid).await?;
-            it.look_up(parent, &name).await
+        self.run(req, Finish, reply, async move |it| {
+            let directory = it.locate(parent).await?;
+            directory.make_node(&name, mode, device.into(), owner.gid).await?;
+            it.look_up_in(&directory, (parent, name)).await
         });
     }
 
@@ -116,9 +126,10 @@ impl Filesystem for Requests {
         reply: ReplyEntry,
     ) {
         let name = owned(name);
-        self.run(req, reply, async move |it| {
-            it.locate(parent).await?.make_directory(&name, mode, owner.gid).await?;
-            it.look_up(parent, &name).await
+        self.run(req, Finish, reply, async move |it| {
+            let directory = it.locate(parent).await?;
+            directory.make_directory(&name, mode, owner.gid).await?;
+            it.look_up_in(&directory, (parent, name)).await
         });
     }
 
@@ -127,28 +138,30 @@ impl Filesystem for Requests {
         reply: ReplyEntry,
     ) {
         let (name, target) = (owned(name), owned(target));
-        self.run(req, reply, async move |it| {
-            it.locate(parent).await?.make_symlink(&name, &target, owner.gid).await?;
-            it.look_up(parent, &name).await
+        self.run(req, Finish, reply, async move |it| {
+            let directory = it.locate(parent).await?;
+            directory.make_symlink(&name, &target, owner.gid).await?;
+            it.look_up_in(&directory, (parent, name)).await
         });
     }
 
     fn link(&self, req: &Request, inode: INodeNo, parent: INodeNo, name: &OsStr, reply: ReplyEntry) {
         let name = owned(name);
-        self.run(req, reply, async move |it| {
-            it.locate(parent).await?.make_link(&name, &it.locate(inode).await?).await?;
-            it.look_up(parent, &name).await
+        self.run(req, Finish, reply, async move |it| {
+            let directory = it.locate(parent).await?;
+            directory.make_link(&name, &it.locate(inode).await?).await?;
+            it.look_up_in(&directory, (parent, name)).await
         });
     }
 
     fn unlink(&self, req: &Request, parent: INodeNo, name: &OsStr, reply: ReplyEmpty) {
-        let name = owned(name);
-        self.run(req, reply, async move |it| it.remove(parent, &name, UnlinkFlags::empty()).await);
+        let place = (parent, owned(name));
+        self.run(req, Finish, reply, async move |it| it.remove(place, UnlinkFlags::empty()).await);
     }
 
     fn rmdir(&self, req: &Request, parent: INodeNo, name: &OsStr, reply: ReplyEmpty) {
-        let name = owned(name);
-        self.run(req, reply, async move |it| it.remove(parent, &name, UnlinkFlags::DIRECTORY).await);
+        let place = (parent, owned(name));
+        self.run(req, Finish, reply, async move |it| it.remove(place, UnlinkFlags::DIRECTORY).await);
     }
 
     fn rename(
@@ -158,12 +171,14 @@ impl Filesystem for Requests {
         if !flags.is_empty() {
             return reply.error(Errno::EINVAL);
         }
-        let (old, name) = (owned(old_name), owned(name));
-        self.run(req, reply, async move |it| it.rename((old_parent, &old), (parent, &name)).await);
+        let (from, to) = ((old_parent, owned(old_name)), (parent, owned(name)));
+        self.run(req, Finish, reply, async move |it| it.rename(from, to).await);
     }
 
     fn open(&self, req: &Request, inode: INodeNo, flags: OpenFlags, _: bool, reply: ReplyOpen) {
-        self.run(req, reply, async move |it| it.open(inode, convert::open_flags(flags.0)).await);
+        let flags = convert::open_flags(flags.0);
+        let on_signal = if flags.contains(ninep::OpenFlags::TRUNCATE) { Finish } else { Cancel };
+        self.run(req, on_signal, reply, async move |it| it.open(inode, flags).await);
     }
 
     fn create(
@@ -171,7 +186,9 @@ impl Filesystem for Requests {
         owner: Owner, reply: ReplyCreate,
     ) {
         let (name, flags, mode) = (owned(name), convert::open_flags(flags), mode & !libc::S_IFMT);
-        self.run(req, reply, async move |it| it.create((parent, &name), flags, mode, owner.gid).await);
+        self.run(req, Finish, reply, async move |it| {
+            it.create((parent, name), flags, mode, owner.gid).await
+        });
     }
 
     fn read(
@@ -179,7 +196,7 @@ impl Filesystem for Requests {
         flags: OpenFlags, _: Option<LockOwner>, reply: ReplyData,
     ) {
         let is_direct = flags.0 & libc::O_DIRECT != 0;
-        self.run(req, reply, async move |it| it.read(file, offset, length as usize, is_direct).await);
+        self.run(req, Cancel, reply, async move |it| it.read(file, offset, length as usize, is_direct).await);
     }
 
     fn write(
@@ -187,18 +204,12 @@ impl Filesystem for Requests {
         cause: WriteFlags, flags: OpenFlags, _: Option<LockOwner>, reply: ReplyWrite,
     ) {
         let appends = flags.0 & libc::O_APPEND != 0 && !cause.contains(WriteFlags::FUSE_WRITE_CACHE);
-        let (write, id) = (self.0.start_write(file, offset, bytes, appends), req.request_id());
-        self.run(req, reply, async move |it| {
-            if appends {
-                // Programs write again after `EINTR`, and the server may carry out both.
-                it.tasks.ignore_signals(id);
-            }
-            it.finish_write(file, offset, write?).await
-        });
+        let write = self.0.start_write(file, offset, bytes, appends);
+        self.run(req, Finish, reply, async move |it| it.finish_write(file, offset, write?).await);
     }
 
     fn flush(&self, req: &Request, inode: INodeNo, _: FileHandle, owner: LockOwner, reply: ReplyEmpty) {
-        self.run(req, reply, async move |it| it.owners.release_owner(inode, owner).await);
+        self.run(req, Finish, reply, async move |it| it.owners.release_owner(inode, owner).await);
     }
 
     fn release(
@@ -206,21 +217,22 @@ impl Filesystem for Requests {
         _: bool, reply: ReplyEmpty,
     ) {
         lock(&self.0.files).remove(file);
-        self.run(req, reply, async move |it| it.owners.release_file(inode, file).await);
+        self.run(req, Finish, reply, async move |it| it.owners.release_file(inode, file).await);
     }
 
+    /// It is never cancelled, since the server reports a failed write-back only once.
     fn fsync(&self, req: &Request, _: INodeNo, file: FileHandle, only_data: bool, reply: ReplyEmpty) {
         let durability = if only_data { Durability::Data } else { Durability::All };
-        self.run(req, reply, async move |it| it.file(file)?.handle.sync(durability).await);
+        self.run(req, Finish, reply, async move |it| it.file(file)?.handle.sync(durability).await);
     }
 
     fn opendir(&self, req: &Request, inode: INodeNo, _: OpenFlags, reply: ReplyOpen) {
-        self.run(req, reply, async move |it| it.open(inode, ninep::OpenFlags::DIRECTORY).await);
+        self.run(req, Cancel, reply, async move |it| it.open(inode, ninep::OpenFlags::DIRECTORY).await);
     }
 
     fn readdir(&self, req: &Request, _: INodeNo, file: FileHandle, offset: u64, reply: ReplyDirectory) {
         let room = reply.remaining_capacity();
-        self.run(req, reply, async move |it| {
+        self.run(req, Cancel, reply, async move |it| {
             let listing = it.file(file)?.handle.list(offset, room).await?;
             let listed = listing.entries().map(|entry| {
                 let name = OsStr::from_bytes(entry.name).to_owned();
@@ -244,7 +256,7 @@ impl Filesystem for Requests {
     ) {
         let (name, value) = (owned(name), value.to_vec());
         let mut flags = ninep::XattrFlags::from_bits_truncate(flags.cast_unsigned());
-        self.run(req, reply, async move |it| {
+        self.run(req, Finish, reply, async move |it| {
             let handle = it.locate_anew(inode).await?;
             if value.is_empty() && flags == ninep::XattrFlags::REPLACE {
                 // On the wire that is a removal, which will do only to draw the right error.
@@ -259,7 +271,7 @@ impl Filesystem for Requests {
 
     fn removexattr(&self, req: &Request, inode: INodeNo, name: &OsStr, reply: ReplyEmpty) {
         let (name, flags) = (owned(name), ninep::XattrFlags::REPLACE);
-        self.run(req, reply, async move |it| {
+        self.run(req, Finish, reply, async move |it| {
             it.locate_anew(inode).await?.set_extended_attribute(&name, &[], flags).await
         });
     }
@@ -269,8 +281,8 @@ impl Filesystem for Requests {
         if name == CAPABILITIES {
             return reply.error(Errno::ENODATA);
         }
-        self.run(req, reply, async move |it| {
-            Ok((it.locate(inode).await?.extended_attribute(&name).await?, room))
+        self.run(req, Cancel, reply, async move |it| {
+            Ok((it.locate_or_successor(inode).await?.extended_attribute(&name).await?, room))
         });
     }
 
@@ -283,7 +295,7 @@ impl Filesystem for Requests {
         kind: i32, process: u32, reply: ReplyLock,
     ) {
         let wish = Wish { file, owner, process, kind: convert::lock_kind(kind), bytes: first..=last };
-        self.run(req, reply, async move |it| it.test_lock(wish).await);
+        self.run(req, Cancel, reply, async move |it| it.test_lock(wish).await);
     }
 
     /// `flock` comes here too, as a lock on all the bytes.
@@ -295,7 +307,7 @@ impl Filesystem for Requests {
         let wish = Wish { file, owner, process, kind, bytes: first..=last };
         let [working, answering] = [&self.0; 2].map(Arc::clone);
         let work = async move { working.set_lock(wish, waits.then_some(id)).await };
-        self.0.tasks.run(id, work, move |result| match result {
+        self.0.tasks.run(id, Finish, work, move |result| match result {
             Ok(()) if kind != LockKind::Unlock => answering.caches.drop_contents(inode, reply),
             result => reply.give(result),
         });
