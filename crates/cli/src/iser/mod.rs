@@ -1,6 +1,7 @@
 //! `softrdma iser`: block storage over RDMA.
 
 mod copy;
+mod format;
 mod list;
 mod login;
 mod nbd;

@@ -10,6 +10,7 @@ use softrdma_iscsi::{Name, PORT};
 use softrdma_iser_target::{Allowed, Config, Server};
 use softrdma_scsi::{Image, Storage};
 
+use super::format::FormatChoice;
 use crate::service::{self, DeviceChoice};
 use crate::{output, places};
 
@@ -34,6 +35,8 @@ pub struct Serve {
     /// Refuse all writes
     #[arg(long)]
     read_only: bool,
+    #[command(flatten)]
+    format: FormatChoice,
     /// Require CHAP. The file has lines "initiator USER SECRET", and for mutual CHAP one line
     /// "target USER SECRET"
     #[arg(long, value_name = "FILE")]
@@ -67,8 +70,9 @@ impl Serve {
         softrdma_os::raise_descriptor_limit()?;
 
         let address = places::to_listen_at(self.listen.as_deref(), PORT)?;
-        let open =
-            |path: &PathBuf| Ok(Box::new(Image::open(path, self.read_only)?) as Box<dyn Storage>);
+        let open = |path: &PathBuf| {
+            Ok(Box::new(Image::open(path, self.read_only, self.format.get())?) as Box<dyn Storage>)
+        };
         let disks = self.files.iter().map(open).collect::<Result<_>>()?;
         let name = self.target.map_or_else(|| default_name(&self.files[0]), Ok)?;
         let load = |path: PathBuf| {

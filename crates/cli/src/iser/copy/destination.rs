@@ -1,6 +1,6 @@
 //! Where a copy goes. Opening it changes nothing that exists.
 
-use std::fs::{self, File, Metadata, Permissions, TryLockError};
+use std::fs::{self, File, Metadata, Permissions};
 use std::io::{self, ErrorKind, IsTerminal, Seek, Write};
 use std::os::fd::AsFd;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt, fchown};
@@ -11,9 +11,10 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use softrdma::Buffer;
 use softrdma_iser::{Disk, Initiator, Request};
+use softrdma_scsi::{Access, Format, Lock, LockError, mark_raw};
 use tempfile::NamedTempFile;
 
-use super::{IS_INTERRUPTED, Place, STREAM, size_of};
+use super::{IS_INTERRUPTED, Place, STREAM, lock, size_of};
 use crate::iser::login;
 use crate::service;
 
@@ -21,8 +22,6 @@ pub struct Destination {
     kind: Kind,
     /// Bytes that are written, and that `advance` has not yet reported.
     written: u64,
-    /// The disk's count of logins when `secure` last looked.
-    logins: u64,
 }
 
 enum Kind {
@@ -31,20 +30,27 @@ enum Kind {
     Replacement {
         file: NamedTempFile,
         path: PathBuf,
-        /// Locked, so that no target starts to serve it.
-        _old: Option<File>,
+        old: Option<Box<Old>>,
     },
     /// A device, a pipe or standard output.
     InPlace {
         file: File,
         is_storage: bool,
+        _lock: Option<Lock>,
     },
 }
 
+/// The file that a copy replaces.
+struct Old {
+    metadata: Metadata,
+    /// A target or a machine would go on with the old file, and all that it wrote would be lost.
+    lock: Option<Lock>,
+}
+
 impl Destination {
-    pub fn open(place: &Place, size: u64, initiator: &Initiator) -> Result<Self> {
+    pub fn open(place: &Place, size: u64, format: Format, initiator: &Initiator) -> Result<Self> {
         let kind = match place {
-            Place::File(path) => open_file(path, size)?,
+            Place::File(path) => open_file(path, size, format)?,
             Place::Disk(url) => {
                 let disk = login::open(initiator, url)?;
                 ensure!(!disk.info().is_read_only(), "it is read-only");
@@ -52,8 +58,7 @@ impl Destination {
                 Kind::Disk(disk.into())
             }
         };
-        let logins = if let Kind::Disk(disk) = &kind { disk.logins() } else { 0 };
-        Ok(Self { kind, written: 0, logins })
+        Ok(Self { kind, written: 0 })
     }
 
     /// The chunks that are on their way.
@@ -61,7 +66,7 @@ impl Destination {
         if let Kind::Disk(disk) = &self.kind { disk.pending() } else { 0 }
     }
 
-    /// Chunks come in order, unless `secure` asks for some again. One of zeroes becomes a hole, where there can be one.
+    /// Chunks come in order. One of zeroes becomes a hole, where there can be one.
     pub fn put(&mut self, offset: u64, chunk: Buffer) -> Result<()> {
         let length = chunk.len() as u64;
         match &mut self.kind {
@@ -95,23 +100,24 @@ impl Destination {
         Ok(std::mem::take(&mut self.written))
     }
 
-    /// Flushes a disk that has nothing pending. Gives `false` if what was put since the last call must be
-    /// put again, because the target went away meanwhile and may have lost its cache.
-    pub fn secure(&mut self) -> Result<bool> {
-        let Kind::Disk(disk) = &mut self.kind else { return Ok(true) };
-        disk.flush()?;
-        Ok(std::mem::replace(&mut self.logins, disk.logins()) == disk.logins())
-    }
-
-    /// Puts on stable storage what `secure` has not.
+    /// Puts the copy on stable storage.
     pub fn finish(self) -> Result<()> {
         match self.kind {
-            Kind::Disk(disk) => {
+            Kind::Disk(mut disk) => {
+                disk.flush()?;
                 // The copy is safe whether or not the logout works.
                 let _ = disk.close();
             }
-            Kind::Replacement { file, path, _old } => {
+            Kind::Replacement { file, path, old } => {
+                // It holds a disk's bytes, whatever they look like.
+                if Format::Probe.check(file.as_file(), 0).is_err() {
+                    mark_raw(file.as_file())?;
+                }
                 file.as_file().sync_all()?;
+                match &old {
+                    Some(old) => old.lock.iter().try_for_each(|lock| lock.check_name(&path))?,
+                    None => ensure!(!path.exists(), LockError::Replaced),
+                }
                 file.persist(&path).map_err(|failure| failure.error)?;
                 // A directory that may be written but not read cannot be synchronised, nor can
                 // any on some file systems.
@@ -120,14 +126,14 @@ impl Destination {
                     _ => {}
                 }
             }
-            Kind::InPlace { file, is_storage: true } => file.sync_all()?,
+            Kind::InPlace { file, is_storage: true, .. } => file.sync_all()?,
             Kind::InPlace { .. } => {}
         }
         Ok(())
     }
 }
 
-fn open_file(path: &Path, size: u64) -> Result<Kind> {
+fn open_file(path: &Path, size: u64, format: Format) -> Result<Kind> {
     // Whoever redirected standard output may have written to it already, or will go on.
     let output = File::from(io::stdout().as_fd().try_clone_to_owned()?);
     let inode = |metadata: Metadata| (metadata.dev(), metadata.ino());
@@ -148,34 +154,36 @@ fn open_file(path: &Path, size: u64) -> Result<Kind> {
     if !file.metadata()?.is_file() {
         return in_place(file, size);
     }
-    // A target would go on with the old file, and all that it wrote from then on would be lost.
-    let is_locked = matches!(file.try_lock(), Err(TryLockError::WouldBlock));
-    ensure!(!is_locked, "it is being served, or another program has locked it");
-    replacement(fs::canonicalize(path)?, size, Some(file))
+    let old = Old { metadata: file.metadata()?, lock: lock(&file, Access::Write)? };
+    if let Ok(readable) = File::open(path) {
+        format.check(&readable, 0)?;
+    }
+    replacement(fs::canonicalize(path)?, size, Some(old))
 }
 
 fn in_place(file: File, size: u64) -> Result<Kind> {
     ensure!(!file.is_terminal(), "it is a terminal");
     let (room, can_grow) = (size_of(&file)?, file.metadata()?.is_file());
     room.filter(|_| !can_grow).map_or(Ok(()), |room| check_room(size, room))?;
-    Ok(Kind::InPlace { file, is_storage: room.is_some() })
+    let _lock = if room.is_some() { lock(&file, Access::Write)? } else { None };
+    Ok(Kind::InPlace { file, is_storage: room.is_some(), _lock })
 }
 
-fn replacement(path: PathBuf, size: u64, old: Option<File>) -> Result<Kind> {
+fn replacement(path: PathBuf, size: u64, old: Option<Old>) -> Result<Kind> {
     service::on_termination(|| IS_INTERRUPTED.store(true, Ordering::Relaxed))?;
     let mode = if old.is_some() { 0o600 } else { 0o666 };
     let file = (tempfile::Builder::new().prefix(".softrdma-copy-"))
         .permissions(Permissions::from_mode(mode))
         .tempfile_in(directory_of(&path)?)
         .context("cannot make a file in its directory")?;
-    if let Some(old) = old.as_ref().map(File::metadata).transpose()? {
+    if let Some(Old { metadata: old, .. }) = &old {
         // Only root may give a file away, and others keep the copy as their own.
         let _ = fchown(&file, Some(old.uid()), Some(old.gid()))
             .or_else(|_| fchown(&file, None, Some(old.gid())));
         file.as_file().set_permissions(Permissions::from_mode(old.mode() & 0o777))?;
     }
     file.as_file().set_len(size)?;
-    Ok(Kind::Replacement { file, path, _old: old })
+    Ok(Kind::Replacement { file, path, old: old.map(Box::new) })
 }
 
 fn directory_of(path: &Path) -> Result<&Path> {

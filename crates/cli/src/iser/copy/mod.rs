@@ -7,7 +7,6 @@ use std::ffi::OsString;
 use std::fmt;
 use std::fs::File;
 use std::io::{self, Seek, SeekFrom};
-use std::ops::Range;
 use std::os::unix::fs::FileTypeExt;
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -16,9 +15,11 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use indicatif::{HumanBytes, ProgressBar, ProgressFinish, ProgressStyle};
+use softrdma_scsi::{Access, Lock, LockError};
 
 use self::destination::Destination;
 use self::source::Source;
+use super::format::FormatChoice;
 use super::login::Login;
 use super::url::Url;
 use crate::service;
@@ -29,8 +30,6 @@ const CHUNK: usize = 512 << 10;
 const DEPTH: usize = 32;
 /// How long one end is waited for before the other, and a signal, are looked at.
 const TURN: Duration = Duration::from_millis(50);
-/// The most that a disk is given between two flushes, and so the most that is ever copied twice.
-const SPAN: u64 = 1 << 30;
 /// Standard input or output.
 const STREAM: &str = "-";
 const PROGRESS: &str = "{wide_bar} {bytes}/{total_bytes} {bytes_per_sec} {eta}";
@@ -47,6 +46,8 @@ pub struct Copy {
     from: OsString,
     /// The same, a pipe, or - for standard output. A file is replaced, and a disk or device keeps what lies past the copy
     to: OsString,
+    #[command(flatten)]
+    format: FormatChoice,
     #[command(flatten)]
     login: Login,
 }
@@ -74,9 +75,11 @@ impl Copy {
         service::start_log();
         let device = self.login.open_device()?;
         let initiator = self.login.initiator(&device)?;
+        let format = self.format.get();
         let (source, size) =
-            Source::open(&from, &initiator, &device).with_context(from.reading())?;
-        let destination = Destination::open(&to, size, &initiator).with_context(to.writing())?;
+            Source::open(&from, format, &initiator, &device).with_context(from.reading())?;
+        let destination =
+            Destination::open(&to, size, format, &initiator).with_context(to.writing())?;
 
         let start = Instant::now();
         let progress = ProgressBar::new(size)
@@ -93,30 +96,9 @@ impl Copy {
 }
 
 impl Transfer {
-    /// A span that was not secured is copied again. It shrinks until it fits between two lost connections.
-    fn run(mut self, size: u64) -> Result<()> {
-        let (mut secured, mut span) = (0, SPAN);
-        while secured < size {
-            let end = secured + span.min(size - secured);
-            self.copy(secured..end)?;
-            if self.destination.secure().with_context(self.to.writing())? {
-                (secured, span) = (end, SPAN.min(2 * span));
-            } else {
-                ensure!(span > CHUNK as u64, "the connection to {} keeps breaking", self.to);
-                tracing::info!(
-                    "the target may have lost its cache: copying again from byte {secured}"
-                );
-                span /= 2;
-            }
-        }
-        self.source.close();
-        self.destination.finish().with_context(self.to.writing())
-    }
-
-    fn copy(&mut self, Range { start: mut offset, end }: Range<u64>) -> Result<()> {
-        let Self { from, to, source, destination, progress } = self;
-        source.select(offset..end);
-        progress.set_position(offset);
+    fn run(self, end: u64) -> Result<()> {
+        let Self { from, to, mut source, mut destination, progress } = self;
+        let mut offset = 0;
         while offset < end || destination.pending() > 0 {
             ensure!(
                 !IS_INTERRUPTED.load(Ordering::Relaxed),
@@ -133,7 +115,8 @@ impl Transfer {
             }
             progress.inc(destination.advance(for_destination).with_context(to.writing())?);
         }
-        Ok(())
+        source.close();
+        destination.finish().with_context(to.writing())
     }
 }
 
@@ -167,6 +150,16 @@ impl fmt::Display for Place {
             Self::File(path) => write!(f, "{path:?}"),
             Self::Disk(url) => url.fmt(f),
         }
+    }
+}
+
+/// On a file system without locks, no server or machine can be told of either.
+fn lock(file: &File, access: Access) -> Result<Option<Lock>, LockError> {
+    match Lock::take(file, access) {
+        Err(LockError::System(_)) => Ok(None),
+        // Reading the image of a disk that we serve is no worse than reading that disk.
+        Err(LockError::Served) if access == Access::Read => Ok(None),
+        outcome => outcome.map(Some),
     }
 }
 

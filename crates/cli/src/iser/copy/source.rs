@@ -12,13 +12,14 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 use softrdma::{Buffer, Device};
 use softrdma_iser::{Disk, Initiator, Request};
+use softrdma_scsi::{Access, Format, Lock};
 
-use super::{CHUNK, DEPTH, Place, STREAM, size_of};
+use super::{CHUNK, DEPTH, Place, STREAM, lock, size_of};
 use crate::iser::login;
 
 pub struct Source {
     origin: Origin,
-    /// What is selected and has not been taken.
+    /// What has not been taken.
     rest: Range<u64>,
     /// The chunks that have been asked for and not taken, with those that have come.
     window: VecDeque<Option<Buffer>>,
@@ -33,27 +34,28 @@ enum Origin {
 struct Extent {
     file: File,
     bytes: Range<u64>,
+    _lock: Option<Lock>,
 }
 
 impl Source {
     /// Also gives its size.
-    pub fn open(place: &Place, initiator: &Initiator, device: &Device) -> Result<(Self, u64)> {
+    pub fn open(
+        place: &Place,
+        format: Format,
+        initiator: &Initiator,
+        device: &Device,
+    ) -> Result<(Self, u64)> {
         let (size, origin) = match place {
             Place::Disk(url) => {
                 let disk = login::open(initiator, url)?;
                 (disk.info().size(), Origin::Disk(disk.into()))
             }
             Place::File(path) => {
-                let extent = Extent::open(path)?;
+                let extent = Extent::open(path, format)?;
                 (extent.bytes.end - extent.bytes.start, Origin::File(extent, device.clone()))
             }
         };
-        Ok((Self { origin, rest: 0..0, window: VecDeque::new() }, size))
-    }
-
-    /// Says what to read next, once all that was selected before has been taken.
-    pub fn select(&mut self, bytes: Range<u64>) {
-        self.rest = bytes;
+        Ok((Self { origin, rest: 0..size, window: VecDeque::new() }, size))
     }
 
     /// Reads ahead, and waits up to `timeout` for the next chunk.
@@ -98,7 +100,7 @@ impl Source {
 }
 
 impl Extent {
-    fn open(path: &Path) -> Result<Self> {
+    fn open(path: &Path, format: Format) -> Result<Self> {
         let mut file = match path.as_os_str() == STREAM {
             true => io::stdin().as_fd().try_clone_to_owned()?.into(),
             // Opening a pipe would otherwise wait for its writer.
@@ -107,8 +109,10 @@ impl Extent {
         let size = size_of(&file)?
             .context("it is neither a file nor a block device, so its size is not known")?;
         let start = file.stream_position()?;
-        let extent = Self { file, bytes: start..start + size };
+        let _lock = lock(&file, Access::Read)?;
+        let extent = Self { file, bytes: start..start + size, _lock };
         extent.check_end()?;
+        format.check(&extent.file, start)?;
         Ok(extent)
     }
 

@@ -24,7 +24,6 @@ pub fn register(suite: &mut Suite) {
     suite.add("iser_initiator::copy_keeps_links_modes_and_holes", &[], destinations);
     suite.add("iser_initiator::copy_takes_standard_streams_where_they_stand", &[], streams);
     suite.add("iser_initiator::copy_repeats_what_a_target_may_have_lost", &["strace"], lost_cache);
-    suite.add("iser_initiator::copy_crosses_spans", &[], spans);
 }
 
 /// File to LUN, LUN to LUN and LUN to file, by the URLs that `list` gives.
@@ -182,16 +181,6 @@ fn lost_cache() {
     let _target = serve(&host, "disk");
     copy.finish();
     assert!(get(&host, "disk") == source);
-}
-
-/// A copy goes a GiB at a time.
-fn spans() {
-    let host = Host::loopback_only();
-    let script = "truncate -s 1073741821 source; printf across >> source; truncate -s 2G disk";
-    host.user(&format!("sh -ec '{script}'")).finish();
-    let _target = serve(&host, "disk");
-    iser(&host, &format!("copy source {}", url(LOCAL, 0))).finish();
-    host.user("cmp --ignore-initial 1023M --bytes 1048579 source disk").finish();
 }
 
 fn listing(host: &Host) -> Vec<String> {

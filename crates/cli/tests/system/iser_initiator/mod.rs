@@ -2,8 +2,9 @@
 
 mod copy;
 mod endless_login;
+mod images;
 mod nbd;
-mod nbd_client;
+pub mod nbd_client;
 mod peers;
 
 use std::fs;
@@ -21,6 +22,7 @@ const MEBIBYTE: usize = 1 << 20;
 pub fn register(suite: &mut Suite) {
     copy::register(suite);
     endless_login::register(suite);
+    images::register(suite);
     nbd::register(suite);
     peers::register(suite);
 }

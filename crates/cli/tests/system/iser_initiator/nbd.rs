@@ -23,7 +23,7 @@ pub fn register(suite: &mut Suite) {
     suite.add("iser_initiator::nbd_clients_share_blocks", &[], shared_blocks);
     suite.add("iser_initiator::bad_nbd_requests_cost_bounded_memory", &[], bad_requests);
     suite.add("iser_initiator::nbd_minds_its_socket_and_logs_out_when_asked", &[], lifetime);
-    suite.add("iser_initiator::an_nbd_flush_succeeds_after_the_target_was_killed", &[], restart);
+    suite.add("iser_initiator::an_nbd_flush_covers_what_the_target_lost", &[], restart);
     let name = "iser_initiator::killing_the_target_loses_no_acknowledged_write";
     suite.add_each(name, &[Setting::Local, Setting::Veth], &[], killed_under_load);
 }
@@ -202,7 +202,7 @@ fn lifetime() {
     assert!(client.has_hung_up() && !host.directory().join(SOCKET).exists());
 }
 
-/// The write is neither flushed nor FUA, and the page cache outlives the target.
+/// The write is neither flushed nor FUA, and the target comes back as after a loss of power.
 fn restart() {
     let host = Host::loopback_only();
     put(&host, "disk", &[0; 4096]);
@@ -213,11 +213,12 @@ fn restart() {
     assert_eq!(client.reply(), (0, 0));
     target.signal(Signal::KILL);
     target.wait();
+    put(&host, "disk", &[0; 4096]);
 
     let _target = serve(&host, "disk");
     client.send(FLUSH, 0, 0, 0, &[]);
     assert_eq!(client.reply(), (0, 0));
-    assert_eq!(client.read(0, 512), [1; 512]);
+    assert_eq!(get(&host, "disk")[..512], [1; 512]);
 }
 
 /// Every write goes to a place of its own, so that a later one cannot hide its loss.

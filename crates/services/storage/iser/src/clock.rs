@@ -2,6 +2,8 @@
 
 use std::time::{Duration, Instant};
 
+use rustix::time::{ClockId, clock_gettime};
+
 /// How often timeouts are looked at, and so the longest that a session sleeps.
 pub const TICK: Duration = Duration::from_millis(500);
 const LONGEST_STEP: Duration = TICK.saturating_mul(4);
@@ -24,4 +26,9 @@ impl Clock {
         self.now += (real - std::mem::replace(&mut self.last_read, real)).min(LONGEST_STEP);
         self.now
     }
+}
+
+/// The time that has really passed, also while the machine was suspended.
+pub fn since_boot() -> Duration {
+    clock_gettime(ClockId::Boottime).try_into().expect("it is not negative")
 }

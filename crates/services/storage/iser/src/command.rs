@@ -1,12 +1,13 @@
 //! One SCSI command, and what its response means.
 
+use std::ops::Range;
 use std::time::Instant;
 
 use softrdma::{Buffer, Device};
 use softrdma_iscsi::pdu::{CommandResponse, ServiceResponse, sense_of};
 use softrdma_scsi::{Cdb, Lun, Residual, Sense, SenseKey, Status};
 
-use crate::blocks::Part;
+use crate::blocks::{Change, Part};
 use crate::{Error, ErrorKind, Result};
 
 /// The additional sense code of a unit that is not ready yet, but will be by itself.
@@ -22,7 +23,11 @@ pub struct Command {
     pub is_exact: bool,
     /// What it does for a request, if it belongs to one.
     pub part: Option<Part>,
-    /// When the session first had it.
+    /// What it does to which bytes of the disk.
+    pub change: Option<(Change, Range<u64>)>,
+    /// For a flush: the journal's position when it was last sent.
+    pub covers: Option<u64>,
+    /// When the session first had it. The commands that follow a new login have no such time.
     pub since: Option<Instant>,
     /// How often the target has asked for it again.
     pub retries: u32,
@@ -36,8 +41,27 @@ pub enum Verdict {
 
 impl Command {
     pub fn new(lun: Lun, cdb: Cdb) -> Self {
-        let (writes, is_exact) = (false, false);
-        Self { lun, cdb, data: None, writes, is_exact, part: None, since: None, retries: 0 }
+        Self {
+            lun,
+            cdb,
+            data: None,
+            writes: false,
+            is_exact: false,
+            part: None,
+            change: None,
+            covers: None,
+            since: None,
+            retries: 0,
+        }
+    }
+
+    pub fn flush(lun: Lun) -> Self {
+        Self { covers: Some(0), ..Self::new(lun, Cdb::synchronize_cache()) }
+    }
+
+    /// Whether it is a check or a repeat, which belong to one connection.
+    pub fn is_for_recovery(&self) -> bool {
+        self.since.is_none()
     }
 
     /// Asks for up to `length` bytes. What the target leaves out reads as zeroes.
@@ -80,6 +104,8 @@ impl Command {
             _ if sense.is(Sense::LBA_OUT_OF_RANGE) => ErrorKind::OutOfRange,
             _ if sense.is(Sense::NO_SUCH_UNIT) => ErrorKind::NotFound,
             SenseKey::DATA_PROTECT => ErrorKind::ReadOnly,
+            // A disk without SYNCHRONIZE CACHE has no cache.
+            SenseKey::ILLEGAL_REQUEST if self.covers.is_some() => return Verdict::Final(Ok(())),
             SenseKey::ILLEGAL_REQUEST => ErrorKind::Unsupported,
             _ => ErrorKind::Other,
         };

@@ -9,8 +9,7 @@ use softrdma::{Buffer, Device};
 
 use crate::blocks::Queue;
 use crate::clock::TICK;
-use crate::fingerprint::Fingerprint;
-use crate::session::Session;
+use crate::session::{Fingerprint, Session};
 use crate::{Completion, DiskInfo, Error, Request, Result};
 
 /// The most PDUs that one call handles past its timeout, so that a target cannot keep it for ever.
@@ -24,6 +23,11 @@ const BATCH: usize = 256;
 /// A disk has no thread: it works during calls. If you make none for some seconds, the target's pings
 /// go unanswered and it may drop the session, which costs the next request a login. Waiting in
 /// [`complete`](Self::complete), or on the descriptor after [`arm`](Self::arm), keeps it up.
+///
+/// A target that loses power forgets what it had only in its cache. So the disk keeps each change until
+/// it is flushed, and repeats it after a new login. It keeps up to 64 MiB, and flushes unasked at half
+/// of that or after 5 s. If it cannot log in within the [timeout](crate::Initiator::timeout), it drops
+/// those changes and fails the next flush. Flush before you leave a disk alone for that long.
 ///
 /// Dropping it disconnects without a logout.
 pub struct Disk {
@@ -55,9 +59,6 @@ impl Disk {
     }
 
     /// How often it has logged in, from 1.
-    ///
-    /// A target that went away may have lost power, and with it the writes that were not yet on stable
-    /// storage. A flush vouches for a write only if this is the same after the flush as before the write.
     pub fn logins(&self) -> u64 {
         self.session.logins
     }
@@ -73,7 +74,9 @@ impl Disk {
         self.execute(Request::write(offset, data)).map(drop)
     }
 
-    /// Waits until what has completed so far is on stable storage. See also [`Self::logins`].
+    /// Waits until what has completed so far is on stable storage.
+    ///
+    /// It fails if changes may have been lost since the last flush, and the next one starts afresh.
     pub fn flush(&mut self) -> Result<()> {
         self.execute(Request::flush()).map(drop)
     }
@@ -153,6 +156,9 @@ impl Disk {
     /// Moves finished commands to their requests, and new ones to the session.
     fn pump(&mut self) {
         loop {
+            if let Some(loss) = self.session.loss.take() {
+                self.queue.report_loss(loss);
+            }
             let next = match self.session.finished.pop_front() {
                 Some((command, result)) => self.queue.finish(command, result),
                 None if !self.session.has_room() => return,

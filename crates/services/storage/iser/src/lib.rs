@@ -22,7 +22,7 @@
 //! ```
 //!
 //! Each command's buffer is open to the target for that command only. When a connection is lost, the
-//! [`Disk`] logs in again and repeats what was unfinished. It reports that through `tracing`.
+//! [`Disk`] logs in again and repeats what was unfinished or unflushed. It reports that through `tracing`.
 
 #![forbid(unsafe_code)]
 #![cfg_attr(not(feature = "fuzzing"), deny(missing_docs, missing_debug_implementations))]
@@ -34,7 +34,6 @@ mod connection;
 mod discovery;
 mod disk;
 mod error;
-mod fingerprint;
 mod initiator;
 mod probe;
 mod protocol;

@@ -24,7 +24,7 @@ pub use disk::{
     MAX_DISKS, MAX_TRANSFER, Management, Nexus, NoSuchUnit, Outcome, Response, Target, TargetError,
     Task,
 };
-pub use image::{Image, OpenError};
+pub use image::{Access, Format, FormatError, Image, Lock, LockError, OpenError, mark_raw};
 pub use lun::Lun;
 pub use replies::{
     BlockLimits, Capacity, Inquiry, Provisioning, SerialNumber, is_write_protected, parse_luns,

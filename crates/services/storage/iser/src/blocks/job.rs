@@ -6,8 +6,8 @@ use smallvec::SmallVec;
 use softrdma::{Buffer, Device};
 use softrdma_scsi::Cdb;
 
-use super::Geometry;
 use super::request::{Operation, Request};
+use super::{Change, Geometry};
 use crate::command::Command;
 use crate::{Error, ErrorKind, Result};
 
@@ -26,7 +26,6 @@ enum Step {
     /// Reads a block, so that these bytes can be put in it.
     Fetch(Buffer),
     WriteSame,
-    Flush,
     Other,
 }
 
@@ -96,6 +95,10 @@ impl Job {
             && self.changes(disk) != self.asked
     }
 
+    pub fn is_flush(&self) -> bool {
+        self.operation == Operation::Flush
+    }
+
     pub fn has_command(&self) -> bool {
         self.error.is_none() && (!self.rest.is_empty() || self.owes_flush && self.in_flight == 0)
     }
@@ -111,13 +114,8 @@ impl Job {
     /// For a job that has a command. If it cannot be made, the job has failed.
     pub fn next_command(&mut self, disk: &Geometry, device: &Device) -> Option<Command> {
         let start = self.rest.start;
-        match self.make_command(disk, device) {
-            Ok((command, step)) => Some(self.launch(command, start, step)),
-            Err(error) => {
-                self.fail(Error::other(error));
-                None
-            }
-        }
+        let made = self.make_command(disk, device);
+        self.launch(made, start)
     }
 
     /// Returns a command that takes the finished one's place.
@@ -126,6 +124,7 @@ impl Job {
         Part { start, step, .. }: Part,
         result: Result<Option<Buffer>>,
         disk: &mut Geometry,
+        device: &Device,
     ) -> Option<Command> {
         self.in_flight -= 1;
         let is_unsupported = result.as_ref().is_err_and(|it| it.kind() == ErrorKind::Unsupported);
@@ -135,14 +134,13 @@ impl Job {
                 disk.max_write_same = 0;
                 self.rest.start = self.rest.start.min(start);
             }
-            // A disk without SYNCHRONIZE CACHE has no cache.
-            (Step::Flush, _) if is_unsupported => {}
             (_, Err(error)) => self.fail(error),
             (Step::Read, Ok(Some(piece))) => self.pieces.push((start, piece)),
             (Step::Fetch(bytes), Ok(Some(mut block))) if self.error.is_none() => {
                 let first = disk.round_down(start);
                 block[(start - first) as usize..][..bytes.len()].copy_from_slice(&bytes);
-                return Some(self.launch(self.write(disk, first, block), first, Step::Other));
+                let write = self.write(disk, device, first, block).map(|it| (it, Step::Other));
+                return self.launch(write, first);
             }
             _ => {}
         }
@@ -157,9 +155,10 @@ impl Job {
         }
     }
 
-    fn launch(&mut self, command: Command, start: u64, step: Step) -> Command {
+    fn launch(&mut self, made: softrdma::Result<(Command, Step)>, start: u64) -> Option<Command> {
+        let (command, step) = made.map_err(|error| self.fail(Error::other(error))).ok()?;
         self.in_flight += 1;
-        Command { part: Some(Part { job: self.index, start, step }), ..command }
+        Some(Command { part: Some(Part { job: self.index, start, step }), ..command })
     }
 
     fn make_command(
@@ -169,7 +168,7 @@ impl Job {
     ) -> softrdma::Result<(Command, Step)> {
         if self.rest.is_empty() {
             self.owes_flush = false;
-            return Ok((Command::new(disk.lun, Cdb::synchronize_cache()), Step::Flush));
+            return Ok((Command::flush(disk.lun), Step::Other));
         }
         let Range { start, end } = self.rest;
         let (first, block) = (disk.round_down(start), disk.block_size as usize);
@@ -178,20 +177,17 @@ impl Job {
             return Ok((read(disk, first, device.allocate_dirty(block)?), Step::Fetch(bytes)));
         }
         let whole = disk.round_down(end) - start;
-        let lba = start / disk.block_size;
         let mut advance = |limit: u64| {
             self.rest.start += whole.min(limit);
-            (whole.min(limit) / disk.block_size) as u32
+            start..self.rest.start
         };
         Ok(match self.operation {
             Operation::Discard => {
-                let (cdb, list) = Cdb::unmap(lba, advance(disk.max_unmap));
-                (Command::sending(disk.lun, cdb, device.allocate_from(&list)?), Step::Other)
+                (Change::Discard.command(advance(disk.max_unmap), None, disk, device)?, Step::Other)
             }
             Operation::Zero { may_unmap } if disk.max_write_same > 0 => {
-                let unmaps = may_unmap && disk.zeroes_by_unmapping;
-                let cdb = Cdb::write_same(lba, advance(disk.max_write_same), unmaps);
-                (Command::sending(disk.lun, cdb, device.allocate(block)?), Step::WriteSame)
+                let zero = Change::Zero { unmaps: may_unmap && disk.zeroes_by_unmapping };
+                (zero.command(advance(disk.max_write_same), None, disk, device)?, Step::WriteSame)
             }
             Operation::Read => {
                 if self.data.is_none() {
@@ -201,7 +197,7 @@ impl Job {
             }
             _ => {
                 let data = self.take(whole.min(disk.max_transfer), device)?;
-                (self.write(disk, start, data), Step::Other)
+                (self.write(disk, device, start, data)?, Step::Other)
             }
         })
     }
@@ -216,10 +212,15 @@ impl Job {
         }
     }
 
-    fn write(&self, disk: &Geometry, start: u64, data: Buffer) -> Command {
-        let (lba, blocks) = extent(disk, start, &data);
-        let command = Command::sending(disk.lun, Cdb::write(lba, blocks, self.uses_fua), data);
-        Command { is_exact: true, ..command }
+    fn write(
+        &self,
+        disk: &Geometry,
+        device: &Device,
+        start: u64,
+        data: Buffer,
+    ) -> softrdma::Result<Command> {
+        let bytes = start..start + data.len() as u64;
+        Change::Write { is_durable: self.uses_fua }.command(bytes, Some(data), disk, device)
     }
 
     /// The pieces of a read as one buffer, of the bytes that were asked for.
@@ -244,12 +245,8 @@ impl Job {
 }
 
 fn read(disk: &Geometry, start: u64, room: Buffer) -> Command {
-    let (lba, blocks) = extent(disk, start, &room);
+    let (lba, blocks) = (start / disk.block_size, (room.len() as u64 / disk.block_size) as u32);
     Command { data: Some(room), is_exact: true, ..Command::new(disk.lun, Cdb::read(lba, blocks)) }
-}
-
-fn extent(disk: &Geometry, start: u64, data: &[u8]) -> (u64, u32) {
-    (start / disk.block_size, (data.len() as u64 / disk.block_size) as u32)
 }
 
 fn concatenate(pieces: &[Buffer], device: &Device) -> softrdma::Result<Buffer> {

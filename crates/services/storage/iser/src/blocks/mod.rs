@@ -1,10 +1,12 @@
 //! Turns requests for bytes into commands for blocks. Nothing here does I/O.
 
 mod job;
+mod journal;
 mod queue;
 mod request;
 
 pub use job::Part;
+pub use journal::{Change, FLUSH_DELAY, Journal};
 pub use queue::Queue;
 pub use request::{Completion, Request};
 use softrdma_scsi::Lun;

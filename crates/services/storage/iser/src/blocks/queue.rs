@@ -8,7 +8,7 @@ use softrdma::{Buffer, Device};
 use super::job::Job;
 use super::{Geometry, Request};
 use crate::command::Command;
-use crate::{ErrorKind, Result};
+use crate::{Error, ErrorKind, Result};
 
 struct Entry<Id> {
     id: Id,
@@ -27,12 +27,14 @@ pub struct Queue<Id> {
     line: VecDeque<usize>,
     /// How many of the entries patch a block. Without any, none can conflict.
     patchers: usize,
+    /// Why acknowledged changes may be gone, until a flush has told of it.
+    loss: Option<Error>,
 }
 
 impl<Id> Queue<Id> {
     pub fn new(disk: Geometry, device: Device) -> Self {
         let (finished, line) = (VecDeque::new(), VecDeque::new());
-        Self { finished, disk, device, entries: Slab::new(), line, patchers: 0 }
+        Self { finished, disk, device, entries: Slab::new(), line, patchers: 0, loss: None }
     }
 
     /// The requests that have not been taken from `finished`.
@@ -43,6 +45,9 @@ impl<Id> Queue<Id> {
     pub fn push(&mut self, id: Id, request: Request) {
         let vacancy = self.entries.vacant_entry();
         match Job::new(vacancy.key(), request, &self.disk) {
+            Ok(job) if let Some(loss) = self.loss.take_if(|_| job.is_flush()) => {
+                self.finished.push_back((id, Err(loss)));
+            }
             Ok(job) => {
                 self.patchers += usize::from(job.patches(&self.disk));
                 self.line.push_back(vacancy.key());
@@ -70,16 +75,25 @@ impl<Id> Queue<Id> {
         }
     }
 
-    /// Takes one of its commands back, and may return one to send in its place.
+    /// Fails the flushes that are unfinished or, if there are none, the next.
+    pub fn report_loss(&mut self, error: Error) {
+        self.loss = Some(error.clone());
+        for (_, entry) in self.entries.iter_mut().filter(|(_, entry)| entry.job.is_flush()) {
+            entry.job.fail(error.clone());
+            self.loss = None;
+        }
+    }
+
+    /// Takes a command back, and may return one to send in its place.
     pub fn finish(&mut self, command: Command, result: Result<()>) -> Option<Command> {
-        let part = command.part?;
-        let index = part.job;
         // Each waiting job would otherwise wait out a timeout of its own.
         if let Some(error) = result.as_ref().err().filter(|it| it.kind() == ErrorKind::TimedOut) {
             self.line.iter().for_each(|&index| self.entries[index].job.fail(error.clone()));
         }
+        let part = command.part?;
+        let index = part.job;
         let result = result.map(|()| command.data);
-        let next = self.entries[index].job.finish_part(part, result, &mut self.disk);
+        let next = self.entries[index].job.finish_part(part, result, &mut self.disk, &self.device);
         self.settle(index);
         next
     }
@@ -117,4 +131,4 @@ impl<Id> Queue<Id> {
 }
 
 #[cfg(test)]
-mod tests;
+pub(super) mod tests;

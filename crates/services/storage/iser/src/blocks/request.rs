@@ -34,7 +34,7 @@ impl Request {
         Self::new(Operation::Read, offset, length as u64)
     }
 
-    /// A buffer of the initiator's device is not copied. It goes back to the device's pool.
+    /// A buffer of the initiator's device is not copied. It goes back to the device's pool once it is flushed.
     pub fn write(offset: u64, data: Buffer) -> Self {
         let request = Self::new(Operation::Write, offset, data.len() as u64);
         Self { data: Some(data), ..request }

@@ -1,5 +1,6 @@
 //! The initiator, against our own target and against one that follows a script.
 
+mod durability;
 mod memory;
 mod recovery;
 mod script;

@@ -20,6 +20,8 @@ pub struct Contents {
 #[derive(Clone)]
 pub struct Memory {
     contents: Arc<Mutex<Contents>>,
+    /// Flushes wait while it is locked.
+    pub flush_gate: Arc<Mutex<()>>,
     pub block_size: u32,
     pub read_only: bool,
 }
@@ -27,7 +29,12 @@ pub struct Memory {
 impl Memory {
     pub fn random(size: usize) -> Self {
         let contents = Contents { bytes: random_bytes(size), ..Contents::default() };
-        Self { contents: Arc::new(contents.into()), block_size: 512, read_only: false }
+        Self {
+            contents: Arc::new(contents.into()),
+            flush_gate: Arc::default(),
+            block_size: 512,
+            read_only: false,
+        }
     }
 
     pub fn contents(&self) -> MutexGuard<'_, Contents> {
@@ -72,6 +79,7 @@ impl Storage for Memory {
     }
 
     fn flush(&self) -> io::Result<()> {
+        drop(self.flush_gate.lock());
         self.contents().flushes += 1;
         Ok(())
     }

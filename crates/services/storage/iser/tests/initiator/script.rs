@@ -71,13 +71,7 @@ impl Portal {
         thread::scope(|scope| {
             let opening = scope.spawn(|| self.initiator.open(self.address(), TARGET, 0).unwrap());
             let mut script = self.accept(window);
-            while !opening.is_finished() {
-                script
-                    .poll(Duration::from_millis(1))
-                    .into_iter()
-                    .for_each(|pdu| script.answer(&pdu));
-            }
-            (opening.join().unwrap(), script)
+            (script.answer_during(|| opening.join().unwrap()), script)
         })
     }
 
@@ -216,6 +210,16 @@ impl Script {
             }
             other => panic!("{other:?} came"),
         }
+    }
+
+    pub fn answer_during<T: Send>(&mut self, work: impl FnOnce() -> T + Send) -> T {
+        thread::scope(|scope| {
+            let working = scope.spawn(work);
+            while !working.is_finished() {
+                self.poll(Duration::from_millis(1)).into_iter().for_each(|pdu| self.answer(&pdu));
+            }
+            working.join().unwrap()
+        })
     }
 
     /// Answers until the initiator has logged out.

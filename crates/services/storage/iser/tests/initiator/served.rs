@@ -15,14 +15,14 @@ const MEBIBYTE: usize = 1 << 20;
 const ONE_WAY: &str = "initiator ann a-secret-of-anns";
 const MUTUAL: &str = "initiator ann a-secret-of-anns\ntarget disk a-secret-of-the-disks";
 
-struct Served {
-    address: SocketAddr,
+pub struct Served {
+    pub address: SocketAddr,
     stopper: Stopper,
     thread: Option<JoinHandle<io::Result<()>>>,
 }
 
 impl Served {
-    fn start(device: &softrdma::Device, disks: &[&Memory], secrets: Option<&str>) -> Self {
+    pub fn start(device: &softrdma::Device, disks: &[&Memory], secrets: Option<&str>) -> Self {
         let disks = disks.iter().map(|memory| memory.boxed()).collect();
         let mut config = Config::new(TARGET.parse().unwrap(), disks).unwrap();
         config.secrets = secrets.map(|lines| lines.parse().unwrap());

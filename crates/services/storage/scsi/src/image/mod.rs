@@ -1,5 +1,7 @@
 //! A raw image file or a block device as storage.
 
+mod format;
+mod lock;
 mod open;
 
 use std::fs::File;
@@ -12,6 +14,8 @@ use rustix::fs::{self, Advice, FallocateFlags, SeekFrom, XattrFlags};
 use rustix::io::{Errno, ReadWriteFlags, preadv2};
 
 use crate::{Allocation, Properties, Storage};
+pub use format::{Format, FormatError, mark_raw};
+pub use lock::{Access, Lock, LockError};
 pub use open::OpenError;
 
 /// The extended attribute that holds persistent reservations.
@@ -19,10 +23,11 @@ const RESERVATIONS: &str = "user.softrdma.reservations";
 /// Linux's limit for an attribute's value.
 const MAX_ATTRIBUTE: usize = 65_536;
 
-/// An open image, locked against other servers until it is dropped.
+/// An open image, locked against other programs until it is dropped.
 #[derive(Debug)]
 pub struct Image {
     file: File,
+    _lock: Option<Lock>,
     /// The file opened again. Linux reports a failed write-back once to each opening, and syncing
     /// an attribute must not use up the report that [`Storage::flush`] needs.
     attributes: Option<File>,

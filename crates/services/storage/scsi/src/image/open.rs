@@ -1,6 +1,6 @@
 //! Opens and locks an image, and finds out what it can do.
 
-use std::fs::{self, File, TryLockError};
+use std::fs::{self, File};
 use std::io::{self, ErrorKind};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{FileTypeExt, MetadataExt, OpenOptionsExt};
@@ -10,7 +10,9 @@ use rustix::fs::{OFlags, fgetxattr, fstatfs, ioctl_blkpbszget, ioctl_blksszget, 
 use rustix::io::Errno;
 use uuid::Uuid;
 
-use super::{Image, RESERVATIONS, punch_hole};
+use super::{
+    Access, Format, FormatError, Image, Lock, LockError, RESERVATIONS, mark_raw, punch_hole,
+};
 use crate::{Properties, Storage};
 
 const FILE_BLOCK_SIZE: u32 = 512;
@@ -31,8 +33,10 @@ enum Cause {
     WrongType,
     #[error("it is empty; give it a size, for example with `truncate -s 1G`")]
     Empty,
-    #[error("it is already being served, or another program has locked it")]
-    Locked,
+    #[error(transparent)]
+    Locked(#[from] LockError),
+    #[error(transparent)]
+    Format(#[from] FormatError),
     #[error("it is mounted, or in use by another program")]
     Busy,
     #[error("it cannot be written ({0}); --read-only serves it as it is")]
@@ -43,26 +47,30 @@ enum Cause {
 
 impl Image {
     /// Any number of read-only servers may share a file. One that writes must be alone.
-    pub fn open(path: &Path, read_only: bool) -> Result<Self, OpenError> {
+    pub fn open(path: &Path, read_only: bool, format: Format) -> Result<Self, OpenError> {
         let open = || {
             // Opening a FIFO to look at it would hang.
             let image = match fs::metadata(path)?.file_type() {
-                kind if kind.is_file() => Self::open_file(path, read_only)?,
+                kind if kind.is_file() => Self::open_file(path, read_only, format)?,
                 kind if kind.is_block_device() => Self::open_device(path, read_only)?,
                 _ => return Err(Cause::WrongType),
             };
-            if image.size()? == 0 { Err(Cause::Empty) } else { Ok(image) }
+            if image.size()? == 0 {
+                return Err(Cause::Empty);
+            }
+            if !read_only && !image.is_device {
+                mark_raw(&image.file)?;
+            }
+            Ok(image)
         };
         open().map_err(|cause| OpenError { path: path.into(), cause })
     }
 
-    fn open_file(path: &Path, read_only: bool) -> Result<Self, Cause> {
+    fn open_file(path: &Path, read_only: bool, format: Format) -> Result<Self, Cause> {
         let file = open(path, read_only, OFlags::empty())?;
-        match if read_only { file.try_lock_shared() } else { file.try_lock() } {
-            Ok(()) => {}
-            Err(TryLockError::WouldBlock) => return Err(Cause::Locked),
-            Err(TryLockError::Error(error)) => return Err(error.into()),
-        }
+        let lock = Lock::take(&file, if read_only { Access::Read } else { Access::Write })?;
+        lock.check_name(path)?;
+        format.check(&file, 0)?;
         let has_attributes =
             matches!(fgetxattr(&file, RESERVATIONS, &mut [0; 0]), Ok(_) | Err(Errno::NODATA));
         let attributes = (has_attributes && !read_only).then(|| File::open(path)).transpose()?;
@@ -78,12 +86,13 @@ impl Image {
             keeps_reservations: attributes.is_some(),
         };
         let in_memory = fstatfs(&file).is_ok_and(|system| system.f_type as u32 == TMPFS_MAGIC);
-        Ok(Self { file, attributes, properties, is_device: false, in_memory })
+        Ok(Self { file, _lock: Some(lock), attributes, properties, is_device: false, in_memory })
     }
 
     fn open_device(path: &Path, read_only: bool) -> Result<Self, Cause> {
         // The kernel's own claim, which a mount also takes.
         let file = open(path, read_only, if read_only { OFlags::empty() } else { OFlags::EXCL })?;
+        let _lock = (!read_only).then(|| Lock::take(&file, Access::Write)).transpose()?;
         let device = file.metadata()?.rdev();
         let is_set = |name| device_attribute(device, name).is_some_and(|value| value > 0);
         // Linux lets such a device be opened for writing, and fails each write.
@@ -100,7 +109,7 @@ impl Image {
             thin: is_set("queue/discard_max_bytes") && is_set("queue/write_zeroes_max_bytes"),
             keeps_reservations: false,
         };
-        Ok(Self { file, attributes: None, properties, is_device: true, in_memory: false })
+        Ok(Self { file, _lock, attributes: None, properties, is_device: true, in_memory: false })
     }
 }
 

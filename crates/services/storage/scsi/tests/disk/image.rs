@@ -5,7 +5,9 @@ use std::os::unix::fs::{MetadataExt, symlink};
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{Advice, CWD, Mode, fadvise, mkfifoat};
-use softrdma_scsi::{Capacity, Cdb, Image, Sense, Storage, Target, Transfer, is_write_protected};
+use softrdma_scsi::{
+    Capacity, Cdb, Format, Image, Sense, Storage, Target, Transfer, is_write_protected,
+};
 use tempfile::TempDir;
 
 use crate::reservations::{RESERVE, WRITE_EXCLUSIVE};
@@ -24,14 +26,15 @@ fn image(contents: &[u8]) -> (TempDir, PathBuf) {
 
 fn serve(path: &Path, read_only: bool, initiator: &str) -> Session {
     Session::new(
-        &Target::new(TARGET, vec![Box::new(Image::open(path, read_only).unwrap())]).unwrap(),
+        &Target::new(TARGET, vec![Box::new(Image::open(path, read_only, Format::Probe).unwrap())])
+            .unwrap(),
         initiator,
     )
 }
 
 #[track_caller]
 fn assert_refused(path: &Path, read_only: bool, cause: &str) {
-    let error = Image::open(path, read_only).unwrap_err().to_string();
+    let error = Image::open(path, read_only, Format::Probe).unwrap_err().to_string();
     assert!(error.starts_with(&format!("cannot serve {path:?}: {cause}")), "{error}");
 }
 
@@ -49,12 +52,15 @@ fn what_is_no_image_is_refused() {
 #[test]
 fn a_writer_has_its_image_alone() {
     let (_directory, path) = image(&[1]);
-    let writer = Image::open(&path, false).unwrap();
-    assert_refused(&path, false, "it is already being served");
-    assert_refused(&path, true, "it is already being served");
+    let writer = Image::open(&path, false, Format::Probe).unwrap();
+    assert_refused(&path, false, "it is being served");
+    assert_refused(&path, true, "it is being served");
     drop(writer);
-    let _readers = [Image::open(&path, true).unwrap(), Image::open(&path, true).unwrap()];
-    assert_refused(&path, false, "it is already being served");
+    let _readers = [
+        Image::open(&path, true, Format::Probe).unwrap(),
+        Image::open(&path, true, Format::Probe).unwrap(),
+    ];
+    assert_refused(&path, false, "it is being served");
 }
 
 #[test]
@@ -62,7 +68,9 @@ fn identity_follows_the_file() {
     let (directory, path) = image(&[1]);
     let [link, copy] = ["link", "copy"].map(|name| directory.path().join(name));
     symlink(&path, &link).and(fs::copy(&path, &copy)).unwrap();
-    let identity = |path, read_only| Image::open(path, read_only).unwrap().properties().identity;
+    let identity = |path, read_only| {
+        Image::open(path, read_only, Format::Probe).unwrap().properties().identity
+    };
     let first = identity(&path, false);
     assert_eq!(identity(&link, true), first);
     assert_ne!(identity(&copy, false), first);

@@ -9,12 +9,11 @@ use softrdma::DeviceOptions;
 use softrdma_scsi::Lun;
 
 use super::*;
-use crate::Error;
 
-const BLOCK: usize = 8;
-const SIZE: usize = 64 * BLOCK;
+pub const BLOCK: usize = 8;
+pub const SIZE: usize = 64 * BLOCK;
 const OLD: u8 = 0xee;
-const DISCARDED: u8 = 0xdd;
+pub const DISCARDED: u8 = 0xdd;
 
 struct Model {
     /// What reads see, and what would survive a loss of power.
@@ -81,8 +80,22 @@ impl Model {
     }
 }
 
-static DEVICE: std::sync::LazyLock<Device> =
+pub static DEVICE: std::sync::LazyLock<Device> =
     std::sync::LazyLock::new(|| DeviceOptions::new().address([127, 0, 0, 1]).open().unwrap());
+
+pub fn geometry(has_fua: bool) -> Geometry {
+    Geometry {
+        lun: Lun::default(),
+        size: SIZE as u64,
+        block_size: BLOCK as u64,
+        is_read_only: false,
+        has_fua,
+        max_transfer: 2 * BLOCK as u64,
+        max_write_same: 3 * BLOCK as u64,
+        max_unmap: 2 * BLOCK as u64,
+        zeroes_by_unmapping: true,
+    }
+}
 
 /// The requests cover neighbouring ranges, which share blocks but no bytes.
 #[test]
@@ -94,17 +107,7 @@ fn unaligned_neighbours_never_undo_each_other() {
         proptest::test_runner::TestRng::deterministic_rng(Default::default()),
     );
     let outcome = runner.run(&cases, |(requests, (has_fua, has_write_same, seed))| {
-        let geometry = Geometry {
-            lun: Lun::default(),
-            size: SIZE as u64,
-            block_size: BLOCK as u64,
-            is_read_only: false,
-            has_fua,
-            max_transfer: 2 * BLOCK as u64,
-            max_write_same: 3 * BLOCK as u64,
-            max_unmap: 2 * BLOCK as u64,
-            zeroes_by_unmapping: true,
-        };
+        let geometry = geometry(has_fua);
         let (cache, random) = (vec![OLD; SIZE], StdRng::seed_from_u64(seed));
         let mut model = Model { stable: cache.clone(), cache, geometry, has_write_same, random };
         let (mut queue, mut in_flight) = (Queue::new(geometry, DEVICE.clone()), Vec::new());

@@ -1,7 +1,11 @@
 //! A session that outlives its connections: it queues commands, repeats them, and logs in again.
 //!
-//! It logs in again only when there is a command to send, so a target that has asked an idle
-//! initiator to log out is left in peace.
+//! It logs in again only when there is a command to send or a change to flush, so a target that has
+//! asked an idle initiator to log out is left in peace.
+
+mod durability;
+mod fingerprint;
+mod recovery;
 
 use std::collections::VecDeque;
 use std::os::fd::BorrowedFd;
@@ -11,10 +15,13 @@ use std::time::{Duration, Instant};
 use rustix::event::epoll;
 use softrdma::Buffer;
 
+use self::fingerprint::Check;
+pub use self::fingerprint::Fingerprint;
+use self::recovery::Recovery;
+use crate::blocks::Journal;
 use crate::clock::{Clock, TICK};
 use crate::command::{Command, Verdict};
 use crate::connection::{Connection, Event};
-use crate::fingerprint::{Check, Fingerprint};
 use crate::initiator::Terms;
 use crate::protocol::LOGOUT_PATIENCE;
 use crate::{Error, ErrorKind, Result};
@@ -27,11 +34,16 @@ pub struct Session {
     /// Checked after each new login, before any other command goes out.
     pub fingerprint: Option<Fingerprint>,
     pub finished: VecDeque<(Command, Result<()>)>,
+    /// Why acknowledged changes may be gone. Take it before anything in `finished`.
+    pub loss: Option<Error>,
     pub logins: u64,
     connection: Option<Connection>,
     waiting: VecDeque<Command>,
-    /// Its command is first in line, or the only one in flight.
-    check: Option<Check>,
+    /// While there is one, only its commands are sent.
+    recovery: Option<Recovery>,
+    journal: Journal,
+    /// A flush that nobody asked for is waiting or in flight.
+    is_flushing: bool,
     clock: Clock,
     next_tick: Instant,
     /// No connection is started and no command is sent before this.
@@ -53,7 +65,10 @@ impl Session {
             finished: VecDeque::new(),
             waiting: VecDeque::new(),
             logins: 0,
-            check: None,
+            loss: None,
+            recovery: None,
+            journal: Journal::default(),
+            is_flushing: false,
             clock,
             next_tick: now,
             paused_until: now,
@@ -66,10 +81,16 @@ impl Session {
         Ok(session)
     }
 
-    /// Whether it has fewer commands than it may have in flight.
     pub fn has_room(&self) -> bool {
-        let in_flight = self.connection.as_ref().map_or(0, Connection::in_flight);
-        in_flight + self.waiting.len() < self.terms.depths.commands
+        self.is_below_depth() && !self.journal.is_full()
+    }
+
+    fn is_below_depth(&self) -> bool {
+        self.in_flight() + self.waiting.len() < self.terms.depths.commands
+    }
+
+    fn in_flight(&self) -> usize {
+        self.connection.as_ref().map_or(0, Connection::in_flight)
     }
 
     /// Takes a command for which there is room, and sends it if it can.
@@ -119,7 +140,7 @@ impl Session {
 
     pub fn log_out(mut self) -> Result<()> {
         self.waiting.clear();
-        self.fingerprint = None;
+        (self.fingerprint, self.recovery) = (None, None);
         let now = self.clock.now();
         self.connection.take_if(|connection| !connection.is_logged_in());
         self.connection.iter_mut().for_each(|connection| connection.log_out(now + LOGOUT_PATIENCE));
@@ -167,19 +188,27 @@ impl Session {
     }
 
     fn transmit(&mut self, now: Instant) -> Result<()> {
+        self.flush_if_due(now);
         let may_start = now >= self.paused_until;
         if self.connection.is_none() && may_start && !self.waiting.is_empty() {
             self.connection = Some(Connection::start(now, &self.terms)?);
         }
-        let Some(connection) = &mut self.connection else { return Ok(()) };
         while may_start
-            && connection.admits_command()
-            && !(self.check.is_some() && connection.in_flight() > 0)
-            && let Some(command) = self.waiting.pop_front()
+            && self.connection.as_ref().is_some_and(Connection::admits_command)
+            && let Some(mut command) = self.next_command()?
+            && let Some(connection) = &mut self.connection
         {
+            command.covers = command.covers.and(Some(self.journal.position()));
             connection.issue(now, command)?;
         }
-        connection.transmit(now)
+        self.connection.as_mut().map_or(Ok(()), |connection| connection.transmit(now))
+    }
+
+    fn next_command(&mut self) -> Result<Option<Command>> {
+        Ok(match self.next_for_recovery()? {
+            None if self.recovery.is_none() => self.waiting.pop_front(),
+            command => command,
+        })
     }
 
     fn handle(&mut self, now: Instant, event: Event) -> Result<()> {
@@ -200,38 +229,19 @@ impl Session {
                 command.retries += 1;
                 self.waiting.push_front(command);
             }
-            Event::Answered(command, Verdict::Final(result)) => match self.check.take() {
-                Some(check) => {
-                    result?;
-                    self.finish_check(check, command.data.as_deref().unwrap_or_default())?;
-                }
-                None => {
-                    (self.failures, self.trouble) = (0, None);
-                    self.finished.push_back((command, result));
-                }
-            },
+            Event::Answered(command, Verdict::Final(result)) if command.is_for_recovery() => {
+                self.continue_recovery(command, result)?;
+            }
+            Event::Answered(command, Verdict::Final(result)) => {
+                (self.failures, self.trouble) = (0, None);
+                self.finish(command, result);
+            }
             Event::Rejected(command, error) => {
-                let command = command.filter(|_| self.check.is_none());
-                self.finished.extend(command.map(|command| (command, Err(error.clone()))));
+                if let Some(command) = command.filter(|it| !it.is_for_recovery()) {
+                    self.finish(command, Err(error.clone()));
+                }
                 return Err(error);
             }
-        }
-        Ok(())
-    }
-
-    fn start_check(&mut self, check: Check) -> Result<()> {
-        if let Some(fingerprint) = &self.fingerprint {
-            self.waiting.push_front(fingerprint.command(check, &self.terms.device)?);
-            self.check = Some(check);
-        }
-        Ok(())
-    }
-
-    fn finish_check(&mut self, check: Check, reply: &[u8]) -> Result<()> {
-        match self.fingerprint.as_ref().map_or(Ok(None), |it| it.judge(check, reply)) {
-            Ok(Some(next)) => self.start_check(next)?,
-            Ok(None) => tracing::info!("logged in to {} again", self.terms.portal),
-            Err(error) => self.give_up(error),
         }
         Ok(())
     }
@@ -262,6 +272,8 @@ impl Session {
         }
         self.trouble = Some(error);
         self.disconnect();
+        let now = self.clock.now();
+        self.flush_if_due(now);
     }
 
     /// Puts what was in flight back in line.
@@ -270,23 +282,23 @@ impl Session {
             self.connection.take().into_iter().flat_map(Connection::close).rev()
         {
             match revoked {
-                Err(error) if self.check.is_none() => {
-                    self.finished.push_back((command, Err(error)))
-                }
+                Err(error) if !command.is_for_recovery() => self.finish(command, Err(error)),
                 _ => self.waiting.push_front(command),
             }
         }
-        // A check's command is the one without a time.
-        self.waiting.retain(|command| command.since.is_some());
-        self.check = None;
+        self.waiting.retain(|command| !command.is_for_recovery());
+        self.recovery = None;
         self.paused_until = self.clock.now() + pause(self.failures.saturating_mul(3));
         self.failures = self.failures.saturating_add(1);
     }
 
-    /// Fails every command. A later one starts afresh.
+    /// Fails every command, and drops the unflushed changes. A later one starts afresh.
     fn give_up(&mut self, error: Error) {
         self.disconnect();
-        self.finished.extend(self.waiting.drain(..).map(|command| (command, Err(error.clone()))));
+        self.abandon_changes(self.journal.position(), &error);
+        while let Some(command) = self.waiting.pop_front() {
+            self.finish(command, Err(error.clone()));
+        }
     }
 }
 
