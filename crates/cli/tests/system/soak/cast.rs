@@ -5,17 +5,18 @@
 
 use std::collections::VecDeque;
 use std::os::unix::process::ExitStatusExt;
-use std::path::PathBuf;
-use std::{env, fmt, thread};
+use std::path::{Path, PathBuf};
+use std::{env, fmt, fs, thread};
 
 use rand::rngs::StdRng;
 use rand::seq::IteratorRandom;
 use rustix::process::Signal;
 use serde::{Deserialize, Serialize};
 
-use super::stores::{DISK_BYTES, Service, TARGET};
+use super::stores::{DISK_BYTES, MOUNT_FILES, Service, TARGET};
 use super::worker::{self, Progress, Role};
-use crate::harness::{Host, Network, Process, publish, wait_until};
+use crate::harness::{Host, Network, Process, compile, publish, wait_until};
+use crate::ninep_client::site;
 
 const SERVERS_HOST: usize = 0;
 /// Its programs always lose packets.
@@ -37,8 +38,14 @@ pub struct Member {
     pub process: Process,
     host: usize,
     command: String,
-    /// Where a client reports. A server has none.
-    report: Option<PathBuf>,
+    part: Part,
+}
+
+#[derive(PartialEq)]
+enum Part {
+    Server(Service),
+    /// With where it reports.
+    Client(PathBuf),
 }
 
 impl Member {
@@ -47,8 +54,16 @@ impl Member {
         if self.host == FAR_HOST { FAR_FAULTS } else { "clear" }
     }
 
+    pub fn serves(&self, service: Service) -> bool {
+        self.part == Part::Server(service)
+    }
+
+    fn report(&self) -> Option<&Path> {
+        if let Part::Client(report) = &self.part { Some(report) } else { None }
+    }
+
     fn progress(&self) -> Vec<Progress> {
-        self.report.as_deref().map_or(Vec::new(), worker::read_report)
+        self.report().map_or(Vec::new(), worker::read_report)
     }
 }
 
@@ -83,42 +98,62 @@ impl Cast {
         for (number, (name, fate, host, launcher)) in clients.into_iter().enumerate() {
             let report = cast.network.hosts[host].directory().join(format!("data/{number}.json"));
             let servers = cast.servers_host().ipv4;
-            let role = Role::Client { number, fate, servers, report: report.clone() };
+            let is_local = host == SERVERS_HOST;
+            let role = Role::Client { number, fate, servers, is_local, report: report.clone() };
             let faults = if host == FAR_HOST { FAR_FAULTS } else { "" };
             let command =
                 format!("env SOFTRDMA_FAULT='{faults}' {launcher} {program} {}", role.arguments());
-            cast.add(format!("{fate:?} {name} client"), fate, host, command, Some(report));
+            cast.add(format!("{fate:?} {name} client"), fate, host, command, Part::Client(report));
         }
         cast
     }
 
     fn add_servers(&mut self, program: &str, fate: Fate) {
         let data = format!("data/{fate:?}");
-        let prepare = format!("sh -c 'mkdir {data} && truncate -s {DISK_BYTES} {data}.img'");
-        self.servers_host().user(&prepare).finish();
+        let host = self.servers_host();
+        let (mount_point, ip) = (Service::Mount.path(fate), host.ipv4);
+        let directories = format!("mkdir -p {data}/{MOUNT_FILES} {mount_point}");
+        host.user(&format!(
+            "sh -ec '{directories}; truncate -s {DISK_BYTES} {data}.img {data}.stable'"
+        ))
+        .finish();
+        site::open_fuse_to_users(host);
+        let library = compile("stable_copy.so", "cc -shared -fPIC stable_copy.c");
+        let volatile = match fate {
+            Fate::Spared => String::new(),
+            Fate::Struck => format!("env LD_PRELOAD={library} STABLE_COPY={data}.stable"),
+        };
         for service in Service::ALL {
-            let at = service.address(self.servers_host().ipv4, fate);
+            let at = service.address(ip, fate);
             let command = match service {
                 Service::Verbs => format!("{program} {}", Role::Server(at).arguments()),
                 Service::Iser => {
-                    format!("softrdma iser serve {data}.img --listen {at} --target {TARGET}")
+                    format!(
+                        "{volatile} softrdma iser serve {data}.img --listen {at} --target {TARGET}"
+                    )
                 }
                 Service::NineP => format!("softrdma 9p serve {data} --listen {at}"),
+                Service::Nbd => {
+                    let (target, socket) = (Service::Iser.address(ip, fate), service.path(fate));
+                    format!("softrdma iser nbd iser://{target}/{TARGET}/0 --socket {socket}")
+                }
+                Service::Mount => {
+                    format!("softrdma 9p mount {} {mount_point}", Service::NineP.address(ip, fate))
+                }
             };
-            self.add(format!("{fate:?} {service:?} server"), fate, SERVERS_HOST, command, None);
+            self.add(
+                format!("{fate:?} {service:?} server"),
+                fate,
+                SERVERS_HOST,
+                command,
+                Part::Server(service),
+            );
         }
     }
 
-    fn add(
-        &mut self,
-        name: String,
-        fate: Fate,
-        host: usize,
-        command: String,
-        report: Option<PathBuf>,
-    ) {
-        let process = launch(&self.network.hosts[host], &command, report.is_some());
-        self.members.push(Member { name, fate, process, host, command, report });
+    fn add(&mut self, name: String, fate: Fate, host: usize, command: String, part: Part) {
+        let process = launch(&self.network.hosts[host], &command, &part);
+        self.members.push(Member { name, fate, process, host, command, part });
     }
 
     pub fn servers_host(&self) -> &Host {
@@ -140,7 +175,7 @@ impl Cast {
 
     /// Has `victim`, or if that is a server one of its clients, work without pauses for a moment.
     pub fn sprint(&self, victim: usize, random: &mut StdRng) {
-        let is_client = |member: &&Member| member.report.is_some();
+        let is_client = |member: &&Member| member.report().is_some();
         let any = self.members.iter().filter(is_client).choose(random);
         let client = Some(&self.members[victim]).filter(is_client).or(any).unwrap();
         client.process.signal(Signal::USR1);
@@ -153,11 +188,36 @@ impl Cast {
     }
 
     pub fn restart(&mut self, victim: usize, signal: Signal) {
+        end(&mut self.members[victim], signal);
+        self.start_again(victim);
+        // A mount does not outlive its connection.
+        if self.members[victim].serves(Service::NineP) {
+            self.restart(self.struck(Service::Mount), Signal::KILL);
+        }
+    }
+
+    /// The target comes back without the writes that it had not flushed.
+    pub fn cut_power(&mut self, target: usize) {
+        end(&mut self.members[target], Signal::KILL);
+        let file = |suffix| self.servers_host().directory().join(format!("data/Struck.{suffix}"));
+        fs::copy(file("stable"), file("img")).unwrap();
+        self.start_again(target);
+    }
+
+    pub fn struck(&self, service: Service) -> usize {
+        self.members.iter().position(|it| it.fate == Fate::Struck && it.serves(service)).unwrap()
+    }
+
+    fn start_again(&mut self, victim: usize) {
         let member = &mut self.members[victim];
-        end(member, signal);
         self.earlier_bytes += member.progress().iter().map(|it| it.bytes).sum::<u64>();
         let host = &self.network.hosts[member.host];
-        member.process = launch(host, &member.command, member.report.is_some());
+        if member.serves(Service::Mount) {
+            // It fails if the mount has ended in good order.
+            site::start(host, &format!("fusermount3 -uz {}", Service::Mount.path(member.fate)))
+                .wait();
+        }
+        member.process = launch(host, &member.command, &member.part);
     }
 
     pub fn wait_until_all_advance(&mut self) {
@@ -172,7 +232,7 @@ impl Cast {
     fn wait_for_rounds(&mut self, is_chosen: impl Fn(&Progress) -> bool) {
         let before: Vec<_> = self.members.iter().map(Member::progress).collect();
         for (member, before) in self.members.iter_mut().zip(before) {
-            let Some(report) = &member.report else { continue };
+            let Part::Client(report) = &member.part else { continue };
             for (index, before) in before.iter().enumerate().filter(|(_, it)| is_chosen(it)) {
                 member.process.wait_until(&format!("advances on {}", before.name), |_| {
                     worker::read_report(report)[index].rounds >= before.rounds + 2
@@ -227,9 +287,13 @@ impl Drop for Cast {
     }
 }
 
-fn launch(host: &Host, command: &str, is_client: bool) -> Process {
-    let mut process = host.user(command);
-    process.wait_for_output(if is_client { worker::STARTED } else { "listening" });
+fn launch(host: &Host, command: &str, part: &Part) -> Process {
+    let (mut process, greeting) = match part {
+        Part::Client(_) => (host.user(command), worker::STARTED),
+        Part::Server(Service::Mount) => (site::start(host, command), "mounted"),
+        Part::Server(_) => (host.user(command), "listening"),
+    };
+    process.wait_for_output(greeting);
     process
 }
 
@@ -237,7 +301,7 @@ fn launch(host: &Host, command: &str, is_client: bool) -> Process {
 fn end(member: &mut Member, signal: Signal) {
     member.process.signal(signal);
     let status = member.process.wait();
-    let is_service = member.command.starts_with("softrdma ");
+    let is_service = matches!(member.part, Part::Server(service) if service != Service::Verbs);
     match is_service && signal == Signal::TERM {
         true => assert!(status.success(), "{} ended with {status}", member.name),
         false => assert_eq!(status.signal(), Some(signal.as_raw()), "{}", member.name),

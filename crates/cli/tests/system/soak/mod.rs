@@ -19,7 +19,9 @@ use rustix::process::{Signal, kill_process};
 
 use self::cast::{Cast, Fate};
 use self::footprint::History;
+use self::stores::Service;
 use crate::harness::{Suite, wait_until};
+use crate::ninep_client::site;
 
 const USUAL_TIME: Duration = Duration::from_secs(60);
 const PACKET_FAULTS: &str = "drop 2%, duplicate 2%, reorder 2%, corrupt 1%";
@@ -36,9 +38,11 @@ enum Blow {
     /// They also move a process's local connections to UDP, and back.
     PacketFaults,
     KillHelper,
+    /// Of the iSER target, which loses the writes that it had not flushed.
+    PowerCut,
 }
 
-const WEIGHTS: [(Blow, u32); 7] = [
+const WEIGHTS: [(Blow, u32); 8] = [
     (Blow::Kill, 12),
     (Blow::Terminate, 3),
     (Blow::Stop, 6),
@@ -46,10 +50,11 @@ const WEIGHTS: [(Blow, u32); 7] = [
     (Blow::StopAndKill, 4),
     (Blow::PacketFaults, 4),
     (Blow::KillHelper, 2),
+    (Blow::PowerCut, 4),
 ];
 
 pub fn register(suite: &mut Suite) {
-    suite.add("soak::mixed_traffic_survives", &[], soak);
+    suite.add("soak::mixed_traffic_survives", &site::needs(&["cc"]), soak);
 }
 
 fn soak() {
@@ -83,13 +88,17 @@ fn strike(cast: &mut Cast, blow: Blow, random: &mut StdRng) {
         Fate::Struck => true,
         Fate::Spared => blow == Blow::PacketFaults,
     };
-    let victim = (0..cast.members.len()).filter(may_be_struck).choose(random).unwrap();
+    let victim = match blow {
+        Blow::PowerCut => cast.struck(Service::Iser),
+        _ => (0..cast.members.len()).filter(may_be_struck).choose(random).unwrap(),
+    };
     cast.note(format!("{blow:?} {}", cast.members[victim].name));
     // Paced traffic would leave most blows between two transfers.
     cast.sprint(victim, random);
     thread::sleep(Duration::from_micros(random.random_range(0..30_000)));
     match blow {
         Blow::Kill => cast.restart(victim, Signal::KILL),
+        Blow::PowerCut => cast.cut_power(victim),
         Blow::Terminate => cast.restart(victim, Signal::TERM),
         Blow::Stop | Blow::LongStop | Blow::StopAndKill => {
             cast.members[victim].process.signal(Signal::STOP);

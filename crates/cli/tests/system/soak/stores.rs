@@ -1,6 +1,9 @@
 //! Each service as bytes at the other end of a connection, and the server of the plain verbs kind.
 
+use std::fs;
 use std::net::{Ipv4Addr, SocketAddr};
+use std::os::unix::fs::FileExt;
+use std::os::unix::net::UnixStream;
 use std::thread;
 
 use anyhow::{Context, Result, ensure};
@@ -12,14 +15,19 @@ use softrdma_iser::{Disk, Initiator};
 use softrdma_ninep::{Client, File, Options};
 
 use super::cast::Fate;
+use crate::iser_initiator::nbd_client::{FLUSH, NbdClient, READ, WRITE};
 
 pub const STORE_BYTES: usize = 256 << 10;
 pub const TARGET: &str = "iqn.2000-01.com.example:soak";
 /// A dead session's last write may still land, so a client's next session takes another place.
 const PLACES: u64 = 16;
-const MOST_CLIENTS: u64 = 8;
-pub const DISK_BYTES: u64 = MOST_CLIENTS * PLACES * STORE_BYTES as u64;
+/// Each client has one part of the disk for iSER, and one for NBD.
+const CLIENTS: usize = 5;
+pub const DISK_BYTES: u64 = 2 * CLIENTS as u64 * PLACES * STORE_BYTES as u64;
 const LONGEST_ECHO: usize = 4096;
+/// Inside an export, so that nothing is written beneath a mount that has gone.
+pub const MOUNT_FILES: &str = "files";
+const CHANCE_OF_FLUSHING: f64 = 0.02;
 const MSIZE: u32 = 32 << 10;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -27,25 +35,52 @@ pub enum Service {
     Verbs,
     Iser,
     NineP,
+    /// `iser nbd` and `9p mount` stand between a server and the clients on its host.
+    Nbd,
+    Mount,
 }
 
 impl Service {
-    pub const ALL: [Self; 3] = [Self::Verbs, Self::Iser, Self::NineP];
+    pub const ALL: [Self; 5] = [Self::Verbs, Self::Iser, Self::NineP, Self::Nbd, Self::Mount];
+
+    pub fn is_local(self) -> bool {
+        matches!(self, Self::Nbd | Self::Mount)
+    }
+
+    /// Of a local one's socket or mount point.
+    pub fn path(self, fate: Fate) -> String {
+        format!("data/{fate:?}.{self:?}")
+    }
 
     pub fn address(self, host: Ipv4Addr, fate: Fate) -> SocketAddr {
         (host, 7000 + 10 * fate as u16 + self as u16).into()
     }
 
-    pub fn open(self, device: &Device, at: SocketAddr, client: usize) -> Result<Box<dyn Store>> {
+    pub fn open(
+        self,
+        device: &Device,
+        host: Ipv4Addr,
+        fate: Fate,
+        client: usize,
+    ) -> Result<Box<dyn Store>> {
+        let at = self.address(host, fate);
         Ok(match self {
             Self::Verbs => Box::new(Memory::open(device, at)?),
-            Self::Iser => Box::new(DiskPart::open(device, at, client)?),
+            Self::Iser => {
+                let initiator = Initiator::new(device).name(&format!("{TARGET}-client{client}"))?;
+                Box::new(DiskPart::open(initiator.open(at, TARGET, 0)?, client)?)
+            }
             Self::NineP => Box::new(open_file(device, at, client)?),
+            Self::Nbd => {
+                let disk = NbdClient::greet(UnixStream::connect(self.path(fate))?)?;
+                Box::new(DiskPart::open(disk, CLIENTS + client)?)
+            }
+            Self::Mount => Box::new(MountedFile::open(&self.path(fate), client)?),
         })
     }
 }
 
-/// [`STORE_BYTES`] that belong to one connection.
+/// Bytes at the other end of a connection. [`Service::open`] gives [`STORE_BYTES`] of its own.
 pub trait Store {
     fn write(&mut self, offset: usize, bytes: &[u8]) -> Result<()>;
     fn read(&mut self, offset: usize, length: usize) -> Result<Vec<u8>>;
@@ -139,30 +174,81 @@ fn serve_client(device: &Device, request: ConnectRequest) -> softrdma::Result<()
 }
 
 /// The initiator reconnects by itself, so its writes are checked across the target's restarts.
-struct DiskPart {
+struct DiskPart<Disk> {
     disk: Disk,
-    start: u64,
+    start: usize,
 }
 
-impl DiskPart {
-    fn open(device: &Device, at: SocketAddr, client: usize) -> Result<Self> {
-        let initiator = Initiator::new(device).name(&format!("{TARGET}-client{client}"))?;
-        let mut disk = initiator.open(at, TARGET, 0)?;
+impl<Disk: Store> DiskPart<Disk> {
+    fn open(mut disk: Disk, part: usize) -> Result<Self> {
         // The first place holds the turn, which so outlives the client.
-        let first = client as u64 * PLACES * STORE_BYTES as u64;
-        let turn = u64::from(disk.read(first, 1)?[0]) % (PLACES - 1) + 1;
+        let first = part * PLACES as usize * STORE_BYTES;
+        let turn = usize::from(disk.read(first, 1)?[0]) % (PLACES as usize - 1) + 1;
         disk.write(first, &[turn as u8])?;
-        Ok(Self { disk, start: first + turn * STORE_BYTES as u64 })
+        Ok(Self { disk, start: first + turn * STORE_BYTES })
     }
 }
 
-impl Store for DiskPart {
+impl<Disk: Store> Store for DiskPart<Disk> {
     fn write(&mut self, offset: usize, bytes: &[u8]) -> Result<()> {
-        Ok(self.disk.write(self.start + offset as u64, bytes)?)
+        self.disk.write(self.start + offset, bytes)
     }
 
     fn read(&mut self, offset: usize, length: usize) -> Result<Vec<u8>> {
-        Ok(self.disk.read(self.start + offset as u64, length)?.to_vec())
+        self.disk.read(self.start + offset, length)
+    }
+}
+
+impl Store for Disk {
+    fn write(&mut self, offset: usize, bytes: &[u8]) -> Result<()> {
+        Ok(Disk::write(self, offset as u64, bytes)?)
+    }
+
+    fn read(&mut self, offset: usize, length: usize) -> Result<Vec<u8>> {
+        Ok(Disk::read(self, offset as u64, length)?.to_vec())
+    }
+}
+
+impl Store for NbdClient {
+    fn write(&mut self, offset: usize, bytes: &[u8]) -> Result<()> {
+        self.call(WRITE, offset as u64, bytes.len(), bytes)?;
+        if rand::random_bool(CHANCE_OF_FLUSHING) {
+            self.call(FLUSH, 0, 0, &[])?;
+        }
+        Ok(())
+    }
+
+    fn read(&mut self, offset: usize, length: usize) -> Result<Vec<u8>> {
+        Ok(self.call(READ, offset as u64, length, &[])?)
+    }
+}
+
+/// Each read opens it by name, which also empties the kernel's cache.
+struct MountedFile {
+    writer: fs::File,
+    path: String,
+}
+
+impl MountedFile {
+    /// The last connection's file is replaced, since that may still take a write.
+    fn open(mount: &str, client: usize) -> Result<Self> {
+        let path = format!("{mount}/{MOUNT_FILES}/{client}");
+        let draft = format!("{path}-{}", rand::random::<u64>());
+        let writer = fs::File::create_new(&draft)?;
+        fs::rename(draft, &path)?;
+        Ok(Self { writer, path })
+    }
+}
+
+impl Store for MountedFile {
+    fn write(&mut self, offset: usize, bytes: &[u8]) -> Result<()> {
+        Ok(self.writer.write_all_at(bytes, offset as u64)?)
+    }
+
+    fn read(&mut self, offset: usize, length: usize) -> Result<Vec<u8>> {
+        let mut bytes = vec![0; length];
+        fs::File::open(&self.path)?.read_exact_at(&mut bytes, offset as u64)?;
+        Ok(bytes)
     }
 }
 

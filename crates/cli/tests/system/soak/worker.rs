@@ -33,7 +33,7 @@ const CHANCE_OF_LEAVING: f64 = 0.03;
 #[derive(Serialize, Deserialize)]
 pub enum Role {
     Server(SocketAddr),
-    Client { number: usize, fate: Fate, servers: Ipv4Addr, report: PathBuf },
+    Client { number: usize, fate: Fate, servers: Ipv4Addr, is_local: bool, report: PathBuf },
 }
 
 impl Role {
@@ -62,8 +62,8 @@ pub fn run_if_asked() -> Option<ExitCode> {
     let role = env::args().skip_while(|word| word != FLAG).nth(1)?;
     let outcome = match serde_json::from_str(&role).unwrap() {
         Role::Server(at) => stores::serve_memory(at),
-        Role::Client { number, fate, servers, report } => {
-            run_client(number, fate, servers, &report)
+        Role::Client { number, fate, servers, is_local, report } => {
+            run_client(number, fate, servers, is_local, &report)
         }
     };
     eprintln!("{outcome:?}");
@@ -72,6 +72,7 @@ pub fn run_if_asked() -> Option<ExitCode> {
 
 struct Client {
     number: usize,
+    servers: Ipv4Addr,
     device: Device,
     /// Each write is some part of this.
     noise: Vec<u8>,
@@ -79,22 +80,28 @@ struct Client {
     sprint_began: Condvar,
 }
 
-fn run_client(number: usize, fate: Fate, servers: Ipv4Addr, report: &Path) -> Result<()> {
+fn run_client(
+    number: usize,
+    fate: Fate,
+    servers: Ipv4Addr,
+    is_local: bool,
+    report: &Path,
+) -> Result<()> {
     let mut signals = Signals::new([SIGUSR1])?;
     let mut noise = vec![0; 2 * STORE_BYTES];
     File::open("/dev/urandom")?.read_exact(&mut noise)?;
     let (sprint_end, sprint_began) = (Instant::now().into(), Condvar::new());
-    let client = &Client { number, device: Device::open()?, noise, sprint_end, sprint_began };
+    let client =
+        &Client { number, servers, device: Device::open()?, noise, sprint_end, sprint_began };
     let with = |server| {
-        Service::ALL.map(|service| {
+        Service::ALL.into_iter().filter(|it| is_local || !it.is_local()).map(move |service| {
             let name = format!("{server:?} {service:?} server");
             let is_bystander = fate == Fate::Spared && server == Fate::Spared;
             let progress = Mutex::new(Progress { name, is_bystander, ..Progress::default() });
-            (service, service.address(servers, server), progress)
+            (service, server, progress)
         })
     };
-    let lines = [Fate::Spared, Fate::Struck].map(with);
-    let lines = lines.as_flattened();
+    let lines = &Vec::from_iter([Fate::Spared, Fate::Struck].into_iter().flat_map(with));
     let write_report = || {
         let progress: Vec<_> = lines.iter().map(|(.., it)| it.lock().unwrap().clone()).collect();
         let draft = report.with_extension("draft");
@@ -104,9 +111,9 @@ fn run_client(number: usize, fate: Fate, servers: Ipv4Addr, report: &Path) -> Re
     write_report();
     println!("{STARTED}");
     thread::scope(|scope| {
-        for (service, at, progress) in lines {
+        for (service, server, progress) in lines {
             scope.spawn(move || {
-                let Err(error) = client.keep_using(*service, *at, progress);
+                let Err(error) = client.keep_using(*service, *server, progress);
                 eprintln!("FAILED with the {}: {error:#}", progress.lock().unwrap().name);
                 process::exit(1);
             });
@@ -123,12 +130,12 @@ impl Client {
     fn keep_using(
         &self,
         service: Service,
-        at: SocketAddr,
+        server: Fate,
         progress: &Mutex<Progress>,
     ) -> Result<Infallible> {
         let Progress { name, is_bystander, .. } = progress.lock().unwrap().clone();
         loop {
-            let store = service.open(&self.device, at, self.number);
+            let store = service.open(&self.device, self.servers, server, self.number);
             match store.and_then(|mut store| self.use_once(&mut *store, progress)) {
                 Err(error) if is_bystander || error.is::<WrongData>() => return Err(error),
                 Err(error) => println!("lost the {name}: {error:#}"),
