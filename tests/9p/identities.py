@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Usage: identities.py MOUNTED EXPORT SECOND LOCAL SEEDS STEPS [--diod]
+"""Usage: identities.py MOUNTED EXPORT SECOND LOCAL SEEDS STEPS
 
 Makes random calls on a mount, while a second actor changes the names behind its back: in the export
 itself, and through a second mount. Both also act on a local twin. Each file begins with a number of
@@ -16,7 +16,6 @@ import stat
 import sys
 import time
 
-DIOD = "--diod" in sys.argv
 # The kernel refuses some calls by the type that it has cached, so a name keeps its type.
 FILES, DIRECTORIES = "abc", "de"
 # For longer than this, the mount takes a name to be in the kernel's cache.
@@ -106,9 +105,13 @@ class Tree:
         self._keep(handle, os.open(self._at(directory), os.O_RDONLY))
 
     def enter(self, handle, directory):
-        """As with a working directory, the mount is not told. It makes the kernel ask for the name."""
+        """Keeps what a working directory would. The listing makes the kernel ask for the name."""
         self.listdir(directory)
-        self._keep(handle, os.open(self._at(directory), os.O_RDONLY if DIOD else os.O_PATH))
+        home = os.getcwd()
+        os.chdir(self._at(directory))
+        fd = os.open(".", os.O_PATH)
+        os.chdir(home)
+        self._keep(handle, fd)
 
     def fd_identify(self, slot):
         """The rest may be cached from before another's change."""

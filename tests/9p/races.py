@@ -6,9 +6,11 @@ Uses a mount while the server's host or a second mount works on the same files.
 
 import collections
 import concurrent.futures
+import contextlib
 import fcntl
 import multiprocessing
 import os
+import pathlib
 import sys
 import time
 
@@ -99,6 +101,36 @@ def links_show_one_inode_even_beside_a_stale_name():
             assert os.stat(f"{mounted}/{name}").st_ino == listed[name] == number
 
 
+def a_lost_name_never_leads_to_its_link():
+    gone, kept = pathlib.Path(export, "gone"), pathlib.Path(export, "kept")
+    gone.write_text("precious")
+    kept.hardlink_to(gone)
+    os.stat(f"{mounted}/gone")
+    os.stat(f"{mounted}/kept")
+    gone.unlink()
+    pathlib.Path(mounted, "gone").write_text("new")
+    assert (gone.read_text(), kept.read_text()) == ("new", "precious")
+
+
+def a_working_directory_never_becomes_its_successor(name, take_away):
+    """The name has been replaced before, and the newcomer may get the old inode number."""
+    place = pathlib.Path(export, name)
+    place.mkdir()
+    os.listdir(f"{mounted}/{name}")
+    place.rename(f"{place}-first")
+    place.mkdir()
+    os.listdir(f"{mounted}/{name}")
+    with contextlib.chdir(f"{mounted}/{name}"):
+        take_away(place)
+        place.mkdir()
+        (place / "precious").touch()
+        with contextlib.suppress(OSError):
+            assert os.listdir() == []
+        with contextlib.suppress(OSError):
+            os.unlink("precious")
+    assert (place / "precious").exists()
+
+
 for number in range(2):
     with open(f"{export}/version{number}", "wb") as file:
         file.write(version(number))
@@ -106,3 +138,6 @@ a_name_that_is_being_replaced_opens_one_whole_version("replaced", replace_file)
 a_name_that_is_being_replaced_opens_one_whole_version("current", replace_link)
 appends_stay_whole()
 links_show_one_inode_even_beside_a_stale_name()
+a_lost_name_never_leads_to_its_link()
+a_working_directory_never_becomes_its_successor("moved", lambda place: place.rename(f"{place}-second"))
+a_working_directory_never_becomes_its_successor("removed", pathlib.Path.rmdir)

@@ -46,10 +46,12 @@ impl Nbd {
         let served = softrdma_nbd::serve(&mut disk, &listener, stop.as_fd());
         // Somebody may have removed it already.
         let _ = fs::remove_file(path);
+        let flushed = if disk.is_flushed() { Ok(()) } else { disk.flush() };
         if let Err(error) = disk.close() {
             tracing::warn!("cannot log out: {error}");
         }
         served.context("cannot serve")?;
+        flushed.context("the last writes may be lost")?;
         Ok(ExitCode::SUCCESS)
     }
 }

@@ -185,7 +185,9 @@ fn io_errors(scheme: &str) {
     ] {
         let host = host_for(scheme);
         let failing = strace(&host, &format!("--trace {calls} --inject {calls}:error={error}"));
-        let server = serve(&host, &failing, "disk.img", options_for(scheme));
+        // Otherwise the failing read would be the one that looks for another format.
+        let options = format!("--format raw {}", options_for(scheme));
+        let server = serve(&host, &failing, "disk.img", &options);
         assert_eq!(send(&host, scheme, &commands), expected, "{calls} fails with {error}");
         assert!(server.output().contains("disk.img\": "), "the log does not tell of the error");
     }

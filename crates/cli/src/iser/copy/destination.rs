@@ -9,6 +9,7 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use rustix::fs::{OFlags, fcntl_getfl};
 use softrdma::Buffer;
 use softrdma_iser::{Disk, Initiator, Request};
 use softrdma_scsi::{Access, Format, Lock, LockError, mark_raw};
@@ -140,6 +141,13 @@ fn open_file(path: &Path, size: u64, format: Format) -> Result<Kind> {
     if path.as_os_str() == STREAM
         || fs::metadata(path).ok().map(inode) == Some(inode(output.metadata()?))
     {
+        // Only the start of a file that is overwritten in place can be an image's header.
+        let overwrites = output.metadata()?.is_file()
+            && (&output).stream_position()? == 0
+            && !fcntl_getfl(&output)?.contains(OFlags::APPEND);
+        if overwrites && let Ok(readable) = File::open("/dev/stdout") {
+            format.check(&readable, 0)?;
+        }
         return in_place(output, size);
     }
     // Without O_CREAT, O_EXCL refuses a block device that is mounted, and means nothing elsewhere.

@@ -130,5 +130,9 @@ fn stays_raw() {
     assert!(get(&host, "backup").starts_with(&get(&host, "nested")));
 
     let target = restart(target, "nested --format raw");
-    restart(target, "nested backup --read-only");
+    let _target = restart(target, "nested backup --read-only");
+    host.user("qemu-img create -q -f qcow2 disk 10G").finish();
+    refused(&host, &format!("serve disk {ELSEWHERE}"), "it is in the qcow2 format");
+    let overwrite = format!("sh -c 'softrdma iser copy {url} - 1<>disk'");
+    fails(host.user(&overwrite), "it is in the qcow2 format");
 }

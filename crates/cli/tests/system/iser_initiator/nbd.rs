@@ -11,7 +11,7 @@ use rustix::process::Signal;
 
 use super::nbd_client::{FLUSH, NbdClient, READ, TRIM, WRITE, WRITE_ZEROES};
 use super::{MEBIBYTE, NBD, SOCKET, bridge, get, put, put_random, refused, url};
-use crate::harness::{Host, Pair, Setting, Suite, wait_until};
+use crate::harness::{Host, Pair, Process, Setting, Suite, wait_until};
 use crate::iser_target::serve;
 
 const EPERM: u32 = 1;
@@ -24,6 +24,7 @@ pub fn register(suite: &mut Suite) {
     suite.add("iser_initiator::bad_nbd_requests_cost_bounded_memory", &[], bad_requests);
     suite.add("iser_initiator::nbd_minds_its_socket_and_logs_out_when_asked", &[], lifetime);
     suite.add("iser_initiator::an_nbd_flush_covers_what_the_target_lost", &[], restart);
+    suite.add("iser_initiator::each_nbd_writer_hears_of_a_loss", &[], loss);
     let name = "iser_initiator::killing_the_target_loses_no_acknowledged_write";
     suite.add_each(name, &[Setting::Local, Setting::Veth], &[], killed_under_load);
 }
@@ -219,6 +220,35 @@ fn restart() {
     client.send(FLUSH, 0, 0, 0, &[]);
     assert_eq!(client.reply(), (0, 0));
     assert_eq!(get(&host, "disk")[..512], [1; 512]);
+}
+
+fn loss() {
+    const EIO: u32 = 5;
+    let host = Host::loopback_only();
+    put(&host, "disk", &[0; 4096]);
+    let mut target = serve(&host, "disk");
+    let mut bridge = bridge(&host, &format!("{} --timeout 1", url("127.0.0.1", 0)));
+    let [mut writer, mut reader] = [(); 2].map(|()| NbdClient::connect(&host).unwrap());
+    let flush = |client: &mut NbdClient| {
+        client.send(FLUSH, 0, 0, 0, &[]);
+        client.reply().0
+    };
+    let write_and_kill = |writer: &mut NbdClient, target: &mut Process| {
+        writer.send(WRITE, 0, 0, 512, &[1; 512]);
+        assert_eq!(writer.reply(), (0, 0));
+        target.signal(Signal::KILL);
+        target.wait();
+    };
+    write_and_kill(&mut writer, &mut target);
+    assert_eq!(flush(&mut reader), EIO);
+    target = serve(&host, "disk");
+    wait_until("the disk works again", || flush(&mut reader) == 0);
+    assert_eq!([flush(&mut writer), flush(&mut writer)], [EIO, 0]);
+
+    write_and_kill(&mut writer, &mut target);
+    bridge.signal(Signal::TERM);
+    assert_eq!(bridge.wait().code(), Some(1));
+    assert!(bridge.output().contains("the last writes may be lost"));
 }
 
 /// Every write goes to a place of its own, so that a later one cannot hide its loss.

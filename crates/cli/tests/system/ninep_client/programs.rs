@@ -164,8 +164,7 @@ fn with_second_mount(site: &Site, script: &str, arguments: &str) {
 }
 
 fn second_actor(site: &Site) {
-    let runs = if is_diod(site) { "8 500 --diod" } else { "8 500" };
-    with_second_mount(site, "tests/9p/identities.py", &format!("mnt $export second local {runs}"));
+    with_second_mount(site, "tests/9p/identities.py", "mnt $export second local 8 500");
 }
 
 fn races(site: &Site) {

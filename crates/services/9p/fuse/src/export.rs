@@ -1,5 +1,6 @@
 //! The state of a mount, and the operations on attributes.
 
+use std::collections::VecDeque;
 use std::io;
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex};
@@ -8,7 +9,7 @@ use std::time::Instant;
 use fuser::{AccessFlags, FileAttr, FileHandle, FileType, INodeNo};
 use rustix::io::Errno;
 use softrdma_ninep::session::{Handle, is};
-use softrdma_ninep_protocol::{Attributes, Changes, OpenFlags, Qid};
+use softrdma_ninep_protocol::{AttributeMask, Attributes, Changes, OpenFlags, Qid};
 use softrdma_os::lock;
 
 use crate::convert;
@@ -18,11 +19,16 @@ use crate::locks::{Caches, Owners};
 use crate::nodes::{Nodes, is_same_file};
 use crate::tasks::Tasks;
 
+/// Each takes one of the server's descriptors.
+const MAX_PINNED: usize = 128;
+
 pub struct Export {
     pub root: Handle,
     pub tasks: Arc<Tasks>,
     pub nodes: Mutex<Nodes>,
     pub files: Mutex<Files>,
+    /// The directories that were last entered, newest first.
+    pinned: Mutex<VecDeque<(INodeNo, Handle)>>,
     pub owners: Owners,
     pub caches: Caches,
     /// Each rename and removal reads it, so writing waits for those in flight.
@@ -38,6 +44,7 @@ impl Export {
             tasks,
             nodes: Mutex::new(Nodes::new(attributes)),
             files: Mutex::default(),
+            pinned: Mutex::default(),
             owners: Owners::default(),
             caches: Caches::default(),
             moves: async_lock::RwLock::default(),
@@ -130,6 +137,9 @@ impl Export {
         {
             return Err(Errno::ACCESS.into());
         }
+        if kind == FileType::Directory && wanted == AccessFlags::X_OK {
+            return self.pin(inode).await;
+        }
         let flags = match (reads, writes && is_regular) {
             (true, true) => OpenFlags::READ_WRITE,
             (false, true) => OpenFlags::WRITE_ONLY,
@@ -137,5 +147,30 @@ impl Export {
             _ => return Ok(()),
         };
         self.locate_or_successor(inode).await?.open(flags).await.map(drop)
+    }
+
+    /// Keeps a directory open that a program may be entering, unless the server tells generations.
+    /// Otherwise a new directory could get both its name and its inode number, and pass for it.
+    async fn pin(&self, inode: INodeNo) -> io::Result<()> {
+        if self.last_seen(inode)?.valid.contains(AttributeMask::GENERATION) {
+            return Ok(());
+        }
+        // A directory that may be entered but not read cannot be kept.
+        if let Ok(handle) = self.locate_anew(inode).await?.open(OpenFlags::DIRECTORY).await {
+            let mut pinned = lock(&self.pinned);
+            pinned.retain(|(other, _)| *other != inode);
+            pinned.truncate(MAX_PINNED - 1);
+            pinned.push_front((inode, handle));
+        }
+        Ok(())
+    }
+
+    pub fn forget(&self, inode: INodeNo, lookups: u64) {
+        let mut nodes = lock(&self.nodes);
+        nodes.forget(inode, lookups);
+        if nodes.attributes(inode).is_none() {
+            drop(nodes);
+            lock(&self.pinned).retain(|(other, _)| *other != inode);
+        }
     }
 }

@@ -28,6 +28,16 @@ pub struct OpenFile {
     read_ahead: ReadAhead,
 }
 
+impl OpenFile {
+    /// Whether its fid can do all that one opened with `flags` could.
+    fn serves(&self, flags: OpenFlags) -> bool {
+        let modes = OpenFlags::WRITE_ONLY | OpenFlags::READ_WRITE;
+        let only_reads = !flags.intersects(modes);
+        (self.flags & modes == flags & modes || self.flags.contains(OpenFlags::READ_WRITE))
+            && (only_reads || self.flags - modes == flags - modes)
+    }
+}
+
 #[derive(Default)]
 pub struct Files {
     opened: u64,
@@ -111,12 +121,20 @@ impl Export {
     ) -> io::Result<(FileHandle, FopenFlags)> {
         let _changing = flags.contains(OpenFlags::TRUNCATE).then(|| self.changing(inode));
         let arrival = Instant::now();
-        let opened = match async { self.locate_or_successor(inode).await?.open(flags).await }.await
-        {
-            Err(error) if is_missing(&error) || is(&error, Errno::STALE) => None,
-            opened => Some(opened?),
+        let file = loop {
+            let was_open = self.is_open(inode);
+            let attempt = async { self.locate_or_successor(inode).await?.open(flags).await };
+            let opened = match attempt.await {
+                Err(error) if is_missing(&error) || is(&error, Errno::STALE) => None,
+                opened => Some(opened?),
+            };
+            match self.admit(inode, opened, flags, arrival) {
+                Some(file) => break file,
+                // The program whose file this was to share has closed it meanwhile.
+                None if was_open && !self.is_open(inode) => {}
+                None => return Err(Errno::STALE.into()),
+            }
         };
-        let file = self.admit(inode, opened, flags, arrival).ok_or(Errno::STALE)?;
         // What another client has closed must be seen by whoever opens it here.
         self.caches.drop_attributes(inode);
         Ok((file, self.caching(inode, flags)))
@@ -146,7 +164,7 @@ impl Export {
             }
             // The file that was looked up has lost its name, and another program has it open.
             _ if flags.contains(OpenFlags::TRUNCATE) => return None,
-            _ => files.of(inode).find(|other| other.flags == flags)?.handle.clone(),
+            _ => files.of(inode).find(|other| other.serves(flags))?.handle.clone(),
         };
         Some(files.add(inode, handle, flags))
     }

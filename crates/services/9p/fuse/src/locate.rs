@@ -80,11 +80,12 @@ impl Export {
     /// For opening and reading. A name that is replaced again and again may change between each
     /// lookup and the request that follows it, and the call then takes what has the name now.
     pub async fn locate_or_successor(&self, inode: INodeNo) -> io::Result<Handle> {
-        let place = lock(&self.nodes).just_looked_up(inode, Instant::now()).cloned();
+        let arrival = Instant::now();
         let stale = match self.locate_anew(inode).await {
             Err(error) if is(&error, Errno::STALE) && !self.is_open(inode) => error,
             outcome => return outcome,
         };
+        let place = lock(&self.nodes).just_looked_up(inode, arrival).cloned();
         let Some((parent, name)) = place else { return Err(stale) };
         let (handle, successor) =
             self.find(&self.locate(parent).await?, &name).await?.ok_or(stale)?;

@@ -141,6 +141,11 @@ impl Disk {
         }
     }
 
+    /// Whether every change that has succeeded so far is on stable storage.
+    pub fn is_flushed(&self) -> bool {
+        self.session.is_flushed() && !self.queue.has_loss()
+    }
+
     /// Logs out. It does not flush, and pending requests may or may not take effect.
     pub fn close(self) -> Result<()> {
         self.session.log_out()

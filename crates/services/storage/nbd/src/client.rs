@@ -58,6 +58,16 @@ pub struct Client<S, B> {
     requests: usize,
     bytes: usize,
     steps: usize,
+    changes: Changes,
+}
+
+/// What has become of the changes that a client was told had succeeded.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Changes {
+    None,
+    Made,
+    /// Another client's flush has failed, and the disk tells of a loss only once.
+    Doubtful,
 }
 
 impl<S: Socket, B: DerefMut<Target = [u8]>> Client<S, B> {
@@ -81,6 +91,7 @@ impl<S: Socket, B: DerefMut<Target = [u8]>> Client<S, B> {
             requests: 0,
             bytes: 0,
             steps: 0,
+            changes: Changes::None,
         }
     }
 
@@ -142,10 +153,26 @@ impl<S: Socket, B: DerefMut<Target = [u8]>> Client<S, B> {
         None
     }
 
-    pub fn finish(&mut self, header: &Header, result: Result<Option<B>, Errno>) {
+    pub fn finish(&mut self, header: &Header, mut result: Result<Option<B>, Errno>) {
+        match (header.command, self.changes, &result) {
+            (Command::Flush, Changes::Doubtful, Ok(_)) => {
+                (self.changes, result) = (Changes::None, Err(Errno::Io));
+            }
+            (Command::Flush, _, Err(_)) => self.changes = Changes::None,
+            (Command::Flush | Command::Read, ..) => {}
+            (_, Changes::None, Ok(_)) => self.changes = Changes::Made,
+            _ => {}
+        }
         self.requests -= 1;
         self.bytes -= header.cost();
         self.reply(header, result);
+    }
+
+    /// If it has changed the disk, its next flush fails.
+    pub fn doubt_changes(&mut self) {
+        if self.changes == Changes::Made {
+            self.changes = Changes::Doubtful;
+        }
     }
 
     pub fn send(&mut self) {

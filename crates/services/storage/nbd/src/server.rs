@@ -13,7 +13,7 @@ use softrdma_iser::{Completion, Disk, Request};
 
 use crate::client::{Client, Operation};
 use crate::handshake::Export;
-use crate::transmission::{Errno, Header};
+use crate::transmission::{Command, Errno, Header};
 
 const MAX_CLIENTS: usize = 16;
 /// Arming the disk and sleeping cost more than polling for this long.
@@ -153,6 +153,9 @@ impl Server<'_> {
                 }
                 errno
             });
+            if header.command == Command::Flush && result.is_err() {
+                self.clients.iter_mut().for_each(|(_, client)| client.doubt_changes());
+            }
             self.clients[key].finish(&header, result);
         }
         self.requests.len() < before

@@ -77,7 +77,7 @@ impl Filesystem for Requests {
     }
 
     fn forget(&self, _: &Request, inode: INodeNo, lookups: u64) {
-        lock(&self.0.nodes).forget(inode, lookups);
+        self.0.forget(inode, lookups);
     }
 
     fn getattr(&self, req: &Request, inode: INodeNo, _: Option<FileHandle>, reply: ReplyAttr) {

@@ -36,6 +36,9 @@ struct Node {
     lookups: u64,
     attributes: Attributes,
     places: Vec<Place>,
+    /// The first name that a lookup has found for it, and whether one has ever found another.
+    first_name: Option<Place>,
+    has_second_name: bool,
     /// The one name that the kernel may have cached, and until when. Others must be looked up at
     /// each use, or a request would have to check every link.
     cached: Option<(Place, Instant)>,
@@ -185,6 +188,8 @@ impl Nodes {
             self.lose(&place, now);
             let inode = self.joinable(&file, reached).unwrap_or_else(|| self.create(file));
             self.link(place.clone(), inode);
+            let node = self.node(inode);
+            node.has_second_name |= *node.first_name.get_or_insert_with(|| place.clone()) != place;
             inode
         });
         let is_volatile = self.volatile_until.get(&place).is_some_and(|until| now < *until);
@@ -245,9 +250,14 @@ impl Nodes {
         }
     }
 
-    /// The name by which a program that is still in its call has just found this node.
+    /// The name by which a program that is still in its call has just found this node. There is none
+    /// if a request may have come another way: by a second name, or from a working directory.
     pub fn just_looked_up(&self, inode: INodeNo, now: Instant) -> Option<&Place> {
-        let node = self.nodes.get(&inode).filter(|_| !self.is_ambiguous(inode, now))?;
+        let node = self.nodes.get(&inode).filter(|node| {
+            node.lost_place(now).is_none()
+                && !node.has_second_name
+                && !is_directory(&node.attributes)
+        })?;
         node.uncached.as_ref().filter(|(_, time)| now < *time + CACHE_TIME).map(|(place, _)| place)
     }
 

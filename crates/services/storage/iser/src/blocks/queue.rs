@@ -75,6 +75,10 @@ impl<Id> Queue<Id> {
         }
     }
 
+    pub fn has_loss(&self) -> bool {
+        self.loss.is_some()
+    }
+
     /// Fails the flushes that are unfinished or, if there are none, the next.
     pub fn report_loss(&mut self, error: Error) {
         self.loss = Some(error.clone());

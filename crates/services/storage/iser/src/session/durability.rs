@@ -9,6 +9,10 @@ use crate::command::Command;
 use crate::{Error, ErrorKind, Result};
 
 impl Session {
+    pub fn is_flushed(&self) -> bool {
+        self.journal.age(since_boot).is_none() && self.loss.is_none()
+    }
+
     /// Without a connection, the flush is what leads to a new login or to the timeout.
     pub(super) fn flush_if_due(&mut self, now: Instant) {
         if !self.is_flushing

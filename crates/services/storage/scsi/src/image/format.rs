@@ -6,9 +6,10 @@ use std::os::unix::fs::FileExt;
 
 use rustix::fs::{XattrFlags, fgetxattr, fsetxattr};
 
-/// Marks a file as raw whatever it begins with, since initiators choose those bytes.
+/// Marks a file as raw whatever it begins with, since initiators choose those bytes. It holds the
+/// file's size, which they cannot change: a file that has shrunk has been made anew.
 const MARK: &str = "user.softrdma.format";
-const RAW: &[u8] = b"raw";
+const RAW: &str = "raw ";
 const HEADER_LENGTH: usize = 512;
 
 /// How to take the bytes of a file.
@@ -65,7 +66,8 @@ impl Format {
     /// Refuses a file whose bytes from `start` are in another format. A block device is always raw.
     pub fn check(self, file: &File, start: u64) -> Result<(), FormatError> {
         let metadata = file.metadata()?;
-        if self == Self::Raw || !metadata.is_file() || is_marked_raw(file) {
+        let is_marked = marked_size(file).is_some_and(|size| size <= metadata.len());
+        if self == Self::Raw || !metadata.is_file() || is_marked {
             return Ok(());
         }
         let mut header = [0; HEADER_LENGTH];
@@ -84,15 +86,15 @@ impl Format {
     }
 }
 
-fn is_marked_raw(file: &File) -> bool {
-    let mut value = [0; RAW.len()];
-    fgetxattr(file, MARK, &mut value).is_ok_and(|length| value[..length] == *RAW)
+fn marked_size(file: &File) -> Option<u64> {
+    let mut value = [0; 32];
+    let length = fgetxattr(file, MARK, &mut value).ok()?;
+    str::from_utf8(&value[..length]).ok()?.strip_prefix(RAW)?.parse().ok()
 }
 
 /// Marks the file on stable storage, if its file system allows.
 pub fn mark_raw(file: &File) -> io::Result<()> {
-    match !is_marked_raw(file) && fsetxattr(file, MARK, RAW, XattrFlags::empty()).is_ok() {
-        true => file.sync_all(),
-        false => Ok(()),
-    }
+    let size = file.metadata()?.len();
+    let mark = || fsetxattr(file, MARK, format!("{RAW}{size}").as_bytes(), XattrFlags::empty());
+    if marked_size(file) != Some(size) && mark().is_ok() { file.sync_all() } else { Ok(()) }
 }
