@@ -1,6 +1,5 @@
 //! Queues that feed themselves.
 
-use std::hint::cold_path;
 use std::net::IpAddr;
 use std::ops::Deref;
 use std::sync::Arc;
@@ -13,8 +12,7 @@ use crate::{BufferList, Device, Endpoint, Error, Message, QueueOptions, Result, 
 /// A queue pair that keeps its own queues fed and within bounds.
 ///
 /// - It keeps [`receive_depth`](QueueOptions::receive_depth) receives posted. Each one that is used
-///   up, by whatever kind of message, is replaced before you see the message. To save time then,
-///   it posts one replacement ahead, as a spare, while it is idle.
+///   up, by whatever kind of message, is replaced before you see the message.
 /// - Each [`Work`] takes a [`Permit`], of which there are [`descriptors`](QueueOptions::descriptors).
 ///   Callers get them in the order in which they asked. A wait that ends early takes none.
 /// - Work that the send queue has no room for waits in order, and is posted as completions come.
@@ -48,24 +46,13 @@ impl Channel {
     /// error that says why it closed.
     #[inline]
     pub fn receive(&self, timeout: impl Into<Option<Duration>>) -> Result<Message> {
-        self.engine.next(
-            Interest::Message,
-            timeout.into(),
-            || self.try_receive(),
-            State::next_message,
-        )
+        self.engine.until(Interest::Message, timeout.into())?.next_message()
     }
 
     /// Does not wait.
-    #[inline(always)]
+    #[inline]
     pub fn try_receive(&self) -> Result<Option<Message>> {
-        let mut found = None;
-        if let Err(error) = self.engine.poll_message(&mut found) {
-            return Err(*error);
-        }
-        // As in `QueuePair::poll`.
-        let Some(Message { data, arrival }) = found else { return Ok(None) };
-        Ok(Some(Message { data, arrival }))
+        self.engine.poll(Interest::Message).map(|mut state| state.next_message()).transpose()
     }
 
     /// Waits for a permit, and submits a plain send. It does not wait for the send to complete, after
@@ -76,16 +63,11 @@ impl Channel {
         buffers: impl Into<BufferList>,
         timeout: impl Into<Option<Duration>>,
     ) -> Result<(), Returned<Work>> {
-        let mut buffers = buffers.into();
-        let mut state = match self.engine.admit(timeout.into()) {
-            Ok(state) => state,
-            Err(error) => return Err(Returned::new(error, Work::send(buffers))),
-        };
-        if state.send_at_once(&mut buffers, Owner::Nobody).is_some() {
-            return Ok(());
+        let work = Work::send(buffers);
+        match self.engine.admit(timeout.into()) {
+            Ok(mut state) => state.submit(work, Owner::Nobody).map(drop),
+            Err(error) => Err(Returned::new(error, work)),
         }
-        cold_path();
-        state.enqueue(Work::send(buffers), Owner::Nobody).map(drop)
     }
 
     /// Waits for a permit, and submits `work`. The timeout is for the permit.
@@ -127,7 +109,7 @@ impl Channel {
 
     /// Does not wait, and does not overtake those who do.
     pub fn try_reserve(&self) -> Result<Option<Permit<'_>>> {
-        let Some(mut state) = self.engine.check(Interest::FreePermit) else { return Ok(None) };
+        let Some(mut state) = self.engine.poll(Interest::FreePermit) else { return Ok(None) };
         state.take_permit().map(|()| Some(Permit(self)))
     }
 }
@@ -178,7 +160,7 @@ impl Transfer {
 
     /// Whether the work has succeeded or failed. This does not wait.
     pub fn is_finished(&self) -> bool {
-        self.engine.is_finished(self.descriptor)
+        self.engine.poll(Interest::Finished(self.descriptor)).is_some()
     }
 
     /// Takes the buffers if the work has finished, well or badly. Otherwise gives the transfer back.

@@ -28,8 +28,7 @@ pub struct Endpoint {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Usage {
-    /// Receives that the device has, or has completed since the last poll. A channel's spare is not
-    /// counted.
+    /// Receives that the device has, or has completed since the last poll.
     pub receives_posted: usize,
     /// A channel's messages that wait for you.
     pub unread: usize,
@@ -194,10 +193,9 @@ impl Endpoint {
 
     /// How full the queues were at the last poll.
     pub fn usage(&self) -> Usage {
-        let mut state = self.engine.lock();
-        state.record_put_off();
+        let state = self.engine.lock();
         Usage {
-            receives_posted: state.receives.posted().min(self.engine.shape.receive_depth),
+            receives_posted: state.receives.posted(),
             unread: state.receives.inbox.len(),
             sends_posted: state.sends.posted(),
             backlog: state.sends.waiting(),

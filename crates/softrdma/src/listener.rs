@@ -5,8 +5,9 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use softrdma_os::sleep_on;
+
 use crate::backend::{Incoming, Listening, Offer};
-use crate::engine::sleep_on;
 use crate::{Address, Device, Error, Peer, Result};
 
 /// Room for private data in a rejection (12.6.7).

@@ -4,6 +4,7 @@ use std::fmt;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
 use std::sync::Arc;
 use std::task::Wake;
+use std::time::Duration;
 
 use crate::engine::{Engine, Interest, Signal, WaiterId};
 use crate::{Error, Result};
@@ -57,6 +58,12 @@ impl Notifier {
         state.rearm();
         let interest = Interest::Change(state.changes);
         self.waiter = Some(state.waiters.add(interest, Arc::clone(&self.signal).into()));
+    }
+
+    /// Sleeps until the notifier or `other` is readable, or the time is up, and may return sooner. On the
+    /// built-in device this is quicker than `poll`, since a message wakes this thread directly.
+    pub fn wait(&self, other: impl AsFd, timeout: impl Into<Option<Duration>>) {
+        self.engine.device.adapter().sleep_on(&[self.as_fd(), other.as_fd()], timeout.into());
     }
 }
 

@@ -4,7 +4,7 @@ use std::net::IpAddr;
 use std::ops::Deref;
 use std::time::Duration;
 
-use crate::engine::{Interest, Owner, State};
+use crate::engine::{Interest, Owner};
 use crate::{BufferList, Completion, Device, Endpoint, QueueOptions, Result, Returned, Work};
 
 /// A queue pair with its own completion queue, as verbs has them: you post each receive, each
@@ -63,37 +63,21 @@ impl QueuePair {
         buffers: impl Into<BufferList>,
     ) -> Result<(), Returned<BufferList>> {
         let mut buffers = buffers.into();
-        match self.engine.post_receive(id, &mut buffers) {
-            Ok(()) => {
-                buffers.forget_empty();
-                Ok(())
-            }
-            Err(error) => Err(Returned::new(*error, buffers)),
-        }
+        let posted = self.engine.lock().post_receive(id, &mut buffers);
+        posted.map_err(|error| Returned::new(error, buffers))
     }
 
     /// Waits for the next completion. A closed queue pair first completes every request, and then
     /// gives the error that says why it closed.
     #[inline]
     pub fn wait(&self, timeout: impl Into<Option<Duration>>) -> Result<Completion> {
-        self.engine.next(
-            Interest::Completion,
-            timeout.into(),
-            || self.poll(),
-            State::next_completion,
-        )
+        self.engine.until(Interest::Completion, timeout.into())?.next_completion()
     }
 
     /// Does not wait.
-    #[inline(always)]
+    #[inline]
     pub fn poll(&self) -> Result<Option<Completion>> {
-        let mut found = None;
-        if let Err(error) = self.engine.poll_completion(&mut found) {
-            return Err(*error);
-        }
-        // Taken apart, so that the caller copies only the fields that it uses.
-        let Some(Completion { id, status, buffers, arrival }) = found else { return Ok(None) };
-        Ok(Some(Completion { id, status, buffers, arrival }))
+        self.engine.poll(Interest::Completion).map(|mut state| state.next_completion()).transpose()
     }
 }
 

@@ -113,23 +113,6 @@ impl Work {
         self
     }
 
-    /// A send with nothing to it but its buffers.
-    #[inline(always)]
-    pub(crate) fn is_plain_send(&self) -> bool {
-        matches!(
-            self,
-            Self {
-                action: Action::Send,
-                immediate: None,
-                invalidate: None,
-                destination: None,
-                is_fenced: false,
-                has_more: false,
-                ..
-            }
-        )
-    }
-
     /// Takes the buffers back from work that was not posted.
     pub fn into_buffers(self) -> BufferList {
         self.buffers

@@ -30,8 +30,6 @@ const LINE: usize = 64;
 const MAX_PAYLOAD: u32 = 32 << 10;
 const ROUTE: u8 = 0;
 const DIRECT_COPY: u8 = 0x80;
-const BRIEF_SEND: u8 = 0x81;
-const BRIEF_ACK: u8 = 0x82;
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let mut dice = Dice::new(input);
@@ -48,11 +46,6 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
                     return;
                 }
             }
-            4 => subject.node.with(|qp, cx| {
-                qp.acknowledge_briefly(|_, _| {});
-                let now = cx.now;
-                qp.send_brief(cx, |_, _, _, _| now);
-            }),
             _ => subject.step(),
         }
     }
@@ -65,14 +58,10 @@ fn write_frame(subject: &mut Subject<Dice>, lane: &BareLane) {
     let words =
         |words: &[u32]| words.iter().flat_map(|word| word.to_le_bytes()).collect::<Vec<_>>();
     let label = match dice.below(8) {
-        0..3 => {
+        0..6 => {
             let mut bytes = [0; MAX_HEADERS_LENGTH];
             let length = headers.encode(payload.len(), &mut bytes);
             [&[mtu], &bytes[..length]].concat()
-        }
-        3..6 => {
-            let kind = if headers.body.is_response() { BRIEF_ACK } else { BRIEF_SEND };
-            [vec![kind, mtu, dice.byte(), dice.byte()], words(&[qpn, psn, 0])].concat()
         }
         6 => words(&[DIRECT_COPY.into(), qpn, psn, 0]),
         _ => [&[ROUTE], &plan.route().reversed().grh(0)[..]].concat(),
@@ -103,24 +92,13 @@ fn read_frame(subject: &mut Subject<Dice>, lane: &mut BareLane) -> bool {
         payload.copy_to(&mut bytes);
         bytes
     };
-    let is_taken = lane.receive_brief(|route, brief, payload| {
-        let frame = Frame { headers: brief.incoming(route, (), 0).headers, payload: copy(payload) };
-        let payload = (&frame.payload[..], frame.payload.len() as u32);
-        let is_taken = subject.node.with(|qp, cx| qp.take_brief(route, brief, payload, cx));
-        assert!(is_taken || subject.node.memory.journal.is_empty());
-        subject.check_changes(&frame);
-        is_taken
-    });
-    is_taken
-        || lane.receive(|delivery| match delivery {
-            Delivery::Run(run) => {
-                subject.packet(
-                    &Frame { headers: run.headers, payload: copy(run.payload) },
-                    run.run_mtu,
-                );
-            }
-            Delivery::DirectCopy(note) => {
-                subject.node.qp.pass_over(note.psn, note.packets, note.requests)
-            }
-        })
+    lane.receive(|delivery| match delivery {
+        Delivery::Run(run) => {
+            subject
+                .packet(&Frame { headers: run.headers, payload: copy(run.payload) }, run.run_mtu);
+        }
+        Delivery::DirectCopy(note) => {
+            subject.node.qp.pass_over(note.psn, note.packets, note.requests)
+        }
+    })
 }

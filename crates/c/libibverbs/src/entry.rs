@@ -20,6 +20,7 @@ pub type Result<T> = std::result::Result<T, Errno>;
 
 impl Errno {
     pub const BUSY: Self = Self(libc::EBUSY);
+    pub const INTERRUPTED: Self = Self(libc::EINTR);
     pub const INVALID: Self = Self(libc::EINVAL);
     pub const NO_MEMORY: Self = Self(libc::ENOMEM);
     pub const NOT_FOUND: Self = Self(libc::ENOENT);

@@ -10,40 +10,25 @@ use rustix::io::Errno;
 use smallvec::SmallVec;
 use softrdma_host::Drops;
 use softrdma_link::LocalLink;
-use softrdma_os::PrivateFd;
-use softrdma_wire::{Gid, Qpn};
+use softrdma_os::{PrivateFd, Spin};
+use softrdma_wire::Gid;
 
 use crate::attention::{Attention, NAP};
 use crate::control::Server;
-use crate::linger::Linger;
 use crate::rejoin;
 use crate::shared::{Shared, State, Thread};
 
 /// However busy, the thread attends to its descriptors this often.
 const LONGEST_STINT: Duration = Duration::from_millis(1);
 const LONGEST_UNDISTURBED_NAPS: u32 = 100;
-/// Before another try to start a thread, or to accept a lane without a descriptor to spare.
+/// Before another try to start a thread.
 const RETRY_PAUSE: Duration = Duration::from_millis(50);
-
-/// Slow work of a layer above, such as connection management, that shares the thread.
-pub trait Agent: Send + Sync {
-    /// What to wait on. After a change, call [`Device::wake_agent`](crate::Device::wake_agent).
-    fn descriptor(&self) -> Option<Arc<PrivateFd>>;
-    /// Called without the device's lock, when the descriptor is readable, the returned deadline is
-    /// due, the agent was woken, or the helper has restarted.
-    fn run(&self, now: Instant) -> Option<Instant>;
-    /// For a fault rule: ends the queue pair's connection, and says whether it has one here.
-    fn disconnect(&self, qpn: Qpn) -> bool;
-    /// A fault rule has made the device fail for good.
-    fn device_failed(&self);
-}
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Cause {
     Alarm,
     Lanes,
     HelperDied,
-    Agent,
     Control,
     Packet(Gid),
 }
@@ -52,79 +37,63 @@ pub(crate) struct Background {
     /// Before `shared`: its name must be free when the slot is.
     control: Server,
     shared: Arc<Shared>,
+    watches_lanes: bool,
     /// Copies of the descriptors that live behind locks.
-    lanes: Option<PrivateFd>,
     helper: PrivateFd,
-    agent: Option<Arc<PrivateFd>>,
     sockets: Vec<(Gid, Arc<PrivateFd>)>,
     /// Why the last sleep ended; empty if its time was up.
     causes: Vec<Cause>,
     attention: Attention,
     undisturbed_naps: Option<u32>,
-    linger: Linger,
-    agent_deadline: Option<Instant>,
+    spin: Spin,
     /// As `shared` had it when this thread last looked.
     is_rejoining: bool,
     rejoin_at: Option<Instant>,
-    accept_at: Option<Instant>,
     unreported: Drops,
 }
 
 impl Background {
-    pub fn new(
-        shared: Arc<Shared>,
-        lanes: Option<PrivateFd>,
-        helper: PrivateFd,
-        control: Server,
-    ) -> Self {
+    pub fn new(shared: Arc<Shared>, helper: PrivateFd, control: Server) -> Self {
         Self {
             control,
             shared,
-            lanes,
+            watches_lanes: true,
             helper,
-            agent: None,
             sockets: Vec::new(),
             causes: Vec::new(),
             attention: Attention::new(Instant::now()),
             undisturbed_naps: None,
-            linger: Linger::new(Instant::now()),
-            agent_deadline: None,
+            spin: Spin::default(),
             is_rejoining: false,
             rejoin_at: None,
-            accept_at: None,
             unreported: Drops::default(),
         }
     }
 
     pub fn run(&mut self) {
         let shared = Arc::clone(&self.shared);
-        while !shared.is_closing.load(Acquire) {
-            self.attend_control();
-            let rule_deadline = shared.run_timed_rules();
-            let engine_deadline = self.attend_engine(&shared);
-            self.attend_helper();
-            self.attend_agent();
-            self.sleep(
-                [engine_deadline, self.agent_deadline, self.rejoin_at, self.accept_at]
-                    .into_iter()
-                    .chain([rule_deadline, self.control.deadline()])
-                    .flatten()
-                    .min(),
-            );
-        }
+        shared.failing_on_panic(|| {
+            while !shared.is_closing.load(Acquire) {
+                self.attend_control();
+                let rule_deadline = shared.run_timed_rules();
+                let engine_deadline = self.attend_engine(&shared);
+                self.attend_helper();
+                let deadlines =
+                    [engine_deadline, rule_deadline, self.rejoin_at, self.control.deadline()];
+                self.sleep(deadlines.into_iter().flatten().min());
+            }
+        });
     }
 
     /// Returns when to come back at the latest.
     fn attend_engine(&mut self, shared: &Shared) -> Option<Instant> {
         let now = Instant::now();
-        if self.accept_at.is_some_and(|at| at <= now) {
-            self.causes.push(Cause::Lanes);
-        }
         if shared.was_armed.swap(false, Relaxed) {
             self.attention.note_arming();
         }
-        shared.round_is_due.store(true, Relaxed);
         let naps = self.attention.should_nap(now, shared.polls.load(Relaxed));
+        // Doorbells are for a program that sleeps on the links, and must not wake this thread too.
+        self.watches_lanes = !(shared.has_slept.swap(false, Relaxed) && naps);
         if let Some(count @ ..LONGEST_UNDISTURBED_NAPS) = self.undisturbed_naps
             && naps
             && self.causes.is_empty()
@@ -137,16 +106,14 @@ impl Background {
         let outlets = &mut state.engine.outlets;
         for cause in &self.causes {
             match (cause, &mut outlets.local) {
-                (Cause::Lanes, Some(local)) => {
-                    local.handle_events();
-                    self.accept_at = local.has_backlog().then(|| now + RETRY_PAUSE);
-                }
+                (Cause::Lanes, Some(local)) => local.handle_events(),
                 (Cause::Packet(address), _) => outlets.udp.warm(*address, now),
                 _ => {}
             }
         }
         outlets.local.as_mut().map(LocalLink::stay_awake);
-        if !naps {
+        // A sleeper may have missed the doorbell or the packet that this thread has just taken.
+        if !naps || state.has_sleeper {
             state = self.work(shared, state, now);
         }
         // An arming that came since the decision above did not wake us, as we were not napping yet.
@@ -160,37 +127,31 @@ impl Background {
         mut state: MutexGuard<'a, State>,
         start: Instant,
     ) -> MutexGuard<'a, State> {
-        let (mut now, mut last_work) = (start, None);
-        let polls = shared.polls.load(Relaxed);
+        let (polls, mut expects_more) = (shared.polls.load(Relaxed), false);
         loop {
-            state.engine.queues.saw_one_sided = false;
-            let was_busy = state.engine.progress(now);
-            if state.engine.queues.saw_one_sided && state.spin_until.is_none() {
+            let engine = &mut state.engine;
+            (engine.queues.saw_one_sided, engine.observers.has_notified) = (false, false);
+            let was_busy = engine.progress();
+            let (was_one_sided, has_notified) =
+                (engine.queues.saw_one_sided, engine.observers.has_notified);
+            if was_one_sided && !state.idleness.is_idle() {
                 self.attention.note_needed();
             }
-            now = Instant::now();
             if was_busy {
-                last_work = Some(now);
+                self.spin.end();
+                // A program that has just been woken will do the work, and may need this very core.
+                expects_more = !has_notified && (expects_more || was_one_sided);
             }
-            // A program that has just been woken may be waiting for this very core.
-            let lingers = self.linger.goes_on(now, state.calls, last_work)
-                && state.engine.observers.last_notification.is_none_or(|at| now >= at + NAP);
-            if !(was_busy || lingers)
+            let now = Instant::now();
+            if shared.polls.load(Relaxed) != polls
                 || now >= start + LONGEST_STINT
-                || shared.polls.load(Relaxed) != polls
+                || !(was_busy || expects_more && self.spin.goes_on(now))
             {
                 return state;
             }
-            let may_starve_peers = !was_busy && state.engine.outlets.has_several_peers();
             drop(state);
-            if may_starve_peers {
-                self.linger.offer_core(now, || {
-                    std::thread::yield_now();
-                    now = Instant::now();
-                    now
-                });
-            }
-            state = shared.lock_after_others();
+            shared.let_others_lock();
+            state = shared.lock();
         }
     }
 
@@ -201,12 +162,18 @@ impl Background {
         self.sockets.clear();
         self.sockets.extend(engine.outlets.udp.sockets(naps));
         self.undisturbed_naps = naps.then_some(0);
+        self.watches_lanes |= !naps;
         if naps {
             state.thread = Thread::Napping;
+            if state.has_sleeper
+                && engine.prepare_to_sleep().is_some_and(|due| due <= Instant::now())
+            {
+                self.undisturbed_naps = None;
+                return Some(now);
+            }
             return Some(now + NAP);
         }
-        let is_quiet = engine.outlets.local.as_mut().is_none_or(LocalLink::prepare_to_sleep);
-        let until = if is_quiet { engine.deadline(now) } else { Some(now) };
+        let until = engine.prepare_to_sleep();
         state.thread = Thread::Watching { until };
         until
     }
@@ -235,28 +202,12 @@ impl Background {
         }
     }
 
-    fn attend_agent(&mut self) {
-        if self.is_rejoining {
-            (self.agent, self.agent_deadline) = (None, None);
-            return;
-        }
-        let is_due = self.shared.agent_is_due.swap(false, Acquire)
-            || self.causes.contains(&Cause::Agent)
-            || self.agent_deadline.is_some_and(|deadline| deadline <= Instant::now());
-        if is_due {
-            let agent = self.shared.agent();
-            self.agent_deadline = agent.as_ref().and_then(|agent| agent.run(Instant::now()));
-            self.agent = agent.and_then(|agent| agent.descriptor());
-        }
-    }
-
     fn sleep(&mut self, deadline: Option<Instant>) {
         let helper = Some(&self.helper).filter(|_| !self.is_rejoining && self.rejoin_at.is_none());
         let fixed = [
             (Cause::Alarm, Some(self.shared.alarm.descriptor())),
-            (Cause::Lanes, self.lanes.as_ref()),
+            (Cause::Lanes, self.shared.lanes.as_ref().filter(|_| self.watches_lanes)),
             (Cause::HelperDied, helper),
-            (Cause::Agent, self.agent.as_deref()),
         ];
         let sockets =
             self.sockets.iter().map(|(address, socket)| (Cause::Packet(*address), &**socket));

@@ -1,21 +1,21 @@
 //! Opening and closing the device.
 
 use std::os::fd::AsFd;
-use std::sync::atomic::AtomicU8;
+use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Release;
-use std::sync::{Arc, MutexGuard};
+use std::sync::{Arc, MutexGuard, Weak};
 use std::time::Instant;
 
 use softrdma_check::Checker;
 use softrdma_host::{HostAddress, Membership, Scribe, Slot};
 use softrdma_link::{Capture, LocalLink, Revoked, UdpLink};
-use softrdma_os::{BackgroundThread, PrivateFd, Process, lock, random_bytes, spawn_background};
-use softrdma_transport::{Resources, VerbError};
+use softrdma_os::{BackgroundThread, PrivateFd, Process, random_bytes, spawn_background};
+use softrdma_transport::Resources;
 use softrdma_wire::{Gid, Route};
 
 use crate::background::Background;
 use crate::control::Server;
-use crate::engine::{Engine, Neighbours, Outlets, Pairs, Queues, View, is_tracing};
+use crate::engine::{Engine, Neighbours, Outlets, Pairs, Queues, View};
 use crate::error::failed_to;
 use crate::shared::{Shared, State};
 use crate::{Config, Error, HelperProgram, Limits, Port, Profile, Result};
@@ -27,6 +27,15 @@ const SHELVES: usize = 8;
 /// inherited one gives [`Error::Forked`].
 #[derive(Clone)]
 pub struct Device(Arc<Open>);
+
+/// Does not keep the device open.
+pub struct WeakDevice(Weak<Open>);
+
+impl WeakDevice {
+    pub fn upgrade(&self) -> Option<Device> {
+        self.0.upgrade().map(Device)
+    }
+}
 
 struct Open {
     shared: Arc<Shared>,
@@ -60,11 +69,8 @@ impl Device {
         let alarm = softrdma_os::Bell::new().map_err(&failed)?;
         let control = Server::open(slot).map_err(failed_to("listen for the softrdma command"))?;
         let mut pulse = engine.outlets.local.as_ref().and_then(LocalLink::pulse);
-        let shared = Arc::new(Shared::new(engine, membership, alarm));
-        if config.check || is_tracing() {
-            shared.leave_short_way();
-        }
-        let mut background = Background::new(Arc::clone(&shared), lanes, helper, control);
+        let shared = Arc::new(Shared::new(engine, membership, alarm, lanes));
+        let mut background = Background::new(Arc::clone(&shared), helper, control);
         let run = move || match pulse.take() {
             Some(pulse) => pulse.during(|| background.run()),
             None => background.run(),
@@ -146,31 +152,18 @@ impl Device {
         self.port().route(gid_index, destination, hop_limit, traffic_class)
     }
 
-    /// Makes sure that packets to one of the port's GIDs reach this process.
-    pub fn listen_on(&self, gid: Gid) -> Result<()> {
-        let index = self.port().index_of(gid).ok_or(VerbError::NoSuch("GID on this port"))?;
-        let is_open = || Ok::<_, Error>(self.lock()?.engine.outlets.udp.receives_on(gid));
-        if is_open()? {
-            return Ok(());
-        }
-        let mut membership = lock(&self.shared()?.membership);
-        if is_open()? {
-            return Ok(());
-        }
-        let socket = membership.socket(&self.port().gids[index])?;
-        self.change(|engine, _| {
-            engine.outlets.udp.add_receiver(gid, socket).map_err(failed_to("set up a UDP socket"))
-        })
+    pub fn downgrade(&self) -> WeakDevice {
+        WeakDevice(Arc::downgrade(&self.0))
     }
 
     #[inline]
-    pub(crate) fn shared(&self) -> Result<&Shared> {
+    pub(crate) fn shared(&self) -> Result<&Arc<Shared>> {
         if self.0.owner.is_current() { Ok(&self.0.shared) } else { Err(Error::Forked) }
     }
 
     #[inline(always)]
-    pub(crate) fn watchers(&self) -> &AtomicU8 {
-        &self.0.shared.watchers
+    pub(crate) fn has_rules(&self) -> &AtomicBool {
+        &self.0.shared.has_rules
     }
 
     /// For calls that leave nothing for the background thread.
@@ -194,7 +187,7 @@ impl Device {
     ) -> Result<T> {
         let (mut state, now) = (self.lock()?, Instant::now());
         let result = work(&mut state.engine, now);
-        self.shared()?.unlock(state, now);
+        self.shared()?.unlock(state);
         result
     }
 }
@@ -240,7 +233,8 @@ impl Drop for Open {
         shared.lock().engine.outlets.udp.drain(Instant::now());
         shared.is_closing.store(true, Release);
         shared.wake();
-        // An agent may hold the last clone, so this may be that very thread.
+        // An agent may hold the last clone, so this may be either thread.
+        shared.stop_agent();
         thread.into_iter().for_each(BackgroundThread::join);
     }
 }

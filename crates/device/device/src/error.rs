@@ -30,7 +30,7 @@ pub enum Error {
     Forked,
     #[error("a fault rule makes {} fail: {}", verb.name(), io::Error::from_raw_os_error(*errno))]
     Injected { verb: Verb, errno: i32 },
-    #[error("the device has had a fatal error, from a fault rule")]
+    #[error("the device has had a fatal error, from a fault rule or a fault of its own")]
     Fatal,
     #[error("{0}")]
     Rule(&'static str),

@@ -4,6 +4,7 @@
 //! All state is in one engine behind one lock. Posting and polling run the engine on the caller's
 //! thread. A background thread runs it whenever the program does not.
 
+mod agent;
 mod attention;
 mod background;
 mod careful;
@@ -17,7 +18,7 @@ mod engine;
 mod error;
 mod faults;
 mod limits;
-mod linger;
+mod listening;
 pub mod log;
 mod memory;
 mod pages;
@@ -25,13 +26,12 @@ mod port;
 mod profile;
 mod rejoin;
 mod shared;
-mod tray;
 mod verb;
 mod verbs;
 
-pub use background::Agent;
+pub use agent::Agent;
 pub use config::{ByteCount, Config, ConfigError, LinkChoice, SETTINGS, Setting, duration};
-pub use device::Device;
+pub use device::{Device, WeakDevice};
 pub use engine::{AsyncEvent, Observer};
 pub use error::{Error, Result};
 pub use faults::Rules;
@@ -44,11 +44,10 @@ pub use softrdma_transport::{
     Access, Arm, Capacities, Completed, Completion, CqId, Data, DomainId, Event,
     MAX_MESSAGE_LENGTH, Operation, QpAttributes, QpChanges, QpEvent, QpKind, QpSetup, QpState,
     RNR_RETRY_FOREVER, ReceiveRequest, ReceiveTarget, Recipient, Region, SHORTEST_ACK_TIMEOUT,
-    SendFlags, SendRequest, Sge, Skim, SrqAttributes, SrqSetup, Status, VerbError, WindowBinding,
+    SendFlags, SendRequest, Sge, SrqAttributes, SrqSetup, Status, VerbError, WindowBinding,
     WindowKind, WorkId,
 };
 pub use softrdma_wire as wire;
-pub use tray::ReceiveTray;
 pub use verb::Verb;
 pub use verbs::{Prefetch, ReceiveBatch, SendBatch};
 

@@ -8,11 +8,14 @@ use std::ptr;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use rustix::mm::{Advice, madvise};
-use softrdma_link::{Means, Outbound, SharedBytes};
+use softrdma_link::{Outbound, SharedBytes};
 use softrdma_transport::{Memory, OneSided, Source, Span};
 use softrdma_wire::AtomicOperation;
 
 use crate::{Error, Result, careful};
+
+/// While the kernel populates pages, no thread of the process can map memory.
+const POPULATE_STEP: usize = 2 << 20;
 
 pub(crate) struct ProcessMemory;
 
@@ -33,10 +36,13 @@ pub(crate) fn populate(address: u64, length: u64, for_writing: bool) -> Result<(
         false => (Advice::LinuxPopulateRead, "reading"),
     };
     let lead = address % rustix::param::page_size() as u64;
-    let start = ptr::without_provenance_mut((address - lead) as usize);
-    let pages_length = if length == 0 { 0 } else { length.saturating_add(lead) as usize };
-    // SAFETY: this advice changes no byte and no mapping, whatever the range.
-    let outcome = unsafe { madvise(start, pages_length, advice) };
+    let pages = address - lead..address.saturating_add(length);
+    let mut starts = pages.clone().step_by(POPULATE_STEP).filter(|_| length > 0);
+    let outcome = starts.try_for_each(|start| {
+        let step = POPULATE_STEP.min((pages.end - start) as usize);
+        // SAFETY: this advice changes no byte and no mapping, whatever the range.
+        unsafe { madvise(ptr::without_provenance_mut(start as usize), step, advice) }
+    });
     outcome.map_err(|_| Error::Unmapped { address, length, purpose })
 }
 
@@ -50,25 +56,11 @@ pub(crate) fn pieces(source: Source<'_>) -> impl Iterator<Item = SharedBytes<'_>
     inline.into_iter().chain(spans.iter().map(|span| bytes_of(*span)))
 }
 
-/// A payload that has at most one piece.
-#[inline(always)]
-pub(crate) fn only_piece(source: Source<'_>) -> SharedBytes<'_> {
-    match source {
-        Source::Inline(bytes) => bytes.into(),
-        Source::Spans(spans) => spans.first().map_or([][..].into(), |span| bytes_of(*span)),
-    }
-}
-
 /// Has the lane carry out `request`, whose local memory is `source`.
 #[inline]
-pub(crate) fn copy_directly(
-    lane: &mut Outbound,
-    request: &OneSided,
-    source: Source<'_>,
-    means: Means,
-) -> bool {
+pub(crate) fn copy_directly(lane: &mut Outbound, request: &OneSided, source: Source<'_>) -> bool {
     // SAFETY: see the module's promise. A read is never inline, and its spans allow local writes.
-    unsafe { lane.copy(request, pieces(source), means) }
+    unsafe { lane.copy(request, pieces(source)) }
 }
 
 impl ProcessMemory {

@@ -4,7 +4,7 @@
 use std::io;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Release};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use softrdma_os::{lock, spawn_background};
 
@@ -12,8 +12,6 @@ use crate::shared::Shared;
 
 const RETRY_PAUSE: Duration = Duration::from_millis(50);
 
-/// Until `is_rejoining` is false again, the agent is this thread's to run: it may wait for a
-/// helper too.
 pub(crate) fn start(shared: &Arc<Shared>) -> io::Result<()> {
     shared.is_rejoining.store(true, Release);
     let theirs = Arc::clone(shared);
@@ -24,10 +22,9 @@ pub(crate) fn start(shared: &Arc<Shared>) -> io::Result<()> {
 
 fn rejoin(shared: &Shared) {
     while !shared.is_closing.load(Acquire) && lock(&shared.membership).rejoin().is_err() {
-        shared.agent().and_then(|agent| agent.run(Instant::now()));
         std::thread::sleep(RETRY_PAUSE);
     }
-    shared.agent_is_due.store(true, Release);
+    shared.wake_agent();
     shared.is_rejoining.store(false, Release);
     shared.wake();
 }

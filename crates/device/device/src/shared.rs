@@ -1,15 +1,18 @@
 //! What the program's threads and the background thread share, and how they take turns.
 
-use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU32, AtomicU64, Ordering::Relaxed};
-use std::sync::{Mutex, MutexGuard, Weak};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering::Relaxed};
+use std::sync::{Mutex, MutexGuard};
 use std::time::Instant;
 
+use rustc_hash::FxHashSet;
 use softrdma_host::{Drops, Membership};
 use softrdma_os::{Bell, PrivateFd, lock};
+use softrdma_wire::Gid;
 
-use crate::Agent;
+use crate::agent::AgentThread;
 use crate::engine::Engine;
 use crate::faults::Script;
+use crate::verbs::Idleness;
 
 /// What the background thread is doing.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -26,10 +29,11 @@ pub(crate) enum Thread {
 pub(crate) struct State {
     pub engine: Engine,
     pub thread: Thread,
-    /// Counts the program's posts and polls.
-    pub calls: u64,
-    /// While the program's polls find nothing: when it next offers its core.
-    pub spin_until: Option<Instant>,
+    pub idleness: Idleness,
+    /// One of the program's threads sleeps on the links.
+    pub has_sleeper: bool,
+    /// So many more armings are taken to lead to a wait in the device, as the last have.
+    pub armings_for_waits: u8,
 }
 
 pub(crate) struct Shared {
@@ -38,39 +42,57 @@ pub(crate) struct Shared {
     contenders: AtomicU32,
     /// Outside the lock, so that a napping thread can look without disturbing the program.
     pub polls: AtomicU64,
-    /// Set after each nap, so that timers do not wait for so many polls of a program that is slow.
-    pub round_is_due: AtomicBool,
+    pub has_slept: AtomicBool,
     pub was_armed: AtomicBool,
+    /// See [`crate::Device::offer_core`].
+    pub yield_is_due: AtomicBool,
     pub is_closing: AtomicBool,
     /// See [`crate::rejoin`].
     pub is_rejoining: AtomicBool,
-    pub agent: Mutex<Option<Weak<dyn Agent>>>,
-    pub agent_is_due: AtomicBool,
-    /// Who wants to hear of the program's calls: the bits of [`crate::verb`].
-    pub watchers: AtomicU8,
+    pub agent: Mutex<Option<AgentThread>>,
+    /// The addresses whose port a thread has waited for.
+    pub awaited: Mutex<FxHashSet<Gid>>,
+    /// Fault rules wait for calls or for their time.
+    pub has_rules: AtomicBool,
     /// Never held together with another lock.
     pub script: Mutex<Script>,
     /// Wakes the thread.
     pub alarm: Bell<PrivateFd>,
+    /// A copy of the local link's descriptor.
+    pub lanes: Option<PrivateFd>,
     /// After `state`: the slot's sockets must close before the slot is given up.
     pub membership: Mutex<Membership>,
 }
 
 impl Shared {
-    pub fn new(engine: Engine, membership: Membership, alarm: Bell<PrivateFd>) -> Self {
+    pub fn new(
+        engine: Engine,
+        membership: Membership,
+        alarm: Bell<PrivateFd>,
+        lanes: Option<PrivateFd>,
+    ) -> Self {
+        let (thread, idleness) = (Thread::Awake, Idleness::default());
         Self {
-            state: Mutex::new(State { engine, thread: Thread::Awake, calls: 0, spin_until: None }),
+            state: Mutex::new(State {
+                engine,
+                thread,
+                idleness,
+                has_sleeper: false,
+                armings_for_waits: 0,
+            }),
             contenders: AtomicU32::new(0),
             polls: AtomicU64::new(0),
-            round_is_due: AtomicBool::new(false),
+            has_slept: AtomicBool::new(false),
             was_armed: AtomicBool::new(false),
+            yield_is_due: AtomicBool::new(false),
             is_closing: AtomicBool::new(false),
             is_rejoining: AtomicBool::new(false),
             agent: Mutex::new(None),
-            agent_is_due: AtomicBool::new(false),
-            watchers: AtomicU8::new(0),
+            awaited: Mutex::default(),
+            has_rules: AtomicBool::new(false),
             script: Mutex::default(),
             alarm,
+            lanes,
             membership: Mutex::new(membership),
         }
     }
@@ -88,27 +110,19 @@ impl Shared {
         state
     }
 
-    /// For those who lock in a loop, and would otherwise always be first.
+    /// For those who lock in a loop, and would otherwise always be first. The caller holds no lock.
     #[inline(always)]
-    pub fn lock_after_others(&self) -> MutexGuard<'_, State> {
-        if self.contenders.load(Relaxed) > 0 {
-            self.give_way();
-        }
-        self.lock()
-    }
-
-    #[cold]
-    #[inline(never)]
-    fn give_way(&self) {
+    pub fn let_others_lock(&self) {
         const MOST_YIELDS: u32 = 16;
         for _ in (0..MOST_YIELDS).take_while(|_| self.contenders.load(Relaxed) > 0) {
+            std::hint::cold_path();
             std::thread::yield_now();
         }
     }
 
     /// Unlocks after a call that may have left work or a deadline that the thread does not know of.
-    #[inline]
-    pub fn unlock(&self, mut state: MutexGuard<'_, State>, now: Instant) {
+    #[inline(always)]
+    pub fn unlock(&self, mut state: MutexGuard<'_, State>) {
         let State { engine, thread, .. } = &mut *state;
         let is_needed = match *thread {
             Thread::Awake => false,
@@ -116,26 +130,28 @@ impl Shared {
             Thread::Watching { until } => {
                 engine.outlets.udp.has_new_cold_socket()
                     || engine.queues.drops != Drops::default()
-                    || engine.deadline(now).is_some_and(|due| until.is_none_or(|until| due < until))
+                    || engine.deadline().is_some_and(|due| until.is_none_or(|until| due < until))
             }
         };
         if is_needed {
-            *thread = Thread::Awake;
-            drop(state);
-            self.wake();
+            self.unlock_and_wake(state);
         }
     }
 
-    /// As [`Self::unlock`], for a call that has not read the time and has left the UDP link alone.
-    #[inline(always)]
-    pub fn unlock_briefly(&self, state: MutexGuard<'_, State>) {
-        if let Thread::Watching { .. } = state.thread {
-            std::hint::cold_path();
-            self.unlock(state, Instant::now());
-        }
+    #[cold]
+    pub fn unlock_and_wake(&self, mut state: MutexGuard<'_, State>) {
+        state.thread = Thread::Awake;
+        drop(state);
+        self.wake();
     }
 
     pub fn wake(&self) {
         self.alarm.ring();
+    }
+
+    /// The caller holds the lock.
+    #[inline(always)]
+    pub fn count_polls(&self, count: u64) {
+        self.polls.store(self.polls.load(Relaxed) + count, Relaxed);
     }
 }

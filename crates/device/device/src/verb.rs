@@ -1,15 +1,8 @@
 //! The program's calls, by name, and the hook that each passes first.
 
-use std::sync::MutexGuard;
 use std::sync::atomic::Ordering::Relaxed;
 
-use crate::shared::{Shared, State};
 use crate::{Device, Result};
-
-/// A bit of `Shared::watchers`: fault rules wait for calls or for their time.
-pub(crate) const FAULTS: u8 = 1;
-/// Another, which stays: the checker, a fault rule, tracing or a timestamp needs the ordinary path.
-const SCRUTINY: u8 = 2;
 
 macro_rules! verbs {
     ($($verb:ident = $name:literal,)*) => {
@@ -85,37 +78,17 @@ impl Verb {
     }
 }
 
-impl Shared {
-    /// Call before the change that needs it.
-    pub(crate) fn leave_short_way(&self) {
-        self.watchers.fetch_or(SCRUTINY, Relaxed);
-    }
-
-    /// Keeps the lock if nobody watches. For the data path, this one test stands in for all the hooks.
-    #[inline(always)]
-    pub(crate) fn unwatched<'a>(
-        &self,
-        state: MutexGuard<'a, State>,
-    ) -> Option<MutexGuard<'a, State>> {
-        Some(state).filter(|_| self.watchers.load(Relaxed) == 0)
-    }
-}
-
 impl Device {
     /// Comes first in each of the program's calls, which must then fail if this does. The caller
     /// holds neither the device's lock nor the connection manager's.
     #[inline(always)]
     pub fn called(&self, verb: Verb) -> Result<()> {
-        if self.watchers().load(Relaxed) & FAULTS == 0 {
-            Ok(())
-        } else {
-            self.called_while_watched(verb)
-        }
+        if self.has_rules().load(Relaxed) { self.called_under_rules(verb) } else { Ok(()) }
     }
 
     #[cold]
     #[inline(never)]
-    fn called_while_watched(&self, verb: Verb) -> Result<()> {
+    fn called_under_rules(&self, verb: Verb) -> Result<()> {
         // A forked child has no rules, and the call itself refuses it if need be.
         self.shared().map_or(Ok(()), |shared| shared.run_call_rules(verb))
     }

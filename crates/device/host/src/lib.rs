@@ -54,7 +54,7 @@ pub use addresses::{HostAddress, addresses, ipoib_mark, is_ipoib};
 pub use connection::{Connection, SOCKET_FLAGS, abstract_name, unix_socket};
 pub use error::HostError;
 pub use launch::HelperProgram;
-pub use membership::{Membership, status};
+pub use membership::{Membership, status, until_port_is_free};
 pub use options::{accept_zero_ipv6_checksums, dropped_by_kernel, set_option};
 pub use ownership::{is_another_users, is_in_use};
 pub use parting::PartingAck;

@@ -60,8 +60,7 @@ impl Membership {
     /// This slot's non-blocking socket on port 4791 of `address`, with nothing from before queued.
     /// Options that an earlier owner set may remain, except `UDP_GRO`.
     pub fn socket(&mut self, address: &HostAddress) -> Result<PrivateFd, HostError> {
-        let passing = |error: &HostError| matches!(error, HostError::PortTaken(_));
-        retry(PORT_PATIENCE, passing, || until_helper_stays(|| self.borrow(address.into())))
+        until_helper_stays(|| self.borrow(address.into()))
     }
 
     /// Connects to a new helper if the last has died. The slot and its sockets stay as they are.
@@ -104,6 +103,14 @@ impl AsFd for Membership {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.alarm.as_fd()
     }
+}
+
+/// Repeats `attempt` while the port that it finds taken may be one of ours.
+pub fn until_port_is_free<T, E>(
+    is_taken: impl Fn(&E) -> bool,
+    attempt: impl FnMut() -> Result<T, E>,
+) -> Result<T, E> {
+    retry(PORT_PATIENCE, is_taken, attempt)
 }
 
 /// What this user's helper knows, if one runs. Starts none.

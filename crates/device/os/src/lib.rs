@@ -12,10 +12,11 @@ mod loaded;
 mod names;
 mod per_process;
 mod ready;
+mod spin;
 mod thread;
 
 use std::io;
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use rustix::fs::{self, MemfdFlags, SealFlags};
@@ -29,8 +30,12 @@ pub use fork::{PrivateFd, Process};
 pub use loaded::{beside_this_library, loaded_file_at};
 pub use names::look_up;
 pub use per_process::PerProcess;
-pub use ready::ready_in;
-pub use thread::{BackgroundThread, spawn_background, without_cancellation, without_signals};
+pub use ready::{ready_in, sleep_on};
+pub use spin::Spin;
+pub use thread::{
+    BackgroundThread, is_interrupted_during, spawn_background, without_cancellation,
+    without_signals,
+};
 
 /// Locks `mutex` even if a thread panicked with it: one failed call must not fail all later ones.
 pub fn lock<T: ?Sized>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
@@ -43,6 +48,13 @@ pub fn raise_descriptor_limit() -> io::Result<usize> {
     let maximum = getrlimit(Resource::Nofile).maximum;
     setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum })?;
     Ok(maximum.and_then(|limit| limit.try_into().ok()).unwrap_or(usize::MAX))
+}
+
+/// Whether a new descriptor leaves the program one `share`th of its limit. The kernel gives out the
+/// lowest free number, so this one's tells how many are open.
+pub fn leaves_descriptors(new: impl AsFd, share: u64) -> bool {
+    let number = u64::from(new.as_fd().as_raw_fd().unsigned_abs());
+    getrlimit(Resource::Nofile).current.is_none_or(|limit| number < limit - limit / share)
 }
 
 /// Unpredictable bytes from the kernel, which gives up to 256 whole.

@@ -1,12 +1,14 @@
-//! Waiting on an epoll set.
+//! Waiting on descriptors.
 
 use std::mem::MaybeUninit;
-use std::os::fd::{AsFd, AsRawFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::time::Duration;
 use std::{io, ptr};
 
 use rustix::event::epoll::Event;
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::{Errno, Result};
+use smallvec::SmallVec;
 
 /// Fills the start of `room` with what is ready in `set`. `None` waits for ever.
 ///
@@ -29,4 +31,24 @@ pub fn ready_in(
     let count = usize::try_from(count).map_err(failure)?;
     // SAFETY: the kernel has filled so many.
     Ok(unsafe { room[..count].assume_init_ref() })
+}
+
+/// Sleeps until a descriptor is readable, a signal handler has run, or the time is up. Says whether
+/// the first descriptor is readable.
+pub fn sleep_on<'a>(
+    descriptors: impl IntoIterator<Item = BorrowedFd<'a>>,
+    timeout: Option<Duration>,
+) -> bool {
+    let watch = |descriptor| PollFd::from_borrowed_fd(descriptor, PollFlags::IN);
+    let mut watched: SmallVec<[_; 8]> = descriptors.into_iter().map(watch).collect();
+    let limit = timeout.and_then(|timeout| Timespec::try_from(timeout).ok());
+    match poll(&mut watched, limit.as_ref()) {
+        Ok(_) => watched.first().is_some_and(|first| !first.revents().is_empty()),
+        Err(Errno::INTR) => false,
+        // As when the program has lowered its limit on descriptors below their number.
+        Err(_) => {
+            let _ = rustix::thread::nanosleep(&Timespec { tv_sec: 0, tv_nsec: 1_000_000 });
+            true
+        }
+    }
 }

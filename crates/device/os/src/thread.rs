@@ -105,6 +105,29 @@ pub fn without_signals<T>(work: impl FnOnce() -> T) -> T {
     }
 }
 
+/// Puts off this thread's signals during `wait`, which says whether it has what it waited for. If it
+/// has not, this says whether one of them would have interrupted a `read`.
+pub fn is_interrupted_during(wait: impl FnOnce() -> bool) -> bool {
+    let (mut blocked, mut pending) = (MaybeUninit::uninit(), MaybeUninit::uninit());
+    // SAFETY: each set and each action is filled before it is read, and no call changes anything.
+    unsafe {
+        libc::pthread_sigmask(libc::SIG_BLOCK, ptr::null(), blocked.as_mut_ptr());
+        without_signals(|| {
+            if wait() || libc::sigpending(pending.as_mut_ptr()) != 0 {
+                return false;
+            }
+            (1..=libc::SIGRTMAX()).any(|signal| {
+                let mut action = MaybeUninit::<libc::sigaction>::uninit();
+                libc::sigismember(pending.as_ptr(), signal) == 1
+                    && libc::sigismember(blocked.as_ptr(), signal) == 0
+                    && libc::sigaction(signal, ptr::null(), action.as_mut_ptr()) == 0
+                    && ![libc::SIG_DFL, libc::SIG_IGN].contains(&action.assume_init().sa_sigaction)
+                    && action.assume_init().sa_flags & libc::SA_RESTART == 0
+            })
+        })
+    }
+}
+
 /// From Linux 6.12, a waking thread with a shorter slice preempts one that spins. Earlier kernels
 /// ignore the request, and a refusal costs only latency.
 fn ask_for_short_slices() {

@@ -16,8 +16,8 @@ pub use context::{Allowance, Context, Incoming, Memory, Source, Transmit};
 pub use faults::{Countdown, Doom, Which, WorkKind};
 pub use incident::{Incident, ReceiveInHand, Refused};
 pub use qp::{
-    Brief, Feedback, MAX_READ_DEPTH, NotAdmitted, Offer, OneSided, QueuePair, Refusal,
-    SHORTEST_ACK_TIMEOUT, Says, Setbacks,
+    Feedback, MAX_READ_DEPTH, NotAdmitted, Offer, OneSided, QueuePair, Refusal,
+    SHORTEST_ACK_TIMEOUT, Setbacks,
 };
 pub use resources::{Census, KeyError, Notice, Resources, Span};
 pub use verbs::*;

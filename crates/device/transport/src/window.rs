@@ -74,9 +74,15 @@ impl Window {
 
     /// Packets that a queue pair with `own` packets in flight may add. It gets none until a good
     /// part of the window is free, which keeps its runs long.
+    #[inline]
     pub fn room(&self, own: u32, mtu: PathMtu) -> u32 {
         let free = self.size.saturating_sub(self.in_flight.max(u64::from(own) * cost(mtu)));
-        if free < (self.size / 4).min(INITIAL) { 0 } else { (free / cost(mtu)) as u32 }
+        if free < (self.size / 4).min(INITIAL) { 0 } else { (free >> cost(mtu).ilog2()) as u32 }
+    }
+
+    #[inline]
+    pub fn packets_in_flight(&self, mtu: PathMtu) -> u64 {
+        self.in_flight >> cost(mtu).ilog2()
     }
 
     /// Takes in what has happened to a queue pair that now has `own` packets in flight.
@@ -116,6 +122,7 @@ impl Window {
     }
 
     /// Whether the peer has stopped answering every one of the window's queue pairs.
+    #[inline]
     pub fn is_silent(&self, now: Instant) -> bool {
         self.unanswered_since.is_some_and(|since| now.saturating_duration_since(since) >= SILENCE)
     }

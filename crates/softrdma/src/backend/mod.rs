@@ -1,7 +1,6 @@
 //! What the rest of the crate needs from a device. The built-in one and the system's both provide it.
 
 pub mod built_in;
-mod pair;
 pub mod system;
 
 use std::any::Any;
@@ -15,7 +14,8 @@ use softrdma_device::cm::Parameters;
 use softrdma_device::wire::{GRH_LENGTH, Key, QKey, Qpn, Route, Trailer};
 use softrdma_device::{Access, Operation, SendFlags, Sge};
 
-pub use self::pair::Pair;
+use softrdma_os::{Spin, sleep_on};
+
 use crate::{Address, Error, ErrorKind, Limits, Peer, Result, Status};
 
 /// For the calls that each message makes. It fits in a register, which an [`Error`] does not.
@@ -65,8 +65,6 @@ pub struct Shape {
     pub is_fed: bool,
     pub send_depth: usize,
     pub receive_depth: usize,
-    /// The size of the receive queue. A channel's has room for a spare, where the device allows.
-    pub receive_slots: usize,
     pub sges: usize,
     pub read_sges: usize,
     pub message_length: usize,
@@ -74,7 +72,7 @@ pub struct Shape {
     pub descriptors: usize,
     pub unread: usize,
     pub datagram_key: QKey,
-    pub spin: Duration,
+    pub spin: Spin,
 }
 
 impl Shape {
@@ -141,6 +139,14 @@ impl AdapterId {
 }
 
 pub trait Adapter: Send + Sync {
+    /// Comes before a poll that the program may be repeating, while no lock is held.
+    fn offer_core(&self) {}
+
+    /// Sleeps until a descriptor is readable or the time is up, or less. Says whether the first is.
+    fn sleep_on(&self, descriptors: &[BorrowedFd<'_>], timeout: Option<Duration>) -> bool {
+        sleep_on(descriptors.iter().copied(), timeout)
+    }
+
     fn add_rules(&self, _text: &str) -> Result<()> {
         Err(Error::fixed(ErrorKind::Unsupported, "only the built-in device follows fault rules"))
     }
@@ -167,7 +173,7 @@ pub trait Adapter: Send + Sync {
     unsafe fn destroy_path(&self, path: Path);
 
     /// A reliable queue pair can then take receives, and a datagram one sends too.
-    fn create_queues(self: Arc<Self>, shape: &Shape) -> Result<Pair>;
+    fn create_queues(self: Arc<Self>, shape: &Shape) -> Result<Box<dyn Queues>>;
 
     fn listen(self: Arc<Self>, address: Address) -> Result<Box<dyn Listening>>;
 }
@@ -193,6 +199,9 @@ pub trait Queues: Send {
     /// # Safety
     /// As for [`Self::post_sends`].
     unsafe fn post_receive(&mut self, id: u64, sges: &[Sge]) -> Quick;
+
+    /// Appends up to [`POLL_BATCH`] completions. Says whether [`Self::next_event`] is worth a call.
+    fn poll(&mut self, into: &mut Vec<Done>) -> Quick<bool>;
 
     /// Takes the last notification, and asks for the next.
     fn rearm(&mut self) -> Result<()>;

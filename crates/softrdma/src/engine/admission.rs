@@ -1,16 +1,13 @@
 //! The checks that work passes before it is queued. They refuse whatever the device would, since a
 //! failure there costs the connection.
 
-use std::hint::cold_path;
-use std::mem;
 use std::sync::Arc;
 
+use softrdma_device::Access;
 use softrdma_device::wire::{GRH_LENGTH, Key};
-use softrdma_device::{Access, Sge};
 
 use super::connection::Phase;
 use super::{Owner, State};
-use crate::backend::Quick;
 use crate::memory::Window;
 use crate::work::Action;
 use crate::{Buffer, BufferList, Error, ErrorKind, RemoteBuffer, Result, Returned, Work};
@@ -18,46 +15,9 @@ use crate::{Buffer, BufferList, Error, ErrorKind, RemoteBuffer, Result, Returned
 const ATOMIC_LENGTH: usize = size_of::<u64>();
 
 impl State {
-    /// Takes the buffer of a plain send that can go at once, and returns its descriptor. Anything else
-    /// is left for [`Self::enqueue`].
-    #[inline(always)]
-    pub fn send_at_once(&mut self, buffers: &mut BufferList, owner: Owner) -> Option<usize> {
-        let [only] = &buffers[..] else { return None };
-        let sge = self.can_go_at_once(only).then(|| only.sge())?;
-        // Latency matters most for these, so they are posted first and recorded while they travel.
-        // SAFETY: the buffer is this device's, and its descriptor keeps it like any other.
-        let posted = unsafe { self.queues.post_plain(self.sends.next_id(), sge) };
-        let descriptor = self.sends.record_plain(mem::take(buffers), owner);
-        self.attempt(|_| posted);
-        Some(descriptor)
-    }
-
     /// Returns the descriptor. On a channel, the caller has a permit, which goes to the work or back.
-    #[inline(always)]
-    pub fn submit(&mut self, mut work: Work, owner: Owner) -> Result<usize, Returned<Work>> {
-        if work.is_plain_send()
-            && let Some(descriptor) = self.send_at_once(&mut work.buffers, owner)
-        {
-            return Ok(descriptor);
-        }
-        cold_path();
-        self.enqueue(work, owner)
-    }
-
-    /// Whether a plain send would pass every check, and wait for nothing.
-    #[inline(always)]
-    fn can_go_at_once(&self, buffer: &Buffer) -> bool {
-        self.end.is_none()
-            && self.phase == Phase::Open
-            && self.shape.local.is_none()
-            && buffer.belongs_to(self.adapter)
-            && (1..=self.shape.message_length).contains(&buffer.size())
-            && self.sends.waiting() == 0
-            && self.sends.posted() < self.shape.send_depth
-    }
-
-    #[inline(never)]
-    pub fn enqueue(&mut self, work: Work, owner: Owner) -> Result<usize, Returned<Work>> {
+    #[inline]
+    pub fn submit(&mut self, work: Work, owner: Owner) -> Result<usize, Returned<Work>> {
         if let Err(error) = self.check_work(&work) {
             if self.shape.is_fed {
                 self.give_back_permit();
@@ -88,20 +48,11 @@ impl State {
         Ok((descriptor, key))
     }
 
-    #[inline(always)]
-    pub(super) fn post_receive(&mut self, id: u64, buffers: &mut BufferList) -> Quick {
-        let posted = match self.plain_receive(buffers) {
-            // SAFETY: it is the buffer's.
-            Some(sge) => unsafe { self.receives.post_plain(&mut self.queues, id, buffers, sge) },
-            None => {
-                cold_path();
-                self.check_receive(buffers)?;
-                self.receives.post(&mut self.queues, id, buffers)
-            }
-        };
-        if let Err(error) = posted {
-            self.close(*error);
-        }
+    /// Takes the buffers, unless it fails.
+    #[inline]
+    pub fn post_receive(&mut self, id: u64, buffers: &mut BufferList) -> Result<()> {
+        self.check_receive(buffers)?;
+        self.attempt(|state| state.receives.post(&mut *state.queues, id, buffers));
         Ok(())
     }
 
@@ -119,19 +70,7 @@ impl State {
         if self.phase == Phase::Idle { Err(Error::NOT_CONNECTED) } else { Ok(()) }
     }
 
-    /// The SGE, if it is one buffer on a connection, and would pass every check.
-    #[inline(always)]
-    fn plain_receive(&self, buffers: &BufferList) -> Option<Sge> {
-        let [only] = &buffers[..] else { return None };
-        let is_plain = only.belongs_to(self.adapter)
-            && only.size() > 0
-            && self.end.is_none()
-            && self.shape.local.is_none()
-            && self.receives.posted() < self.shape.receive_depth;
-        is_plain.then(|| only.sge())
-    }
-
-    #[inline(never)]
+    #[inline]
     fn check_receive(&self, buffers: &BufferList) -> Result<()> {
         self.check_open()?;
         buffers.check_owner(self.device.adapter())?;

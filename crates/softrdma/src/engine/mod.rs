@@ -26,9 +26,9 @@ use softrdma_os::lock;
 pub use self::permits::Turn;
 pub use self::sends::Owner;
 pub use self::state::State;
-pub use self::waiting::{Guard, Interest, Signal, WaiterId, sleep_on};
-use crate::backend::{Quick, Shape};
-use crate::{BufferList, Completion, Device, Error, Message, QueueOptions, Result};
+pub use self::waiting::{Guard, Interest, Signal, WaiterId};
+use crate::backend::Shape;
+use crate::{Device, Error, QueueOptions, Result};
 
 pub struct Engine {
     pub device: Device,
@@ -74,39 +74,11 @@ impl Engine {
         state.try_meet(interest).then_some(state)
     }
 
-    // These three work on the caller's memory, since each copy of so large a value adds latency.
-
-    #[inline(never)]
-    pub fn poll_completion(&self, found: &mut Option<Completion>) -> Quick {
-        self.locked(
-            #[inline(always)]
-            |state| state.poll_completion(found),
-        )
-    }
-
-    #[inline(never)]
-    pub fn poll_message(&self, found: &mut Option<Message>) -> Quick {
-        self.locked(
-            #[inline(always)]
-            |state| state.poll_message(found),
-        )
-    }
-
-    /// Takes the buffers, unless it fails.
-    #[inline(never)]
-    pub fn post_receive(&self, id: u64, buffers: &mut BufferList) -> Quick {
-        self.locked(
-            #[inline(always)]
-            |state| state.post_receive(id, buffers),
-        )
-    }
-
-    #[inline(always)]
-    fn locked(&self, work: impl FnOnce(&mut State) -> Quick) -> Quick {
-        let mut state = self.lock();
-        let outcome = work(&mut state);
-        state.release();
-        outcome
+    /// As [`Self::check`], for a call that the program may repeat instead of waiting.
+    #[inline]
+    pub fn poll(&self, interest: Interest) -> Option<Guard<'_>> {
+        self.device.adapter().offer_core();
+        self.check(interest)
     }
 
     /// Returns, locked, when `interest` is met.

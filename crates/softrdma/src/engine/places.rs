@@ -9,13 +9,6 @@ pub enum Ready {
     Receive(u32),
 }
 
-/// Fills an empty place, and saves looking for an old value to drop.
-#[inline(always)]
-pub fn put<T>(place: &mut Option<T>, value: T) {
-    debug_assert!(place.is_none());
-    std::mem::forget(place.replace(value));
-}
-
 #[derive(Default)]
 pub struct Places<T> {
     all: Vec<T>,

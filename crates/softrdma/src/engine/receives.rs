@@ -7,8 +7,8 @@ use std::net::IpAddr;
 use softrdma_device::Sge;
 use softrdma_device::wire::{GRH_LENGTH, Route, Trailer};
 
-use super::places::{Places, Ready, put};
-use crate::backend::{Details, Done, Pair, Quick, Shape};
+use super::places::{Places, Ready};
+use crate::backend::{Details, Done, Queues, Quick, Shape};
 use crate::memory::Supply;
 use crate::{Arrival, Buffer, BufferList, Completion, DatagramAddress, Device, Message, Status};
 
@@ -52,7 +52,7 @@ impl Receives {
     }
 
     /// Takes and posts checked buffers. Even if this fails, they stay until [`Self::abandon`].
-    pub fn post(&mut self, queues: &mut Pair, id: u64, buffers: &mut BufferList) -> Quick {
+    pub fn post(&mut self, queues: &mut dyn Queues, id: u64, buffers: &mut BufferList) -> Quick {
         self.sges.clear();
         self.sges.extend(buffers.sges());
         let id = self.keep(id, buffers);
@@ -61,33 +61,11 @@ impl Receives {
         unsafe { queues.post_receive(id, &self.sges) }
     }
 
-    /// As [`Self::post`], for one buffer that is not empty.
-    ///
-    /// # Safety
-    /// `sge` must be that buffer's.
-    #[inline(always)]
-    pub unsafe fn post_plain(
-        &mut self,
-        queues: &mut Pair,
-        id: u64,
-        buffers: &mut BufferList,
-        sge: Sge,
-    ) -> Quick {
-        let id = self.keep(id, buffers);
-        // SAFETY: as in `post`.
-        unsafe {
-            match self.posted > 1 {
-                true => queues.post_further_receive(id, sge),
-                false => queues.post_plain_receive(id, sge),
-            }
-        }
-    }
-
     /// Gives the request's id.
     #[inline(always)]
     fn keep(&mut self, id: u64, buffers: &mut BufferList) -> u64 {
         let (index, receive) = self.receives.occupy();
-        receive.buffers.fill_empty(mem::take(buffers));
+        mem::swap(&mut receive.buffers, buffers);
         (receive.id, receive.is_posted) = (id, true);
         self.posted += 1;
         index as u64 | RECEIVE_FLAG
@@ -96,7 +74,7 @@ impl Receives {
     /// Brings a channel's receives back to their number, whatever used them up. Only messages that
     /// the program leaves unread can hold this back, so that a peer cannot fill the memory.
     #[inline(always)]
-    pub fn refill(&mut self, queues: &mut Pair, device: &Device) -> Quick {
+    pub fn refill(&mut self, queues: &mut dyn Queues, device: &Device) -> Quick {
         let wanted = self.shape.receive_depth;
         if self.shape.is_fed && self.posted < wanted {
             self.fill(wanted, queues, device)
@@ -105,17 +83,7 @@ impl Receives {
         }
     }
 
-    /// The spare is the next message's replacement, posted before that comes.
-    #[inline(always)]
-    pub fn lacks_spare(&self) -> bool {
-        self.shape.is_fed && self.posted < self.shape.receive_slots && self.inbox.is_empty()
-    }
-
-    pub fn post_spare(&mut self, queues: &mut Pair, device: &Device) -> Quick {
-        self.fill(self.shape.receive_slots, queues, device)
-    }
-
-    fn fill(&mut self, wanted: usize, queues: &mut Pair, device: &Device) -> Quick {
+    fn fill(&mut self, wanted: usize, queues: &mut dyn Queues, device: &Device) -> Quick {
         let excess = self.inbox.len().saturating_sub(self.shape.unread);
         while self.posted + excess < wanted {
             let length = self.shape.receive_length;
@@ -126,7 +94,7 @@ impl Receives {
             let sge = buffer.sge();
             let id = self.keep(0, &mut buffer.into());
             // SAFETY: as in `post`.
-            unsafe { queues.post_plain_receive(id, sge) }?;
+            unsafe { queues.post_receive(id, &[sge]) }?;
         }
         Ok(())
     }
@@ -151,31 +119,6 @@ impl Receives {
     #[inline]
     pub fn hand_over(&mut self, index: usize) -> Completion {
         self.completion(index, self.receives[index].outcome, self.shape.header_length())
-    }
-
-    /// In place of [`Self::complete`] and [`Self::hand_over`], on a connection. Says whether it could.
-    #[inline(always)]
-    pub fn complete_into(
-        &mut self,
-        id: u64,
-        details: Details,
-        found: &mut Option<Completion>,
-    ) -> bool {
-        let Some(index) = self.unpost(id) else { return false };
-        put(found, self.completion(index, Ok(details), 0));
-        true
-    }
-
-    /// In place of [`Self::complete`], for a connected channel whose spare can replace the receive.
-    #[inline(always)]
-    pub fn receive_into(&mut self, id: u64, details: Details, found: &mut Option<Message>) -> bool {
-        if self.posted <= self.shape.receive_depth {
-            return false;
-        }
-        let Some(index) = self.unpost(id) else { return false };
-        let Some(message) = self.message(index, details, 0) else { return false };
-        put(found, message);
-        true
     }
 
     /// Gives the receive's place, if it was posted.

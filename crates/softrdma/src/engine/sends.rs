@@ -9,7 +9,7 @@ use softrdma_device::wire::{Immediate, Key, Qpn, Trailer};
 use softrdma_device::{Operation, SendFlags, Sge, WindowBinding};
 
 use super::permits::Permits;
-use super::places::{Places, Ready, put};
+use super::places::{Places, Ready};
 use super::split::Cursor;
 use crate::backend::{Objects, Queues, Quick, Request, Shape};
 use crate::memory::Window;
@@ -56,7 +56,6 @@ pub struct Sends {
     posted: VecDeque<Posted>,
     /// The id of the first in `posted`. Ids count up from there.
     oldest_id: u64,
-    newest_plain: Option<u64>,
     reads: u8,
     /// Work finishes in order, so these counts also name it.
     submitted: u64,
@@ -78,7 +77,6 @@ impl Sends {
             cursor: Cursor::default(),
             posted: VecDeque::new(),
             oldest_id: 0,
-            newest_plain: None,
             reads: 0,
             submitted: 0,
             finished: 0,
@@ -143,25 +141,8 @@ impl Sends {
         index
     }
 
-    /// For a request that has been posted with [`Self::next_id`]. Returns its descriptor.
     #[inline(always)]
-    pub fn record_plain(&mut self, buffers: BufferList, owner: Owner) -> usize {
-        self.newest_plain = Some(self.next_id());
-        let (index, descriptor) = self.occupy(owner, true);
-        descriptor.work.buffers.fill_empty(buffers);
-        self.posted.push_back(Posted { descriptor: index, ends_work: true, is_read: false });
-        self.signalled += 1;
-        index
-    }
-
-    /// Such a completion ends no window, nor any other request.
-    #[inline(always)]
-    pub fn is_newest_plain(&self, id: u64) -> bool {
-        self.newest_plain == Some(id)
-    }
-
-    #[inline(always)]
-    pub fn next_id(&self) -> u64 {
+    fn next_id(&self) -> u64 {
         self.oldest_id + self.posted.len() as u64
     }
 
@@ -257,24 +238,6 @@ impl Sends {
                 self.finish(descriptor, out);
             }
         }
-    }
-
-    /// In place of [`Self::retire`] and [`Self::hand_over`], if the request that has succeeded is a
-    /// connected queue pair's oldest. Says whether it was.
-    #[inline(always)]
-    pub fn complete_into(&mut self, id: u64, found: &mut Option<Completion>) -> bool {
-        let Some(&oldest) = self.posted.front().filter(|_| id == self.oldest_id) else {
-            return false;
-        };
-        let Owner::Completion(id) = self.descriptors[oldest.descriptor].owner else { return false };
-        self.posted.pop_front();
-        self.oldest_id += 1;
-        self.reads -= u8::from(oldest.is_read);
-        self.finished += 1;
-        let work = &mut self.descriptors.vacate(oldest.descriptor).work;
-        let buffers = std::mem::take(&mut work.buffers);
-        put(found, Completion { id, status: Ok(()), buffers, arrival: None });
-        true
     }
 
     /// For a stopped queue pair, since some devices will not destroy one that has windows.

@@ -3,14 +3,15 @@
 use std::collections::VecDeque;
 use std::net::IpAddr;
 
+use softrdma_os::Spin;
+
 use super::connection::Phase;
 use super::permits::Turn;
 use super::places::Ready;
-use super::polling::Polled;
 use super::receives::Receives;
 use super::sends::Sends;
 use super::waiting::Waiters;
-use crate::backend::{AdapterId, Pair, Quick, Shape};
+use crate::backend::{Done, Queues, Quick, Shape};
 use crate::{Completion, Device, Error, Message, Peer, Result, Status};
 
 pub struct State {
@@ -27,14 +28,15 @@ pub struct State {
     pub(super) peer: Option<Peer>,
     pub(super) groups: Vec<IpAddr>,
     pub(super) shape: Shape,
-    pub(super) queues: Pair,
+    pub(super) queues: Box<dyn Queues>,
     pub(super) device: Device,
-    pub(super) adapter: AdapterId,
-    pub(super) polled: Polled,
+    pub(super) spin: Spin,
+    /// Room for what a poll gives.
+    pub(super) polled: Vec<Done>,
 }
 
 impl State {
-    pub fn new(device: Device, shape: Shape, queues: Pair) -> Self {
+    pub fn new(device: Device, shape: Shape, queues: Box<dyn Queues>) -> Self {
         Self {
             sends: Sends::new(shape),
             receives: Receives::new(shape),
@@ -47,9 +49,9 @@ impl State {
             groups: Vec::new(),
             shape,
             queues,
-            adapter: AdapterId::of(device.adapter()),
+            spin: shape.spin,
             device,
-            polled: Polled::default(),
+            polled: Vec::new(),
         }
     }
 
@@ -76,7 +78,7 @@ impl State {
 
     #[inline(always)]
     pub fn feed(&mut self) -> Quick {
-        self.receives.refill(&mut self.queues, &self.device)?;
+        self.receives.refill(&mut *self.queues, &self.device)?;
         if self.sends.waiting() > 0 && self.phase == Phase::Open {
             self.sends.post(&mut *self.queues)?;
         }
@@ -88,7 +90,7 @@ impl State {
     #[inline]
     pub fn next_message(&mut self) -> Result<Message> {
         let message = self.receives.inbox.pop_front().ok_or_else(|| self.cause())?;
-        self.attempt(|state| state.receives.refill(&mut state.queues, &state.device));
+        self.attempt(|state| state.receives.refill(&mut *state.queues, &state.device));
         Ok(message)
     }
 

@@ -11,13 +11,11 @@ use std::sync::{Arc, MutexGuard};
 use std::task::{Wake, Waker};
 use std::time::{Duration, Instant};
 
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use smallvec::SmallVec;
-use softrdma_os::{Bell, Process};
+use softrdma_os::{Bell, Process, sleep_on};
 
 use super::permits::Turn;
 use super::{Engine, State};
-use crate::{Error, Result};
 
 /// Polls between two looks at the clock.
 const POLLS_PER_ROUND: usize = 16;
@@ -140,21 +138,6 @@ impl<'a> Guard<'a> {
         drop(state);
         wakers.into_iter().for_each(Waker::wake);
     }
-
-    /// Unlike a drop, this is always inlined.
-    #[inline(always)]
-    pub fn release(mut self) {
-        self.unlock();
-        std::mem::forget(self);
-    }
-
-    #[inline(always)]
-    fn unlock(&mut self) {
-        if let Some(state) = self.0.take().filter(|state| !state.waiters.is_empty()) {
-            std::hint::cold_path();
-            Self::unlock_and_wake(state);
-        }
-    }
 }
 
 impl Deref for Guard<'_> {
@@ -176,7 +159,10 @@ impl DerefMut for Guard<'_> {
 impl Drop for Guard<'_> {
     #[inline(always)]
     fn drop(&mut self) {
-        self.unlock();
+        if let Some(state) = self.0.take().filter(|state| !state.waiters.is_empty()) {
+            std::hint::cold_path();
+            Self::unlock_and_wake(state);
+        }
     }
 }
 
@@ -218,19 +204,6 @@ impl AsFd for Signal {
     }
 }
 
-/// Sleeps until a descriptor is readable, a signal handler has run, or the time is up. Says whether
-/// the first descriptor is readable.
-pub fn sleep_on<'a>(
-    descriptors: impl IntoIterator<Item = BorrowedFd<'a>>,
-    timeout: Option<Duration>,
-) -> bool {
-    let watch = |descriptor| PollFd::from_borrowed_fd(descriptor, PollFlags::IN);
-    let mut watched: SmallVec<[_; 3]> = descriptors.into_iter().map(watch).collect();
-    let timeout = timeout.and_then(|timeout| Timespec::try_from(timeout).ok());
-    poll(&mut watched, timeout.as_ref()).is_ok()
-        && watched.first().is_some_and(|first| !first.revents().is_empty())
-}
-
 impl Engine {
     /// Also says whether `interest` is met, or else the time is up.
     #[inline]
@@ -254,46 +227,21 @@ impl Engine {
         timeout: Option<Duration>,
     ) -> (Guard<'a>, bool) {
         let start = Instant::now();
-        for _ in self.spins(start, timeout) {
-            drop(state);
-            state = self.lock();
-            if state.try_meet(interest) {
-                return (state, true);
+        let (mut spin, mut now, mut is_met) = (state.spin, start, false);
+        while !is_met && timeout.is_none_or(|timeout| now - start < timeout) && spin.goes_on(now) {
+            for _ in 0..POLLS_PER_ROUND {
+                drop(state);
+                state = self.lock();
+                is_met = state.try_meet(interest);
+                if is_met {
+                    break;
+                }
             }
+            now = if is_met { now } else { Instant::now() };
         }
-        self.sleep_until(state, interest, start, timeout)
-    }
-
-    /// Waits for what `poll` finds without waiting, and `take` once `interest` is met.
-    #[inline]
-    pub fn next<T>(
-        &self,
-        interest: Interest,
-        timeout: Option<Duration>,
-        poll: impl Fn() -> Result<Option<T>>,
-        take: impl FnOnce(&mut State) -> Result<T>,
-    ) -> Result<T> {
-        if let Some(found) = poll()? {
-            return Ok(found);
-        }
-        if timeout == Some(Duration::ZERO) {
-            return Err(Error::TIMED_OUT);
-        }
-        let start = Instant::now();
-        for _ in self.spins(start, timeout) {
-            if let Some(found) = poll()? {
-                return Ok(found);
-            }
-        }
-        let (mut state, is_met) = self.sleep_until(self.lock(), interest, start, timeout);
-        if is_met { take(&mut state) } else { Err(Error::TIMED_OUT) }
-    }
-
-    /// An item for each poll that is worth making before a sleep.
-    #[inline]
-    fn spins(&self, start: Instant, timeout: Option<Duration>) -> impl Iterator<Item = usize> {
-        let spin = self.shape.spin.min(timeout.unwrap_or(Duration::MAX));
-        (0..).take_while(move |polls| polls % POLLS_PER_ROUND != 0 || start.elapsed() < spin)
+        spin.end();
+        state.spin = spin;
+        if is_met { (state, true) } else { self.sleep_until(state, interest, start, timeout) }
     }
 
     fn sleep_until<'a>(
@@ -330,8 +278,12 @@ impl Engine {
         };
         let (id, watches) = state.waiters.add_thread(interest, Arc::clone(&signal).into());
         drop(state);
-        let device = self.descriptors().into_iter().filter(|_| watches);
-        if sleep_on([signal.as_fd()].into_iter().chain(device), timeout) {
+        let [completions, events] = self.descriptors();
+        let is_signalled = match watches {
+            true => self.device.adapter().sleep_on(&[signal.as_fd(), completions, events], timeout),
+            false => sleep_on([signal.as_fd()], timeout),
+        };
+        if is_signalled {
             signal.clear();
         }
         let mut state = self.lock();

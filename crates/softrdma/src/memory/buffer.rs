@@ -123,13 +123,8 @@ impl Buffer {
     }
 
     #[inline]
-    pub(crate) fn belongs_to(&self, adapter: AdapterId) -> bool {
-        self.chunk.adapter == adapter
-    }
-
-    #[inline]
     pub(crate) fn check_owner(&self, adapter: &Arc<dyn Adapter>) -> crate::Result<()> {
-        match self.belongs_to(AdapterId::of(adapter)) {
+        match self.chunk.adapter == AdapterId::of(adapter) {
             true => Ok(()),
             false => Err(crate::Error::invalid("the buffer was allocated by another device")),
         }

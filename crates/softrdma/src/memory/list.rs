@@ -71,19 +71,6 @@ impl BufferList {
         self.iter().map(Buffer::sge).filter(|sge| sge.length > 0)
     }
 
-    /// An assignment that saves looking for old buffers to drop.
-    #[inline(always)]
-    pub(crate) fn fill_empty(&mut self, buffers: Self) {
-        mem::replace(self, buffers).forget_empty();
-    }
-
-    /// A drop that saves looking for buffers.
-    #[inline(always)]
-    pub(crate) fn forget_empty(self) {
-        debug_assert!(self.is_empty() && !self.0.spilled());
-        mem::forget(self);
-    }
-
     /// For memory that the device may never let go of.
     pub(crate) fn leak(&mut self) {
         mem::forget(mem::take(self));

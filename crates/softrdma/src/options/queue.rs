@@ -5,13 +5,14 @@ use std::time::Duration;
 
 use softrdma_device::wire::{GRH_LENGTH, PathMtu, QKey};
 
+use softrdma_os::Spin;
+
 use crate::backend::Shape;
 use crate::{Device, Error, ErrorKind, Result};
 
 const DEPTH: usize = 128;
 const SGES: usize = 8;
 const RECEIVE_LENGTH: usize = 4096;
-const SPIN: Duration = Duration::from_micros(50);
 
 /// The sizes of a [`QueuePair`](crate::QueuePair) or a [`Channel`](crate::Channel).
 ///
@@ -75,7 +76,8 @@ impl QueueOptions {
         Self { datagram_key: Some(key), ..self }
     }
 
-    /// How long a blocking call polls before it sleeps. The default is 50 µs.
+    /// How long a blocking call polls before it sleeps. The default is 50 µs while that pays, and
+    /// nothing while it does not, as on a machine with no idle core.
     pub fn spin(self, time: Duration) -> Self {
         Self { spin: Some(time), ..self }
     }
@@ -113,7 +115,6 @@ impl QueueOptions {
             is_fed,
             send_depth,
             receive_depth,
-            receive_slots: limits.queue_depth.min(receive_depth + usize::from(is_fed)),
             sges,
             read_sges: sges.min(limits.read_sges),
             message_length: local.map_or(limits.message_length, |_| limits.datagram_length),
@@ -121,7 +122,7 @@ impl QueueOptions {
             descriptors: choose("descriptors", self.descriptors, send_depth, usize::MAX)?,
             unread: self.unread.unwrap_or(receive_depth),
             datagram_key: self.datagram_key.map_or(softrdma_device::cm::DATAGRAM_QKEY, QKey),
-            spin: self.spin.unwrap_or(SPIN),
+            spin: self.spin.map(Spin::fixed).unwrap_or_default(),
         })
     }
 }

@@ -55,7 +55,6 @@ fn a_failed_call_on_the_data_path_closes_the_channel() {
                 run(&near, Work::send(numbered(&world.near, number)))?;
                 far.receive(PATIENCE).map(drop)
             };
-            // A channel has a spare receive, so it need not post one for the first message.
             assert!((0..DEPTH).try_for_each(exchange).is_err());
             // The peer may have been the first to notice.
             assert_fails((0..2).try_for_each(|_| near.receive(PATIENCE).map(drop)), Other, verb);

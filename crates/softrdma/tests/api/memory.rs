@@ -83,7 +83,7 @@ fn revoking_does_not_wait_for_a_stalled_queue(world: &World) {
         scope.spawn(|| near.flush(PATIENCE).unwrap());
         assert_eq!(take_numbers(&far, 2), [1, 2]);
     });
-    assert_buffers_beside_a_spare(&world.near, DEPTH + 1);
+    assert_eq!(world.near.buffers_in_use(), DEPTH + 1);
 }
 
 fn objects_drop_in_any_order(world: &World) {

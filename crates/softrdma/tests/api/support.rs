@@ -159,10 +159,3 @@ pub fn assert_fails<T, E: Into<Error>>(result: Result<T, E>, kind: ErrorKind, wo
     let error = result.err().expect("it should have failed").into();
     assert!(error.kind() == kind && error.to_string().contains(words), "{error:?}");
 }
-
-/// For a device with one channel, which posts its spare receive whenever it is idle.
-#[track_caller]
-pub fn assert_buffers_beside_a_spare(device: &Device, expected: usize) {
-    let count = device.buffers_in_use();
-    assert!(count == expected || count == expected + 1, "{count} buffers, not {expected}");
-}

@@ -126,7 +126,7 @@ fn closing_returns_every_buffer_once(world: &World) {
     let kept: Vec<_> = (0..3 * DEPTH).map(submit).step_by(2).collect();
     let kept: Vec<_> = kept.into_iter().map(|it| it.into_buffers().unwrap_err()).collect();
     let permit = near.reserve(PATIENCE).unwrap();
-    assert_buffers_beside_a_spare(&world.near, 4 * DEPTH);
+    assert_eq!(world.near.buffers_in_use(), 4 * DEPTH);
 
     near.close();
     assert_eq!(world.near.buffers_in_use(), kept.len());

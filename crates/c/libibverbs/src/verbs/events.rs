@@ -2,10 +2,11 @@
 
 use std::ffi::{c_int, c_uint, c_void};
 use std::os::fd::{AsFd, AsRawFd};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
-use softrdma_device::Error;
-use softrdma_os::{EventQueue, Process};
+use rustix::fs::{OFlags, fcntl_getfl};
+use softrdma_device::{Error, WeakDevice};
+use softrdma_os::{EventQueue, Process, Spin, lock};
 use softrdma_transport::{DeviceEvent, Event};
 
 use super::object::Object;
@@ -22,6 +23,8 @@ pub(super) struct Channel {
     pub notifications: Arc<EventQueue<u64>>,
     registry: Arc<Registry>,
     owner: Process,
+    device: WeakDevice,
+    spin: Mutex<Spin>,
 }
 
 // SAFETY: the C structure never changes, and we do not follow its pointer.
@@ -47,6 +50,20 @@ impl Channel {
         Errno::INVALID.unless(Arc::ptr_eq(&channel.registry, context.registry()?))?;
         Ok(Some(channel))
     }
+
+    /// Does the device's work for a moment, if a read of the descriptor would have to wait.
+    fn await_event(&self) -> Result<()> {
+        let events = &*self.notifications;
+        let would_wait = events.is_empty()
+            && fcntl_getfl(events).is_ok_and(|flags| !flags.contains(OFlags::NONBLOCK));
+        if would_wait && let Some(device) = self.device.upgrade() {
+            let mut spin = *lock(&self.spin);
+            let is_interrupted = device.await_event(events, &mut spin)?;
+            *lock(&self.spin) = spin;
+            Errno::INTERRUPTED.unless(!is_interrupted)?;
+        }
+        Ok(())
+    }
 }
 
 #[unsafe(no_mangle)]
@@ -55,12 +72,13 @@ pub unsafe extern "C" fn ibv_create_comp_channel(
 ) -> *mut ibv_comp_channel {
     null_or(|| {
         // SAFETY: the caller's promise.
-        let registry =
-            unsafe { Context::for_verb(context, Verb::CreateCompChannel) }?.registry()?.clone();
+        let ours = unsafe { Context::for_verb(context, Verb::CreateCompChannel) }?;
+        let (registry, device) = (ours.registry()?.clone(), ours.device().downgrade());
         let notifications = Arc::new(EventQueue::new()?);
         let owner = Process::current();
         let c = ibv_comp_channel { context, fd: notifications.as_fd().as_raw_fd(), refcnt: 0 };
-        Ok(Arc::into_raw(Arc::new(Channel { c, notifications, registry, owner })).cast_mut().cast())
+        let channel = Channel { c, notifications, registry, owner, device, spin: Mutex::default() };
+        Ok(Arc::into_raw(Arc::new(channel)).cast_mut().cast())
     })
 }
 
@@ -90,6 +108,9 @@ pub unsafe extern "C-unwind" fn ibv_get_cq_event(
     unsafe {
         if !(*channel.cast::<Channel>()).owner.is_current() {
             return refuse_child();
+        }
+        if minus_one_or_zero(|| (*channel.cast::<Channel>()).await_event()) != 0 {
+            return -1;
         }
         wait_for_event((*channel).fd, || {
             let channel = &*channel.cast::<Channel>();

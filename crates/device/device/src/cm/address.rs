@@ -122,10 +122,12 @@ impl State {
     /// Has the helper receive on every address that `claim` listens at. A wildcard makes do with
     /// those that it can have, since another user may hold the UDP port of some.
     fn open_addresses(&self, claim: &Claim) -> Result<()> {
-        let addresses =
-            self.device.port().gids.iter().filter(|address| claim.listens_at(address.ip));
-        let opened = addresses.map(|address| self.device.listen_on(address.ip.into()));
-        Ok(opened.reduce(|so_far, next| so_far.or(next)).unwrap_or(Ok(()))?)
+        let addresses = self.device.port().gids.iter().filter(|it| claim.listens_at(it.ip));
+        let mut gids = addresses.map(|address| address.ip.into());
+        if gids.clone().filter(|gid| self.device.listen_if_free(*gid)).count() > 0 {
+            return Ok(());
+        }
+        Ok(gids.next().map_or(Ok(()), |first| self.device.listen_on(first))?)
     }
 
     fn resolve(
@@ -165,7 +167,7 @@ impl State {
         self.device.listen_on(source.ip.into())?;
         if on_device(self.device.port(), peer.ip()).is_some() {
             // So that the helper can say if nobody listens. Where another user has it, theirs will.
-            let _ = self.device.listen_on(peer.ip().into());
+            self.device.listen_if_free(peer.ip().into());
         }
         let entry = self.entry(key);
         if entry.phase == Phase::Idle && entry.space.is_ip() {

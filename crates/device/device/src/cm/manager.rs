@@ -18,7 +18,7 @@ use crate::cm::id::Entry;
 use crate::cm::routing::is_other_loopback;
 use crate::cm::{Channel, Error, Id, IdKey, PortSpace, Result};
 
-/// Messages handled before the device's other work gets a turn.
+/// Messages handled before the program's calls get a turn.
 const MESSAGES_PER_TURN: usize = 64;
 /// How soon to try again when no helper can be reached.
 const HELPER_RETRY: Duration = Duration::from_secs(1);
@@ -42,7 +42,7 @@ pub(super) struct State {
     pub entries: BTreeMap<IdKey, Entry>,
     pub owners: HashMap<CommId, IdKey>,
     last_key: IdKey,
-    /// When the device's thread will next come by itself.
+    /// When the agent's thread will next come by itself.
     next_run: Option<Instant>,
 }
 
@@ -52,7 +52,7 @@ impl ConnectionManager {
         let (slot, guid) = (device.slot(), device.port().guid());
         for address in device.port().gids.iter().filter(|address| is_other_loopback(address.ip)) {
             // Until then clients take it for 127.0.0.1. A failure shows again on listening.
-            let _ = device.listen_on(address.ip.into());
+            device.listen_if_free(address.ip.into());
         }
         let state = Mutex::new(State {
             device: device.clone(),
@@ -65,7 +65,7 @@ impl ConnectionManager {
             next_run: None,
         });
         let shared = Arc::new(Shared { device, state });
-        shared.device.attach(Arc::<Shared>::downgrade(&shared));
+        shared.device.attach(Arc::<Shared>::downgrade(&shared))?;
         Ok(Self(shared))
     }
 

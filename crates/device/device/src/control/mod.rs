@@ -10,8 +10,6 @@ mod client;
 mod server;
 mod statistics;
 
-use std::time::Instant;
-
 use rustix::net::SocketAddrUnix;
 use serde::{Deserialize, Serialize};
 use softrdma_host::{Slot, abstract_name};
@@ -49,9 +47,9 @@ fn answer(shared: &Shared, request: Request) -> Reply {
             .and_then(|rules| shared.add_rules(&rules).map_err(|error| error.to_string()))
             .map_or_else(Reply::Refused, |()| Reply::Done),
         Request::Statistics => {
-            let (mut state, now) = (shared.lock(), Instant::now());
+            let mut state = shared.lock();
             // A sleeping process has yet to read the notes of its peers' direct copies.
-            state.engine.catch_up(now);
+            state.engine.catch_up();
             Reply::Statistics(Box::new(state.engine.statistics()))
         }
     }

@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use softrdma_check::{Checker, Pace, World, print_findings};
 use softrdma_link::Arrival;
-use softrdma_transport::{Access, Memory, QueuePair, Region, Resources, Span};
+use softrdma_transport::{Access, Completion, Memory, QueuePair, Region, Resources, Span};
 use softrdma_wire::Qpn;
 
 use super::{Engine, Pairs, Queues};
@@ -15,6 +15,8 @@ pub(crate) struct Checking {
     pub checker: Checker,
     /// Queue pairs whose answers wait, and until when.
     held: Vec<(Qpn, Instant)>,
+    /// What the program has just been given.
+    pub(super) polled: Vec<Completion>,
 }
 
 pub(crate) struct View<'a> {
@@ -51,6 +53,12 @@ impl Queues {
         }
     }
 
+    #[cold]
+    pub(super) fn check_polled(&mut self) {
+        let polled = self.checking.as_mut().map(|checking| std::mem::take(&mut checking.polled));
+        self.check(|checker, view| polled.iter().flatten().for_each(|it| checker.polled(it, view)));
+    }
+
     /// What the key table is to hold for `region`. The checker has it taken as on-demand, so that
     /// each use first looks whether the memory is there, and no peer copies to it directly.
     pub fn as_registered(&self, mut region: Region) -> Region {
@@ -77,8 +85,12 @@ impl Queues {
 
 impl Engine {
     pub fn start_checking(&mut self) {
-        self.queues.checking =
-            Some(Box::new(Checking { checker: Checker::start(), held: Vec::new() }));
+        self.queues.checking = Some(Box::new(Checking {
+            checker: Checker::start(),
+            held: Vec::new(),
+            polled: Vec::new(),
+        }));
+        self.clock.is_always_exact = true;
         self.queues.resources.keep_incidents();
         self.outlets.payload_copy = Some(Vec::new());
     }

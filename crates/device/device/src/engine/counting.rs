@@ -76,12 +76,12 @@ fn packets(arrival: &Arrival<'_>) -> u32 {
 }
 
 #[inline]
-pub(crate) fn is_tracing() -> bool {
+fn is_tracing() -> bool {
     LevelFilter::current() == LevelFilter::TRACE
 }
 
 #[inline]
-fn nak(headers: &Headers) -> Option<Syndrome> {
+pub(super) fn nak(headers: &Headers) -> Option<Syndrome> {
     let Body::Acknowledge(aeth) = &headers.body else { return None };
     Some(aeth.syndrome).filter(|syndrome| !matches!(syndrome, Syndrome::Ack { .. }))
 }
@@ -145,7 +145,7 @@ impl Pair {
         let capacities = setup.capacities;
         let (posted, capacity) = (setup.shared_queue)
             .and_then(|srq| resources.waiting_receives(srq).zip(resources.srq_capacity(srq)))
-            .unwrap_or((self.waiting_receives(), capacities.receive_requests));
+            .unwrap_or((self.qp.waiting_receives(), capacities.receive_requests));
         PairStatistics {
             number: self.qp.qpn().get(),
             kind: setup.kind,

@@ -1,7 +1,9 @@
 //! Keeps what this process publishes for the local link's direct path true, and takes that path.
 
-use softrdma_link::{Backing, Means, Outbound};
-use softrdma_transport::{Access, Context, Region, Span};
+use std::time::{Duration, Instant};
+
+use softrdma_link::{Backing, Outbound, Revoked};
+use softrdma_transport::{Access, Context, CqId, QpState, Region, Span};
 use softrdma_wire::{Key, Qpn};
 
 use super::pairs::Pair;
@@ -9,21 +11,42 @@ use super::peers::Way;
 use super::{Engine, Outlets};
 use crate::memory::{ProcessMemory, copy_directly};
 
+/// A direct copy is short, unless its process is stopped.
+const COPY_CHECK_INTERVAL: Duration = Duration::from_micros(200);
+
 impl Engine {
-    /// The short way for a read or write that was just posted, if it is one `memcpy`. Says whether
-    /// that was all, which then leaves nothing for the background thread either.
-    #[inline(never)]
-    pub fn copy_briefly(&mut self, qpn: Qpn) -> bool {
-        if !self.is_line_empty() {
-            return false;
+    /// Publishes that a queue pair has begun or ceased to allow direct copies. Bytes must not land
+    /// after the program has seen it fail, so its completions wait for a copy that is under way.
+    #[cold]
+    pub(super) fn update_offer(&mut self, qpn: Qpn) {
+        let Ok(pair) = self.queues.pairs.get(qpn) else { return };
+        let was_published = pair.offer.is_some();
+        self.outlets.publish(pair);
+        if was_published && pair.qp.state() == QpState::Error && self.outlets.is_copying(qpn) {
+            for cq in completion_queues(pair) {
+                self.queues.resources.withhold_completions(cq, qpn);
+            }
+            self.failed_in_a_copy.push(qpn);
+            pair.wake_by(Instant::now() + COPY_CHECK_INTERVAL, &mut self.timers);
         }
-        let Ok(pair) = self.queues.pairs.get(qpn) else { return false };
-        let (now, resources) = (self.clock.soon(), &mut self.queues.resources);
-        let cx = &mut Context { now, resources, memory: &mut ProcessMemory };
-        pair.share.is_empty()
-            && self.outlets.try_direct(pair, Means::Mapping, &mut self.spans, cx).is_some()
-            && !(pair.qp.wants_to_transmit() || self.queues.resources.has_notices())
     }
+
+    /// For a queue pair whose timer has expired.
+    pub(super) fn check_copy(&mut self, qpn: Qpn, now: Instant) {
+        let Ok(pair) = self.queues.pairs.get(qpn) else { return };
+        if !self.failed_in_a_copy.contains(&qpn) {
+            return;
+        }
+        if self.outlets.is_copying(qpn) {
+            return pair.wake_by(now + COPY_CHECK_INTERVAL, &mut self.timers);
+        }
+        self.failed_in_a_copy.retain(|failed| *failed != qpn);
+        completion_queues(pair).for_each(|cq| self.queues.resources.release_completions(cq, qpn));
+    }
+}
+
+fn completion_queues(pair: &Pair) -> impl Iterator<Item = CqId> + use<> {
+    [pair.qp.setup().send_cq, pair.qp.setup().receive_cq].into_iter().flatten()
 }
 
 impl Outlets {
@@ -32,7 +55,6 @@ impl Outlets {
     pub(super) fn try_direct(
         &mut self,
         pair: &mut Pair,
-        means: Means,
         spans: &mut Vec<Span>,
         cx: &mut Context<'_, ProcessMemory>,
     ) -> Option<u32> {
@@ -40,8 +62,8 @@ impl Outlets {
         let lane = self.lane_of(pair)?;
         let is_done = !pair.qp.has_responses()
             && lane.has_room()
-            && lane.is_worth_trying(&request, means)
-            && pair.qp.carry_out(spans, cx, |source| copy_directly(lane, &request, source, means));
+            && lane.is_worth_trying(&request)
+            && pair.qp.carry_out(spans, cx, |source| copy_directly(lane, &request, source));
         if is_done {
             pair.counters.count_own_copy(&request);
         }
@@ -63,8 +85,8 @@ impl Outlets {
     }
 
     /// Call after anything that may have changed what `pair` allows.
-    #[inline]
     pub(super) fn publish(&mut self, pair: &mut Pair) {
+        pair.had_offer = pair.qp.has_offer();
         let is_local = |id| matches!(self.peers[id].way, Way::Local(_));
         let offer =
             pair.qp.offer().filter(|_| pair.peer.is_some_and(is_local) && !self.is_port_down);
@@ -74,6 +96,10 @@ impl Outlets {
             pair.offer = offer;
             local.set_offer(pair.qp.qpn(), offer);
         }
+    }
+
+    fn is_copying(&self, qpn: Qpn) -> bool {
+        self.local.as_ref().is_some_and(|local| local.is_copying(Revoked::Qp(qpn)))
     }
 
     /// Only the responder can find out whether an on-demand page is there.

@@ -69,7 +69,7 @@ impl Engine {
     pub fn break_connection(&mut self, qpn: Qpn, now: Instant) {
         if let Ok((pair, mut cx)) = self.queues.pair(qpn, now) {
             pair.qp.fail(&mut cx);
-            self.push(qpn, now);
+            self.push(qpn);
         }
     }
 

@@ -26,7 +26,8 @@ impl Engine {
             None if pair.qp.state() == QpState::Reset => self.outlets.peers.detach(pair, now),
             None => {}
         }
-        self.push(qpn, now);
+        self.update_offer(qpn);
+        self.push(qpn);
         Ok(())
     }
 
@@ -37,7 +38,10 @@ impl Engine {
         let mut pair = self.queues.pairs.remove(qpn)?;
         self.outlets.peers.detach(&mut pair, now);
         self.outlets.publish(&mut pair);
-        pair.timer.map(|set| self.timers.remove(&(set, qpn)));
+        if let Some(due) = pair.timer {
+            self.timers.remove(&(due, qpn));
+        }
+        self.failed_in_a_copy.retain(|failed| *failed != qpn);
         pair.observer.withdraw();
         self.queues.ledger.retired += pair.all_counters();
         tracing::debug!("QP {qpn} is destroyed");

@@ -1,6 +1,5 @@
 //! Everything behind the device's lock. It owns no thread: whoever holds the lock does the work.
 
-mod briefs;
 mod checking;
 mod counting;
 mod direct;
@@ -20,12 +19,11 @@ use std::collections::BTreeSet;
 use std::time::Instant;
 
 use softrdma_host::Drops;
+use softrdma_link::LocalLink;
 use softrdma_transport::Span;
 use softrdma_wire::Qpn;
 
-use self::briefs::MOST_GLANCES;
 pub(crate) use self::checking::View;
-pub(crate) use self::counting::is_tracing;
 pub(crate) use self::neighbours::Neighbours;
 pub(crate) use self::notices::CqObserver;
 use self::notices::Observers;
@@ -33,7 +31,7 @@ pub use self::notices::{AsyncEvent, Observer};
 pub(crate) use self::outlets::Outlets;
 pub(crate) use self::pairs::Pairs;
 pub(crate) use self::queues::Queues;
-use crate::clock::RoughClock;
+use crate::clock::Clock;
 
 /// Timers wait for the packets that have come already, since those may be the answers: the process
 /// may not have run for a while. A steady stream holds them up for only this many rounds.
@@ -48,9 +46,9 @@ pub(crate) struct Engine {
     timers: BTreeSet<(Instant, Qpn)>,
     rounds_without_timers: u32,
     spans: Vec<Span>,
-    clock: RoughClock,
-    /// Until the next whole round is due.
-    glances_left: u32,
+    pub clock: Clock,
+    /// Queue pairs that have failed while a peer was copying through them.
+    failed_in_a_copy: Vec<Qpn>,
 }
 
 impl Engine {
@@ -63,8 +61,8 @@ impl Engine {
             timers,
             rounds_without_timers: 0,
             spans,
-            clock: RoughClock::new(),
-            glances_left: 0,
+            clock: Clock::new(),
+            failed_in_a_copy: Vec::new(),
         }
     }
 
@@ -72,44 +70,66 @@ impl Engine {
     ///
     /// Acknowledgements leave before the program can see the completions that go with them, so a
     /// program that ends at once does not fail its peer.
-    #[inline]
-    pub fn progress(&mut self, now: Instant) -> bool {
+    #[inline(never)]
+    pub fn progress(&mut self) -> bool {
+        let now = self.now();
         let received = self.receive(now);
         self.rounds_without_timers += 1;
+        let mut has_worked = received;
         if !received || self.rounds_without_timers > MOST_ROUNDS_WITHOUT_TIMERS {
             self.rounds_without_timers = 0;
-            self.expire_timers(now);
+            has_worked |= self.expire_timers(now);
         }
-        let served = self.serve_all(now);
-        self.outlets.flush(now);
+        has_worked |= self.serve_all(now);
+        self.outlets.flush(now, false);
         self.announce(now);
-        self.glances_left = if self.outlets.udp.is_idle() { MOST_GLANCES } else { 0 };
-        received || served
+        has_worked
     }
 
     /// Takes in what has come already.
-    pub fn catch_up(&mut self, now: Instant) {
-        for _ in (0..MOST_CATCHING_UP).take_while(|_| self.progress(now)) {}
+    pub fn catch_up(&mut self) {
+        for _ in (0..MOST_CATCHING_UP).take_while(|_| self.progress()) {}
     }
 
     /// Sends what one queue pair has, as far as its link allows.
-    #[inline]
-    pub fn push(&mut self, qpn: Qpn, now: Instant) {
-        if let Ok((pair, mut cx)) = self.queues.pair(qpn, now) {
-            pair.qp.flush_if_stopped(&mut cx);
-        }
+    #[inline(never)]
+    pub fn push(&mut self, qpn: Qpn) {
+        let now = self.now();
+        let Ok((pair, mut cx)) = self.queues.pair(qpn, now) else { return };
+        pair.qp.flush_if_stopped(&mut cx);
+        let may_batch = self.outlets.expects_ack(pair);
         self.serve(qpn, false, now);
-        self.glances_left = 0;
-        self.outlets.flush(now);
+        self.outlets.flush(now, may_batch);
         self.announce(now);
     }
 
-    /// When [`Self::progress`] is next needed, if no packet or doorbell comes first.
-    pub fn deadline(&mut self, now: Instant) -> Option<Instant> {
-        if self.queues.pairs.ready_count() > 0 {
-            return Some(now);
+    /// Sends the packets that wait for more to join them.
+    pub fn send_batch(&mut self) {
+        if !self.outlets.udp.is_idle() {
+            self.outlets.flush(Instant::now(), false);
         }
-        self.timers.first().map(|(due, _)| *due).into_iter().chain(self.outlets.deadline(now)).min()
+    }
+
+    /// When [`Self::progress`] is next needed, if no packet or doorbell comes first.
+    #[inline]
+    pub fn deadline(&mut self) -> Option<Instant> {
+        if self.queues.pairs.ready_count() > 0 {
+            return Some(Instant::now());
+        }
+        self.timers.first().map(|(due, _)| *due).into_iter().chain(self.outlets.deadline()).min()
+    }
+
+    /// Asks local senders for their doorbells, and gives the deadline.
+    pub fn prepare_to_sleep(&mut self) -> Option<Instant> {
+        self.send_batch();
+        let is_quiet = self.outlets.local.as_mut().is_none_or(LocalLink::prepare_to_sleep);
+        if is_quiet { self.deadline() } else { Some(Instant::now()) }
+    }
+
+    /// The UDP link measures round trips, so it needs the exact time.
+    #[inline(always)]
+    fn now(&mut self) -> Instant {
+        self.clock.now(!self.outlets.udp.is_idle())
     }
 
     #[inline]
@@ -121,11 +141,14 @@ impl Engine {
         let locally = local
             .as_mut()
             .is_some_and(|local| local.receive(|delivery| queues.deliver_local(delivery, now)));
-        let mut drops = Drops::default();
-        let by_udp = udp.receive(now, &mut drops, |arrival| queues.deliver(arrival, now));
-        if by_udp {
-            queues.drops += drops;
-        }
-        locally || by_udp
+        !udp.is_idle() && self.receive_by_udp(now) || locally
+    }
+
+    #[inline(never)]
+    fn receive_by_udp(&mut self, now: Instant) -> bool {
+        let (queues, mut drops) = (&mut self.queues, Drops::default());
+        let any = self.outlets.udp.receive(now, &mut drops, |arrival| queues.deliver(arrival, now));
+        queues.drops += drops;
+        any
     }
 }

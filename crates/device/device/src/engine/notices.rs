@@ -51,14 +51,21 @@ pub(crate) struct Observers {
     pub srqs: FxHashMap<SrqNumber, Observer>,
     /// Each gets the port's and the device's own events.
     pub contexts: Vec<Weak<EventQueue<AsyncEvent>>>,
-    /// When the program was last woken for a completion.
-    pub last_notification: Option<Instant>,
+    /// The program has been woken for a completion.
+    pub has_notified: bool,
     scratch: Vec<Notice>,
 }
 
 impl Engine {
-    #[inline]
+    #[inline(always)]
     pub(super) fn announce(&mut self, now: Instant) {
+        if self.queues.resources.has_notices() {
+            self.announce_all(now);
+        }
+    }
+
+    #[inline(never)]
+    fn announce_all(&mut self, now: Instant) {
         while self.queues.resources.has_notices() {
             let mut notices = std::mem::take(&mut self.observers.scratch);
             self.queues.resources.take_notices(&mut notices);
@@ -73,7 +80,7 @@ impl Engine {
             Notice::Completion(cq) => {
                 if let Some(CqObserver { observer, channel: Some(channel) }) = cqs.get(&cq) {
                     channel.push(observer.cookie);
-                    self.observers.last_notification = Some(now);
+                    self.observers.has_notified = true;
                 }
             }
             Notice::Check => self.run_checker(now),
@@ -100,6 +107,7 @@ impl Engine {
         for qpn in users.map(|qp| qp.qpn()).collect::<Vec<_>>() {
             if let Ok((pair, mut cx)) = self.queues.pair(qpn, now) {
                 pair.qp.fail(&mut cx);
+                self.update_offer(qpn);
             }
             self.queues.pairs.mark_ready(qpn);
         }

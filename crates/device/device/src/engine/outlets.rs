@@ -16,9 +16,11 @@ use crate::{Result, careful, memory};
 
 /// A larger window only pushes packets out of the receiver's cache before it reads them.
 const LARGEST_WINDOW: u64 = 1 << 20;
-/// A lane limits requests by itself, but not what reads ask for. Without this, a read's timer would
+/// A lane limits requests by itself, so there only reads count against a window. Without it, a read's timer would
 /// run out while the responder served thousands of others.
 const LOCAL_WINDOW: u64 = 4 << 20;
+/// With fewer in flight, the path is nearly idle, and a request leaves at once.
+const PACKETS_BEFORE_BATCHING: u64 = 4;
 /// What one read request asks for on the local link.
 const LOCAL_READ: u32 = 1 << 20;
 
@@ -61,10 +63,6 @@ impl Outlets {
         }
     }
 
-    pub fn has_several_peers(&self) -> bool {
-        self.peers.count() > 1
-    }
-
     /// The local link, if it may lead to `destination`.
     fn local_to(&mut self, destination: Gid, now: Instant) -> Option<&mut LocalLink> {
         (self.local.as_mut()).filter(|_| {
@@ -99,13 +97,25 @@ impl Outlets {
     }
 
     /// Tells the window what has become of `pair`'s packets.
-    #[inline]
+    #[inline(always)]
     pub(super) fn account(&mut self, pair: &mut Pair, now: Instant) {
-        if let Some(id) = pair.peer {
-            let (own, mtu, feedback) =
-                (pair.qp.in_flight(), pair.qp.mtu(), pair.qp.take_feedback());
-            self.peers[id].window.update(now, &mut pair.share, own, mtu, feedback);
+        let Some(id) = pair.peer else { return };
+        let Peer { way, window, .. } = &mut self.peers[id];
+        if matches!(way, Way::Udp(..)) || pair.qp.awaits_responses() || !pair.share.is_empty() {
+            let (own, feedback) = (pair.qp.in_flight(), pair.qp.take_feedback());
+            window.update(now, &mut pair.share, own, pair.qp.mtu(), feedback);
         }
+    }
+
+    /// Whether so much is in flight over UDP to `pair`'s peer that an ACK will soon come. New requests
+    /// can then wait for that, and leave together.
+    #[inline(always)]
+    pub(super) fn expects_ack(&self, pair: &Pair) -> bool {
+        pair.peer.is_some_and(|id| {
+            let Peer { way, window, .. } = &self.peers[id];
+            matches!(way, Way::Udp(..))
+                && window.packets_in_flight(pair.qp.mtu()) >= PACKETS_BEFORE_BATCHING
+        })
     }
 
     /// What `pair` may send now, or `None` if its lane is full. Unless it `has_turn`, its requests
@@ -139,7 +149,7 @@ impl Outlets {
         let link = match (peer.way, &mut self.local) {
             (Way::Local(slot), Some(local)) => match local.room(slot, now) {
                 Room::Yes => Link::Local,
-                Room::NoLane => return Some(Clearance::open(Link::Nowhere, mtu)),
+                Room::NoLane => return Some(self.clear_without_lane(pair, slot, now)),
                 // Other queue pairs' data must not hold up an acknowledgement: the program can see
                 // the completion already, and may be about to end.
                 Room::Full { .. } => {
@@ -163,6 +173,16 @@ impl Outlets {
             // Nothing acknowledges UC, so nothing can pace it.
             open
         })
+    }
+
+    #[cold]
+    fn clear_without_lane(&mut self, pair: &mut Pair, slot: Slot, now: Instant) -> Clearance {
+        if !self.local.as_mut().is_some_and(|local| local.has_refused(slot)) {
+            return Clearance::open(Link::Nowhere, pair.qp.mtu());
+        }
+        self.attach(pair, Way::Udp(pair.qp.attributes().route.destination, slot), now);
+        self.publish(pair);
+        Clearance::open(Link::Udp, pair.qp.mtu())
     }
 
     fn clear_datagram(&mut self, pair: &mut Pair, now: Instant) -> Option<Clearance> {
@@ -204,10 +224,14 @@ impl Outlets {
         }
     }
 
-    #[inline]
-    pub(super) fn flush(&mut self, now: Instant) {
+    #[inline(always)]
+    pub(super) fn flush(&mut self, now: Instant, may_batch: bool) {
         self.local.as_mut().map(LocalLink::flush);
-        self.udp.flush(now);
+        match may_batch {
+            _ if self.udp.is_idle() => {}
+            true => self.udp.flush_if_full(now),
+            false => self.udp.flush(now),
+        }
     }
 
     /// `None` if the first in a line can go now; else when to look again at the latest.
@@ -233,13 +257,16 @@ impl Outlets {
 
     /// When the links next need the engine, if no packet or doorbell comes first. Asks for the
     /// doorbell of each full lane.
-    pub(super) fn deadline(&mut self, now: Instant) -> Option<Instant> {
-        let mut deadline = self.udp.deadline();
+    #[inline]
+    pub(super) fn deadline(&mut self) -> Option<Instant> {
+        let sweep = self.local.as_ref().and_then(LocalLink::deadline);
+        let mut deadline = self.udp.deadline().into_iter().chain(sweep).min();
         for index in 0..self.peers.blocked.len() {
             let line @ (id, _) = self.peers.blocked[index];
             if let (Way::Local(slot), Some(local)) = (self.peers[id].way, &mut self.local) {
                 local.ask_for_room(slot);
             }
+            let now = Instant::now();
             let until = self.blocked_until(line, now).unwrap_or(now);
             deadline = Some(deadline.map_or(until, |earlier| earlier.min(until)));
         }

@@ -1,7 +1,6 @@
 //! The process's queue pairs, by number.
 
 use std::collections::{BTreeSet, VecDeque};
-use std::sync::Arc;
 use std::time::Instant;
 
 use softrdma_host::Slot;
@@ -11,7 +10,6 @@ use softrdma_wire::Qpn;
 use super::Observer;
 use super::peers::PeerId;
 use crate::counters::Counters;
-use crate::tray::Tray;
 
 const QP: &str = "queue pair";
 
@@ -19,12 +17,13 @@ const QP: &str = "queue pair";
 pub(crate) struct Pair {
     pub qp: QueuePair,
     pub observer: Observer,
-    pub tray: Option<Arc<Tray>>,
     /// Where a connection leads, or the last process that a datagram had to wait for.
     pub(super) peer: Option<PeerId>,
     pub(super) share: Share,
     /// As last published.
     pub(super) offer: Option<Offer>,
+    /// Whether it had an offer then, on whichever link.
+    pub(super) had_offer: bool,
     pub(super) is_ready: bool,
     /// Whether it is in each of its peer's lines.
     pub(super) is_waiting: [bool; 2],
@@ -34,22 +33,20 @@ pub(crate) struct Pair {
 }
 
 impl Pair {
-    pub(super) fn waiting_receives(&self) -> u32 {
-        self.qp.waiting_receives() + u32::from(self.tray.as_ref().is_some_and(|it| it.is_full()))
-    }
-
-    #[inline(always)]
-    pub fn empty_tray(&mut self) {
-        self.tray.iter().for_each(|tray| tray.empty_into(&mut self.qp));
-    }
-
     /// A timer that is too early is left alone, which spares the set a change for each message.
     #[inline]
     pub(super) fn wake_by(&mut self, due: Instant, timers: &mut BTreeSet<(Instant, Qpn)>) {
         if self.timer.is_none_or(|set| due < set) {
-            self.timer.replace(due).map(|set| timers.remove(&(set, self.qp.qpn())));
-            timers.insert((due, self.qp.qpn()));
+            self.set_timer(due, timers);
         }
+    }
+
+    #[inline(never)]
+    fn set_timer(&mut self, due: Instant, timers: &mut BTreeSet<(Instant, Qpn)>) {
+        if let Some(old) = self.timer.replace(due) {
+            timers.remove(&(old, self.qp.qpn()));
+        }
+        timers.insert((due, self.qp.qpn()));
     }
 }
 
@@ -80,10 +77,10 @@ impl Pairs {
         self.by_index[index(qpn)] = Some(Box::new(Pair {
             qp: create(qpn)?,
             observer,
-            tray: None,
             peer: None,
             share: Share::default(),
             offer: None,
+            had_offer: false,
             is_ready: false,
             is_waiting: [false; 2],
             timer: None,

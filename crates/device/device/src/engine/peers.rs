@@ -94,10 +94,6 @@ impl Peers {
         }
     }
 
-    pub fn count(&self) -> usize {
-        self.all.len()
-    }
-
     pub fn line_length(&mut self, line: Line) -> usize {
         self.line(line).len()
     }

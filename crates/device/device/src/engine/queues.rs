@@ -5,11 +5,11 @@ use std::time::Instant;
 use rustc_hash::FxHashMap;
 use softrdma_host::Drops;
 use softrdma_link::{Arrival, Delivery, Note};
-use softrdma_transport::{Context, Resources, VerbError};
+use softrdma_transport::{Completion, Context, CqId, Resources, VerbError};
 use softrdma_wire::{Body, Gid, Qpn, Service};
 
 use super::checking::Checking;
-use super::counting::{Ledger, log_drop};
+use super::counting::{Ledger, log_drop, nak};
 use super::pairs::{Pair, Pairs};
 use crate::memory::ProcessMemory;
 
@@ -57,6 +57,29 @@ impl Queues {
         Ok((self.pairs.get(qpn)?, Context { now, resources: &mut self.resources, memory }))
     }
 
+    #[inline(always)]
+    pub fn poll_cq(
+        &mut self,
+        cq: CqId,
+        most: usize,
+        mut each: impl FnMut(&Completion),
+    ) -> Result<usize, VerbError> {
+        let mut log = self.checking.as_mut().map(|checking| &mut checking.polled);
+        let count = self.resources.poll_cq(
+            cq,
+            most,
+            #[inline(always)]
+            |completion| {
+                log.iter_mut().for_each(|log| log.push(*completion));
+                each(completion);
+            },
+        )?;
+        if count > 0 && self.checking.is_some() {
+            self.check_polled();
+        }
+        Ok(count)
+    }
+
     #[inline]
     pub(super) fn deliver(&mut self, arrival: &Arrival<'_>, now: Instant) {
         let headers = &arrival.headers;
@@ -71,6 +94,8 @@ impl Queues {
                 | Body::Atomic { .. }
                 | Body::AtomicWrite(_)
         ) && headers.position.ends();
+        // The wait after an RNR NAK can be far shorter than the engine's clock can tell.
+        let now = if nak(headers).is_some() { Instant::now() } else { now };
         self.deliver_to(headers.destination, arrival, now);
         if may_answer {
             self.pairs.mark_ready(headers.destination);
@@ -111,7 +136,6 @@ impl Queues {
             self.drops.no_such_qp += 1;
             return log_drop(arrival, "there is no such queue pair");
         };
-        pair.empty_tray();
         pair.counters.count_received(qpn, arrival);
         if pair.qp.handle_packet(arrival, &mut cx).is_err() {
             self.drops.not_admitted += 1;

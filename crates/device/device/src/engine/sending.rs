@@ -2,7 +2,6 @@
 
 use std::time::Instant;
 
-use softrdma_link::Means;
 use softrdma_transport::Context;
 use softrdma_wire::Qpn;
 
@@ -55,7 +54,7 @@ impl Engine {
         any
     }
 
-    #[inline]
+    #[inline(never)]
     pub(super) fn serve(&mut self, qpn: Qpn, has_turn: bool, now: Instant) {
         let Ok(pair) = self.queues.pairs.get(qpn) else { return };
         let cx =
@@ -72,8 +71,7 @@ impl Engine {
             };
             if clearance.link == Link::Local
                 && !clearance.is_crowded
-                && let Some(length) =
-                    self.outlets.try_direct(pair, Means::MappingOrKernel, &mut self.spans, cx)
+                && let Some(length) = self.outlets.try_direct(pair, &mut self.spans, cx)
             {
                 spent += length.max(LEAST_COST_OF_A_RUN);
                 continue;
@@ -93,18 +91,33 @@ impl Engine {
             pair.counters.count_sent(qpn, &run);
             self.outlets.send(clearance.link, &run, now);
         }
-        self.outlets.publish(pair);
-
         if let Some(due) = pair.qp.poll_timeout() {
             pair.wake_by(due, &mut self.timers);
         }
+        let has_new_offer = pair.qp.has_offer() != pair.had_offer;
         if spent >= BYTES_PER_TURN && pair.qp.wants_to_transmit() {
             self.queues.pairs.mark_ready(qpn);
         }
+        if has_new_offer {
+            self.update_offer(qpn);
+        }
     }
 
-    #[inline]
-    pub(super) fn expire_timers(&mut self, now: Instant) {
+    /// Says whether any had expired. `soon` may be ahead of the time.
+    #[inline(always)]
+    pub(super) fn expire_timers(&mut self, soon: Instant) -> bool {
+        if let Some(local) = &mut self.outlets.local
+            && local.deadline().is_some_and(|due| due <= soon)
+        {
+            local.sweep(soon);
+        }
+        self.timers.first().is_some_and(|(due, _)| *due <= soon)
+            && self.expire_timers_at(Instant::now())
+    }
+
+    #[cold]
+    fn expire_timers_at(&mut self, now: Instant) -> bool {
+        let mut any = false;
         while let Some(&(due, qpn)) = self.timers.first()
             && due <= now
         {
@@ -113,7 +126,10 @@ impl Engine {
                 pair.timer = None;
                 pair.qp.handle_timeout(&mut cx);
             }
+            self.check_copy(qpn, now);
             self.queues.pairs.mark_ready(qpn);
+            any = true;
         }
+        any
     }
 }

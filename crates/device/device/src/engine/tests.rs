@@ -4,7 +4,7 @@ use std::net::{IpAddr, Ipv4Addr};
 use std::sync::Arc;
 
 use softrdma_host::Slot;
-use softrdma_link::{Faults, Glance, LocalLink, UdpLink};
+use softrdma_link::{Faults, LocalLink, UdpLink};
 use softrdma_os::EventQueue;
 use softrdma_transport::*;
 use softrdma_wire::{Gid, PathMtu, Psn, RnrTimer, Route, Trailer};
@@ -74,7 +74,7 @@ fn looped() -> (Engine, Qpn, CqId) {
 }
 
 #[test]
-fn a_stream_of_brief_packets_holds_up_a_timer_no_longer_than_any_other() {
+fn a_stream_holds_up_a_timer_for_only_so_many_rounds() {
     let (mut engine, qpn, cq) = looped();
     let domain = engine.queues.pairs.get(qpn).unwrap().qp.setup().domain;
     let region = Region { domain, address: 64, length: 1, iova: 64, access: Access::LOCAL_WRITE };
@@ -89,20 +89,14 @@ fn a_stream_of_brief_packets_holds_up_a_timer_no_longer_than_any_other() {
         recipient: Recipient::Peer,
     };
     engine.timers.insert((Instant::now(), qpn));
-    let mut short_polls = 0;
-    for _ in 0..MOST_GLANCES + MOST_ROUNDS_WITHOUT_TIMERS {
+    for _ in 0..=MOST_ROUNDS_WITHOUT_TIMERS {
         let qp = &mut engine.queues.pairs.get(qpn).unwrap().qp;
         while qp.post_receive(&receive).is_ok() {}
         while qp.post_send(&send).is_ok() {}
-        assert!(engine.push_briefly(qpn));
-        if engine.glance() == Glance::More {
-            assert!(engine.progress(Instant::now()));
-        } else {
-            short_polls += 1;
-        }
+        engine.push(qpn);
+        assert!(engine.progress());
         let succeeded = |completion: &Completion| assert_eq!(completion.status, Status::Success);
         engine.queues.resources.poll_cq(cq, usize::MAX, succeeded).unwrap();
     }
-    assert!(short_polls >= MOST_GLANCES, "only {short_polls} polls took the short way");
     assert!(engine.timers.is_empty());
 }

@@ -6,8 +6,9 @@ mod rule;
 mod tests;
 
 use std::cell::Cell;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
 use softrdma_os::{EventQueue, lock};
@@ -18,8 +19,7 @@ pub use self::rule::Rules;
 use self::rule::{Action, Rule, Trigger};
 use crate::engine::Engine;
 use crate::shared::Shared;
-use crate::verb::FAULTS;
-use crate::{Agent, AsyncEvent, Device, Error, Result, Verb};
+use crate::{AsyncEvent, Device, Error, Result, Verb};
 
 /// Of rules that wait for their moment, each of which costs what it counts some time.
 const MOST_RULES: usize = 256;
@@ -111,7 +111,7 @@ impl Shared {
 
     /// Returns when the next is due.
     pub(crate) fn run_timed_rules(&self) -> Option<Instant> {
-        while self.watchers.load(Relaxed) & FAULTS != 0 {
+        while self.has_rules.load(Relaxed) {
             let mut script = lock(&self.script);
             let (index, &(due, _)) = script.timed.iter().enumerate().min_by_key(|(_, it)| it.0)?;
             if Instant::now() < due {
@@ -125,7 +125,6 @@ impl Shared {
     }
 
     fn carry_out(&self, action: Action) -> Result<()> {
-        self.leave_short_way();
         match action {
             Action::Fail { which, verb, errno } => {
                 self.keep(|script| script.calls.add(which, (verb, OnCall::Fail(errno))))?;
@@ -190,6 +189,15 @@ impl Shared {
         if chosen.is_empty() { Err(Error::Rule("there is no such connection")) } else { Ok(()) }
     }
 
+    /// Runs one of the device's threads. If it panics, nothing can be trusted, so the device fails. The
+    /// work then starts once more, to serve the program's clean-up.
+    pub(crate) fn failing_on_panic(&self, mut work: impl FnMut()) {
+        if catch_unwind(AssertUnwindSafe(&mut work)).is_err() {
+            self.fail();
+            work();
+        }
+    }
+
     fn fail(&self) {
         if !self.edit(|script| std::mem::replace(&mut script.has_failed, true)) {
             self.disturb(Engine::fail);
@@ -211,14 +219,10 @@ impl Shared {
         });
     }
 
-    pub(crate) fn agent(&self) -> Option<Arc<dyn Agent>> {
-        lock(&self.agent).as_ref().and_then(Weak::upgrade)
-    }
-
     fn disturb(&self, work: impl FnOnce(&mut Engine, Instant)) {
         let (mut state, now) = (self.lock(), Instant::now());
         work(&mut state.engine, now);
-        self.unlock(state, now);
+        self.unlock(state);
     }
 
     fn check_room(&self) -> Result<()> {
@@ -241,11 +245,8 @@ impl Shared {
     fn edit<T>(&self, change: impl FnOnce(&mut Script) -> T) -> T {
         let mut script = lock(&self.script);
         let result = change(&mut script);
-        if script.has_failed || !script.calls.is_empty() || !script.timed.is_empty() {
-            self.watchers.fetch_or(FAULTS, Relaxed);
-        } else {
-            self.watchers.fetch_and(!FAULTS, Relaxed);
-        }
+        let has_rules = script.has_failed || !script.calls.is_empty() || !script.timed.is_empty();
+        self.has_rules.store(has_rules, Relaxed);
         result
     }
 }

@@ -139,7 +139,8 @@ impl<'a> Pause<'a> {
             self.device.lock().engine.outlets.pause_direct_path(true);
             self.device.wait_out(Revoked::Everything);
         }
-        self.device.lock_after_others()
+        self.device.let_others_lock();
+        self.device.lock()
     }
 
     fn relist(&mut self, key: Key, region: Region, backing: Option<Backing>) {

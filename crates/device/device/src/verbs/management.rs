@@ -1,15 +1,11 @@
-//! What the connection manager needs: a way to send from queue pair 1, and time on the thread.
-
-use std::sync::Weak;
-use std::sync::atomic::Ordering::Release;
+//! What the connection manager needs: a way to send from queue pair 1.
 
 use softrdma_host::Slot;
-use softrdma_os::lock;
 use softrdma_transport::{Source, Transmit};
 use softrdma_wire::{Headers, Packet, PathMtu, Qpn, Route};
 
 use crate::error::failed_to;
-use crate::{Agent, Device, Result, memory};
+use crate::{Device, Result, memory};
 
 impl Device {
     /// Sends a management datagram. It always takes the UDP link, and meets the packet faults.
@@ -39,21 +35,5 @@ impl Device {
                 .capture_forwarded(route, &Packet { headers: Headers::management(), payload: mad });
             !outlets.is_port_down
         })
-    }
-
-    /// Replaces any earlier agent.
-    pub fn attach(&self, agent: Weak<dyn Agent>) {
-        if let Ok(shared) = self.shared() {
-            *lock(&shared.agent) = Some(agent);
-            self.wake_agent();
-        }
-    }
-
-    /// Has the agent run again soon.
-    pub fn wake_agent(&self) {
-        if let Ok(shared) = self.shared() {
-            shared.agent_is_due.store(true, Release);
-            shared.wake();
-        }
     }
 }

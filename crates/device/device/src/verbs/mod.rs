@@ -6,7 +6,8 @@ mod polling;
 mod posting;
 mod queue_pairs;
 mod queues;
+mod waiting;
 
 pub use memory::Prefetch;
-pub(crate) use posting::add_receives;
+pub(crate) use polling::Idleness;
 pub use posting::{ReceiveBatch, SendBatch};

@@ -1,8 +1,5 @@
 //! Posting lists of work requests, under one lock each.
 
-use std::sync::MutexGuard;
-use std::time::Instant;
-
 use softrdma_check::Posts;
 use softrdma_transport::{
     Countdown, Data, Doom, Operation, QueuePair, ReceiveRequest, ReceiveTarget, Resources,
@@ -10,12 +7,11 @@ use softrdma_transport::{
 };
 use softrdma_wire::{Qpn, SrqNumber};
 
-use crate::shared::{Shared, State};
 use crate::{Device, Result, Verb};
 
 pub struct SendBatch<'a> {
     qp: &'a mut QueuePair,
-    dooms: Option<&'a mut Countdown<Doom>>,
+    dooms: &'a mut Countdown<Doom>,
     max_read_sges: u32,
     posted: usize,
     /// For the checker.
@@ -43,9 +39,7 @@ impl SendBatch<'_> {
         }
         self.qp.post_send(request)?;
         self.posted += 1;
-        if let Some(dooms) = &mut self.dooms
-            && let Some(status) = dooms.judge(self.qp.qpn(), request.operation)
-        {
+        if let Some(status) = self.dooms.judge(self.qp.qpn(), request.operation) {
             self.qp.doom_newest_send(status);
         }
         Ok(())
@@ -90,52 +84,21 @@ impl Device {
         qpn: Qpn,
         fill: impl FnOnce(&mut SendBatch<'_>) -> Result<(), VerbError>,
     ) -> Result<()> {
-        let shared = self.shared()?;
-        let Some(mut state) = shared.unwatched(shared.lock()) else {
-            return self.post_watched_sends(qpn, fill);
-        };
-        let result = self.add_sends(&mut state, qpn, false, fill)?;
-        if state.engine.push_briefly(qpn) {
-            shared.unlock_briefly(state);
-        } else if !state.engine.copy_briefly(qpn) {
-            push(shared, state, qpn);
-        }
-        Ok(result?)
-    }
-
-    #[cold]
-    #[inline(never)]
-    fn post_watched_sends(
-        &self,
-        qpn: Qpn,
-        fill: impl FnOnce(&mut SendBatch<'_>) -> Result<(), VerbError>,
-    ) -> Result<()> {
         self.called(Verb::PostSend)?;
-        let (shared, mut state) = (self.shared()?, self.lock()?);
-        let result = self.add_sends(&mut state, qpn, true, fill)?;
-        state.engine.queues.check(|checker, view| checker.sends_posted(qpn, result, view));
-        push(shared, state, qpn);
-        Ok(result?)
-    }
-
-    /// Gives the result of `fill`, if there is such a queue pair.
-    #[inline(always)]
-    fn add_sends(
-        &self,
-        state: &mut State,
-        qpn: Qpn,
-        is_watched: bool,
-        fill: impl FnOnce(&mut SendBatch<'_>) -> Result<(), VerbError>,
-    ) -> Result<Result<(), VerbError>> {
-        state.calls += 1;
+        let shared = self.shared()?;
+        let mut state = shared.lock();
         let queues = &mut state.engine.queues;
-        Ok(fill(&mut SendBatch {
+        let result = fill(&mut SendBatch {
             qp: &mut queues.pairs.get(qpn)?.qp,
-            dooms: is_watched.then_some(&mut queues.resources.dooms),
+            dooms: &mut queues.resources.dooms,
             max_read_sges: self.limits().max_read_sges,
             posted: 0,
-            log: queues.checking.as_mut().filter(|_| is_watched).map(|it| &mut it.checker.posts),
-        }))
+            log: queues.checking.as_mut().map(|it| &mut it.checker.posts),
+        });
+        queues.check(|checker, view| checker.sends_posted(qpn, result, view));
+        state.engine.push(qpn);
+        shared.unlock(state);
+        Ok(result?)
     }
 
     /// As [`Self::post_sends`].
@@ -145,61 +108,29 @@ impl Device {
         target: ReceiveTarget,
         fill: impl FnOnce(&mut ReceiveBatch<'_>) -> Result<(), VerbError>,
     ) -> Result<()> {
-        let shared = self.shared()?;
-        match shared.unwatched(shared.lock()) {
-            Some(state) => add_receives(shared, state, target, false, fill),
-            None => self.post_watched_receives(target, fill),
-        }
-    }
-
-    #[cold]
-    #[inline(never)]
-    fn post_watched_receives(
-        &self,
-        target: ReceiveTarget,
-        fill: impl FnOnce(&mut ReceiveBatch<'_>) -> Result<(), VerbError>,
-    ) -> Result<()> {
         self.called(match target {
             ReceiveTarget::Qp(_) => Verb::PostRecv,
             ReceiveTarget::Shared(_) => Verb::PostSrqRecv,
         })?;
-        add_receives(self.shared()?, self.lock()?, target, true, fill)
-    }
-}
-
-#[inline(always)]
-pub(crate) fn add_receives(
-    shared: &Shared,
-    mut state: MutexGuard<'_, State>,
-    target: ReceiveTarget,
-    is_watched: bool,
-    fill: impl FnOnce(&mut ReceiveBatch<'_>) -> Result<(), VerbError>,
-) -> Result<()> {
-    state.calls += 1;
-    let queues = &mut state.engine.queues;
-    let (queue, stopped) = match target {
-        ReceiveTarget::Qp(qpn) => {
-            let pair = queues.pairs.get(qpn)?;
-            pair.empty_tray();
-            let stopped = pair.qp.is_stopped().then_some(qpn);
-            (ReceiveQueue::Own(&mut pair.qp), stopped)
-        }
-        ReceiveTarget::Shared(srq) => (ReceiveQueue::Shared(&mut queues.resources, srq), None),
-    };
-    let log = queues.checking.as_mut().filter(|_| is_watched).map(|it| &mut it.checker.posts);
-    let result = fill(&mut ReceiveBatch { queue, log });
-    if is_watched {
+        let shared = self.shared()?;
+        let mut state = shared.lock();
+        let queues = &mut state.engine.queues;
+        let (queue, stopped) = match target {
+            ReceiveTarget::Qp(qpn) => {
+                let qp = &mut queues.pairs.get(qpn)?.qp;
+                let stopped = qp.is_stopped().then_some(qpn);
+                (ReceiveQueue::Own(qp), stopped)
+            }
+            ReceiveTarget::Shared(srq) => (ReceiveQueue::Shared(&mut queues.resources, srq), None),
+        };
+        let log = queues.checking.as_mut().map(|it| &mut it.checker.posts);
+        let result = fill(&mut ReceiveBatch { queue, log });
         queues.check(|checker, view| checker.receives_posted(target, result, view));
+        if let Some(qpn) = stopped {
+            std::hint::cold_path();
+            state.engine.push(qpn);
+            shared.unlock(state);
+        }
+        Ok(result?)
     }
-    if let Some(qpn) = stopped {
-        push(shared, state, qpn);
-    }
-    Ok(result?)
-}
-
-#[inline(never)]
-fn push(shared: &Shared, mut state: MutexGuard<'_, State>, qpn: Qpn) {
-    let now = Instant::now();
-    state.engine.push(qpn, now);
-    shared.unlock(state, now);
 }

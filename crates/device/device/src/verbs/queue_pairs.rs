@@ -19,7 +19,7 @@ impl Device {
         let setup = QpSetup { capacities: capacities?, ..*setup };
         if setup.kind == QpKind::Ud {
             // A datagram may come to any GID. One whose port is taken must not spoil the others.
-            self.port().gids.iter().for_each(|address| _ = self.listen_on(address.ip.into()));
+            self.port().gids.iter().for_each(|address| _ = self.listen_if_free(address.ip.into()));
         }
         let queues = &mut self.lock()?.engine.queues;
         let Queues { resources, pairs, .. } = queues;
@@ -55,9 +55,9 @@ impl Device {
     }
 
     pub fn query_qp(&self, qpn: Qpn) -> Result<QpAttributes> {
-        self.change(|engine, now| {
+        self.change(|engine, _| {
             // The peer's direct copies move the receive PSN only once their notes are read.
-            engine.catch_up(now);
+            engine.catch_up();
             Ok(engine.queues.pairs.get(qpn)?.qp.attributes())
         })
     }

@@ -1,15 +1,13 @@
 //! Completion queues and shared receive queues.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 
 use softrdma_os::EventQueue;
-use softrdma_transport::{Arm, CqId, SrqAttributes, SrqSetup, VerbError};
+use softrdma_transport::{CqId, SrqAttributes, SrqSetup, VerbError};
 use softrdma_wire::SrqNumber;
 
 use crate::engine::CqObserver;
 use crate::limits::room_for;
-use crate::shared::{Shared, Thread};
 use crate::{Device, Observer, Result, Verb};
 
 impl Device {
@@ -50,22 +48,9 @@ impl Device {
         Ok(())
     }
 
-    pub fn arm_cq(&self, cq: CqId, arm: Arm) -> Result<()> {
-        self.called(Verb::ReqNotifyCq)?;
-        let (shared, mut state) = (self.shared()?, self.lock()?);
-        state.engine.queues.resources.arm_cq(cq, arm)?;
-        shared.was_armed.store(true, Relaxed);
-        if state.thread == Thread::Napping {
-            state.thread = Thread::Awake;
-            drop(state);
-            shared.wake();
-        }
-        Ok(())
-    }
-
     /// From now on, each completion carries the time at which it was made, which has a cost.
     pub fn keep_exact_times(&self) -> Result<()> {
-        self.shared().map(Shared::leave_short_way)
+        self.lock().map(|mut state| state.engine.clock.is_always_exact = true)
     }
 
     pub fn create_srq(&self, setup: &SrqSetup, observer: Observer) -> Result<SrqNumber> {

@@ -65,7 +65,12 @@ pub struct Member {
 impl Member {
     pub fn on(ip: &str) -> Self {
         let mut membership = join();
-        Self { socket: membership.socket(&address(ip)).unwrap(), membership }
+        let is_taken = |error: &softrdma_host::HostError| {
+            matches!(error, softrdma_host::HostError::PortTaken(_))
+        };
+        let socket =
+            softrdma_host::until_port_is_free(is_taken, || membership.socket(&address(ip)));
+        Self { socket: socket.unwrap(), membership }
     }
 
     pub fn slot(&self) -> Slot {

@@ -4,10 +4,10 @@ use std::fs::File;
 use std::io;
 
 pub use softrdma_os::sealed_file;
-use softrdma_transport::{Brief, OneSided};
+use softrdma_transport::OneSided;
 use softrdma_wire::Route;
 
-use super::direct::{Means, Reach, Surroundings};
+use super::direct::{Reach, Surroundings};
 use super::label::{self, Delivery};
 use super::ring::{Consumer, Producer};
 use crate::SharedBytes;
@@ -38,20 +38,10 @@ impl BareLane {
     pub fn receive(&mut self, mut deliver: impl FnMut(Delivery<'_>)) -> bool {
         self.ring.pop(|frame| label::read(frame, &mut self.route, &mut deliver)).is_ok()
     }
-
-    /// False if the frame is left for [`Self::receive`].
-    pub fn receive_brief(
-        &mut self,
-        take: impl FnOnce(&Route, Brief, SharedBytes<'_>) -> bool,
-    ) -> bool {
-        self.ring.pop_words(|words, payload| {
-            label::read_brief(words).is_some_and(|brief| take(&self.route, brief, payload))
-        })
-    }
 }
 
-/// An initiator on the direct path. It makes no copy through the kernel, which a fuzzer could aim
-/// at any address.
+/// An initiator on the direct path. It takes the responder to be awake, so it makes no copy through
+/// the kernel, which a fuzzer could aim at any address.
 pub struct BareInitiator {
     reach: Reach,
     ring: Producer,
@@ -71,9 +61,9 @@ impl BareInitiator {
         // SAFETY: each piece is part of `local`, which is borrowed for writing until we return.
         let share = |piece: &mut [u8]| unsafe { SharedBytes::new(piece.as_mut_ptr(), piece.len()) };
         let pieces: Vec<_> = local.chunks_mut(piece_length).map(share).collect();
-        let lane = Surroundings { claim: self.ring.claim(), responder_sleeps: true };
-        self.reach.is_worth_trying(request, Means::Mapping, lane.responder_sleeps)
+        let lane = Surroundings { claim: self.ring.claim(), responder_sleeps: false };
+        self.reach.is_worth_trying(request, lane.responder_sleeps)
             // SAFETY: as above.
-            && unsafe { self.reach.copy(request, pieces.into_iter(), Means::Mapping, lane) }
+            && unsafe { self.reach.copy(request, pieces.into_iter(), lane) }
     }
 }

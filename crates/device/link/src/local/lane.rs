@@ -12,18 +12,20 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 use rustix::net::{self, RecvFlags, SocketAddrUnix, SocketType};
 use softrdma_host::{Connection, Slot, abstract_name, unix_socket};
-use softrdma_os::PrivateFd;
-use softrdma_transport::{Brief, OneSided, Transmit};
+use softrdma_os::{PrivateFd, leaves_descriptors};
+use softrdma_transport::{OneSided, Transmit};
 use softrdma_wire::Route;
 
-use super::direct::{Means, Note, Reach, Revoked, Surroundings};
+use super::direct::{Note, Reach, Revoked, Surroundings};
 use super::label::{self, Delivery};
 use super::ring::{Consumer, Corrupt, Producer};
 use crate::SharedBytes;
 
 /// Changes with the layout of rings, frames or directories. Builds that differ then talk over UDP.
-const VERSION: u32 = 6;
+const VERSION: u32 = 7;
 
+/// Lanes leave the program a quarter of its descriptors. Further peers are reached over UDP.
+pub(super) const PROGRAMS_SHARE: u64 = 4;
 /// The most that one lane delivers at a time, so that acknowledgements and other lanes get a turn.
 const FRAMES_PER_TURN: usize = 32;
 const BYTES_PER_TURN: usize = 64 << 10;
@@ -59,12 +61,17 @@ pub struct Outbound {
     /// The latest, which may still grow.
     note: Option<Note>,
     quiet_notes: u32,
+    /// The other process has answered, so it has the ring.
+    pub(super) is_accepted: bool,
 }
 
 impl Outbound {
     /// Never waits: frames can be sent before the other process has accepted the lane.
     pub fn connect(slot: Slot) -> io::Result<Self> {
         let socket = Connection(unix_socket(SocketType::SEQPACKET)?);
+        if !leaves_descriptors(&socket, PROGRAMS_SHARE) {
+            return Err(Errno::MFILE.into());
+        }
         net::connect(&socket, &name(slot))?;
         if socket.other_user()?.is_some() {
             return Err(io::ErrorKind::PermissionDenied.into());
@@ -75,7 +82,15 @@ impl Outbound {
     pub(super) fn over(socket: Connection) -> io::Result<Self> {
         let (ring, file, salt) = Producer::new()?;
         socket.send(&salt, &[file.as_fd()])?;
-        Ok(Self { socket, ring, route: None, reach: None, note: None, quiet_notes: 0 })
+        Ok(Self {
+            socket,
+            ring,
+            route: None,
+            reach: None,
+            note: None,
+            quiet_notes: 0,
+            is_accepted: false,
+        })
     }
 
     pub fn is_open(&self) -> bool {
@@ -84,7 +99,9 @@ impl Outbound {
     }
 
     pub(super) fn answer_doorbell(&mut self, allows_direct: bool) -> Result<(), Gone> {
-        if let Some(directory) = answer_doorbell(&self.socket)?.filter(|_| allows_direct) {
+        let file = answer_doorbell(&self.socket)?;
+        self.is_accepted = true;
+        if let Some(directory) = file.filter(|_| allows_direct) {
             self.reach =
                 self.socket.peer_process().and_then(|process| Reach::new(directory, process).ok());
         }
@@ -93,18 +110,8 @@ impl Outbound {
 
     #[inline]
     pub fn send<'a>(&mut self, run: &Transmit<'_>, pieces: impl Iterator<Item = SharedBytes<'a>>) {
-        if let Some(ack) = Brief::of_ack(run) {
-            return self.send_brief(&run.route, ack, [][..].into());
-        }
         self.follow(&run.route);
         self.ring.push(&label::of_run(run), run.length as usize, pieces);
-    }
-
-    /// Make sure of the room first, and follow with [`Self::flush`].
-    #[inline(always)]
-    pub fn send_brief(&mut self, route: &Route, brief: Brief, payload: SharedBytes<'_>) {
-        self.follow(route);
-        self.ring.push_words(label::of_brief(brief), payload);
     }
 
     #[inline(always)]
@@ -133,10 +140,10 @@ impl Outbound {
     }
 
     #[inline]
-    pub fn is_worth_trying(&mut self, request: &OneSided, means: Means) -> bool {
+    pub fn is_worth_trying(&mut self, request: &OneSided) -> bool {
         self.reach
             .as_mut()
-            .is_some_and(|reach| reach.is_worth_trying(request, means, self.ring.consumer_sleeps()))
+            .is_some_and(|reach| reach.is_worth_trying(request, self.ring.consumer_sleeps()))
     }
 
     #[inline]
@@ -154,7 +161,6 @@ impl Outbound {
         &mut self,
         request: &OneSided,
         pieces: impl Iterator<Item = SharedBytes<'a>> + Clone,
-        means: Means,
     ) -> bool {
         let lane = Surroundings {
             claim: self.ring.claim(),
@@ -162,7 +168,7 @@ impl Outbound {
         };
         let Some(reach) = &mut self.reach else { return false };
         // SAFETY: as the caller promises.
-        if !unsafe { reach.copy(request, pieces, means, lane) } {
+        if !unsafe { reach.copy(request, pieces, lane) } {
             return false;
         }
         self.tell(Note::of(request));
@@ -182,7 +188,7 @@ impl Outbound {
             return;
         }
         self.note = Some(note);
-        self.ring.push_with_tally(label::of_note(&note), note.tally());
+        self.ring.push_with_tally(&label::of_note(&note), note.tally());
         self.quiet_notes = (self.quiet_notes + 1) % NOTES_PER_DOORBELL;
         if self.quiet_notes == 0 {
             self.flush();
@@ -220,49 +226,24 @@ impl Inbound {
         answer_doorbell(&self.socket).map(drop).inspect_err(|Gone| self.is_orphaned = true)
     }
 
+    /// Delivers one frame, or in a stream a turn's.
     #[inline]
-    pub fn receive(&mut self, deliver: &mut impl FnMut(Delivery<'_>)) -> Result<(), Corrupt> {
+    pub fn receive(
+        &mut self,
+        is_stream: bool,
+        deliver: &mut impl FnMut(Delivery<'_>),
+    ) -> Result<(), Corrupt> {
         let mut bytes = 0;
         for _ in 0..FRAMES_PER_TURN {
             bytes += self.ring.pop(|frame| label::read(frame, &mut self.route, deliver))?;
-            if bytes >= BYTES_PER_TURN || !self.ring.has_frame() {
+            if !is_stream || bytes >= BYTES_PER_TURN || !self.ring.has_frame() {
                 break;
             }
         }
-        self.tell_of_room();
-        Ok(())
-    }
-
-    /// Offers `take` one frame, or in a stream a turn's for as long as they are brief, and says
-    /// whether it took them all.
-    #[inline(always)]
-    pub fn take_briefs(
-        &mut self,
-        is_stream: bool,
-        take: &mut impl FnMut(&Route, Brief, SharedBytes<'_>) -> bool,
-    ) -> bool {
-        let mut takes_all = true;
-        for _ in 0..FRAMES_PER_TURN {
-            takes_all = self.ring.pop_words(
-                #[inline(always)]
-                |words, payload| match label::read_brief(words) {
-                    Some(brief) => take(&self.route, brief, payload),
-                    None => false,
-                },
-            );
-            if !takes_all || !is_stream || !self.ring.has_frame() {
-                break;
-            }
-        }
-        self.tell_of_room();
-        takes_all
-    }
-
-    #[inline(always)]
-    fn tell_of_room(&self) {
         if self.ring.owes_doorbell() {
             ring_doorbell(&self.socket, &[]);
         }
+        Ok(())
     }
 
     pub fn is_copying(&self, revoked: Revoked) -> bool {

@@ -1,6 +1,7 @@
 //! Files in memory that two processes map.
 
 use std::io;
+use std::ops::Range;
 use std::os::fd::AsFd;
 use std::ptr::{self, NonNull};
 
@@ -63,6 +64,14 @@ impl Mapping {
     #[inline]
     pub fn len(&self) -> usize {
         self.length
+    }
+
+    /// Frees the pages within `range`, which then hold zeroes for everybody.
+    pub fn discard(&self, range: Range<usize>) {
+        let start = range.start.next_multiple_of(rustix::param::page_size());
+        let length = range.end.min(self.length).saturating_sub(start);
+        // SAFETY: the range is in the mapping, whose bytes another process may change at any time.
+        let _ = unsafe { mm::madvise(self.start().add(start).cast(), length, Advice::LinuxRemove) };
     }
 
     /// In a mapping that is not writable, only relaxed loads are allowed.

@@ -25,12 +25,11 @@ use rustix::event::epoll::{self, CreateFlags, EventData, EventFlags};
 use rustix::io::Errno;
 use rustix::net::{self, SocketType};
 use softrdma_host::{Connection, SOCKET_FLAGS, Slot, unix_socket};
-use softrdma_os::{PrivateFd, ready_in};
-use softrdma_transport::{Brief, Transmit};
-use softrdma_wire::Route;
+use softrdma_os::{PrivateFd, leaves_descriptors, ready_in};
+use softrdma_transport::Transmit;
 
 use self::direct::Publisher;
-pub use self::direct::{Backing, Means, Note, Pulse, Revoked};
+pub use self::direct::{Backing, Note, Pulse, Revoked};
 pub use self::label::Delivery;
 use self::lane::Inbound;
 pub use self::lane::Outbound;
@@ -45,7 +44,8 @@ const ABSENCE: Duration = Duration::from_millis(100);
 const PATIENCE: Duration = Duration::from_millis(250);
 /// Looking past a frame waits for the next cache line, and holds up the answer. That pays only in a
 /// stream, which is more than an acknowledgement and a reply.
-const LOOKS_IN_A_STREAM: u8 = 3;
+const LOOKS_BEFORE_A_STREAM: u8 = 2;
+const SWEEP_INTERVAL: Duration = Duration::from_millis(500);
 
 /// Whether a lane can take a run of up to [`LocalLink::LONGEST_RUN`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -59,21 +59,13 @@ pub enum Room {
     NoLane,
 }
 
-/// What a look for brief packets has found.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Glance {
-    Nothing,
-    Briefs,
-    /// Perhaps some, and also work of another kind.
-    More,
-}
-
 #[derive(Default)]
 enum Destination {
     #[default]
     Unknown,
     Absent {
         until: Instant,
+        has_refused: bool,
     },
     Lane {
         lane: Box<Outbound>,
@@ -89,10 +81,11 @@ enum Role {
 }
 
 pub struct LocalLink {
-    listener: PrivateFd,
+    slot: Slot,
+    /// Closed while descriptors are short, so that new peers choose UDP.
+    listener: Option<PrivateFd>,
     events: PrivateFd,
-    /// Accepting a lane has failed, for want of descriptors say, and no event will come for it.
-    has_backlog: bool,
+    sweep_at: Option<Instant>,
     roles: HashMap<RawFd, Role>,
     inbound: Vec<Inbound>,
     /// How many looks in a row have found a frame.
@@ -110,42 +103,42 @@ impl LocalLink {
     pub const LONGEST_RUN: u32 = ring::MAX_PAYLOAD as u32;
 
     pub fn open(slot: Slot, allows_direct: bool) -> io::Result<Self> {
-        let listener = unix_socket(SocketType::SEQPACKET)?;
-        net::bind(&listener, &lane::name(slot))?;
-        net::listen(&listener, MOST_INBOUND as i32)?;
         let events = PrivateFd::from(epoll::create(CreateFlags::CLOEXEC)?);
-        // Edge-triggered, so that running out of descriptors does not make us spin.
-        epoll::add(&events, &listener, token(&listener), EventFlags::IN | EventFlags::ET)?;
         let publisher = allows_direct.then(Publisher::new).transpose()?;
         let (roles, inbound, destinations, unflushed) = Default::default();
-        Ok(Self {
-            listener,
+        let mut link = Self {
+            slot,
+            listener: None,
             events,
-            has_backlog: false,
+            sweep_at: None,
             roles,
             inbound,
             lucky_looks: 0,
             destinations,
             unflushed,
             publisher,
-        })
+        };
+        link.listen().map(|()| link)
     }
 
     /// Whether `slot` can be reached now, whatever was found before.
     pub fn reaches(&mut self, slot: Slot, now: Instant) -> bool {
         match self.destination(slot) {
             // The lane may lead to an earlier owner of the slot, whose death is not handled yet.
-            Destination::Lane { lane, .. } if !lane.is_open() => self.close_outbound(slot),
-            Destination::Lane { .. } => {}
-            other => *other = Destination::Unknown,
+            Destination::Lane { lane, .. } if lane.is_open() => return true,
+            Destination::Lane { .. } => self.close_outbound(slot),
+            _ => {}
         }
-        self.room(slot, now) != Room::NoLane
+        self.connect(slot, now) != Room::NoLane
     }
 
     #[inline]
     pub fn room(&mut self, slot: Slot, now: Instant) -> Room {
-        match self.destination(slot) {
-            Destination::Lane { lane, full_until } => {
+        match self.destinations.get_mut(usize::from(slot.get())) {
+            Some(Destination::Lane { lane, full_until }) => {
+                if self.sweep_at.is_none() && lane.ring.holds_memory() {
+                    self.sweep_at = Some(now + SWEEP_INTERVAL);
+                }
                 if lane.ring.has_room() {
                     *full_until = None;
                     return Room::Yes;
@@ -153,9 +146,14 @@ impl LocalLink {
                 let until = *full_until.get_or_insert_with(|| now + PATIENCE);
                 if now < until { Room::Full { until } } else { Room::Yes }
             }
-            Destination::Absent { until } if now < *until => Room::NoLane,
+            Some(Destination::Absent { until, .. }) if now < *until => Room::NoLane,
             _ => self.connect(slot, now),
         }
+    }
+
+    /// Whether the process closed the last lane to it unanswered, as for want of descriptors.
+    pub fn has_refused(&mut self, slot: Slot) -> bool {
+        matches!(self.destination(slot), Destination::Absent { has_refused: true, .. })
     }
 
     /// Whether a lane that is full can still take a run with no payload.
@@ -197,7 +195,7 @@ impl LocalLink {
     }
 
     #[inline(always)]
-    pub fn flush_later(&mut self, slot: Slot) {
+    fn flush_later(&mut self, slot: Slot) {
         if self.unflushed.last() != Some(&slot) {
             self.unflushed.push(slot);
         }
@@ -216,44 +214,41 @@ impl LocalLink {
     /// Gives each lane a turn, and says whether anything came.
     #[inline]
     pub fn receive(&mut self, mut deliver: impl FnMut(Delivery<'_>)) -> bool {
-        let mut any = false;
+        let (mut any, is_stream) = (false, self.lucky_looks >= LOOKS_BEFORE_A_STREAM);
         for index in (0..self.inbound.len()).rev() {
             let lane = &mut self.inbound[index];
             let is_over = if lane.ring.has_frame() {
                 any = true;
-                lane.receive(&mut deliver).is_err()
+                lane.receive(is_stream, &mut deliver).is_err()
             } else {
                 lane.is_orphaned
             };
             if is_over {
-                let lane = self.inbound.swap_remove(index);
-                self.forget(&lane.socket);
+                self.close_inbound(index);
             }
         }
+        self.lucky_looks = if any { self.lucky_looks.saturating_add(1) } else { 0 };
         any
     }
 
-    /// Whether any lane has a frame.
-    #[inline(always)]
-    pub fn look(&mut self) -> bool {
-        let has_frames = self.inbound.iter().any(|lane| lane.ring.has_frame());
-        self.lucky_looks = if has_frames { self.lucky_looks.saturating_add(1) } else { 0 };
-        has_frames
+    /// When to call [`Self::sweep`].
+    #[inline]
+    pub fn deadline(&self) -> Option<Instant> {
+        self.sweep_at
     }
 
-    /// Gives each lane a turn, which ends at a frame that is not brief or that `take` leaves.
-    #[inline(always)]
-    pub fn take_briefs(
-        &mut self,
-        mut take: impl FnMut(&Route, Brief, SharedBytes<'_>) -> bool,
-    ) -> Glance {
-        let (mut found, is_stream) = (Glance::Briefs, self.lucky_looks >= LOOKS_IN_A_STREAM);
-        for lane in &mut self.inbound {
-            if lane.ring.has_frame() && !lane.take_briefs(is_stream, &mut take) {
-                found = Glance::More;
+    /// Gives back the memory of the lanes that have come to rest.
+    #[cold]
+    pub fn sweep(&mut self, now: Instant) {
+        self.sweep_at = None;
+        for destination in &mut self.destinations {
+            if let Destination::Lane { lane, .. } = destination {
+                lane.ring.sweep();
+                if lane.ring.holds_memory() {
+                    self.sweep_at = Some(now + SWEEP_INTERVAL);
+                }
             }
         }
-        found
     }
 
     /// Asks every sender for a doorbell. False if something has come already.
@@ -273,16 +268,8 @@ impl LocalLink {
         }
     }
 
-    /// Whether to call [`Self::handle_events`] again in a while, even with no event.
-    pub fn has_backlog(&self) -> bool {
-        self.has_backlog
-    }
-
     /// Deals with what made the link's descriptor readable: new lanes, doorbells and deaths.
     pub fn handle_events(&mut self) {
-        if self.has_backlog {
-            self.accept();
-        }
         let mut space = [MaybeUninit::uninit(); 64];
         let Ok(events) = ready_in(&self.events, &mut space, Some(Duration::ZERO)) else { return };
         for event in events {
@@ -316,9 +303,11 @@ impl LocalLink {
     fn connect(&mut self, slot: Slot, now: Instant) -> Room {
         let lane = Outbound::connect(slot).and_then(|lane| self.watch(&lane.socket).map(|()| lane));
         let Ok(lane) = lane else {
-            *self.destination(slot) = Destination::Absent { until: now + ABSENCE };
+            let has_refused = self.has_refused(slot);
+            *self.destination(slot) = Destination::Absent { until: now + ABSENCE, has_refused };
             return Room::NoLane;
         };
+        let _ = self.listen();
         self.roles.insert(lane.socket.0.as_raw_fd(), Role::Outbound(slot));
         *self.destination(slot) = Destination::Lane { lane: Box::new(lane), full_until: None };
         Room::Yes
@@ -326,16 +315,50 @@ impl LocalLink {
 
     fn close_outbound(&mut self, slot: Slot) {
         if let Destination::Lane { lane, .. } = std::mem::take(self.destination(slot)) {
+            if !lane.is_accepted {
+                *self.destination(slot) =
+                    Destination::Absent { until: Instant::now() + ABSENCE, has_refused: true };
+            }
             self.forget(&lane.socket);
         }
     }
 
+    #[cold]
+    fn close_inbound(&mut self, index: usize) {
+        let lane = self.inbound.swap_remove(index);
+        self.forget(&lane.socket);
+        drop(lane);
+        let _ = self.listen();
+    }
+
+    fn listen(&mut self) -> io::Result<()> {
+        if self.listener.is_none() {
+            let listener = unix_socket(SocketType::SEQPACKET)?;
+            net::bind(&listener, &lane::name(self.slot))?;
+            net::listen(&listener, MOST_INBOUND as i32)?;
+            epoll::add(&self.events, &listener, token(&listener), EventFlags::IN)?;
+            self.listener = Some(listener);
+        }
+        Ok(())
+    }
+
+    fn stop_listening(&mut self) {
+        if let Some(listener) = self.listener.take() {
+            tracing::debug!("descriptors are short, so further local peers must use UDP");
+            let _ = epoll::delete(&self.events, &listener);
+        }
+    }
+
     fn accept(&mut self) {
-        loop {
-            let accepted = net::accept_with(&self.listener, SOCKET_FLAGS);
-            self.has_backlog = accepted.as_ref().is_err_and(|error| *error != Errno::AGAIN);
-            let Ok(socket) = accepted else { return };
-            let socket = Connection(socket.into());
+        while let Some(listener) = &self.listener {
+            let socket = match net::accept_with(listener, SOCKET_FLAGS) {
+                Ok(socket) => Connection(socket.into()),
+                Err(Errno::AGAIN) => return,
+                Err(_) => return self.stop_listening(),
+            };
+            if !leaves_descriptors(&socket, lane::PROGRAMS_SHARE) {
+                self.stop_listening();
+            }
             let has_place = self.roles.len().max(self.inbound.len()) < 2 * MOST_INBOUND;
             if has_place && socket.other_user() == Ok(None) && self.watch(&socket).is_ok() {
                 let descriptor = socket.0.as_raw_fd();

@@ -46,11 +46,16 @@ impl Label {
     }
 }
 
-/// A label that is written and read in registers.
-pub(super) type Words = [u32; 4];
-
 /// Where a frame may have a word that the producer can change until the consumer takes it.
 const TALLY: usize = LINE - 8;
+
+/// The longest label that leaves that word alone.
+const SHORT_LABEL: usize = TALLY - PREFIX;
+
+/// Fewer bytes of used frames are not worth giving back.
+const LEAST_TRIM: u64 = 32 << 10;
+/// A ring that carries more than this between two sweeps would soon need its pages again.
+const BUSY: u64 = 64 << 10;
 
 const CONTROL_LENGTH: usize = 4096;
 const MAPPING_LENGTH: usize = CONTROL_LENGTH + CAPACITY + MAX_FRAME;
@@ -134,6 +139,9 @@ pub(super) struct Producer {
     consumed: u64,
     /// Where the latest frame with a tally ends.
     tallied: u64,
+    /// `produced` when the frames' pages were last given back, and at the last sweep.
+    trimmed: u64,
+    swept: u64,
     stores: Stores,
 }
 
@@ -150,6 +158,8 @@ impl Producer {
                 produced: 0,
                 consumed: 0,
                 tallied: u64::MAX,
+                trimmed: 0,
+                swept: 0,
                 stores: Stores::default(),
             },
             file,
@@ -194,7 +204,12 @@ impl Producer {
             // SAFETY: the prefix and a whole label make one line.
             unsafe {
                 frame.add(8).cast::<u32>().write(lengths(label.length, payload_length));
-                frame.add(PREFIX).cast::<[u8; MAX_LABEL]>().write(label.bytes);
+                match label.bytes.first_chunk::<SHORT_LABEL>() {
+                    Some(short) if label.length <= SHORT_LABEL => {
+                        frame.add(PREFIX).cast::<[u8; SHORT_LABEL]>().write(*short);
+                    }
+                    _ => frame.add(PREFIX).cast::<[u8; MAX_LABEL]>().write(label.bytes),
+                }
             }
         };
         if start < LINE {
@@ -213,26 +228,12 @@ impl Producer {
         self.publish(length);
     }
 
-    /// As [`Self::push`].
-    #[inline(always)]
-    pub fn push_words(&mut self, label: Words, payload: SharedBytes<'_>) {
-        assert!(payload.len() <= MAX_PAYLOAD);
-        let (start, length) = layout(size_of::<Words>(), payload.len());
-        let frame = self.mapping.frame(self.produced);
-        // SAFETY: the payload ends within `MAX_FRAME`, and the prefix and the label within a line.
-        unsafe {
-            payload.copy_short(frame.add(start));
-            frame.add(8).cast::<u32>().write(lengths(size_of::<Words>(), payload.len()));
-            frame.add(PREFIX).cast::<Words>().write(label.map(u32::to_le));
-        }
-        self.publish(length);
-    }
-
     /// As [`Self::push`], with no payload. The tally must not be zero.
     #[inline]
-    pub fn push_with_tally(&mut self, label: Words, tally: u64) {
+    pub fn push_with_tally(&mut self, label: &Label, tally: u64) {
+        assert!(label.length <= SHORT_LABEL);
         self.mapping.tally(self.produced).store(tally, Ordering::Relaxed);
-        self.push_words(label, [][..].into());
+        self.push(label, 0, std::iter::empty());
         self.tallied = self.produced;
     }
 
@@ -249,6 +250,21 @@ impl Producer {
         self.mapping.stamp(self.produced).store(self.salt ^ self.produced, Ordering::Release);
         self.produced += length as u64;
         prefetch::for_writing(self.mapping.frame(self.produced + LOOK_AHEAD));
+    }
+
+    #[inline]
+    pub fn holds_memory(&self) -> bool {
+        self.produced - self.trimmed >= LEAST_TRIM
+    }
+
+    /// Gives the frames' pages back to the kernel if the ring is empty, and has been quiet since the
+    /// last sweep. They then read as zeroes, which are no stamp.
+    pub fn sweep(&mut self) {
+        let is_quiet = self.produced - std::mem::replace(&mut self.swept, self.produced) < BUSY;
+        if is_quiet && self.holds_memory() && self.has_free(CAPACITY) {
+            self.mapping.0.discard(CONTROL_LENGTH..MAPPING_LENGTH);
+            self.trimmed = self.produced;
+        }
     }
 
     #[inline]
@@ -329,25 +345,6 @@ impl Consumer {
         read(Frame { label, payload, tally: self.mapping.tally(self.consumed) })?;
         self.free(length);
         Ok(length)
-    }
-
-    /// As [`Self::pop`], but only if the frame's label is [`Words`] and `take` says that it took it.
-    #[inline(always)]
-    pub fn pop_words(&mut self, take: impl FnOnce(Words, SharedBytes<'_>) -> bool) -> bool {
-        let frame = self.mapping.frame(self.consumed);
-        // SAFETY: as in `pop`.
-        let word = |index| unsafe { frame.add(8).cast::<u32>().add(index).read_volatile() };
-        let found = word(0);
-        let payload_length = (found as usize >> 8).min(MAX_PAYLOAD);
-        let (start, length) = layout(size_of::<Words>(), payload_length);
-        // SAFETY: a payload that is no longer than that ends within `MAX_FRAME`.
-        let payload = unsafe { SharedBytes::new(frame.add(start), payload_length) };
-        let is_taken = found == lengths(size_of::<Words>(), payload_length)
-            && take([word(1), word(2), word(3), word(4)].map(u32::from_le), payload);
-        if is_taken {
-            self.free(length);
-        }
-        is_taken
     }
 
     #[inline(always)]
@@ -433,14 +430,38 @@ mod tests {
                 |frame: Frame<'_>| (frame.take_tally() == tally).then_some(()).ok_or(Corrupt);
             assert!(consumer.pop(read).is_ok());
         };
-        producer.push_with_tally([0; 4], 1);
+        producer.push_with_tally(&Label::of_length(16), 1);
         assert!(producer.change_tally(1, 2));
         expect(2);
         assert!(!producer.change_tally(2, 3));
-        producer.push_with_tally([0; 4], 4);
+        producer.push_with_tally(&Label::of_length(16), 4);
         producer.push(&Label { bytes: [5; MAX_LABEL], length: MAX_LABEL }, 0, std::iter::empty());
         assert!(!producer.change_tally(u64::from_ne_bytes([5; 8]), 6));
         expect(4);
+    }
+
+    #[test]
+    fn a_sweep_frees_only_a_ring_that_is_empty_and_quiet() {
+        let (mut producer, file, salt) = Producer::new().unwrap();
+        let mut consumer = Consumer::new(&file, salt).unwrap();
+        let is_small = || fs::fstat(&file).unwrap().st_blocks * 512 <= MAX_PAYLOAD as i64 * 2;
+        let (payload, mut copy) = ([7; MAX_PAYLOAD], [0; MAX_PAYLOAD]);
+        for _ in 0..3 {
+            while producer.has_room() {
+                producer.push(&Label::of_length(1), MAX_PAYLOAD, [payload[..].into()].into_iter());
+            }
+            (0..2).for_each(|_| producer.sweep());
+            assert!(!is_small() && consumer.has_frame());
+            while consumer.has_frame() {
+                let read = |frame: Frame<'_>| {
+                    frame.payload.copy_to(&mut copy);
+                    Ok(())
+                };
+                assert!(consumer.pop(read).is_ok() && copy == payload);
+            }
+            producer.sweep();
+            assert!(is_small() && !producer.holds_memory() && !consumer.has_frame());
+        }
     }
 
     #[test]

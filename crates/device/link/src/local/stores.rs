@@ -26,8 +26,16 @@ impl Stores {
     pub unsafe fn copy(&mut self, bytes: SharedBytes<'_>, into: *mut u8) {
         if bytes.len() < SHORTEST_TIMED {
             // SAFETY: as the caller promises.
-            return unsafe { bytes.copy_to_pointer(into) };
+            return unsafe { bytes.copy_short(into) };
         }
+        // SAFETY: as the caller promises.
+        unsafe { self.copy_timed(bytes, into) }
+    }
+
+    /// # Safety
+    /// As for [`Self::copy`].
+    #[inline(never)]
+    unsafe fn copy_timed(&mut self, bytes: SharedBytes<'_>, into: *mut u8) {
         self.copies = (self.copies + 1) % COPIES_PER_TRIAL;
         // Bypassing also costs the consumer, who must then read from memory, so it has to win clearly.
         let bypasses = (3 * self.costs[1] < 2 * self.costs[0]) != (self.copies == 0);

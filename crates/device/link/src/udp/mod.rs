@@ -21,7 +21,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use softrdma_host::{Drops, HostAddress, Slot};
-use softrdma_os::PrivateFd;
+use softrdma_os::{PrivateFd, leaves_descriptors};
 use softrdma_transport::Transmit;
 use softrdma_wire::{Gid, Packet, PathMtu, Qpn, Route};
 
@@ -39,6 +39,11 @@ use crate::{Arrival, Faults, SharedBytes};
 
 /// A socket is polled only this long after it was last used, since each look is a system call.
 const WARMTH: Duration = Duration::from_millis(50);
+
+/// An ACK or a poll ends the wait for a batch. This ends it if the ACK is lost.
+const LONGEST_BATCHING: Duration = Duration::from_millis(1);
+/// Sockets for further flows leave the program an eighth of its descriptors.
+const PROGRAMS_SHARE: u64 = 8;
 
 struct Receiver {
     socket: Arc<PrivateFd>,
@@ -64,6 +69,10 @@ pub struct UdpLink {
     parting: Option<Parting>,
     /// An ACK is held, or was at the last flush.
     is_holding: bool,
+    /// While packets wait for a batch.
+    flush_at: Option<Instant>,
+    /// Whether any socket may be warm.
+    is_warm: bool,
     /// By source address and flow.
     senders: HashMap<(Gid, u16), usize>,
     last_track: Option<Track>,
@@ -87,6 +96,8 @@ impl UdpLink {
             acks: Acks::default(),
             parting: None,
             is_holding: false,
+            flush_at: None,
+            is_warm: false,
             senders: HashMap::new(),
             last_track: None,
             faults,
@@ -180,16 +191,26 @@ impl UdpLink {
         self.release(now, false);
     }
 
+    /// In place of [`Self::flush`], leaves what is queued for more to join it. It goes with the next
+    /// flush, which is due by [`Self::deadline`], or as soon as it makes a full batch.
+    #[inline]
+    pub fn flush_if_full(&mut self, now: Instant) {
+        if self.outbox.is_empty() || self.outbox.has_full_batch() || self.injector.is_some() {
+            return self.flush(now);
+        }
+        self.flush_at.get_or_insert_with(|| now + LONGEST_BATCHING);
+    }
+
     /// Sends even what is delayed or held, before the process goes away.
     pub fn drain(&mut self, now: Instant) {
         self.release(now, true);
     }
 
-    /// When the faults or a held ACK next need [`Self::flush`].
+    /// When the faults, a batch or a held ACK next need [`Self::flush`].
     #[inline]
     pub fn deadline(&self) -> Option<Instant> {
         let faults = self.injector.as_ref().and_then(Injector::deadline);
-        faults.into_iter().chain(self.acks.deadline()).min()
+        faults.into_iter().chain(self.acks.deadline()).chain(self.flush_at).min()
     }
 
     /// Gives each warm socket a turn, and says whether anything came.
@@ -201,8 +222,10 @@ impl UdpLink {
         mut deliver: impl FnMut(&Arrival<'_>),
     ) -> bool {
         let mut any = false;
+        self.is_warm = false;
         for receiver in &mut self.receivers {
             let Some(warm_until) = receiver.warm_until else { continue };
+            self.is_warm = true;
             let each = |mut datagram: batch_io::Datagram<&mut [u8]>| {
                 if let Some(capture) = &mut self.outbox.capture {
                     capture.add_received(&mut datagram, receiver.address);
@@ -229,6 +252,12 @@ impl UdpLink {
             .map(|receiver| (receiver.address, Arc::clone(&receiver.socket)))
     }
 
+    /// The sockets that [`Self::receive`] looks at.
+    pub fn warm_sockets(&self) -> impl Iterator<Item = Arc<PrivateFd>> {
+        let warm = self.receivers.iter().filter(|receiver| receiver.warm_until.is_some());
+        warm.map(|receiver| Arc::clone(&receiver.socket))
+    }
+
     /// Whether the last result of [`Self::sockets`] is out of date.
     #[inline]
     pub fn has_new_cold_socket(&self) -> bool {
@@ -238,9 +267,7 @@ impl UdpLink {
     /// Whether [`Self::receive`] and [`Self::flush`] have nothing to look at.
     #[inline]
     pub fn is_idle(&self) -> bool {
-        self.injector.is_none()
-            && !self.is_holding
-            && self.receivers.iter().all(|it| it.warm_until.is_none())
+        !self.is_warm && self.injector.is_none() && !self.is_holding && self.outbox.is_empty()
     }
 
     /// Has [`Self::receive`] poll the socket of `address` for a while.
@@ -249,12 +276,13 @@ impl UdpLink {
         if let Some(receiver) =
             self.receivers.iter_mut().find(|receiver| receiver.address == address)
         {
-            receiver.warm_until = Some(now + WARMTH);
+            (receiver.warm_until, self.is_warm) = (Some(now + WARMTH), true);
         }
     }
 
     #[inline]
     fn release(&mut self, now: Instant, hurry: bool) {
+        self.flush_at = None;
         while let Some(injector) = &mut self.injector
             && let Some(Survivor { destination, bytes, flipped_bit }) = injector.poll(now, hurry)
         {
@@ -287,7 +315,15 @@ impl UdpLink {
     fn open_sender(&mut self, key @ (source, flow): (Gid, u16)) -> io::Result<usize> {
         let address = self.addresses.iter().find(|address| address.ip == source.ip());
         let address = address.ok_or(io::ErrorKind::AddrNotAvailable)?;
-        let (socket, port) = sockets::sender(address, flow, self.buffer)?;
+        let opened = sockets::sender(address, flow, self.buffer);
+        // Sharing a flow costs at most some retries.
+        if !opened.as_ref().is_ok_and(|(socket, _)| leaves_descriptors(socket, PROGRAMS_SHARE))
+            && let Some(index) = self.outbox.senders.iter().position(|it| it.source == source)
+        {
+            self.senders.insert(key, index);
+            return Ok(index);
+        }
+        let (socket, port) = opened?;
         let (index, interface_index) = (self.outbox.senders.len(), address.interface_index);
         self.outbox.senders.push(Sender {
             socket,

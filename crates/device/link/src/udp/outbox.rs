@@ -72,8 +72,17 @@ impl Outbox {
         }
     }
 
+    #[inline]
     pub fn is_empty(&self) -> bool {
         self.trains.is_empty()
+    }
+
+    /// Whether waiting for more would save no trip through the kernel.
+    #[inline]
+    pub fn has_full_batch(&self) -> bool {
+        self.end() >= MOST_BYTES / 2
+            || self.trains.len() >= MOST_SENT
+            || self.trains.last().is_some_and(|train| train.packets == MOST_PACKETS)
     }
 
     #[inline]

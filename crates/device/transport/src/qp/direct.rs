@@ -47,16 +47,19 @@ impl Offer {
 impl QueuePair {
     /// There is none before a request has come in sequence, which shows that the two ends agree.
     #[inline]
+    pub fn has_offer(&self) -> bool {
+        self.settings.setup.kind == QpKind::Rc
+            && self.state() != QpState::Error
+            && self.responder.is_in_step()
+    }
+
     pub fn offer(&self) -> Option<Offer> {
         let (setup, attributes) = (&self.settings.setup, &self.settings.attributes);
         let mut access = attributes.access & (Access::REMOTE_READ | Access::REMOTE_WRITE);
         if attributes.responder_depth == 0 {
             access -= Access::REMOTE_READ;
         }
-        let is_open = setup.kind == QpKind::Rc
-            && attributes.state != QpState::Error
-            && self.responder.is_in_step();
-        is_open.then_some(Offer {
+        self.has_offer().then_some(Offer {
             peer: attributes.peer,
             mtu: attributes.path_mtu,
             domain: setup.domain,
@@ -97,7 +100,7 @@ impl QueuePair {
 
     /// The peer has carried out `requests` that took `packets` PSNs from `psn` on.
     pub fn pass_over(&mut self, psn: Psn, packets: u32, requests: u32) {
-        if self.offer().is_some() {
+        if self.has_offer() {
             self.responder.pass_over(psn, packets, requests);
         }
     }

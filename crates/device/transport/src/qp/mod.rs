@@ -1,6 +1,5 @@
 //! A queue pair: its states, and the two halves that work under them.
 
-mod brief;
 mod direct;
 mod queues;
 mod requester;
@@ -12,7 +11,6 @@ use std::time::Instant;
 
 use softrdma_wire::{Body, Headers, PathMtu, Psn, QKey, Qpn, RnrTimer, Route, Service};
 
-pub use self::brief::{Brief, Says};
 pub use self::direct::{Offer, OneSided};
 use self::requester::Requester;
 pub use self::requester::{Feedback, SHORTEST_ACK_TIMEOUT};
@@ -389,6 +387,12 @@ impl QueuePair {
     #[inline]
     pub fn in_flight(&self) -> u32 {
         self.requester.in_flight()
+    }
+
+    /// Whether a read or an atomic is in flight.
+    #[inline]
+    pub fn awaits_responses(&self) -> bool {
+        self.requester.awaits_responses()
     }
 
     /// What the network has done since the last call.

@@ -1,9 +1,10 @@
 //! One completion queue: its entries, its arming and its overrun.
 
+use rustc_hash::FxHashMap;
 use softrdma_wire::Qpn;
 
 use super::Notice;
-use crate::{Arm, Completion, CqId, Event, Skim, Status, VerbError};
+use crate::{Arm, Completion, CqId, Event, Status, VerbError};
 
 pub(super) struct CompletionQueue {
     /// Grows on demand, since programs ask for far more than they use.
@@ -11,6 +12,10 @@ pub(super) struct CompletionQueue {
     entries: Vec<Completion>,
     /// How many of the first entries have been handed over already.
     spent: usize,
+    /// A queue pair's entries before this index are void. Removing them at once would make it
+    /// quadratic to destroy many queue pairs.
+    withdrawn: FxHashMap<Qpn, usize>,
+    withheld: FxHashMap<Qpn, Vec<Completion>>,
     capacity: u32,
     armed: Option<Arm>,
     overrun: bool,
@@ -18,10 +23,12 @@ pub(super) struct CompletionQueue {
 
 impl CompletionQueue {
     pub fn new(capacity: u32) -> Self {
-        Self { entries: Vec::new(), spent: 0, capacity, armed: None, overrun: false }
+        let (entries, withdrawn, withheld) = Default::default();
+        Self { entries, spent: 0, withdrawn, withheld, capacity, armed: None, overrun: false }
     }
 
     pub fn resize(&mut self, capacity: u32) -> Result<(), VerbError> {
+        self.compact();
         VerbError::at_most("the number of completions held", self.len() as u64, capacity)?;
         self.capacity = capacity;
         Ok(())
@@ -33,8 +40,21 @@ impl CompletionQueue {
     }
 
     pub fn withdraw(&mut self, qpn: Qpn) {
-        self.drop_spent();
-        self.entries.retain(|completion| completion.qpn != qpn);
+        self.withheld.remove(&qpn);
+        if self.len() > 0 {
+            self.withdrawn.insert(qpn, self.entries.len());
+        }
+    }
+
+    pub fn withhold(&mut self, qpn: Qpn) {
+        self.compact();
+        let own = self.entries.extract_if(.., |completion| completion.qpn == qpn);
+        self.withheld.entry(qpn).or_default().extend(own);
+    }
+
+    /// Gives what was withheld, to be pushed again.
+    pub fn release(&mut self, qpn: Qpn) -> Vec<Completion> {
+        self.withheld.remove(&qpn).unwrap_or_default()
     }
 
     #[inline(always)]
@@ -42,9 +62,17 @@ impl CompletionQueue {
         if self.overrun {
             return None;
         }
-        if self.len() >= self.capacity as usize
-            || self.entries.len() == self.entries.capacity() && !self.grow()
+        if !self.withheld.is_empty()
+            && let Some(withheld) = self.withheld.get_mut(&completion.qpn)
         {
+            std::hint::cold_path();
+            // One more than fits is enough to overrun the queue later.
+            withheld.extend(Some(completion).filter(|_| withheld.len() <= self.capacity as usize));
+            return None;
+        }
+        let is_full =
+            self.len() >= self.capacity as usize || self.entries.len() == self.entries.capacity();
+        if is_full && !self.make_room() {
             self.overrun = true;
             return Some(Notice::Event(Event::CqOverrun(id)));
         }
@@ -59,65 +87,62 @@ impl CompletionQueue {
         most: usize,
         mut each: impl FnMut(&Completion),
     ) -> Result<usize, VerbError> {
-        if self.overrun && self.len() == 0 {
-            return Err(VerbError::Invalid("the completion queue has overrun"));
+        if self.len() == 0 {
+            return match self.overrun {
+                true => Err(VerbError::Invalid("the completion queue has overrun")),
+                false => Ok(0),
+            };
         }
-        let count = most.min(self.len());
-        if count > 0 {
-            for completion in &self.entries[self.spent..][..count] {
+        let mut count = 0;
+        while count < most
+            && let Some(completion) = self.entries.get(self.spent)
+        {
+            if self.withdrawn.is_empty() || !is_void(&self.withdrawn, self.spent, completion) {
                 each(completion);
+                count += 1;
             }
-            self.spent += count;
-            if self.len() == 0 {
-                self.entries.clear();
-                self.spent = 0;
-            } else if self.spent >= self.len() {
-                self.drop_spent();
-            }
+            self.spent += 1;
+        }
+        if self.len() == 0 && self.withdrawn.is_empty() {
+            self.entries.clear();
+            self.spent = 0;
+        } else if self.spent >= self.len() {
+            self.compact();
         }
         Ok(count)
     }
 
-    #[inline(always)]
-    pub fn skim(&mut self, mut take: impl FnMut(&Completion) -> bool) -> Skim {
-        // Nothing is spent while there are fewer than two entries.
-        let last = match &self.entries[..] {
-            [] if !self.overrun => return Skim::Empty,
-            [lone] => Some(lone),
-            [first, second]
-                if self.spent == 1 || first.status == Status::Success && take(first) =>
-            {
-                self.spent = 1;
-                Some(second)
-            }
-            _ => None,
-        };
-        if let Some(last) = last
-            && last.status == Status::Success
-            && take(last)
-        {
-            self.entries.clear();
-            self.spent = 0;
-            return Skim::Taken;
-        }
-        std::hint::cold_path();
-        Skim::Left(self.len())
-    }
-
+    /// With the void entries.
     #[inline(always)]
     fn len(&self) -> usize {
         self.entries.len() - self.spent
     }
 
-    /// False if memory has run out.
+    /// False if the queue is full, or memory has run out.
     #[cold]
-    fn grow(&mut self) -> bool {
-        self.entries.try_reserve(1).is_ok()
+    fn make_room(&mut self) -> bool {
+        if self.len() >= self.capacity as usize {
+            self.compact();
+        }
+        self.len() < self.capacity as usize && self.entries.try_reserve(1).is_ok()
     }
 
-    fn drop_spent(&mut self) {
-        self.entries.drain(..std::mem::take(&mut self.spent));
+    /// Removes the entries that are spent or void.
+    #[inline(never)]
+    fn compact(&mut self) {
+        let (spent, withdrawn) =
+            (std::mem::take(&mut self.spent), std::mem::take(&mut self.withdrawn));
+        let mut indices = 0..;
+        self.entries.retain(|completion| {
+            indices
+                .next()
+                .is_some_and(|index| index >= spent && !is_void(&withdrawn, index, completion))
+        });
     }
+}
+
+fn is_void(withdrawn: &FxHashMap<Qpn, usize>, index: usize, completion: &Completion) -> bool {
+    withdrawn.get(&completion.qpn).is_some_and(|end| index < *end)
 }
 
 #[cfg(test)]
@@ -129,48 +154,49 @@ mod tests {
     use super::*;
     use crate::{Completed, WorkId};
 
-    fn queue_of(statuses: &[Status]) -> CompletionQueue {
-        let mut queue = CompletionQueue::new(8);
-        queue.entries.extend(statuses.iter().zip(0..).map(|(&status, id)| Completion {
+    fn push(queue: &mut CompletionQueue, qpn: u32, id: u64) -> Option<Notice> {
+        let completion = Completion {
             id: WorkId(id),
-            status,
+            status: Status::Success,
             operation: Completed::Send,
-            qpn: Qpn::new(2),
+            qpn: Qpn::new(qpn),
             length: 0,
             trailer: Trailer::None,
             datagram_source: None,
             over_ipv4: false,
             time: Instant::now(),
-        }));
-        queue
+        };
+        queue.push(CqId(0), completion, false)
     }
 
-    /// The outcome, and the ids that were taken.
-    fn skim(queue: &mut CompletionQueue, most: usize) -> (Skim, Vec<u64>) {
+    fn poll(queue: &mut CompletionQueue, most: usize) -> Vec<u64> {
         let mut ids = Vec::new();
-        let outcome = queue.skim(|it| (ids.len() < most).then(|| ids.push(it.id.0)).is_some());
-        (outcome, ids)
+        queue.poll(most, |completion| ids.push(completion.id.0)).unwrap();
+        ids
     }
 
     #[test]
-    fn a_skim_goes_on_where_the_last_stopped() {
-        let mut queue = queue_of(&[Status::Success; 2]);
-        assert_eq!(skim(&mut queue, 0), (Skim::Left(2), vec![]));
-        assert_eq!(skim(&mut queue, 1), (Skim::Left(1), vec![0]));
-        assert_eq!(skim(&mut queue, 2), (Skim::Taken, vec![1]));
-        assert_eq!(skim(&mut queue, 2), (Skim::Empty, vec![]));
-        assert_eq!(skim(&mut queue_of(&[Status::Success; 2]), 2), (Skim::Taken, vec![0, 1]));
-    }
-
-    #[test]
-    fn a_skim_leaves_failures_and_longer_queues_to_a_poll() {
-        let (good, bad) = (Status::Success, Status::Flushed);
-        for (statuses, taken) in [(&[good, bad][..], 1), (&[bad, good], 0), (&[good; 3], 0)] {
-            let mut queue = queue_of(statuses);
-            let (outcome, mut ids) = skim(&mut queue, 3);
-            assert_eq!((outcome, ids.len()), (Skim::Left(statuses.len() - taken), taken));
-            queue.poll(3, |it| ids.push(it.id.0)).unwrap();
-            assert!(ids.into_iter().eq(0..statuses.len() as u64));
+    fn withdrawn_entries_take_no_room_and_later_ones_stay() {
+        for polls_first in [false, true] {
+            let mut queue = CompletionQueue::new(4);
+            (0..4).for_each(|id| _ = push(&mut queue, 2 + id as u32 % 2, id));
+            queue.withdraw(Qpn::new(2));
+            if polls_first {
+                assert_eq!(poll(&mut queue, 1), [1]);
+            }
+            assert_eq!([4, 5].map(|id| push(&mut queue, 2, id)), [None; 2]);
+            assert_eq!(poll(&mut queue, 9), [1, 3, 4, 5][usize::from(polls_first)..]);
         }
+    }
+
+    #[test]
+    fn withheld_entries_let_others_pass() {
+        let mut queue = CompletionQueue::new(8);
+        push(&mut queue, 2, 0);
+        queue.withhold(Qpn::new(2));
+        push(&mut queue, 2, 1);
+        push(&mut queue, 3, 2);
+        assert_eq!(poll(&mut queue, 9), [2]);
+        assert!(queue.release(Qpn::new(2)).iter().map(|it| it.id.0).eq([0, 1]));
     }
 }

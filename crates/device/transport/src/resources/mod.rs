@@ -13,9 +13,10 @@ pub use self::keys::{KeyError, Span};
 pub(crate) use self::keys::{Keys, Requestor};
 pub(crate) use self::receive_queue::{Receive, ReceiveQueue};
 use self::shelves::Shelves;
+pub(crate) use self::shelves::User;
 use crate::{
     Access, Arm, Completion, Countdown, CqId, DomainId, Doom, Event, Incident, ReceiveRequest,
-    Region, Sge, Skim, SrqAttributes, SrqSetup, VerbError, WindowKind,
+    Region, Sge, SrqAttributes, SrqSetup, VerbError, WindowKind,
 };
 
 const DOMAIN: &str = "domain";
@@ -279,16 +280,6 @@ impl Resources {
         self.cqs.get(cq.0)?.poll(most, each)
     }
 
-    /// Offers `take` the completions of a queue that has one or two, until it refuses one or one
-    /// has failed.
-    #[inline(always)]
-    pub fn skim_cq(&mut self, cq: CqId, take: impl FnMut(&Completion) -> bool) -> Skim {
-        match self.cqs.get(cq.0) {
-            Ok(queue) => queue.skim(take),
-            Err(_) => Skim::NOT_TRIED,
-        }
-    }
-
     #[inline(always)]
     pub(crate) fn complete(&mut self, cq: Option<CqId>, completion: Completion, solicited: bool) {
         if let Some(id) = cq
@@ -301,6 +292,17 @@ impl Resources {
 
     pub(crate) fn withdraw_completions(&mut self, cq: CqId, qpn: Qpn) {
         _ = self.cqs.get(cq.0).map(|queue| queue.withdraw(qpn));
+    }
+
+    /// Keeps a queue pair's completions, those to come too, from the program for now.
+    pub fn withhold_completions(&mut self, cq: CqId, qpn: Qpn) {
+        _ = self.cqs.get(cq.0).map(|queue| queue.withhold(qpn));
+    }
+
+    pub fn release_completions(&mut self, cq: CqId, qpn: Qpn) {
+        for completion in self.cqs.get(cq.0).map(|queue| queue.release(qpn)).unwrap_or_default() {
+            self.complete(Some(cq), completion, true);
+        }
     }
 
     pub fn create_srq(&mut self, setup: &SrqSetup) -> Result<SrqNumber, VerbError> {

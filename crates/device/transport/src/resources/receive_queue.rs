@@ -56,20 +56,6 @@ impl ReceiveQueue {
         grown.or(Err(VerbError::Exhausted("receive")))
     }
 
-    /// The oldest receive, if its list has one element.
-    #[inline(always)]
-    pub fn oldest_in_one_piece(&self) -> Option<(WorkId, Sge)> {
-        let &(id, 1) = self.requests.front()? else { return None };
-        Some((id, *self.sges.front()?))
-    }
-
-    /// Follows [`Self::oldest_in_one_piece`].
-    #[inline(always)]
-    pub fn drop_oldest_piece(&mut self) {
-        self.requests.pop_front();
-        self.sges.pop_front();
-    }
-
     /// Moves the oldest receive into `receive`, if there is one.
     #[inline]
     pub fn take(&mut self, receive: &mut Receive) -> bool {

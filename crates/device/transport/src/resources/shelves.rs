@@ -1,4 +1,4 @@
-//! Room for the requests that come after a lost packet, so that only that packet need come again.
+//! Room for the requests or read responses that come after a lost packet, so that only that packet need come again.
 //!
 //! A device has a few shelves, which its queue pairs borrow while they have a gap. Whatever finds no
 //! room is dropped, as on any adapter.
@@ -20,6 +20,12 @@ const LONGEST_RUN: u32 = 64 << 10;
 /// Another queue pair may take a shelf that has been left alone for this long.
 const ABANDONED_AFTER: Duration = Duration::from_secs(1);
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum User {
+    Requester(Qpn),
+    Responder(Qpn),
+}
+
 #[derive(Default)]
 pub(crate) struct Shelves {
     most: usize,
@@ -27,16 +33,20 @@ pub(crate) struct Shelves {
 }
 
 impl Shelves {
-    /// Takes out the shelf that `qpn` last put back, unless another queue pair has had it since.
-    pub fn take_own(&mut self, qpn: Qpn) -> Option<Shelf> {
-        let index = self.shelves.iter().position(|shelf| shelf.user == qpn)?;
+    /// Takes out the shelf that `user` last put back, unless another queue pair has had it since.
+    pub fn take_own(&mut self, user: User) -> Option<Shelf> {
+        let index = self.shelves.iter().position(|shelf| shelf.user == user)?;
         Some(self.shelves.swap_remove(index))
     }
 
-    /// Takes out an empty shelf, which [`Self::take_own`] will find as `qpn`'s only one.
-    pub fn take_empty(&mut self, qpn: Qpn, now: Instant) -> Option<Shelf> {
+    pub fn own(&self, user: User) -> Option<&Shelf> {
+        self.shelves.iter().find(|shelf| shelf.user == user)
+    }
+
+    /// Takes out an empty shelf, which [`Self::take_own`] will find as `user`'s only one.
+    pub fn take_empty(&mut self, user: User, now: Instant) -> Option<Shelf> {
         let is_free = |shelf: &Shelf| shelf.is_empty() || now >= shelf.last_use + ABANDONED_AFTER;
-        let used = self.take_own(qpn).or_else(|| {
+        let used = self.take_own(user).or_else(|| {
             self.shelves.iter().position(is_free).map(|index| self.shelves.swap_remove(index))
         });
         let (mut runs, bytes) = match used {
@@ -45,7 +55,7 @@ impl Shelves {
             None => (VecDeque::new(), vec![0; (REACH + LONGEST_RUN) as usize]),
         };
         runs.clear();
-        Some(Shelf { user: qpn, last_use: now, runs, bytes })
+        Some(Shelf { user, last_use: now, runs, bytes })
     }
 
     pub fn put_back(&mut self, shelf: Shelf, now: Instant) {
@@ -54,7 +64,7 @@ impl Shelves {
 }
 
 pub(crate) struct Shelf {
-    user: Qpn,
+    user: User,
     last_use: Instant,
     /// By PSN, no two with the same, and all within reach of the gap.
     runs: VecDeque<Kept>,
@@ -75,6 +85,11 @@ impl Shelf {
 
     pub fn clear(&mut self) {
         self.runs.clear();
+    }
+
+    /// Where the first run starts.
+    pub fn first_psn(&self) -> Option<Psn> {
+        Some(self.runs.front()?.headers.psn)
     }
 
     /// Keeps a run that leads `expected`, if it is sound and within reach.

@@ -98,16 +98,3 @@ pub enum QpEvent {
     SendQueueDrained = 5,
     LastReceiveReached = 16,
 }
-
-/// What came of looking for a completion or two.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Skim {
-    Empty,
-    Taken,
-    /// What was not taken needs an ordinary poll, for up to so many.
-    Left(usize),
-}
-
-impl Skim {
-    pub const NOT_TRIED: Self = Self::Left(usize::MAX);
-}

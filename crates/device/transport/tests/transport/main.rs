@@ -1,7 +1,6 @@
 //! The transport, driven through its public interface on a virtual clock.
 
 mod arbitrary;
-mod briefs;
 mod simulation;
 mod support;
 mod traces;

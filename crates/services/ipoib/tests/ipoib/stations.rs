@@ -68,8 +68,7 @@ fn burst(from: u16, to: u16, mode: bool) -> End {
     ends[0].send(&udp(ipv4(from), ipv4(to), 28, 0));
     run_until(&mut ends, |[a, b]| !b.received.is_empty() && a.station.descriptors_in_use() == 0);
     ends[1].received.clear();
-    // Each of the two channels may yet post a spare receive.
-    let buffers = ends[0].device.buffers_in_use() + 2;
+    let buffers = ends[0].device.buffers_in_use();
 
     let (mut sent, mut was_held_back) = (0, false);
     run_until(&mut ends, |[a, b]| {

@@ -1,10 +1,8 @@
 //! Waking a thread that sleeps on descriptors.
 
 use std::io;
+use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Duration;
-
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 /// The sleeper arms it, looks for work once more, and then sleeps. Others ring it after leaving
 /// work, which costs a system call only while it is armed.
@@ -28,20 +26,10 @@ impl Bell {
         }
     }
 
-    /// Sleeps until it rings, one of the descriptors is ready or the time is up, and disarms it.
-    pub fn sleep<'a>(
-        &'a self,
-        others: impl IntoIterator<Item = PollFd<'a>>,
-        timeout: Option<Duration>,
-    ) {
-        let ours = PollFd::new(&self.bell, PollFlags::IN);
-        let mut watched: Vec<_> = [ours].into_iter().chain(others).collect();
-        let timeout = timeout.and_then(|time| Timespec::try_from(time).ok());
-        // After a signal, as after any wake-up, the caller looks for work.
-        _ = poll(&mut watched, timeout.as_ref());
+    /// Has `sleep` wait for the descriptor among its own, and then disarms the bell.
+    pub fn sleep<'a>(&'a self, sleep: impl FnOnce(BorrowedFd<'a>)) {
+        sleep(self.bell.as_fd());
         self.is_armed.store(false, Ordering::Relaxed);
-        if !watched[0].revents().is_empty() {
-            self.bell.clear();
-        }
+        self.bell.clear();
     }
 }

@@ -7,6 +7,8 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Instant;
 
+use softrdma_os::Spin;
+
 use crate::mover::{Buffer, Mover};
 use crate::seats::Seat;
 use crate::session::{Action, End, Finished, Job, Session};
@@ -56,12 +58,13 @@ impl<M: Mover> Connection<M> {
     }
 
     fn serve(&mut self) -> Result<Infallible, End> {
-        let (mut last_busy, mut is_armed) = (Instant::now(), false);
+        let (mut spin, mut is_armed) = (Spin::default(), false);
         loop {
             let now = Instant::now();
             if self.turn(now)? {
-                (last_busy, is_armed) = (Instant::now(), false);
-            } else if self.unfinished == 0 && now.saturating_duration_since(last_busy) < M::SPIN {
+                spin.end();
+                is_armed = false;
+            } else if M::CAN_SPIN && self.unfinished == 0 && spin.goes_on(now) {
                 // Not while there are jobs, since their workers may need this core.
                 hint::spin_loop();
             } else if !is_armed {
@@ -70,7 +73,7 @@ impl<M: Mover> Connection<M> {
                 is_armed = true;
             } else {
                 let timeout = self.session.poll_timeout().saturating_duration_since(now);
-                self.seat.orders.bell.sleep([self.mover.sleep_on()], Some(timeout));
+                self.seat.orders.bell.sleep(|bell| self.mover.sleep(bell, timeout));
                 is_armed = false;
             }
         }

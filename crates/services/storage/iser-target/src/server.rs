@@ -2,13 +2,14 @@
 
 use std::io::{self, ErrorKind};
 use std::net::{SocketAddr, TcpListener};
+use std::os::fd::AsFd;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 use std::time::Duration;
 
-use rustix::event::{PollFd, PollFlags};
 use softrdma::{Device, Listener};
+use softrdma_os::sleep_on;
 
 use crate::Config;
 use crate::bell::Bell;
@@ -97,8 +98,8 @@ impl Server {
             if is_stopped.load(Ordering::Relaxed) {
                 break;
             }
-            let rdma = self.rdma.iter().map(|(_, listener)| PollFd::new(listener, PollFlags::IN));
-            bell.sleep(rdma.chain([PollFd::new(&self.tcp, PollFlags::IN)]), None);
+            let rdma = self.rdma.iter().map(|(_, listener)| listener.as_fd());
+            bell.sleep(|bell| _ = sleep_on(rdma.chain([self.tcp.as_fd(), bell]), None));
             for outcome in [self.accept_tcp(), self.accept_rdma()] {
                 if let Err(error) = outcome {
                     self.seats.log.note("cannot accept a connection", error);

@@ -10,14 +10,13 @@ use slab::Slab;
 use smallvec::SmallVec;
 use softrdma::Buffer;
 use softrdma_iser::{Completion, Disk, Request};
+use softrdma_os::Spin;
 
 use crate::client::{Client, Operation};
 use crate::handshake::Export;
 use crate::transmission::{Command, Errno, Header};
 
 const MAX_CLIENTS: usize = 16;
-/// Arming the disk and sleeping cost more than polling for this long.
-const SPIN: Duration = Duration::from_micros(50);
 /// How long requests that have begun may take to finish, once the server is told to stop.
 const GRACE: Duration = Duration::from_secs(10);
 /// After a failure to accept, as for lack of descriptors, which would at once recur.
@@ -32,6 +31,7 @@ struct Server<'a> {
     /// The client and the header of each request that the disk has, by its id.
     requests: Slab<(usize, Header)>,
     last_warning: Option<Instant>,
+    spin: Spin,
 }
 
 /// Serves until `stop` is readable.
@@ -45,14 +45,15 @@ pub fn serve(disk: &mut Disk, listener: &UnixListener, stop: BorrowedFd<'_>) -> 
         can_trim: info.can_discard(),
     };
     let (clients, requests) = (Slab::new(), Slab::new());
-    let mut server = Server { disk, export, clients, requests, last_warning: None };
+    let mut server =
+        Server { disk, export, clients, requests, last_warning: None, spin: Spin::default() };
 
-    let (mut last_traffic, mut failed_accept) = (Instant::now(), None::<Instant>);
+    let mut failed_accept = None::<Instant>;
     loop {
         failed_accept.take_if(|failure| failure.elapsed() >= ACCEPT_PAUSE);
         let wanted = if failed_accept.is_none() { PollFlags::IN } else { PollFlags::empty() };
         let watched = [PollFd::new(listener, wanted), PollFd::new(&stop, PollFlags::IN)];
-        let [has_caller, is_stopped] = server.turn(&watched, &mut last_traffic)?;
+        let [has_caller, is_stopped] = server.turn(&watched)?;
         if is_stopped {
             break;
         }
@@ -62,23 +63,18 @@ pub fn serve(disk: &mut Disk, listener: &UnixListener, stop: BorrowedFd<'_>) -> 
         }
     }
     server.clients.iter_mut().for_each(|(_, client)| client.end_input());
-    last_traffic = Instant::now();
-    let deadline = last_traffic + GRACE;
+    let deadline = Instant::now() + GRACE;
     while !server.clients.is_empty() && Instant::now() < deadline {
-        server.turn(&[], &mut last_traffic)?;
+        server.turn(&[])?;
     }
     Ok(())
 }
 
 impl Server<'_> {
     /// Waits for anything to happen, and deals with it. Says which of `watched` are ready.
-    fn turn<const N: usize>(
-        &mut self,
-        watched: &[PollFd<'_>; N],
-        last_traffic: &mut Instant,
-    ) -> io::Result<[bool; N]> {
+    fn turn<const N: usize>(&mut self, watched: &[PollFd<'_>; N]) -> io::Result<[bool; N]> {
         let is_busy =
-            last_traffic.elapsed() < SPIN || self.clients.iter().any(|(_, it)| it.can_read());
+            self.spin.goes_on(Instant::now()) || self.clients.iter().any(|(_, it)| it.can_read());
         let timeout = if is_busy { Duration::ZERO } else { self.disk.arm() };
         let ready = self.wait(watched, timeout)?;
         let has_traffic = self.take_requests() | self.take_completions();
@@ -88,7 +84,7 @@ impl Server<'_> {
             !client.is_done(now)
         });
         if has_traffic {
-            *last_traffic = now;
+            self.spin.end();
         }
         Ok(ready)
     }

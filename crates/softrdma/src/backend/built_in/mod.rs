@@ -4,7 +4,9 @@ mod connection;
 mod queues;
 
 use std::net::IpAddr;
+use std::os::fd::BorrowedFd;
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use softrdma_device::cm::ConnectionManager;
 use softrdma_device::wire::Key;
@@ -14,8 +16,8 @@ use softrdma_device::{
 };
 use softrdma_os::lock;
 
-pub use self::queues::Pair;
-use super::{Adapter, Description, Extent, Keys, Listening, Path, Shape};
+use self::queues::Pair;
+use super::{Adapter, Description, Extent, Keys, Listening, Path, Queues, Shape};
 use crate::{Address, Error, ErrorKind, Limits, Result};
 
 const HOP_LIMIT: u8 = 64;
@@ -73,6 +75,14 @@ fn keys(key: Key) -> Keys {
 }
 
 impl Adapter for BuiltIn {
+    fn offer_core(&self) {
+        self.device.offer_core();
+    }
+
+    fn sleep_on(&self, descriptors: &[BorrowedFd<'_>], timeout: Option<Duration>) -> bool {
+        self.device.sleep_on(descriptors.iter().copied(), timeout)
+    }
+
     fn add_rules(&self, text: &str) -> Result<()> {
         let rules = text.parse().map_err(|reason| {
             Error::new(
@@ -114,8 +124,8 @@ impl Adapter for BuiltIn {
 
     unsafe fn destroy_path(&self, _: Path) {}
 
-    fn create_queues(self: Arc<Self>, shape: &Shape) -> Result<super::Pair> {
-        Ok(super::Pair::BuiltIn(Pair::new(self, shape)?))
+    fn create_queues(self: Arc<Self>, shape: &Shape) -> Result<Box<dyn Queues>> {
+        Ok(Box::new(Pair::new(self, shape)?))
     }
 
     fn listen(self: Arc<Self>, address: Address) -> Result<Box<dyn Listening>> {

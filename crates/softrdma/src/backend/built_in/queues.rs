@@ -9,14 +9,14 @@ use softrdma_device::cm::Parameters;
 use softrdma_device::wire::{Psn, QKey, Qpn};
 use softrdma_device::{
     Access, Arm, Capacities, Completed, Completion, CqId, Data, Device, EventQueue, QpChanges,
-    QpKind, QpSetup, QpState, ReceiveRequest, ReceiveTarget, ReceiveTray, Recipient, SendRequest,
-    Sge, Skim, WorkId,
+    QpKind, QpSetup, QpState, ReceiveRequest, ReceiveTarget, Recipient, SendRequest, Sge, WorkId,
 };
 
 use super::connection::Connection;
 use super::{BuiltIn, event_queue};
 use crate::backend::{
-    ConnectionEvent, Details, Done, Incoming, Objects, Path, Queues, Quick, Request, Shape,
+    ConnectionEvent, Details, Done, Incoming, Objects, POLL_BATCH, Path, Queues, Quick, Request,
+    Shape,
 };
 use crate::{Address, Error, Result, Status};
 
@@ -26,7 +26,6 @@ pub struct Pair {
     device: Device,
     cq: CqId,
     qpn: Qpn,
-    tray: ReceiveTray,
     is_destroyed: bool,
     datagram_key: QKey,
     notifications: Arc<EventQueue<u64>>,
@@ -39,20 +38,18 @@ impl Pair {
         let observer = || adapter.observer(COOKIES.fetch_add(1, Ordering::Relaxed));
         let (device, notifications) = (&adapter.device, event_queue()?);
         let connection = Connection::new()?;
-        let entries = (shape.send_depth + shape.receive_slots) as u32;
+        let entries = (shape.send_depth + shape.receive_depth) as u32;
         let cq = device.create_cq(entries, observer(), Some(Arc::clone(&notifications)));
         let cq = cq.map_err(Error::of_device)?;
         let (qpn, _) = (device.create_qp(&setup(&adapter, cq, shape), observer()))
             .inspect_err(|_| _ = device.destroy_cq(cq))
             .map_err(Error::of_device)?;
         let datagram_key = shape.datagram_key;
-        let tray = ReceiveTray::new(device, qpn).map_err(Error::of_device)?;
         let pair = Self {
             device: device.clone(),
             adapter,
             cq,
             qpn,
-            tray,
             is_destroyed: false,
             datagram_key,
             notifications,
@@ -60,44 +57,6 @@ impl Pair {
         };
         pair.start(shape.local.is_some())?;
         Ok(pair)
-    }
-
-    /// As [`Pair::poll`](crate::backend::Pair::poll).
-    #[inline(always)]
-    pub fn poll(&mut self, most: usize, into: &mut Vec<Done>) -> Quick<bool> {
-        self.tray.hand_in();
-        let has_events = self.connection.has_events();
-        let polled = self.device.poll_cq(
-            self.cq,
-            most,
-            #[inline(always)]
-            move |it| into.push(done(it)),
-        );
-        polled.map(|_| has_events).map_err(boxed)
-    }
-
-    /// As [`Pair::skim`](crate::backend::Pair::skim).
-    #[inline(always)]
-    pub fn skim(&mut self, mut take: impl FnMut(u64, Details) -> bool) -> Skim {
-        self.tray.hand_in();
-        if self.connection.has_events() {
-            std::hint::cold_path();
-            return Skim::NOT_TRIED;
-        }
-        self.device.skim_cq(
-            self.cq,
-            #[inline(always)]
-            |it| take(it.id.0, details(it)),
-        )
-    }
-
-    /// False if the receive must be posted in the ordinary way.
-    ///
-    /// # Safety
-    /// As for [`Pair::post_further_receive`](crate::backend::Pair::post_further_receive).
-    #[inline(always)]
-    pub unsafe fn put_in_tray(&mut self, id: u64, sge: Sge) -> bool {
-        self.tray.put(WorkId(id), sge)
     }
 
     fn start(&self, is_datagram: bool) -> Result<()> {
@@ -125,7 +84,7 @@ fn setup(adapter: &BuiltIn, cq: CqId, shape: &Shape) -> QpSetup {
         shared_queue: None,
         capacities: Capacities {
             send_requests: shape.send_depth as u32,
-            receive_requests: shape.receive_slots as u32,
+            receive_requests: shape.receive_depth as u32,
             send_sges: shape.sges as u32,
             receive_sges: shape.receive_sges() as u32,
             inline_bytes: 0,
@@ -168,7 +127,6 @@ impl Queues for Pair {
         [self.notifications.as_fd(), self.connection.descriptor()]
     }
 
-    #[inline(always)]
     unsafe fn post_sends(&mut self, requests: &[Request], sges: &[Sge]) -> Quick {
         let qkey = self.datagram_key;
         let posted = self.device.post_sends(
@@ -196,7 +154,6 @@ impl Queues for Pair {
         posted.map_err(boxed)
     }
 
-    #[inline(always)]
     unsafe fn post_receive(&mut self, id: u64, list: &[Sge]) -> Quick {
         let (target, request) =
             (ReceiveTarget::Qp(self.qpn), ReceiveRequest { id: WorkId(id), list });
@@ -206,6 +163,12 @@ impl Queues for Pair {
             |batch| batch.post(&request),
         );
         posted.map_err(boxed)
+    }
+
+    fn poll(&mut self, into: &mut Vec<Done>) -> Quick<bool> {
+        let has_events = self.connection.has_events();
+        self.device.poll_cq(self.cq, POLL_BATCH, |it| into.push(done(it))).map_err(boxed)?;
+        Ok(has_events)
     }
 
     fn rearm(&mut self) -> Result<()> {

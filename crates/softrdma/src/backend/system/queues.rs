@@ -27,7 +27,7 @@ pub struct Pair {
     number: Qpn,
     inline_bytes: u32,
     list: Vec<ibv_send_wr>,
-    last_glance: Timespec,
+    last_look: Timespec,
     /// Attaching a queue pair tells the network nothing. A socket in the group does.
     groups: Vec<(IpAddr, Socket)>,
     // Fields drop in this order.
@@ -44,7 +44,7 @@ unsafe impl Send for Pair {}
 impl Pair {
     pub(super) fn new(system: Arc<System>, shape: &Shape) -> Result<Self> {
         let (verbs, context) = (system.verbs, system.context.get());
-        let entries = (shape.send_depth + shape.receive_slots) as c_int;
+        let entries = (shape.send_depth + shape.receive_depth) as c_int;
         // SAFETY: each object is new. Locals and fields alike drop them in the reverse order.
         let (notifications, cq) = unsafe {
             let channel = (verbs.ibv_create_comp_channel)(context);
@@ -62,7 +62,7 @@ impl Pair {
             number: Qpn::new(unsafe { (*qp.get()).qp_num }),
             inline_bytes,
             list: Vec::new(),
-            last_glance: Timespec::default(),
+            last_look: Timespec::default(),
             groups: Vec::new(),
             connection: Connection::new(Arc::clone(&system))?,
             qp: Some(qp),
@@ -73,20 +73,6 @@ impl Pair {
         set_nonblocking(pair.descriptors()[0])?;
         pair.start()?;
         Ok(pair)
-    }
-
-    /// As [`Pair::poll`](crate::backend::Pair::poll).
-    pub fn poll(&mut self, most: usize, into: &mut Vec<Done>) -> Quick<bool> {
-        let poll = provided(self.system.operations().poll_cq)?;
-        let completions = &mut [ibv_wc::default(); POLL_BATCH][..most];
-        // SAFETY: the queue is live, and there is room for that many.
-        let count = unsafe { poll(self.cq.get(), most as c_int, completions.as_mut_ptr()) };
-        succeeded("poll the completion queue", count.min(0))?;
-        let from_c = |completion| requests::from_c(completion, self.system.is_rxe);
-        into.extend(completions.iter().take(count as usize).map(from_c));
-        // Looking for connection events takes a system call, so it is done once a tick.
-        let now = || clock_gettime(ClockId::MonotonicCoarse);
-        Ok(count == 0 && mem::replace(&mut self.last_glance, now()) != self.last_glance)
     }
 
     fn start(&self) -> Result<()> {
@@ -120,7 +106,7 @@ fn create_qp(
         recv_cq: cq.get(),
         cap: ibv_qp_cap {
             max_send_wr: shape.send_depth as u32,
-            max_recv_wr: shape.receive_slots as u32,
+            max_recv_wr: shape.receive_depth as u32,
             max_send_sge: shape.sges as u32,
             max_recv_sge: shape.receive_sges() as u32,
             max_inline_data: inline,
@@ -192,6 +178,19 @@ impl Queues for Pair {
         let mut request = ibv_recv_wr { wr_id: id, next: ptr::null_mut(), sg_list, num_sge };
         // SAFETY: as in `post_sends`.
         Ok(succeeded("post a receive", unsafe { post(qp, &mut request, &mut ptr::null_mut()) })?)
+    }
+
+    fn poll(&mut self, into: &mut Vec<Done>) -> Quick<bool> {
+        let poll = provided(self.system.operations().poll_cq)?;
+        let completions = &mut [ibv_wc::default(); POLL_BATCH];
+        // SAFETY: the queue is live, and there is room for that many.
+        let count = unsafe { poll(self.cq.get(), POLL_BATCH as c_int, completions.as_mut_ptr()) };
+        succeeded("poll the completion queue", count.min(0))?;
+        let from_c = |completion| requests::from_c(completion, self.system.is_rxe);
+        into.extend(completions.iter().take(count as usize).map(from_c));
+        // Looking for connection events takes a system call, so it is done once a tick.
+        let now = || clock_gettime(ClockId::MonotonicCoarse);
+        Ok(count == 0 && mem::replace(&mut self.last_look, now()) != self.last_look)
     }
 
     fn rearm(&mut self) -> Result<()> {

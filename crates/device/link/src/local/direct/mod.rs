@@ -35,14 +35,6 @@ const LONGEST_COPY: u32 = 4 << 20;
 /// it keeps two cores busy, and worth waking the responder for.
 const COPIES_IN_A_STREAM: u32 = 4;
 
-/// Which copies an initiator is ready to make.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Means {
-    /// Only those that need no system call.
-    Mapping,
-    MappingOrKernel,
-}
-
 /// The initiator's means of reaching one process.
 pub(super) struct Reach {
     directory: Directory,
@@ -74,15 +66,10 @@ impl Reach {
 
     /// A quick look, which saves finding the local memory of a request that will take the ring.
     #[inline]
-    pub fn is_worth_trying(
-        &mut self,
-        request: &OneSided,
-        means: Means,
-        responder_sleeps: bool,
-    ) -> bool {
+    pub fn is_worth_trying(&mut self, request: &OneSided, responder_sleeps: bool) -> bool {
         let Some(listing) = self.directory.listing(request.remote.key) else { return false };
         request.length <= LONGEST_COPY
-            && (listing.backing.is_some() || self.wants_kernel_copy(means, responder_sleeps))
+            && (listing.backing.is_some() || self.wants_kernel_copy(responder_sleeps))
     }
 
     /// Whether `request` would be one `memcpy` just now.
@@ -93,10 +80,7 @@ impl Reach {
     }
 
     #[inline]
-    fn wants_kernel_copy(&mut self, means: Means, responder_sleeps: bool) -> bool {
-        if means == Means::Mapping {
-            return false;
-        }
+    fn wants_kernel_copy(&mut self, responder_sleeps: bool) -> bool {
         let is_stream = self.stream >= COPIES_IN_A_STREAM;
         if is_stream {
             self.stream = 0;
@@ -114,7 +98,6 @@ impl Reach {
         &mut self,
         request: &OneSided,
         pieces: impl Iterator<Item = SharedBytes<'a>> + Clone,
-        means: Means,
         lane: Surroundings<'_>,
     ) -> bool {
         if !pulse::beats(self.directory.pulse()) {
@@ -135,7 +118,7 @@ impl Reach {
                 }) {
                     return true;
                 }
-                self.wants_kernel_copy(means, lane.responder_sleeps)
+                self.wants_kernel_copy(lane.responder_sleeps)
                     && self.note_kernel_copy(
                         Instant::now(),
                         through_kernel((self.process, address, length), direction, pieces),

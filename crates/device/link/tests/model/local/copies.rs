@@ -5,7 +5,7 @@ use softrdma_transport::{Access, DomainId, Offer, OneSided, Region};
 use softrdma_wire::{Key, PathMtu, Psn, Qpn, RemoteAddress};
 
 use super::atomic::without_idle_stores;
-use super::direct::{Backing, Listing, Means, Publisher, Revoked};
+use super::direct::{Backing, Listing, Publisher, Revoked};
 use super::ends::lane;
 use super::label::Delivery;
 use super::lane::{Inbound, Outbound};
@@ -92,7 +92,7 @@ fn write_to<const N: usize>(mut lane: Outbound, areas: [usize; N]) -> JoinHandle
             };
             let pieces = std::iter::once(COPIED[..].into());
             // SAFETY: this is no read.
-            let is_copied = unsafe { lane.copy(&request, pieces, Means::Mapping) };
+            let is_copied = unsafe { lane.copy(&request, pieces) };
             reach(if is_copied { "copied" } else { "refused" });
             is_copied
         })
@@ -121,7 +121,7 @@ pub fn notes_tell_of_each_copy_once() {
                     }
                     Delivery::Run(_) => panic!("nobody sent a run"),
                 };
-                assert!(!owner.lane.ring.has_frame() || owner.lane.receive(deliver).is_ok());
+                assert!(!owner.lane.ring.has_frame() || owner.lane.receive(true, deliver).is_ok());
             };
             look(owner);
             initiator.join().unwrap();

@@ -2,8 +2,8 @@
 
 use std::sync::LazyLock;
 
-use softrdma_transport::{Brief, Says, Source, Transmit};
-use softrdma_wire::{PathMtu, Psn, Qpn, Route};
+use softrdma_transport::{Source, Transmit};
+use softrdma_wire::{Body, Headers, PathMtu, Psn, Qpn, Route, Service, Trailer};
 
 use super::ends::{Doorbell, lane};
 use super::label::Delivery;
@@ -15,12 +15,6 @@ use crate::{SharedBytes, memory};
 /// The longest frames that start before the ring's end. The last runs on past it.
 const FRAMES_IN_A_LAP: u32 = 16;
 
-#[derive(Clone, Copy)]
-pub enum Way {
-    Run,
-    Brief,
-}
-
 fn payload(number: u32, length: usize) -> &'static [u8] {
     static BYTES: LazyLock<Vec<u8>> =
         LazyLock::new(|| (1..=251).cycle().take(2 * MAX_PAYLOAD).collect());
@@ -29,32 +23,24 @@ fn payload(number: u32, length: usize) -> &'static [u8] {
 
 struct Writer {
     lane: Outbound,
-    way: Way,
     sent: u32,
 }
 
 impl Writer {
     fn send(&mut self, length: usize) {
         let (route, mtu, psn) = (Route::default(), PathMtu::Bytes4096, Psn::new(self.sent));
-        let says = Says::Send { solicited: false, immediate: None };
-        let brief = Brief { destination: Qpn::new(7), psn, mtu, says };
+        let headers = Headers::new(Service::Rc, Qpn::new(7), psn, Body::Send(Trailer::None));
         let bytes = payload(self.sent, length);
-        match self.way {
-            Way::Brief => self.lane.send_brief(&route, brief, bytes.into()),
-            Way::Run => {
-                let (headers, source) =
-                    (brief.incoming(&route, (), 0).headers, Source::Inline(bytes));
-                let run = Transmit { route, headers, mtu, length: length as u32, source };
-                self.lane.send(&run, [bytes.into()].into_iter());
-            }
-        }
+        let run =
+            Transmit { route, headers, mtu, length: length as u32, source: Source::Inline(bytes) };
+        self.lane.send(&run, [bytes.into()].into_iter());
         self.sent += 1;
     }
 }
 
 struct Reader {
     lane: Inbound,
-    way: Way,
+    is_stream: bool,
     /// Of the frames that have come.
     lengths: Vec<usize>,
 }
@@ -71,14 +57,7 @@ impl Reader {
             assert!(memory::read(bytes) == payload(number, bytes.len()), "frame {number} is torn");
             self.lengths.push(bytes.len());
         };
-        let mut take = |_: &Route, brief: Brief, bytes: SharedBytes<'_>| {
-            check(brief.psn, bytes);
-            true
-        };
-        if matches!(self.way, Way::Brief) && self.lane.take_briefs(false, &mut take) {
-            return;
-        }
-        let received = self.lane.receive(&mut |delivery| match delivery {
+        let received = self.lane.receive(self.is_stream, &mut |delivery| match delivery {
             Delivery::Run(run) => check(run.headers.psn, run.payload),
             Delivery::DirectCopy(note) => panic!("nobody sent {note:?}"),
         });
@@ -93,10 +72,10 @@ impl Reader {
 }
 
 /// A lane that has carried `frames` of the longest.
-fn used_lane(way: Way, frames: u32) -> (Writer, Reader) {
+fn used_lane(is_stream: bool, frames: u32) -> (Writer, Reader) {
     let (outbound, inbound) = lane(None);
-    let mut writer = Writer { lane: outbound, way, sent: 0 };
-    let mut reader = Reader { lane: inbound, way, lengths: Vec::new() };
+    let mut writer = Writer { lane: outbound, sent: 0 };
+    let mut reader = Reader { lane: inbound, is_stream, lengths: Vec::new() };
     for _ in 0..frames {
         assert!(writer.lane.has_room());
         writer.send(MAX_PAYLOAD);
@@ -109,11 +88,11 @@ fn watch(lane: &Inbound) {
     memory::watch(std::ptr::from_ref(lane.ring.claim()).addr());
 }
 
-pub fn sleeper_gets_each_frame(way: Way) {
+pub fn sleeper_gets_each_frame(is_stream: bool) {
     /// One that runs on past the end, and one at the start that shares a line with its label.
     const LENGTHS: [usize; 2] = [MAX_PAYLOAD, 8];
     explore_within(3, &["slept", "saw a frame in time"], move || {
-        let (mut writer, mut reader) = used_lane(way, FRAMES_IN_A_LAP - 1);
+        let (mut writer, mut reader) = used_lane(is_stream, FRAMES_IN_A_LAP - 1);
         let (doorbell, bed) = Doorbell::of(&reader.lane.socket);
         let before = reader.lengths.len();
         watch(&reader.lane);
@@ -144,10 +123,10 @@ pub fn sleeper_gets_each_frame(way: Way) {
 }
 
 /// The last frame that the writer sends lies over the first that the reader takes.
-pub fn writer_waits_for_room(way: Way) {
+pub fn writer_waits_for_room(is_stream: bool) {
     const FRAMES: u32 = FRAMES_IN_A_LAP + 2;
     explore_within(2, &["slept", "saw room in time"], move || {
-        let (mut writer, mut reader) = used_lane(way, 1);
+        let (mut writer, mut reader) = used_lane(is_stream, 1);
         while writer.lane.has_room() {
             writer.send(MAX_PAYLOAD);
         }

@@ -1,6 +1,7 @@
 //! Mappings of one file have one address here, so that both ends find the same atomics.
 
 use std::io;
+use std::ops::Range;
 use std::os::fd::AsFd;
 
 use rustix::mm::ProtFlags;
@@ -32,6 +33,10 @@ impl Mapping {
 
     pub fn len(&self) -> usize {
         self.length
+    }
+
+    pub fn discard(&self, _: Range<usize>) {
+        unreachable!("no model sweeps")
     }
 
     pub fn words(&self) -> &[AtomicU64] {

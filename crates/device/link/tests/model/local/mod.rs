@@ -23,10 +23,10 @@ use self::copies::*;
 use self::frames::*;
 
 pub const MODELS: &[(&str, fn())] = &[
-    ("a_sleeper_gets_each_run_across_the_wrap", || sleeper_gets_each_frame(Way::Run)),
-    ("a_sleeper_gets_each_brief_across_the_wrap", || sleeper_gets_each_frame(Way::Brief)),
-    ("a_writer_of_runs_waits_for_room", || writer_waits_for_room(Way::Run)),
-    ("a_writer_of_briefs_waits_for_room", || writer_waits_for_room(Way::Brief)),
+    ("a_sleeper_gets_a_stream_across_the_wrap", || sleeper_gets_each_frame(true)),
+    ("a_sleeper_gets_each_frame_across_the_wrap", || sleeper_gets_each_frame(false)),
+    ("a_writer_of_a_stream_waits_for_room", || writer_waits_for_room(true)),
+    ("a_writer_waits_for_room", || writer_waits_for_room(false)),
     ("notes_tell_of_each_copy_once", notes_tell_of_each_copy_once),
     ("no_copy_outlasts_its_key", no_copy_outlasts_its_key),
     ("no_copy_outlasts_its_queue_pair", no_copy_outlasts_its_queue_pair),

@@ -24,6 +24,8 @@ const BURST_OF_GAPS: Sequence = 16;
 pub(super) struct Mending {
     /// The oldest unacknowledged packet is to go again.
     pub is_due: bool,
+    /// If that is a read request, how many responses it asks for.
+    pub missing_responses: Option<u32>,
     under_way: Option<Mend>,
     trust: u8,
     retries_until_trial: u8,
@@ -44,6 +46,7 @@ impl Default for Mending {
     fn default() -> Self {
         Self {
             is_due: false,
+            missing_responses: None,
             under_way: None,
             trust: 0,
             retries_until_trial: RETRIES_BEFORE_TRIAL,
@@ -59,7 +62,7 @@ impl Mending {
     }
 
     pub fn cancel(&mut self) {
-        (self.is_due, self.under_way) = (false, None);
+        (self.is_due, self.missing_responses, self.under_way) = (false, None, None);
     }
 
     fn is_worth_trying(&mut self, cause: Cause) -> bool {
@@ -87,9 +90,16 @@ impl Mending {
 
 impl Requester {
     /// Starts a retry: with the oldest packet alone, if that is likely to do.
-    pub(super) fn resend(&mut self, cause: Cause) {
+    pub(super) fn resend<M>(&mut self, cause: Cause, settings: &Settings, cx: &mut Context<'_, M>) {
         // If that packet is lost again, an early retry must follow.
-        if self.can_mend() && self.retry.retries_early() && self.mending.is_worth_trying(cause) {
+        if !self.retry.retries_early() {
+            self.go_back(cause != Cause::NotReady);
+        } else if matches!(cause, Cause::Gap | Cause::EarlyTimeout)
+            && let Some(missing) = self.missing_responses(settings, cx)
+        {
+            self.mend(false);
+            self.mending.missing_responses = Some(missing);
+        } else if self.can_mend() && self.mending.is_worth_trying(cause) {
             self.mend(cause == Cause::Gap);
         } else {
             self.go_back(cause != Cause::NotReady);
@@ -100,7 +110,12 @@ impl Requester {
     #[cold]
     pub(super) fn continue_mending(&mut self, is_ack: bool) {
         let Some(Mend { gap, horizon, is_telling }) = self.mending.under_way else { return };
+        let was_read = self.mending.missing_responses.is_some();
         self.mending.cancel();
+        if was_read {
+            // The shelf shows what else is missing.
+            return;
+        }
         let (has_leapt, trust) = (self.acknowledged > gap + 1, &mut self.mending.trust);
         if is_telling && horizon > gap + 1 {
             *trust = if has_leapt { FULL_TRUST } else { trust.saturating_sub(1) };
@@ -126,15 +141,15 @@ impl Requester {
         spans: &mut Vec<Span>,
         cx: &mut Context<'_, M>,
     ) -> Result<Option<Request>, Failed> {
-        let place = (self.cursor, self.next);
+        let place = (self.cursor, self.next, std::mem::take(&mut self.awaited));
         (self.cursor, self.next, self.mending.is_due) = (0, self.acknowledged, false);
         let request =
             self.poll_request(settings, Allowance { window: 1, ..allowance }, spans, cx)?;
-        (self.cursor, self.next) = place;
+        (self.cursor, self.next, self.awaited) = place;
         Ok(request)
     }
 
-    /// A lost response takes those behind it along, so reads and atomics are never mended.
+    /// A lost request for a read or an atomic is never mended.
     fn can_mend(&self) -> bool {
         self.acknowledged < self.next && self.queue.get(0).is_some_and(|it| !it.awaits_response())
     }

@@ -1,7 +1,7 @@
 //! The half of a queue pair that carries out its own send queue.
 
-mod brief;
 mod direct;
+mod gaps;
 mod mending;
 mod requests;
 mod responses;
@@ -40,6 +40,8 @@ pub(super) struct Requester {
     awaited: VecDeque<Sequence>,
     retry: Retry,
     mending: Mending,
+    /// Read responses that have come early are on a shelf.
+    has_early_responses: bool,
     feedback: Feedback,
     pub setbacks: Setbacks,
 }
@@ -56,6 +58,7 @@ impl Requester {
             awaited: VecDeque::new(),
             retry: Retry::default(),
             mending: Mending::default(),
+            has_early_responses: false,
             feedback: Feedback::default(),
             setbacks: Setbacks::default(),
         }
@@ -132,6 +135,11 @@ impl Requester {
     }
 
     #[inline]
+    pub fn awaits_responses(&self) -> bool {
+        !self.awaited.is_empty()
+    }
+
+    #[inline]
     pub fn take_feedback(&mut self) -> Feedback {
         std::mem::take(&mut self.feedback)
     }
@@ -171,7 +179,7 @@ impl Requester {
             Verdict::Nothing => {}
             Verdict::Resend(cause) => {
                 self.count_retry(cause, settings);
-                self.resend(cause);
+                self.resend(cause, settings, cx);
                 if cause == Cause::NotReady {
                     let unfinished = self.unfinished();
                     cx.resources.note(settings.qpn, Incident::PeerNotReady { unfinished });
@@ -213,6 +221,7 @@ impl Requester {
         (self.cursor, self.acknowledged, self.next, self.sent) = (0, end, end, end);
         self.awaited.clear();
         self.retry = Retry::default();
+        self.has_early_responses = false;
         self.mending.cancel();
     }
 }

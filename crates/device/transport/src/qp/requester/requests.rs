@@ -12,7 +12,7 @@ use crate::{
 
 /// Bounds both the window and one read request, which may overshoot the window. Together they stay
 /// within half the PSN circle, so old packets and new ones cannot be confused.
-pub(super) const MOST_IN_FLIGHT: u32 = Psn::HALF / 2;
+const MOST_IN_FLIGHT: u32 = Psn::HALF / 2;
 
 pub(in crate::qp) struct Request {
     route: Route,
@@ -110,7 +110,11 @@ impl Requester {
             work.read_packets = allowance.read.min(MOST_IN_FLIGHT);
         }
         let Some(work) = self.queue.get(self.cursor) else { return Ok(None) };
-        let part = next_part(work, self.next, allowance.run.min(window), settings.mtu());
+        let most_packets = match work.operation {
+            Operation::Read { .. } => self.read_request_packets(work),
+            _ => allowance.run.min(window),
+        };
+        let part = next_part(work, self.next, most_packets, settings.mtu());
         let carries_data =
             !matches!(work.operation, Operation::Read { .. } | Operation::Atomic { .. });
         self.gather(settings, work, &part, carries_data.then_some(spans), cx)?;
@@ -128,6 +132,13 @@ impl Requester {
         }
         self.advance(settings, part.end, part.end == work.packets.end, cx);
         Ok(Some(request))
+    }
+
+    /// The responses that the next request of a read asks for.
+    fn read_request_packets(&self, work: &Work) -> u32 {
+        let done = (self.next - work.packets.start) as u32;
+        let missing = self.mending.missing_responses.filter(|_| self.next == self.acknowledged);
+        missing.unwrap_or(work.read_packets - done % work.read_packets)
     }
 
     /// Finds the part's data for `spans`; without `spans`, the list is where a response will go.
@@ -155,7 +166,7 @@ impl Requester {
     }
 
     #[inline(always)]
-    pub(super) fn advance<M>(
+    fn advance<M>(
         &mut self,
         settings: &Settings,
         end: Sequence,
@@ -190,11 +201,7 @@ fn do_locally<M>(settings: &Settings, work: &Work, cx: &mut Context<'_, M>) -> R
 #[inline]
 fn next_part(work: &Work, next: Sequence, most_packets: u32, mtu: PathMtu) -> Part {
     let done = (next - work.packets.start) as u32;
-    let packets = match work.operation {
-        Operation::Read { .. } => work.read_packets - done % work.read_packets,
-        _ => most_packets,
-    };
-    let end = work.packets.end.min(next + Sequence::from(packets));
+    let end = work.packets.end.min(next + Sequence::from(most_packets));
     let offset = done * mtu.bytes();
     let length = ((end - next) as u32 * mtu.bytes()).min(work.length.unwrap_or(0) - offset);
     Part { offset, length, end, position: Position::new(done == 0, end == work.packets.end) }

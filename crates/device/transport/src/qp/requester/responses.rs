@@ -28,17 +28,22 @@ impl Requester {
         self.acknowledge(settings, covered, cx);
         let in_order = self.acknowledged == covered;
         if in_order && syndrome.is_none() {
-            match self.take_result(settings, &run, cx) {
-                Ok(packets) => self.retire(settings, covered + Sequence::from(packets), cx),
-                Err(status) => return Err(self.fail_oldest(settings, status, cx)),
-            }
+            self.accept_result(settings, &run, cx)?;
         }
-        if self.acknowledged > before {
+        let has_progressed = self.acknowledged > before;
+        if has_progressed {
+            if self.has_early_responses {
+                self.place_early_responses(settings, cx)?;
+            }
             self.note_progress(settings, before, cx);
             if self.mending.is_under_way() {
                 self.continue_mending(run.headers.body.is_ack());
             }
         }
+        if self.acknowledged < sequence && matches!(run.headers.body, Body::ReadResponse(_)) {
+            self.keep_early_response(settings, &run, cx);
+        }
+        let shows_next_gap = has_progressed && self.has_early_responses;
 
         let attributes = &settings.attributes;
         let names_oldest = self.queue.get(0).is_some_and(|work| sequence < work.packets.end);
@@ -49,7 +54,7 @@ impl Requester {
             Some(Syndrome::ReceiverNotReady(timer)) if in_order => {
                 self.retry.on_not_ready(cx.now, attributes, timer)
             }
-            Some(Syndrome::Ack { .. }) | None if in_order => return Ok(()),
+            Some(Syndrome::Ack { .. }) | None if in_order && !shows_next_gap => return Ok(()),
             _ => self.retry.on_gap(cx.now, attributes),
         };
         self.obey(verdict, settings, cx)
@@ -68,12 +73,7 @@ impl Requester {
 
     /// Retires packets before `end`, but stops at a request that needs a response of its own.
     #[inline(always)]
-    pub(super) fn acknowledge<M>(
-        &mut self,
-        settings: &Settings,
-        end: Sequence,
-        cx: &mut Context<'_, M>,
-    ) {
+    fn acknowledge<M>(&mut self, settings: &Settings, end: Sequence, cx: &mut Context<'_, M>) {
         while self.acknowledged < end
             && let Some(work) = self.queue.get(0).filter(|work| !work.awaits_response())
         {
@@ -88,6 +88,20 @@ impl Requester {
         if self.queue.get(0).is_some_and(|work| work.packets.end == end) {
             self.complete_oldest(settings, cx);
         }
+    }
+
+    /// Takes a response that starts at the oldest unacknowledged packet.
+    pub(super) fn accept_result<M: Memory>(
+        &mut self,
+        settings: &Settings,
+        run: &Run<M::Payload<'_>>,
+        cx: &mut Context<'_, M>,
+    ) -> Result<(), Failed> {
+        let packets = self
+            .take_result(settings, run, cx)
+            .map_err(|status| self.fail_oldest(settings, status, cx))?;
+        self.retire(settings, self.acknowledged + Sequence::from(packets), cx);
+        Ok(())
     }
 
     /// Stores what a response brings for the oldest request, and returns its packets.
@@ -125,12 +139,7 @@ impl Requester {
     }
 
     #[inline(always)]
-    pub(super) fn note_progress<M>(
-        &mut self,
-        settings: &Settings,
-        before: Sequence,
-        cx: &Context<'_, M>,
-    ) {
+    fn note_progress<M>(&mut self, settings: &Settings, before: Sequence, cx: &Context<'_, M>) {
         // Answers to the first try can overtake a retry.
         self.next = self.next.max(self.acknowledged);
         while self.awaited.front().is_some_and(|end| *end <= self.acknowledged) {

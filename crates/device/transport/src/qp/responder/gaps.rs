@@ -6,6 +6,7 @@ use softrdma_wire::{Nak, Psn, Syndrome};
 use super::Responder;
 use crate::context::Run;
 use crate::qp::{Failed, Settings};
+use crate::resources::User;
 use crate::{Context, Memory};
 
 impl Responder {
@@ -22,9 +23,10 @@ impl Responder {
         if !self.may_keep {
             return;
         }
-        let (qpn, shelves) = (settings.qpn, &mut cx.resources.shelves);
-        let own = if self.kept_since == Some(self.expected) { shelves.take_own(qpn) } else { None };
-        let Some(mut shelf) = own.or_else(|| shelves.take_empty(qpn, cx.now)) else { return };
+        let (user, shelves) = (User::Responder(settings.qpn), &mut cx.resources.shelves);
+        let own =
+            if self.kept_since == Some(self.expected) { shelves.take_own(user) } else { None };
+        let Some(mut shelf) = own.or_else(|| shelves.take_empty(user, cx.now)) else { return };
         shelf.keep::<M>(run, self.expected, settings.mtu());
         self.kept_since = (!shelf.is_empty()).then_some(self.expected);
         shelves.put_back(shelf, cx.now);
@@ -38,9 +40,11 @@ impl Responder {
         filled: Psn,
         cx: &mut Context<'_, M>,
     ) -> Result<(), Failed> {
-        // The local link's short cuts pass the shelf by, perhaps for a whole circle of PSNs.
+        // Direct copies pass the shelf by, perhaps for a whole circle of PSNs.
         let is_current = self.kept_since.take() == Some(filled);
-        let Some(mut shelf) = cx.resources.shelves.take_own(settings.qpn) else { return Ok(()) };
+        let Some(mut shelf) = cx.resources.shelves.take_own(User::Responder(settings.qpn)) else {
+            return Ok(());
+        };
         let (before, mut outcome) = (self.expected, Ok(()));
         while is_current
             && !self.has_refused

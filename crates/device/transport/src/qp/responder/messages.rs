@@ -10,8 +10,8 @@ use crate::qp::Settings;
 use crate::resources::{Receive, ReceiveQueue, Requestor, SrqIdentity};
 use crate::{
     Access, Capacities, Completed, Completion, Context, CqId, DomainId, Incident,
-    MAX_MESSAGE_LENGTH, Memory, QpKind, ReceiveInHand, ReceiveRequest, Refused, Resources, Sge,
-    Span, Status, VerbError, WorkKind,
+    MAX_MESSAGE_LENGTH, Memory, QpKind, ReceiveInHand, ReceiveRequest, Refused, Resources, Span,
+    Status, VerbError, WorkKind,
 };
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -149,34 +149,6 @@ impl Messages {
             self.complete(completion, run.headers.solicited, cx.resources);
         }
         Ok(())
-    }
-
-    /// Takes a whole send, if the oldest receive of the queue pair's own is one piece that plainly
-    /// holds it. If not, nothing has changed.
-    #[inline(always)]
-    pub fn accept_brief<M: Memory>(
-        &mut self,
-        settings: &Settings,
-        (payload, length): (M::Payload<'_>, u32),
-        trailer: Trailer,
-        solicited: bool,
-        cx: &mut Context<'_, M>,
-    ) -> bool {
-        let is_plain = self.current.is_none() && self.origin.is_none();
-        let Some((id, sge)) = self.queue.oldest_in_one_piece().filter(|_| is_plain) else {
-            return false;
-        };
-        let (setup, filled) = (&settings.setup, Sge { length, ..sge });
-        match cx.resources.keys.local(setup.domain, filled, Access::LOCAL_WRITE) {
-            Ok(span) if length <= sge.length && !span.is_on_demand() => {
-                cx.memory.place(span, payload, 0);
-            }
-            _ => return false,
-        }
-        self.queue.drop_oldest_piece();
-        let completion = Completion { id, length, trailer, ..self.completion(settings.qpn, cx) };
-        cx.resources.complete(setup.receive_cq, completion, solicited);
-        true
     }
 
     #[inline]

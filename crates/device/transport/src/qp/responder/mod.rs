@@ -1,7 +1,6 @@
 //! The half of a queue pair that serves its peer: puts packets in sequence and answers them
 //! (9.7.4, 9.8). What a message does to memory is in [`messages`].
 
-mod brief;
 mod gaps;
 mod messages;
 mod refusal;

@@ -49,19 +49,6 @@ fn for_a_peer_that_keeps_nothing_the_retry_covers_the_rest_and_the_next_is_whole
 }
 
 #[test]
-fn the_short_cut_leaves_the_answer_to_the_ordinary_path() {
-    let mut qp = tried();
-    let route = Plan { side: 1, ..RC }.route();
-    let (destination, says) = (qp.qp.qpn(), Says::Ack(Msn::default()));
-    let brief = Brief { destination, psn: Psn::new(GAP), mtu: RC.mtu, says };
-    let take =
-        |qp: &mut Script, brief| qp.with(|qp, cx| qp.take_brief(&route, brief, (&[][..], 0), cx));
-    assert!(!take(&mut qp, brief));
-    qp.feed(ack(GAP)).emits((GAP + 1..GAP + 6).map(small));
-    assert!(take(&mut qp, Brief { psn: Psn::new(GAP + 1), ..brief }));
-}
-
-#[test]
 fn an_early_retry_is_one_packet_and_a_timeout_is_all() {
     let mut qp = tried();
     qp.feed(nak(GAP + 2, Nak::Sequence)).emits([small(GAP + 2)]);

@@ -6,7 +6,6 @@ use std::os::fd::BorrowedFd;
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
-use rustix::event::{PollFd, PollFlags};
 use softrdma::{
     BufferList, Channel, ConnectOptions, ConnectRequest, Device, ErrorKind, Notifier, QueueOptions,
     RemoteBuffer, Work,
@@ -14,22 +13,16 @@ use softrdma::{
 use softrdma_os::lock;
 
 use super::frame::{Memory, lead};
-use super::{Capacity, Frame, KEEPALIVE_IDLE, sleep_on, time_left};
+use super::{Capacity, Frame, KEEPALIVE_IDLE, time_left};
 
 /// Linux's client never retries, so one late acknowledgement ends its mount. This lengthens its
 /// timeout.
 const ACK_DELAY: Duration = Duration::from_secs(8);
-/// A message this long is part of a transfer, so more are likely to follow.
-const BULK: usize = 64 << 10;
-/// How long after one the receiver keeps polling. A sleep would hand the copying to the device's
-/// thread, which then competes with both ends for the cores.
-const BULK_PAUSE: Duration = Duration::from_micros(500);
 
 pub struct Rdma {
     channel: Channel,
     pub depth: usize,
     quiet_since: Mutex<Option<Instant>>,
-    last_bulk: Mutex<Option<Instant>>,
     /// Made on first use, since it takes descriptors.
     notifier: Mutex<Option<Notifier>>,
 }
@@ -45,8 +38,8 @@ impl Rdma {
             .receive_depth(depth)
             .receive_length(capacity.message_length);
         let channel = Channel::reliable(device, &options)?;
-        let (quiet_since, last_bulk, notifier) = Default::default();
-        Ok(Self { channel, depth, quiet_since, last_bulk, notifier })
+        let (quiet_since, notifier) = Default::default();
+        Ok(Self { channel, depth, quiet_since, notifier })
     }
 
     pub fn connect(
@@ -82,27 +75,14 @@ impl Rdma {
         let Memory::Registered(buffer) = frame.0 else {
             return Err(io::Error::new(io::ErrorKind::InvalidInput, "the frame is not for RDMA"));
         };
-        self.note_length(buffer.len());
         Ok(self.channel.send(buffer, timeout)?)
-    }
-
-    fn note_length(&self, length: usize) {
-        if length >= BULK {
-            *lock(&self.last_bulk) = Some(Instant::now());
-        }
-    }
-
-    fn is_in_transfer(&self) -> bool {
-        lock(&self.last_bulk).is_some_and(|last| last.elapsed() < BULK_PAUSE)
     }
 
     pub fn receive(&self, timeout: Option<Duration>) -> io::Result<Option<Frame>> {
         let (start, mut left) = (Instant::now(), timeout);
         loop {
-            let patience = if self.is_in_transfer() { Duration::ZERO } else { KEEPALIVE_IDLE };
-            match self.channel.receive(left.map_or(patience, |it| it.min(patience))) {
+            match self.channel.receive(left.map_or(KEEPALIVE_IDLE, |it| it.min(KEEPALIVE_IDLE))) {
                 Ok(message) => {
-                    self.note_length(message.data.len());
                     *lock(&self.quiet_since) = None;
                     return Ok(Some(Frame(Memory::Registered(message.data))));
                 }
@@ -135,9 +115,6 @@ impl Rdma {
         other: BorrowedFd<'_>,
         timeout: Option<Duration>,
     ) -> io::Result<Option<Frame>> {
-        if self.is_in_transfer() {
-            return self.receive(Some(Duration::ZERO));
-        }
         let mut notifier = lock(&self.notifier);
         let notifier = match &mut *notifier {
             Some(notifier) => notifier,
@@ -146,11 +123,7 @@ impl Rdma {
         notifier.reset();
         let frame = self.receive(Some(Duration::ZERO))?;
         if frame.is_none() {
-            let readable = PollFlags::IN;
-            sleep_on(
-                &mut [PollFd::new(notifier, readable), PollFd::new(&other, readable)],
-                timeout,
-            );
+            notifier.wait(other, timeout);
         }
         Ok(frame)
     }

@@ -1,9 +1,9 @@
 //! PDUs in sends, and data by RDMA reads and writes (RFC 7145).
 
 use std::collections::VecDeque;
+use std::os::fd::BorrowedFd;
 use std::time::Duration;
 
-use rustix::event::{PollFd, PollFlags};
 use softrdma::{
     Buffer, BufferList, Channel, ConnectOptions, ConnectRequest, Device, Notifier, QueueOptions,
     RemoteBuffer, Transfer, Work,
@@ -104,8 +104,7 @@ fn remote(tag: SteeringTag, buffer: &Buffer) -> RemoteBuffer {
 impl Mover for Iser {
     type Memory = Device;
 
-    /// Long enough for an initiator that sleeps between replies to be woken and send again.
-    const SPIN: Duration = Duration::from_micros(200);
+    const CAN_SPIN: bool = true;
 
     fn memory(&self) -> Device {
         self.channel.device().clone()
@@ -184,8 +183,8 @@ impl Mover for Iser {
         self.notifier.reset();
     }
 
-    fn sleep_on(&mut self) -> PollFd<'_> {
-        PollFd::new(&self.notifier, PollFlags::IN)
+    fn sleep(&mut self, bell: BorrowedFd<'_>, timeout: Duration) {
+        self.notifier.wait(bell, timeout);
     }
 
     fn close(&mut self, patience: Duration) {

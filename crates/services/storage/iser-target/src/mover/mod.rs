@@ -4,11 +4,11 @@ mod framing;
 mod iser;
 mod tcp;
 
+use std::os::fd::BorrowedFd;
 use std::time::Duration;
 
 pub use framing::{Format, Input};
 pub use iser::Iser;
-use rustix::event::PollFd;
 use softrdma_iscsi::negotiation::Parameters;
 pub use tcp::Tcp;
 
@@ -17,12 +17,12 @@ use crate::session::{Capacity, End, Outgoing, Session};
 
 pub type Buffer<M> = <<M as Mover>::Memory as Memory>::Buffer;
 
-/// Only `close` waits.
+/// Only `sleep` and `close` wait.
 pub trait Mover {
     type Memory: Memory;
 
-    /// How long to keep polling when there is nothing to do.
-    const SPIN: Duration;
+    /// Whether a look for work is so cheap that repeating it can beat a sleep.
+    const CAN_SPIN: bool;
 
     fn memory(&self) -> Self::Memory;
 
@@ -41,10 +41,11 @@ pub trait Mover {
     /// Moves what was sent along, and says whether any of it has finished.
     fn flush(&mut self, session: &mut Session<Self::Memory>) -> Result<bool, End>;
 
-    /// Comes before the last look for work that comes before `sleep_on`.
+    /// Comes before the last look for work that comes before `sleep`.
     fn arm(&mut self);
 
-    fn sleep_on(&mut self) -> PollFd<'_>;
+    /// Until there may be work, `bell` is readable or the time is up.
+    fn sleep(&mut self, bell: BorrowedFd<'_>, timeout: Duration);
 
     /// Gives the peer this long to take what was sent.
     fn close(&mut self, patience: Duration);

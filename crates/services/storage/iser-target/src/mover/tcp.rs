@@ -3,10 +3,11 @@
 use std::collections::VecDeque;
 use std::io::{self, ErrorKind, IoSlice, Read, Write};
 use std::net::{Shutdown, TcpStream};
+use std::os::fd::BorrowedFd;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-use rustix::event::{PollFd, PollFlags};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use softrdma_iscsi::negotiation::Parameters;
 use softrdma_iscsi::pdu::{CommandResponse, DataIn, Header};
 use softrdma_scsi::Status;
@@ -117,7 +118,7 @@ impl Tcp {
 impl Mover for Tcp {
     type Memory = Heap;
 
-    const SPIN: Duration = Duration::ZERO;
+    const CAN_SPIN: bool = false;
 
     fn memory(&self) -> Heap {
         Heap
@@ -182,12 +183,14 @@ impl Mover for Tcp {
 
     fn arm(&mut self) {}
 
-    fn sleep_on(&mut self) -> PollFd<'_> {
+    fn sleep(&mut self, bell: BorrowedFd<'_>, timeout: Duration) {
         self.may_read = true;
         let mut events = PollFlags::empty();
         events.set(PollFlags::IN, self.footprint < CONGESTED);
         events.set(PollFlags::OUT, !self.output.is_empty());
-        PollFd::new(&self.stream, events)
+        let watched = &mut [PollFd::new(&self.stream, events), PollFd::new(&bell, PollFlags::IN)];
+        // After a signal, as after any wake-up, the caller looks for work.
+        let _ = poll(watched, Timespec::try_from(timeout).ok().as_ref());
     }
 
     fn close(&mut self, patience: Duration) {

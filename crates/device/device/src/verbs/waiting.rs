@@ -1,0 +1,107 @@
+//! Waiting for a notification. Whoever waits does the device's work meanwhile, so that no other
+//! thread need be woken first.
+
+use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
+
+use smallvec::SmallVec;
+use softrdma_link::LocalLink;
+use softrdma_os::{EventQueue, Spin, is_interrupted_during, sleep_on};
+use softrdma_transport::{Arm, CqId};
+
+use super::polling::WEIGHT_OF_A_BUSY_POLL;
+use crate::shared::Thread;
+use crate::{Device, Result, Verb};
+
+/// A program may find its event ready a few times before it must wait again.
+const ARMINGS_PER_WAIT: u8 = 4;
+/// How long [`Device::await_event`] may put off the caller's signals.
+const LONGEST_AWAIT: Duration = Duration::from_millis(5);
+
+impl Device {
+    pub fn arm_cq(&self, cq: CqId, arm: Arm) -> Result<()> {
+        self.called(Verb::ReqNotifyCq)?;
+        let (shared, mut state) = (self.shared()?, self.lock()?);
+        state.engine.queues.resources.arm_cq(cq, arm)?;
+        state.engine.send_batch();
+        state.idleness.end();
+        shared.yield_is_due.store(false, Relaxed);
+        if let Some(left) = state.armings_for_waits.checked_sub(1) {
+            state.armings_for_waits = left;
+            return Ok(());
+        }
+        // The program may be about to sleep where the device cannot see it.
+        shared.was_armed.store(true, Relaxed);
+        if state.thread == Thread::Napping {
+            shared.unlock_and_wake(state);
+        }
+        Ok(())
+    }
+
+    /// Spins, and then sleeps for a moment, until `events` has one. The caller then reads their
+    /// descriptor, unless this says that a signal would have interrupted that read.
+    pub fn await_event<T>(&self, events: &EventQueue<T>, spin: &mut Spin) -> Result<bool> {
+        let shared = self.shared()?;
+        while events.is_empty() && spin.goes_on(Instant::now()) {
+            shared.let_others_lock();
+            let mut state = shared.lock();
+            state.armings_for_waits = ARMINGS_PER_WAIT;
+            shared.count_polls(if state.engine.progress() { WEIGHT_OF_A_BUSY_POLL } else { 1 });
+            shared.unlock(state);
+        }
+        spin.end();
+        Ok(events.is_empty()
+            && is_interrupted_during(|| {
+                let deadline = Instant::now() + LONGEST_AWAIT;
+                while events.is_empty()
+                    && let Some(left) = deadline.checked_duration_since(Instant::now())
+                {
+                    self.sleep_on([events.as_fd()], Some(left));
+                }
+                !events.is_empty()
+            }))
+    }
+
+    /// As [`sleep_on`], but it also wakes for the device's work, and does that. Of several sleepers,
+    /// only one does so.
+    pub fn sleep_on<'a>(
+        &self,
+        descriptors: impl IntoIterator<Item = BorrowedFd<'a>>,
+        timeout: Option<Duration>,
+    ) -> bool {
+        let Ok(shared) = self.shared() else { return sleep_on(descriptors, timeout) };
+        let mut state = shared.lock();
+        if std::mem::replace(&mut state.has_sleeper, true) {
+            drop(state);
+            return sleep_on(descriptors, timeout);
+        }
+        state.armings_for_waits = ARMINGS_PER_WAIT;
+        let due = state.engine.prepare_to_sleep();
+        let sockets: SmallVec<[_; 4]> = state.engine.outlets.udp.warm_sockets().collect();
+        drop(state);
+
+        let left = due.map(|due| due.saturating_duration_since(Instant::now()));
+        let links = shared.lanes.iter().chain(sockets.iter().map(|socket| &**socket));
+        let descriptors =
+            descriptors.into_iter().map(|descriptor| -> BorrowedFd<'_> { descriptor });
+        let is_ready = sleep_on(
+            descriptors.chain(links.map(AsFd::as_fd)),
+            timeout.into_iter().chain(left).min(),
+        );
+
+        let mut state = shared.lock();
+        state.has_sleeper = false;
+        state.engine.outlets.local.iter_mut().for_each(LocalLink::handle_events);
+        state.engine.outlets.local.iter_mut().for_each(LocalLink::stay_awake);
+        state.engine.catch_up();
+        shared.count_polls(WEIGHT_OF_A_BUSY_POLL);
+        shared.has_slept.store(true, Relaxed);
+        match state.thread {
+            // It counts on doorbells that nobody will ring now.
+            Thread::Watching { .. } => shared.unlock_and_wake(state),
+            _ => shared.unlock(state),
+        }
+        is_ready
+    }
+}
