@@ -63,7 +63,7 @@ impl Notifier {
     /// Sleeps until the notifier or `other` is readable, or the time is up, and may return sooner. On the
     /// built-in device this is quicker than `poll`, since a message wakes this thread directly.
     pub fn wait(&self, other: impl AsFd, timeout: impl Into<Option<Duration>>) {
-        self.engine.device.adapter().sleep_on(&[self.as_fd(), other.as_fd()], timeout.into());
+        self.engine.sleep_on(&[self.as_fd(), other.as_fd()], timeout.into());
     }
 }
 

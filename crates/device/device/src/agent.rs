@@ -2,7 +2,6 @@
 //! helper, or for a lock of its own, so it is kept off the thread that serves data.
 
 use std::os::fd::AsFd;
-use std::sync::atomic::Ordering::Acquire;
 use std::sync::{Arc, Weak};
 use std::time::Instant;
 
@@ -73,7 +72,7 @@ impl Shared {
 }
 
 fn run(shared: &Shared, bell: &Bell<PrivateFd>) {
-    while !shared.is_closing.load(Acquire) {
+    while !shared.is_closing() {
         let (deadline, descriptor) = match shared.agent() {
             Some(agent) => (agent.run(Instant::now()), agent.descriptor()),
             None => (None, None),

@@ -1,4 +1,4 @@
-//! The thread that runs the engine while the program does not.
+//! The thread that runs a shard's engine while the program does not.
 
 use std::os::fd::AsFd;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
@@ -16,7 +16,8 @@ use softrdma_wire::Gid;
 use crate::attention::{Attention, NAP};
 use crate::control::Server;
 use crate::rejoin;
-use crate::shared::{Shared, State, Thread};
+use crate::shard::{Shard, State, Thread};
+use crate::shared::Shared;
 
 /// However busy, the thread attends to its descriptors this often.
 const LONGEST_STINT: Duration = Duration::from_millis(1);
@@ -34,9 +35,10 @@ enum Cause {
 }
 
 pub(crate) struct Background {
-    /// Before `shared`: its name must be free when the slot is.
-    control: Server,
+    /// The first shard's. Before `shard`: its name must be free when the slot is.
+    control: Option<Server>,
     shared: Arc<Shared>,
+    shard: Arc<Shard>,
     watches_lanes: bool,
     /// Copies of the descriptors that live behind locks.
     helper: PrivateFd,
@@ -46,17 +48,23 @@ pub(crate) struct Background {
     attention: Attention,
     undisturbed_naps: Option<u32>,
     spin: Spin,
-    /// As `shared` had it when this thread last looked.
+    /// As `shard` had it when this thread last looked.
     is_rejoining: bool,
     rejoin_at: Option<Instant>,
     unreported: Drops,
 }
 
 impl Background {
-    pub fn new(shared: Arc<Shared>, helper: PrivateFd, control: Server) -> Self {
+    pub fn new(
+        shared: Arc<Shared>,
+        shard: Arc<Shard>,
+        helper: PrivateFd,
+        control: Option<Server>,
+    ) -> Self {
         Self {
             control,
             shared,
+            shard,
             watches_lanes: true,
             helper,
             sockets: Vec::new(),
@@ -71,29 +79,33 @@ impl Background {
     }
 
     pub fn run(&mut self) {
-        let shared = Arc::clone(&self.shared);
+        let (shared, shard) = (Arc::clone(&self.shared), Arc::clone(&self.shard));
         shared.failing_on_panic(|| {
-            while !shared.is_closing.load(Acquire) {
+            while !shared.is_closing() {
                 self.attend_control();
-                let rule_deadline = shared.run_timed_rules();
-                let engine_deadline = self.attend_engine(&shared);
+                let rule_deadline = (shard.index == 0).then(|| shared.run_timed_rules()).flatten();
+                let engine_deadline = self.attend_engine(&shard);
                 self.attend_helper();
-                let deadlines =
-                    [engine_deadline, rule_deadline, self.rejoin_at, self.control.deadline()];
+                let deadlines = [
+                    engine_deadline,
+                    rule_deadline,
+                    self.rejoin_at,
+                    self.control.as_ref().and_then(Server::deadline),
+                ];
                 self.sleep(deadlines.into_iter().flatten().min());
             }
         });
     }
 
     /// Returns when to come back at the latest.
-    fn attend_engine(&mut self, shared: &Shared) -> Option<Instant> {
+    fn attend_engine(&mut self, shard: &Shard) -> Option<Instant> {
         let now = Instant::now();
-        if shared.was_armed.swap(false, Relaxed) {
+        if shard.was_armed.swap(false, Relaxed) {
             self.attention.note_arming();
         }
-        let naps = self.attention.should_nap(now, shared.polls.load(Relaxed));
+        let naps = self.attention.should_nap(now, shard.polls.load(Relaxed));
         // Doorbells are for a program that sleeps on the links, and must not wake this thread too.
-        self.watches_lanes = !(shared.has_slept.swap(false, Relaxed) && naps);
+        self.watches_lanes = !(shard.has_slept.swap(false, Relaxed) && naps);
         if let Some(count @ ..LONGEST_UNDISTURBED_NAPS) = self.undisturbed_naps
             && naps
             && self.causes.is_empty()
@@ -101,7 +113,7 @@ impl Background {
             self.undisturbed_naps = Some(count + 1);
             return Some(now + NAP);
         }
-        let mut state = shared.lock();
+        let mut state = shard.lock();
         state.thread = Thread::Awake;
         let outlets = &mut state.engine.outlets;
         for cause in &self.causes {
@@ -114,20 +126,20 @@ impl Background {
         outlets.local.as_mut().map(LocalLink::stay_awake);
         // A sleeper may have missed the doorbell or the packet that this thread has just taken.
         if !naps || state.has_sleeper {
-            state = self.work(shared, state, now);
+            state = self.work(shard, state, now);
         }
         // An arming that came since the decision above did not wake us, as we were not napping yet.
-        self.prepare_to_sleep(&mut state, naps && !shared.was_armed.load(Relaxed))
+        self.prepare_to_sleep(&mut state, naps && !shard.was_armed.load(Relaxed))
     }
 
     /// Runs the engine until there is nothing to do, or the program does so itself.
     fn work<'a>(
         &mut self,
-        shared: &'a Shared,
+        shard: &'a Shard,
         mut state: MutexGuard<'a, State>,
         start: Instant,
     ) -> MutexGuard<'a, State> {
-        let (polls, mut expects_more) = (shared.polls.load(Relaxed), false);
+        let (polls, mut expects_more) = (shard.polls.load(Relaxed), false);
         loop {
             let engine = &mut state.engine;
             (engine.queues.saw_one_sided, engine.observers.has_notified) = (false, false);
@@ -143,15 +155,15 @@ impl Background {
                 expects_more = !has_notified && (expects_more || was_one_sided);
             }
             let now = Instant::now();
-            if shared.polls.load(Relaxed) != polls
+            if shard.polls.load(Relaxed) != polls
                 || now >= start + LONGEST_STINT
                 || !(was_busy || expects_more && self.spin.goes_on(now))
             {
                 return state;
             }
             drop(state);
-            shared.let_others_lock();
-            state = shared.lock();
+            shard.let_others_lock();
+            state = shard.lock();
         }
     }
 
@@ -183,36 +195,42 @@ impl Background {
         let must_rejoin = self.causes.contains(&Cause::HelperDied)
             || self.rejoin_at.is_some_and(|at| at <= Instant::now());
         if must_rejoin {
-            self.rejoin_at =
-                rejoin::start(&self.shared).err().map(|_| Instant::now() + RETRY_PAUSE);
+            self.rejoin_at = rejoin::start(&self.shared, self.shard.index)
+                .err()
+                .map(|_| Instant::now() + RETRY_PAUSE);
         }
-        self.is_rejoining = self.shared.is_rejoining.load(Acquire);
+        self.is_rejoining = self.shard.is_rejoining.load(Acquire);
         if self.unreported != Drops::default()
-            && let Ok(mut membership) = self.shared.membership.try_lock()
+            && let Ok(mut membership) = self.shard.membership.try_lock()
         {
             membership.report_drops(&std::mem::take(&mut self.unreported));
         }
     }
 
     fn attend_control(&mut self) {
-        if self.causes.contains(&Cause::Control)
-            || self.control.deadline().is_some_and(|deadline| deadline <= Instant::now())
+        if let Some(control) = &mut self.control
+            && (self.causes.contains(&Cause::Control)
+                || control.deadline().is_some_and(|deadline| deadline <= Instant::now()))
         {
-            self.control.serve(&self.shared);
+            control.serve(&self.shared);
         }
     }
 
     fn sleep(&mut self, deadline: Option<Instant>) {
         let helper = Some(&self.helper).filter(|_| !self.is_rejoining && self.rejoin_at.is_none());
         let fixed = [
-            (Cause::Alarm, Some(self.shared.alarm.descriptor())),
-            (Cause::Lanes, self.shared.lanes.as_ref().filter(|_| self.watches_lanes)),
+            (Cause::Alarm, Some(self.shard.alarm.descriptor())),
+            (Cause::Lanes, self.shard.lanes.as_ref().filter(|_| self.watches_lanes)),
             (Cause::HelperDied, helper),
         ];
         let sockets =
             self.sockets.iter().map(|(address, socket)| (Cause::Packet(*address), &**socket));
-        let sockets =
-            sockets.chain(self.control.descriptors().map(|socket| (Cause::Control, socket)));
+        let sockets = sockets.chain(
+            self.control
+                .iter()
+                .flat_map(Server::descriptors)
+                .map(|socket| (Cause::Control, socket)),
+        );
         let sources =
             fixed.into_iter().filter_map(|(cause, source)| Some((cause, source?))).chain(sockets);
         let mut waits: SmallVec<[PollFd<'_>; 16]> = sources
@@ -235,7 +253,7 @@ impl Background {
         });
         self.causes.extend(woken.map(|((cause, _), _)| cause));
         if self.causes.contains(&Cause::Alarm) {
-            self.shared.alarm.clear();
+            self.shard.alarm.clear();
         }
     }
 }

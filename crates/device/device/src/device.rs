@@ -1,27 +1,32 @@
 //! Opening and closing the device.
 
-use std::os::fd::AsFd;
+use std::num::NonZero;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Release;
-use std::sync::{Arc, MutexGuard, Weak};
-use std::time::Instant;
+use std::sync::{Arc, Mutex, MutexGuard, Weak};
 
 use softrdma_check::Checker;
 use softrdma_host::{HostAddress, Membership, Scribe, Slot};
-use softrdma_link::{Capture, LocalLink, Revoked, UdpLink};
-use softrdma_os::{BackgroundThread, PrivateFd, Process, random_bytes, spawn_background};
-use softrdma_transport::Resources;
+use softrdma_link::{Capture, LocalLink, Publisher, Revoked, UdpLink};
+use softrdma_os::{
+    BackgroundThread, Process, leaves_descriptors, lock, random_bytes, spawn_background,
+};
+use softrdma_transport::{Resources, VerbError};
 use softrdma_wire::{Gid, Route};
 
 use crate::background::Background;
 use crate::control::Server;
 use crate::engine::{Engine, Neighbours, Outlets, Pairs, Queues, View};
 use crate::error::failed_to;
-use crate::shared::{Shared, State};
+use crate::placement::{MAX_SHARDS, Numbers, Placement};
+use crate::shard::{Shard, State, duplicate};
+use crate::shared::Shared;
 use crate::{Config, Error, HelperProgram, Limits, Port, Profile, Result};
 
-/// Queue pairs that may keep packets past a gap at one time.
+/// Queue pairs of one shard that may keep packets past a gap at one time.
 const SHELVES: usize = 8;
+/// Further shards leave the program half of its descriptors.
+const PROGRAMS_SHARE: u64 = 2;
 
 /// The device closes when its last clone is dropped. In the child of a `fork`, every call to an
 /// inherited one gives [`Error::Forked`].
@@ -39,15 +44,12 @@ impl WeakDevice {
 
 struct Open {
     shared: Arc<Shared>,
-    thread: Option<BackgroundThread>,
+    placement: Mutex<Placement>,
     owner: Process,
+    config: Config,
     port: Port,
-    profile: Profile,
     limits: Limits,
-    slot: Slot,
-    is_checked: bool,
     shares_pages: bool,
-    helper_program: HelperProgram,
 }
 
 impl Device {
@@ -55,44 +57,33 @@ impl Device {
         crate::log::level()?.into_iter().for_each(crate::log::start);
         let port = Port::discover(config)?;
         let membership = Membership::join(config.helper.clone())?;
-        let slot = membership.slot();
-        let mut engine = build_engine(config, &port, slot)?;
-        (engine.outlets.udp.share_held_acks(membership.parting_file()))
-            .map_err(failed_to("share a page with softrdma's helper"))?;
+        let control = Server::open(membership.slot());
+        let control = control.map_err(failed_to("listen for the softrdma command"))?;
+        let random = failed_to("get random numbers");
+        let resources = Resources::new(random_bytes().map_err(&random)?);
+        let numbers = Numbers::new(u16::from_ne_bytes(random_bytes().map_err(&random)?));
+        let is_direct = config.allows_local_link() && config.allows_single_copy();
+        let publisher = is_direct.then(|| Publisher::new().map(Arc::new)).transpose();
+        let publisher = publisher.map_err(failed_to("share a table with other processes"))?;
+
+        let mut engine = build_engine(config, &port, &membership, resources, publisher)?;
         if config.check {
             engine.start_checking();
         }
-
-        let failed = failed_to("start the device's thread");
-        let lanes = engine.outlets.local.as_ref().map(duplicate).transpose().map_err(&failed)?;
-        let helper = duplicate(&membership).map_err(&failed)?;
-        let alarm = softrdma_os::Bell::new().map_err(&failed)?;
-        let control = Server::open(slot).map_err(failed_to("listen for the softrdma command"))?;
-        let mut pulse = engine.outlets.local.as_ref().and_then(LocalLink::pulse);
-        let shared = Arc::new(Shared::new(engine, membership, alarm, lanes));
-        let mut background = Background::new(Arc::clone(&shared), helper, control);
-        let run = move || match pulse.take() {
-            Some(pulse) => pulse.during(|| background.run()),
-            None => background.run(),
-        };
-        let thread = Some(spawn_background(c"softrdma", run).map_err(failed)?);
-
-        let owner = Process::current();
-        let shares_pages = config.wants_shared_pages() && crate::pages::start(&shared);
+        let shard = Shard::new(0, engine, membership)?;
+        let shared = Arc::new(Shared::new(Arc::clone(&shard), numbers));
+        let threads = vec![start_thread(&shared, shard, Some(control))?];
         let device = Self(Arc::new(Open {
+            shares_pages: config.wants_shared_pages() && crate::pages::start(&shared),
             shared,
-            thread,
-            owner,
+            placement: Mutex::new(Placement { max_shards: max_shards(config), threads }),
+            owner: Process::current(),
+            config: config.clone(),
             port,
-            profile: config.profile,
             limits: config.profile.limits(),
-            slot,
-            is_checked: config.check,
-            shares_pages,
-            helper_program: config.helper.clone(),
         }));
         // Now is the time to say that the port is taken. Other addresses wait until they are used.
-        device.listen_on(device.port().gids[0].ip.into())?;
+        device.listen_on(device.port().gids[0].ip.into(), 0)?;
         device.add_rules(&config.rules)?;
         tracing::debug!(
             "process {} has opened the device at {}",
@@ -100,6 +91,32 @@ impl Device {
             device.port().gids[0].ip
         );
         Ok(device)
+    }
+
+    pub(crate) fn add_shard(&self, index: usize) -> Result<BackgroundThread> {
+        let Open { shared, config, port, .. } = &*self.0;
+        let membership = Membership::join_beside(config.helper.clone(), self.slot())?;
+        if !leaves_descriptors(&membership, PROGRAMS_SHARE) {
+            return Err(VerbError::Exhausted("descriptor").into());
+        }
+        let (resources, publisher) = shared.first().change(|first, _| {
+            let publisher = first.outlets.local.as_ref().and_then(LocalLink::publisher);
+            (first.queues.resources.sibling(), publisher)
+        });
+        let engine = build_engine(config, port, &membership, resources, publisher)?;
+        let shard = Shard::new(index, engine, membership)?;
+        shared.first().change(|first, _| {
+            shard.change(|engine, now| engine.follow(first, now));
+            // The thread looks for its shard only once it has the lock.
+            let _state = shard.lock();
+            let thread = start_thread(shared, Arc::clone(&shard), None)?;
+            shared.shards[index].get_or_init(|| Arc::clone(&shard));
+            Ok(thread)
+        })
+    }
+
+    pub(crate) fn placement(&self) -> Result<MutexGuard<'_, Placement>> {
+        self.shared().map(|_| lock(&self.0.placement))
     }
 
     #[inline]
@@ -116,7 +133,7 @@ impl Device {
     }
 
     pub(crate) fn profile(&self) -> Profile {
-        self.0.profile
+        self.0.config.profile
     }
 
     /// If the checker is on, tells it something, and prints what it finds.
@@ -130,15 +147,15 @@ impl Device {
 
     #[inline]
     pub(crate) fn is_checked(&self) -> bool {
-        self.0.is_checked
+        self.0.config.check
     }
 
     pub fn slot(&self) -> Slot {
-        self.0.slot
+        self.0.shared.first().slot
     }
 
     pub fn helper_program(&self) -> &HelperProgram {
-        &self.0.helper_program
+        &self.0.config.helper
     }
 
     /// The route for an address handle or a connection.
@@ -166,10 +183,10 @@ impl Device {
         &self.0.shared.has_rules
     }
 
-    /// For calls that leave nothing for the background thread.
+    /// The first shard, for calls that leave nothing for its background thread.
     #[inline]
     pub(crate) fn lock(&self) -> Result<MutexGuard<'_, State>> {
-        Ok(self.shared()?.lock())
+        Ok(self.shared()?.first().lock())
     }
 
     pub(crate) fn shares_pages(&self) -> bool {
@@ -179,20 +196,26 @@ impl Device {
     pub(crate) fn wait_out(&self, revoked: Revoked) -> Result<()> {
         self.shared().map(|shared| shared.wait_out(revoked))
     }
+}
 
-    /// For calls that may leave work for the background thread.
-    pub(crate) fn change<T>(
-        &self,
-        work: impl FnOnce(&mut Engine, Instant) -> Result<T>,
-    ) -> Result<T> {
-        let (mut state, now) = (self.lock()?, Instant::now());
-        let result = work(&mut state.engine, now);
-        self.shared()?.unlock(state);
-        result
+/// The checker and a capture must each see all that happens in order, and seeded faults must repeat.
+fn max_shards(config: &Config) -> usize {
+    let is_watched = config.check || config.capture.is_some() || config.faults.are_on();
+    match std::thread::available_parallelism().map_or(1, NonZero::get) {
+        // More than the cores, since one thread's queues may take several.
+        cores @ 2.. if !is_watched => MAX_SHARDS.min(2 * cores),
+        _ => 1,
     }
 }
 
-fn build_engine(config: &Config, port: &Port, slot: Slot) -> Result<Engine> {
+fn build_engine(
+    config: &Config,
+    port: &Port,
+    membership: &Membership,
+    resources: Resources,
+    publisher: Option<Arc<Publisher>>,
+) -> Result<Engine> {
+    let slot = membership.slot();
     let gids =
         |addresses: &[HostAddress]| addresses.iter().map(|address| address.ip.into()).collect();
     let host_addresses = match config.address {
@@ -203,38 +226,49 @@ fn build_engine(config: &Config, port: &Port, slot: Slot) -> Result<Engine> {
     if let Some(path) = &config.capture {
         udp.start_capture(Capture::new(Scribe::start(&config.helper, path, Capture::FORMAT)?));
     }
-    let local = config
-        .allows_local_link()
-        .then(|| LocalLink::open(slot, config.allows_single_copy()))
-        .transpose();
+    (udp.share_held_acks(membership.parting_file()))
+        .map_err(failed_to("share a page with softrdma's helper"))?;
+    let local = config.allows_local_link().then(|| LocalLink::open(slot, publisher)).transpose();
     let local = local.map_err(failed_to("listen for the other processes of this host"))?;
 
-    let random = failed_to("get random numbers");
-    let pairs = Pairs::new(slot, u16::from_ne_bytes(random_bytes().map_err(&random)?));
-    let resources = Resources::new(random_bytes().map_err(&random)?).with_shelves(SHELVES);
-    let queues = Queues::new(resources, pairs, gids(&port.gids));
+    let queues = Queues::new(resources.with_shelves(SHELVES), Pairs::new(slot), gids(&port.gids));
     Ok(Engine::new(queues, Outlets::new(udp, local, Neighbours::new(host_addresses))))
 }
 
-fn duplicate(source: &impl AsFd) -> std::io::Result<PrivateFd> {
-    Ok(source.as_fd().try_clone_to_owned()?.into())
+fn start_thread(
+    shared: &Arc<Shared>,
+    shard: Arc<Shard>,
+    control: Option<Server>,
+) -> Result<BackgroundThread> {
+    let failed = failed_to("start the device's thread");
+    // The first shard's thread stands for the whole process.
+    let pulse = || shard.lock().engine.outlets.local.as_ref().and_then(LocalLink::pulse);
+    let mut pulse = (shard.index == 0).then(pulse).flatten();
+    let helper = duplicate(&*lock(&shard.membership)).map_err(&failed)?;
+    let mut background = Background::new(Arc::clone(shared), shard, helper, control);
+    let run = move || match pulse.take() {
+        Some(pulse) => pulse.during(|| background.run()),
+        None => background.run(),
+    };
+    spawn_background(c"softrdma", run).map_err(failed)
 }
 
 impl Drop for Open {
     fn drop(&mut self) {
-        let (thread, shared) = (self.thread.take(), &self.shared);
+        let placement = self.placement.get_mut().unwrap_or_else(|poisoned| poisoned.into_inner());
+        let (threads, shared) = (std::mem::take(&mut placement.threads), &self.shared);
         if !self.owner.is_current() {
-            // The thread and the rings did not come with the fork, and the lock may be held.
-            return std::mem::forget((thread, Arc::clone(shared)));
+            // The threads and the rings did not come with the fork, and a lock may be held.
+            return std::mem::forget((threads, Arc::clone(shared)));
         }
         if self.shares_pages {
             crate::pages::stop(shared);
         }
-        shared.lock().engine.outlets.udp.drain(Instant::now());
+        shared.change_each(|engine, now| engine.outlets.udp.drain(now));
         shared.is_closing.store(true, Release);
-        shared.wake();
-        // An agent may hold the last clone, so this may be either thread.
+        shared.all().for_each(Shard::wake);
+        // An agent may hold the last clone, so this may be any of the threads.
         shared.stop_agent();
-        thread.into_iter().for_each(BackgroundThread::join);
+        threads.into_iter().for_each(BackgroundThread::join);
     }
 }

@@ -1,8 +1,8 @@
 //! The device: joins the transport to the links and to the program's memory. Internal to softrdma:
 //! nothing here is a stable interface.
 //!
-//! All state is in one engine behind one lock. Posting and polling run the engine on the caller's
-//! thread. A background thread runs it whenever the program does not.
+//! The queues live in a few shards, each an engine behind its own lock. Posting, polling and waiting
+//! run the engine on the caller's thread. A background thread runs it whenever the program does not.
 
 mod agent;
 mod attention;
@@ -22,9 +22,11 @@ mod listening;
 pub mod log;
 mod memory;
 mod pages;
+mod placement;
 mod port;
 mod profile;
 mod rejoin;
+mod shard;
 mod shared;
 mod verb;
 mod verbs;
@@ -32,7 +34,7 @@ mod verbs;
 pub use agent::Agent;
 pub use config::{ByteCount, Config, ConfigError, LinkChoice, SETTINGS, Setting, duration};
 pub use device::{Device, WeakDevice};
-pub use engine::{AsyncEvent, Observer};
+pub use engine::{AsyncEvent, CompletionChannel, Observer};
 pub use error::{Error, Result};
 pub use faults::Rules;
 pub use limits::Limits;

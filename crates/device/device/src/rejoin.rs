@@ -3,7 +3,7 @@
 
 use std::io;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::{Acquire, Release};
+use std::sync::atomic::Ordering::Release;
 use std::time::Duration;
 
 use softrdma_os::{lock, spawn_background};
@@ -12,19 +12,21 @@ use crate::shared::Shared;
 
 const RETRY_PAUSE: Duration = Duration::from_millis(50);
 
-pub(crate) fn start(shared: &Arc<Shared>) -> io::Result<()> {
-    shared.is_rejoining.store(true, Release);
+pub(crate) fn start(shared: &Arc<Shared>, index: usize) -> io::Result<()> {
+    let is_rejoining = &shared.shard(index).is_rejoining;
+    is_rejoining.store(true, Release);
     let theirs = Arc::clone(shared);
     // Closing the device does not wait for it.
-    let started = spawn_background(c"softrdma-rejoin", move || rejoin(&theirs));
-    started.map(drop).inspect_err(|_| shared.is_rejoining.store(false, Release))
+    let started = spawn_background(c"softrdma-rejoin", move || rejoin(&theirs, index));
+    started.map(drop).inspect_err(|_| is_rejoining.store(false, Release))
 }
 
-fn rejoin(shared: &Shared) {
-    while !shared.is_closing.load(Acquire) && lock(&shared.membership).rejoin().is_err() {
+fn rejoin(shared: &Shared, index: usize) {
+    let shard = shared.shard(index);
+    while !shared.is_closing() && lock(&shard.membership).rejoin().is_err() {
         std::thread::sleep(RETRY_PAUSE);
     }
     shared.wake_agent();
-    shared.is_rejoining.store(false, Release);
-    shared.wake();
+    shard.is_rejoining.store(false, Release);
+    shard.wake();
 }

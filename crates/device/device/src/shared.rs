@@ -1,157 +1,116 @@
-//! What the program's threads and the background thread share, and how they take turns.
+//! What all of a device's threads share.
+//!
+//! The first shard's lock comes before any other shard's. Whatever concerns every shard holds it
+//! throughout, and so does adding a shard.
 
-use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering::Relaxed};
-use std::sync::{Mutex, MutexGuard};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Acquire};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Instant;
 
 use rustc_hash::FxHashSet;
-use softrdma_host::{Drops, Membership};
-use softrdma_os::{Bell, PrivateFd, lock};
-use softrdma_wire::Gid;
+use softrdma_host::Slot;
+use softrdma_transport::{CqId, VerbError};
+use softrdma_wire::{Gid, Qpn, SrqNumber};
 
 use crate::agent::AgentThread;
 use crate::engine::Engine;
 use crate::faults::Script;
-use crate::verbs::Idleness;
-
-/// What the background thread is doing.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Thread {
-    /// It will look at the engine before it sleeps.
-    Awake,
-    /// It leaves the links and the timers to the program.
-    Napping,
-    Watching {
-        until: Option<Instant>,
-    },
-}
-
-pub(crate) struct State {
-    pub engine: Engine,
-    pub thread: Thread,
-    pub idleness: Idleness,
-    /// One of the program's threads sleeps on the links.
-    pub has_sleeper: bool,
-    /// So many more armings are taken to lead to a wait in the device, as the last have.
-    pub armings_for_waits: u8,
-}
+use crate::placement::{Homes, MAX_SHARDS, Numbers};
+use crate::shard::Shard;
 
 pub(crate) struct Shared {
-    state: Mutex<State>,
-    /// Threads that are waiting for `state`.
-    contenders: AtomicU32,
-    /// Outside the lock, so that a napping thread can look without disturbing the program.
-    pub polls: AtomicU64,
-    pub has_slept: AtomicBool,
-    pub was_armed: AtomicBool,
-    /// See [`crate::Device::offer_core`].
-    pub yield_is_due: AtomicBool,
+    pub shards: [OnceLock<Arc<Shard>>; MAX_SHARDS],
+    pub cq_homes: Homes,
+    pub srq_homes: Homes,
+    /// Counts the polls of completion queues that span shards.
+    pub turns: AtomicUsize,
+    pub numbers: Mutex<Numbers>,
     pub is_closing: AtomicBool,
-    /// See [`crate::rejoin`].
-    pub is_rejoining: AtomicBool,
     pub agent: Mutex<Option<AgentThread>>,
-    /// The addresses whose port a thread has waited for.
-    pub awaited: Mutex<FxHashSet<Gid>>,
+    /// The addresses whose port a thread has waited for, each with the shard that wanted it.
+    pub awaited: Mutex<FxHashSet<(Gid, usize)>>,
     /// Fault rules wait for calls or for their time.
     pub has_rules: AtomicBool,
     /// Never held together with another lock.
     pub script: Mutex<Script>,
-    /// Wakes the thread.
-    pub alarm: Bell<PrivateFd>,
-    /// A copy of the local link's descriptor.
-    pub lanes: Option<PrivateFd>,
-    /// After `state`: the slot's sockets must close before the slot is given up.
-    pub membership: Mutex<Membership>,
 }
 
 impl Shared {
-    pub fn new(
-        engine: Engine,
-        membership: Membership,
-        alarm: Bell<PrivateFd>,
-        lanes: Option<PrivateFd>,
-    ) -> Self {
-        let (thread, idleness) = (Thread::Awake, Idleness::default());
+    pub fn new(first: Arc<Shard>, numbers: Numbers) -> Self {
+        let mut first = Some(first);
         Self {
-            state: Mutex::new(State {
-                engine,
-                thread,
-                idleness,
-                has_sleeper: false,
-                armings_for_waits: 0,
+            shards: std::array::from_fn(|_| {
+                first.take().map_or_else(OnceLock::new, OnceLock::from)
             }),
-            contenders: AtomicU32::new(0),
-            polls: AtomicU64::new(0),
-            has_slept: AtomicBool::new(false),
-            was_armed: AtomicBool::new(false),
-            yield_is_due: AtomicBool::new(false),
+            cq_homes: Homes::default(),
+            srq_homes: Homes::default(),
+            turns: AtomicUsize::new(0),
+            numbers: Mutex::new(numbers),
             is_closing: AtomicBool::new(false),
-            is_rejoining: AtomicBool::new(false),
             agent: Mutex::new(None),
             awaited: Mutex::default(),
             has_rules: AtomicBool::new(false),
             script: Mutex::default(),
-            alarm,
-            lanes,
-            membership: Mutex::new(membership),
         }
     }
 
     #[inline(always)]
-    pub fn lock(&self) -> MutexGuard<'_, State> {
-        self.state.try_lock().unwrap_or_else(|_| self.contend())
+    pub fn shard(&self, index: usize) -> &Shard {
+        self.shards[index].get().expect("nothing has its home in a shard that is yet to be made")
     }
 
-    #[cold]
-    fn contend(&self) -> MutexGuard<'_, State> {
-        self.contenders.fetch_add(1, Relaxed);
-        let state = lock(&self.state);
-        self.contenders.fetch_sub(1, Relaxed);
-        state
-    }
-
-    /// For those who lock in a loop, and would otherwise always be first. The caller holds no lock.
+    /// It also does what concerns no queue: the checker, the control socket and connection management.
     #[inline(always)]
-    pub fn let_others_lock(&self) {
-        const MOST_YIELDS: u32 = 16;
-        for _ in (0..MOST_YIELDS).take_while(|_| self.contenders.load(Relaxed) > 0) {
-            std::hint::cold_path();
-            std::thread::yield_now();
-        }
+    pub fn first(&self) -> &Shard {
+        self.shard(0)
     }
 
-    /// Unlocks after a call that may have left work or a deadline that the thread does not know of.
     #[inline(always)]
-    pub fn unlock(&self, mut state: MutexGuard<'_, State>) {
-        let State { engine, thread, .. } = &mut *state;
-        let is_needed = match *thread {
-            Thread::Awake => false,
-            Thread::Napping => engine.outlets.udp.has_new_cold_socket(),
-            Thread::Watching { until } => {
-                engine.outlets.udp.has_new_cold_socket()
-                    || engine.queues.drops != Drops::default()
-                    || engine.deadline().is_some_and(|due| until.is_none_or(|until| due < until))
+    pub fn all(&self) -> impl Iterator<Item = &Shard> {
+        self.shards.iter().map_while(|shard| shard.get().map(|shard| &**shard))
+    }
+
+    #[inline(always)]
+    pub fn shard_of_qp(&self, qpn: Qpn) -> Result<&Shard, VerbError> {
+        self.all().find(|shard| shard.slot == Slot::of(qpn)).ok_or(VerbError::NoSuch("queue pair"))
+    }
+
+    #[inline(always)]
+    pub fn shard_of_srq(&self, srq: SrqNumber) -> &Shard {
+        self.shard(self.srq_homes.get(srq.get()).first())
+    }
+
+    /// Nearly always the only shard that completes work on it.
+    #[inline(always)]
+    pub fn shard_of_cq(&self, cq: CqId) -> &Shard {
+        self.shard(self.cq_homes.get(cq.0).first())
+    }
+
+    /// Does `first` in the first shard and then, unless that fails, `others` in each other one. That is
+    /// given the first's engine too.
+    pub fn change_all<T, E>(
+        &self,
+        first: impl FnOnce(&mut Engine, Instant) -> Result<T, E>,
+        mut others: impl FnMut(&mut Engine, &Engine, Instant),
+    ) -> Result<T, E> {
+        self.first().change(|leader, now| {
+            let result = first(leader, now)?;
+            for shard in self.all().skip(1) {
+                shard.change(|engine, now| others(engine, leader, now));
             }
-        };
-        if is_needed {
-            self.unlock_and_wake(state);
-        }
+            Ok(result)
+        })
     }
 
-    #[cold]
-    pub fn unlock_and_wake(&self, mut state: MutexGuard<'_, State>) {
-        state.thread = Thread::Awake;
-        drop(state);
-        self.wake();
+    /// Does `work` in each shard, the first one last. That one tells the program of the device's events.
+    pub fn change_each(&self, mut work: impl FnMut(&mut Engine, Instant)) {
+        self.first().change(|first, now| {
+            self.all().skip(1).for_each(|shard| shard.change(&mut work));
+            work(first, now);
+        });
     }
 
-    pub fn wake(&self) {
-        self.alarm.ring();
-    }
-
-    /// The caller holds the lock.
-    #[inline(always)]
-    pub fn count_polls(&self, count: u64) {
-        self.polls.store(self.polls.load(Relaxed) + count, Relaxed);
+    pub fn is_closing(&self) -> bool {
+        self.is_closing.load(Acquire)
     }
 }

@@ -16,6 +16,7 @@ use crate::{Drops, HelperProgram, HostAddress, HostError, HostStatus, PartingAck
 
 /// How long a taken port may be one of ours: a group that is closing, or is yet to be restored.
 const PORT_PATIENCE: Duration = Duration::from_secs(2);
+const SLOTS_FOR_SHARDS: u16 = 64;
 
 /// A slot, and the connection to the helper. Drop the slot's sockets first.
 ///
@@ -25,6 +26,7 @@ const PORT_PATIENCE: Duration = Duration::from_secs(2);
 pub struct Membership {
     program: HelperProgram,
     slot: Slot,
+    shard_of: Option<Slot>,
     helper: Connection,
     /// An epoll set of `helper` alone.
     alarm: PrivateFd,
@@ -37,15 +39,28 @@ pub struct Membership {
 impl Membership {
     /// Claims a slot, and starts the helper if there is none.
     pub fn join(program: HelperProgram) -> Result<Self, HostError> {
-        let (slot, _claim) = Slot::claim()?;
+        Self::with(program, Slot::claim(Slot::PROCESSES)?, None)
+    }
+
+    /// For a further shard of the device that has the slot `first`. These get only the lowest slots, so
+    /// that most stay for processes.
+    pub fn join_beside(program: HelperProgram, first: Slot) -> Result<Self, HostError> {
+        Self::with(program, Slot::claim(SLOTS_FOR_SHARDS)?, Some(first))
+    }
+
+    fn with(
+        program: HelperProgram,
+        (slot, _claim): (Slot, PrivateFd),
+        shard_of: Option<Slot>,
+    ) -> Result<Self, HostError> {
         let alarm = epoll::create(CreateFlags::CLOEXEC).map_err(failed_to(WATCH))?.into();
         let parting = sealed_file("softrdma-parting", PartingAck::LENGTH)
             .map_err(|cause| HostError::Io { action: "make a file in memory", cause })?
             .into();
-        let helper = enrol(&program, slot, &parting, &[])?;
+        let helper = enrol(&program, slot, shard_of, &parting, &[])?;
         watch(&alarm, &helper)?;
         let (vaults, unreported) = Default::default();
-        Ok(Self { program, slot, helper, alarm, parting, vaults, unreported, _claim })
+        Ok(Self { program, slot, shard_of, helper, alarm, parting, vaults, unreported, _claim })
     }
 
     pub fn slot(&self) -> Slot {
@@ -68,7 +83,7 @@ impl Membership {
         if net::recv(&self.helper, &mut [0], RecvFlags::PEEK) == Err(Errno::AGAIN) {
             return Ok(());
         }
-        let helper = enrol(&self.program, self.slot, &self.parting, &self.vaults)?;
+        let helper = enrol(&self.program, self.slot, self.shard_of, &self.parting, &self.vaults)?;
         watch(&self.alarm, &helper)?;
         // Closing is not enough while a child that is about to `exec` has a copy.
         epoll::delete(&self.alarm, &self.helper).map_err(failed_to(WATCH))?;
@@ -134,12 +149,16 @@ fn watch(alarm: &PrivateFd, helper: &Connection) -> Result<(), HostError> {
 fn enrol(
     program: &HelperProgram,
     slot: Slot,
+    shard_of: Option<Slot>,
     parting: &PrivateFd,
     vaults: &[(Endpoint, [PrivateFd; 2])],
 ) -> Result<Connection, HostError> {
     until_helper_stays(|| {
         let helper = Connection::open(program)?;
         helper.tell(&Request::Join(slot), &[parting.as_fd()])?;
+        if let Some(first) = shard_of {
+            helper.tell(&Request::ShardOf(first), &[])?;
+        }
         for (endpoint, ends) in vaults {
             match helper.ask(&Request::Restore(*endpoint), &ends.each_ref().map(AsFd::as_fd))?.0 {
                 Reply::Restored => {}

@@ -32,6 +32,8 @@ pub enum Request {
     Cm(cm::Request),
     /// The listener at this index.
     Listener(usize),
+    /// This member is a further shard of the device that has this slot. No reply.
+    ShardOf(Slot),
 }
 
 #[derive(Debug, Serialize, Deserialize)]

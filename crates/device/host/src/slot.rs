@@ -49,11 +49,11 @@ impl Slot {
         (1..=Self::PROCESSES).contains(&self.0)
     }
 
-    /// Takes the lowest free slot, for as long as the descriptor is open.
-    pub(crate) fn claim() -> Result<(Self, PrivateFd), HostError> {
+    /// Takes the lowest free slot up to `last`, for as long as the descriptor is open.
+    pub(crate) fn claim(last: u16) -> Result<(Self, PrivateFd), HostError> {
         let failed = failed_to("claim queue pair numbers");
         let claim = name_holder().map_err(&failed)?;
-        for slot in Self::all() {
+        for slot in (1..=last).map(Self) {
             match net::bind(&claim, &slot.name()) {
                 Ok(()) => return Ok((slot, claim)),
                 Err(Errno::ADDRINUSE) => {}

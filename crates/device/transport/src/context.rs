@@ -145,7 +145,7 @@ impl<M: Memory> Context<'_, M> {
             if piece > 0 {
                 let address = sge.address.wrapping_add(skipped.into());
                 let sge = Sge { address, length: piece, key: sge.key };
-                let span = self.resources.keys.local(domain, sge, access)?;
+                let span = self.resources.local(domain, sge, access)?;
                 let span = self.mapped(span, access.contains(Access::LOCAL_WRITE))?;
                 visit(self.memory, span, done);
                 done += piece;

@@ -1,8 +1,11 @@
 //! Rules that strike the Nth of something, and the work requests that they doom.
 
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
+
 use softrdma_wire::Qpn;
 
-use crate::{Operation, Status};
+use crate::{Operation, Status, lock};
 
 /// Some of the numbers from 1 up: `first`, and every `step`th after it as far as `last`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -27,9 +30,16 @@ impl Which {
     }
 }
 
-/// Rules that each count for themselves, from when they were added.
+/// Rules that each count for themselves, from when they were added. Clones share the rules and the counts.
+#[derive(Clone, Debug)]
+pub struct Countdown<T>(Arc<Rules<T>>);
+
 #[derive(Debug)]
-pub struct Countdown<T>(Vec<Counting<T>>);
+struct Rules<T> {
+    list: Mutex<Vec<Counting<T>>>,
+    /// The list's, for a look without the lock.
+    length: AtomicUsize,
+}
 
 #[derive(Debug)]
 struct Counting<T> {
@@ -40,35 +50,47 @@ struct Counting<T> {
 
 impl<T> Default for Countdown<T> {
     fn default() -> Self {
-        Self(Vec::new())
+        Self(Arc::new(Rules { list: Mutex::default(), length: AtomicUsize::new(0) }))
     }
 }
 
 impl<T: Clone> Countdown<T> {
-    pub fn add(&mut self, which: Which, rule: T) {
-        self.0.push(Counting { which, seen: 0, rule });
+    pub fn add(&self, which: Which, rule: T) {
+        self.edit(|list| list.push(Counting { which, seen: 0, rule }));
+    }
+
+    pub fn clear(&self) {
+        self.edit(Vec::clear);
+    }
+
+    fn edit(&self, change: impl FnOnce(&mut Vec<Counting<T>>)) {
+        let mut list = lock(&self.0.list);
+        change(&mut list);
+        self.0.length.store(list.len(), Relaxed);
     }
 
     #[inline]
     pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.len() == 0
     }
 
+    #[inline]
     pub fn len(&self) -> usize {
-        self.0.len()
+        self.0.length.load(Relaxed)
     }
 
     /// Counts one more for each rule that `applies`, and returns those whose turn it is.
     #[cold]
-    pub fn count(&mut self, applies: impl Fn(&T) -> bool) -> Vec<T> {
+    pub fn count(&self, applies: impl Fn(&T) -> bool) -> Vec<T> {
         let mut struck = Vec::new();
-        self.0.retain_mut(|Counting { which, seen, rule }| {
+        let step = |Counting { which, seen, rule }: &mut Counting<T>| {
             if applies(rule) {
                 *seen += 1;
                 struck.extend(which.contains(*seen).then(|| rule.clone()));
             }
             *seen < which.last
-        });
+        };
+        self.edit(|list| list.retain_mut(step));
         struck
     }
 }
@@ -106,12 +128,12 @@ pub struct Doom {
 
 impl Countdown<Doom> {
     pub fn awaits_receives(&self) -> bool {
-        self.0.iter().any(|counting| counting.rule.kind == WorkKind::Receive)
+        lock(&self.0.list).iter().any(|counting| counting.rule.kind == WorkKind::Receive)
     }
 
     /// Counts a request, and returns its status if it is doomed.
     #[inline]
-    pub fn judge(&mut self, qpn: Qpn, kind: impl Into<WorkKind>) -> Option<Status> {
+    pub fn judge(&self, qpn: Qpn, kind: impl Into<WorkKind>) -> Option<Status> {
         if self.is_empty() {
             return None;
         }
@@ -130,7 +152,7 @@ mod tests {
 
     #[test]
     fn each_rule_counts_what_it_applies_to_and_goes_when_it_is_spent() {
-        let mut rules = Countdown::default();
+        let rules = Countdown::default();
         rules.add(Which { first: 2, last: 3, step: 1 }, 'a');
         rules.add(Which::every(2), 'b');
         let struck = "abababab".chars().map(|letter| rules.count(|rule| *rule == letter).len());

@@ -22,3 +22,8 @@ pub use qp::{
 pub use resources::{Census, KeyError, Notice, Resources, Span};
 pub use verbs::*;
 pub use window::{Share, Window};
+
+/// A panic fails the whole device, so poisoning would tell nothing new.
+fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+}

@@ -8,13 +8,14 @@ use std::net::{IpAddr, SocketAddr};
 use std::ops::Range;
 use std::os::fd::BorrowedFd;
 use std::sync::Arc;
-use std::time::Duration;
 
 use softrdma_device::cm::Parameters;
 use softrdma_device::wire::{GRH_LENGTH, Key, QKey, Qpn, Route, Trailer};
 use softrdma_device::{Access, Operation, SendFlags, Sge};
 
-use softrdma_os::{Spin, sleep_on};
+use softrdma_os::Spin;
+
+pub use self::built_in::Driver;
 
 use crate::{Address, Error, ErrorKind, Limits, Peer, Result, Status};
 
@@ -139,14 +140,6 @@ impl AdapterId {
 }
 
 pub trait Adapter: Send + Sync {
-    /// Comes before a poll that the program may be repeating, while no lock is held.
-    fn offer_core(&self) {}
-
-    /// Sleeps until a descriptor is readable or the time is up, or less. Says whether the first is.
-    fn sleep_on(&self, descriptors: &[BorrowedFd<'_>], timeout: Option<Duration>) -> bool {
-        sleep_on(descriptors.iter().copied(), timeout)
-    }
-
     fn add_rules(&self, _text: &str) -> Result<()> {
         Err(Error::fixed(ErrorKind::Unsupported, "only the built-in device follows fault rules"))
     }
@@ -184,6 +177,11 @@ pub trait Queues: Send {
 
     /// Whether retrying a request also repeats the window bindings behind it, which then fail.
     fn repeats_bindings(&self) -> bool;
+
+    /// The built-in device needs the program's threads to do its work.
+    fn driver(&self) -> Option<Driver> {
+        None
+    }
 
     /// They stay open as long as `self`. The first tells of completions, and the second of
     /// connection events.

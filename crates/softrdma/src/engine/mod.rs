@@ -27,7 +27,7 @@ pub use self::permits::Turn;
 pub use self::sends::Owner;
 pub use self::state::State;
 pub use self::waiting::{Guard, Interest, Signal, WaiterId};
-use crate::backend::Shape;
+use crate::backend::{Driver, Shape};
 use crate::{Device, Error, QueueOptions, Result};
 
 pub struct Engine {
@@ -38,6 +38,7 @@ pub struct Engine {
     pub reactor: crate::asynchronous::Reactor,
     /// Those of the queues in `state`, for sleeping without the lock.
     descriptors: [RawFd; 2],
+    driver: Option<Driver>,
     state: Mutex<State>,
 }
 
@@ -58,6 +59,7 @@ impl Engine {
             #[cfg(feature = "tokio")]
             reactor: Default::default(),
             descriptors: queues.descriptors().map(|descriptor| descriptor.as_raw_fd()),
+            driver: queues.driver(),
             state: Mutex::new(State::new(device.clone(), shape, queues)),
         })
     }
@@ -77,7 +79,9 @@ impl Engine {
     /// As [`Self::check`], for a call that the program may repeat instead of waiting.
     #[inline]
     pub fn poll(&self, interest: Interest) -> Option<Guard<'_>> {
-        self.device.adapter().offer_core();
+        if let Some(Driver { device, cq, .. }) = &self.driver {
+            device.offer_core(*cq);
+        }
         self.check(interest)
     }
 

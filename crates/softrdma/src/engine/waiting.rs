@@ -265,6 +265,15 @@ impl Engine {
         }
     }
 
+    /// Sleeps until a descriptor is readable or the time is up, or less. Says whether the first is.
+    pub fn sleep_on(&self, descriptors: &[BorrowedFd<'_>], timeout: Option<Duration>) -> bool {
+        let descriptors = descriptors.iter().copied();
+        match &self.driver {
+            Some(driver) => driver.device.sleep_on(&driver.channel, descriptors, timeout),
+            None => sleep_on(descriptors, timeout),
+        }
+    }
+
     fn sleep<'a>(
         &'a self,
         mut state: Guard<'a>,
@@ -280,7 +289,7 @@ impl Engine {
         drop(state);
         let [completions, events] = self.descriptors();
         let is_signalled = match watches {
-            true => self.device.adapter().sleep_on(&[signal.as_fd(), completions, events], timeout),
+            true => self.sleep_on(&[signal.as_fd(), completions, events], timeout),
             false => sleep_on([signal.as_fd()], timeout),
         };
         if is_signalled {

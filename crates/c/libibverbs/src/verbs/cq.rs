@@ -140,7 +140,7 @@ pub unsafe extern "C" fn poll_cq(cq: *mut ibv_cq, room: c_int, mut next: *mut ib
             next.write(work_completion(completion));
             next = next.add(1);
         };
-        cq.device().offer_core();
+        cq.device().offer_core(cq.id);
         Ok(cq.device().poll_cq(cq.id, room.try_into()?, store)? as c_int)
     });
     polled.unwrap_or_else(|error| -error.publish())

@@ -85,7 +85,7 @@ unsafe extern "C" fn start_poll(cq: *mut ibv_cq_ex, attributes: *mut ibv_poll_cq
         if attributes.as_ref().is_some_and(|attributes| attributes.comp_mask != 0) {
             return Errno::INVALID.publish();
         }
-        queue(cq).device().offer_core();
+        queue(cq).device().offer_core(queue(cq).id);
         queue(cq).current.begin();
         let errno = next_poll(cq);
         if errno != 0 {

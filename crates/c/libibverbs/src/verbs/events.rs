@@ -5,8 +5,8 @@ use std::os::fd::{AsFd, AsRawFd};
 use std::sync::{Arc, Mutex};
 
 use rustix::fs::{OFlags, fcntl_getfl};
-use softrdma_device::{Error, WeakDevice};
-use softrdma_os::{EventQueue, Process, Spin, lock};
+use softrdma_device::{CompletionChannel, Error, WeakDevice};
+use softrdma_os::{Process, Spin, lock};
 use softrdma_transport::{DeviceEvent, Event};
 
 use super::object::Object;
@@ -20,7 +20,7 @@ use crate::sys::*;
 #[repr(C)]
 pub(super) struct Channel {
     c: ibv_comp_channel,
-    pub notifications: Arc<EventQueue<u64>>,
+    pub notifications: Arc<CompletionChannel>,
     registry: Arc<Registry>,
     owner: Process,
     device: WeakDevice,
@@ -53,12 +53,12 @@ impl Channel {
 
     /// Does the device's work for a moment, if a read of the descriptor would have to wait.
     fn await_event(&self) -> Result<()> {
-        let events = &*self.notifications;
+        let events = &self.notifications.events;
         let would_wait = events.is_empty()
             && fcntl_getfl(events).is_ok_and(|flags| !flags.contains(OFlags::NONBLOCK));
         if would_wait && let Some(device) = self.device.upgrade() {
             let mut spin = *lock(&self.spin);
-            let is_interrupted = device.await_event(events, &mut spin)?;
+            let is_interrupted = device.await_event(&self.notifications, &mut spin)?;
             *lock(&self.spin) = spin;
             Errno::INTERRUPTED.unless(!is_interrupted)?;
         }
@@ -74,9 +74,10 @@ pub unsafe extern "C" fn ibv_create_comp_channel(
         // SAFETY: the caller's promise.
         let ours = unsafe { Context::for_verb(context, Verb::CreateCompChannel) }?;
         let (registry, device) = (ours.registry()?.clone(), ours.device().downgrade());
-        let notifications = Arc::new(EventQueue::new()?);
+        let notifications = CompletionChannel::new()?;
         let owner = Process::current();
-        let c = ibv_comp_channel { context, fd: notifications.as_fd().as_raw_fd(), refcnt: 0 };
+        let c =
+            ibv_comp_channel { context, fd: notifications.events.as_fd().as_raw_fd(), refcnt: 0 };
         let channel = Channel { c, notifications, registry, owner, device, spin: Mutex::default() };
         Ok(Arc::into_raw(Arc::new(channel)).cast_mut().cast())
     })
@@ -114,7 +115,7 @@ pub unsafe extern "C-unwind" fn ibv_get_cq_event(
         }
         wait_for_event((*channel).fd, || {
             let channel = &*channel.cast::<Channel>();
-            let serial = channel.notifications.take(Serial);
+            let serial = channel.notifications.events.take(Serial);
             let Some(queue) = serial.and_then(|it| channel.registry.report_event(it)) else {
                 return Ok(false);
             };

@@ -124,10 +124,10 @@ impl State {
     fn open_addresses(&self, claim: &Claim) -> Result<()> {
         let addresses = self.device.port().gids.iter().filter(|it| claim.listens_at(it.ip));
         let mut gids = addresses.map(|address| address.ip.into());
-        if gids.clone().filter(|gid| self.device.listen_if_free(*gid)).count() > 0 {
+        if gids.clone().filter(|gid| self.device.listen_if_free(*gid, 0)).count() > 0 {
             return Ok(());
         }
-        Ok(gids.next().map_or(Ok(()), |first| self.device.listen_on(first))?)
+        Ok(gids.next().map_or(Ok(()), |first| self.device.listen_on(first, 0))?)
     }
 
     fn resolve(
@@ -164,10 +164,10 @@ impl State {
         port: u16,
         peer: SocketAddr,
     ) -> Result<()> {
-        self.device.listen_on(source.ip.into())?;
+        self.device.listen_on(source.ip.into(), 0)?;
         if on_device(self.device.port(), peer.ip()).is_some() {
             // So that the helper can say if nobody listens. Where another user has it, theirs will.
-            self.device.listen_if_free(peer.ip().into());
+            self.device.listen_if_free(peer.ip().into(), 0);
         }
         let entry = self.entry(key);
         if entry.phase == Phase::Idle && entry.space.is_ip() {

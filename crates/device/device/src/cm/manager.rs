@@ -52,7 +52,7 @@ impl ConnectionManager {
         let (slot, guid) = (device.slot(), device.port().guid());
         for address in device.port().gids.iter().filter(|address| is_other_loopback(address.ip)) {
             // Until then clients take it for 127.0.0.1. A failure shows again on listening.
-            device.listen_if_free(address.ip.into());
+            device.listen_if_free(address.ip.into(), 0);
         }
         let state = Mutex::new(State {
             device: device.clone(),

@@ -47,10 +47,15 @@ fn answer(shared: &Shared, request: Request) -> Reply {
             .and_then(|rules| shared.add_rules(&rules).map_err(|error| error.to_string()))
             .map_or_else(Reply::Refused, |()| Reply::Done),
         Request::Statistics => {
-            let mut state = shared.lock();
-            // A sleeping process has yet to read the notes of its peers' direct copies.
-            state.engine.catch_up();
-            Reply::Statistics(Box::new(state.engine.statistics()))
+            let (mut all, mut pairs) = (Statistics::default(), Vec::new());
+            shared.change_each(|engine, _| {
+                // A sleeping process has yet to read the notes of its peers' direct copies.
+                engine.catch_up();
+                pairs.append(&mut engine.add_statistics(&mut all));
+            });
+            pairs.sort_by_key(|(created, _)| *created);
+            all.pairs.extend(pairs.into_iter().map(|(_, pair)| pair));
+            Reply::Statistics(Box::new(all))
         }
     }
 }

@@ -164,20 +164,18 @@ impl Pair {
 }
 
 impl Engine {
-    pub fn statistics(&self) -> Statistics {
+    /// Adds this shard's counts to `all`, and returns its queue pairs with the times of their creation.
+    pub fn add_statistics(&self, all: &mut Statistics) -> Vec<(Instant, PairStatistics)> {
         let (queues, outlets) = (&self.queues, &self.outlets);
-        let describe = |pair: &Pair| pair.statistics(outlets, &queues.resources);
-        let pairs: Vec<_> = queues.pairs.oldest_first().map(describe).collect();
-        let mut counters = queues.ledger.retired;
-        pairs.iter().for_each(|pair| counters += pair.counters);
-        Statistics {
-            age: queues.ledger.opened.elapsed(),
-            is_port_down: outlets.is_port_down,
-            has_packet_faults: outlets.udp.has_faults(),
-            counters,
-            link_drops: self.link_drops(),
-            pairs,
-        }
+        let describe = |pair: &Pair| (pair.created, pair.statistics(outlets, &queues.resources));
+        let pairs: Vec<_> = queues.pairs.iter().map(describe).collect();
+        all.age = all.age.max(queues.ledger.opened.elapsed());
+        all.is_port_down = outlets.is_port_down;
+        all.has_packet_faults = outlets.udp.has_faults();
+        all.counters += queues.ledger.retired;
+        pairs.iter().for_each(|(_, pair)| all.counters += pair.counters);
+        all.link_drops += self.link_drops();
+        pairs
     }
 
     fn link_drops(&self) -> LinkDrops {

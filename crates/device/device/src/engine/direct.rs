@@ -22,7 +22,10 @@ impl Engine {
         let Ok(pair) = self.queues.pairs.get(qpn) else { return };
         let was_published = pair.offer.is_some();
         self.outlets.publish(pair);
-        if was_published && pair.qp.state() == QpState::Error && self.outlets.is_copying(qpn) {
+        if was_published
+            && pair.qp.state() == QpState::Error
+            && self.outlets.is_copying(Revoked::Qp(qpn))
+        {
             for cq in completion_queues(pair) {
                 self.queues.resources.withhold_completions(cq, qpn);
             }
@@ -37,7 +40,7 @@ impl Engine {
         if !self.failed_in_a_copy.contains(&qpn) {
             return;
         }
-        if self.outlets.is_copying(qpn) {
+        if self.outlets.is_copying(Revoked::Qp(qpn)) {
             return pair.wake_by(now + COPY_CHECK_INTERVAL, &mut self.timers);
         }
         self.failed_in_a_copy.retain(|failed| *failed != qpn);
@@ -98,8 +101,8 @@ impl Outlets {
         }
     }
 
-    fn is_copying(&self, qpn: Qpn) -> bool {
-        self.local.as_ref().is_some_and(|local| local.is_copying(Revoked::Qp(qpn)))
+    pub fn is_copying(&self, revoked: Revoked) -> bool {
+        self.local.as_ref().is_some_and(|local| local.is_copying(revoked))
     }
 
     /// Only the responder can find out whether an on-demand page is there.

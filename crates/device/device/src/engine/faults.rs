@@ -25,7 +25,7 @@ impl Engine {
         if self.outlets.local.is_none() || self.outlets.udp.has_faults() == had_faults {
             return;
         }
-        for qpn in self.connections() {
+        for (_, qpn) in self.connections() {
             let Ok(pair) = self.queues.pairs.get(qpn) else { continue };
             let attributes = pair.qp.attributes();
             if let Ok(way) = self.outlets.choose_way(&attributes.route, attributes.peer, now) {
@@ -34,6 +34,13 @@ impl Engine {
                 self.queues.pairs.mark_ready(qpn);
             }
         }
+    }
+
+    /// For a new shard.
+    pub fn follow(&mut self, first: &Self, now: Instant) {
+        self.outlets.udp.follow_faults(&first.outlets.udp, now);
+        self.outlets.is_port_down = first.outlets.is_port_down;
+        self.clock.is_always_exact = first.clock.is_always_exact;
     }
 
     pub fn take_port_down(&mut self) {
@@ -52,13 +59,13 @@ impl Engine {
     pub fn fail(&mut self, now: Instant) {
         self.set_port_down(true);
         self.tell_contexts(DeviceEvent::Fatal);
-        for qpn in self.queue_pairs(|pair| pair.qp.state() != QpState::Reset) {
+        for (_, qpn) in self.queue_pairs(|pair| pair.qp.state() != QpState::Reset) {
             self.stop(qpn, now);
         }
     }
 
-    /// The queue pairs that have a peer and still work, oldest first.
-    pub fn connections(&self) -> Vec<Qpn> {
+    /// The queue pairs that have a peer and still work, each with the time of its creation.
+    pub fn connections(&self) -> Vec<(Instant, Qpn)> {
         self.queue_pairs(|Pair { qp, .. }| {
             qp.setup().kind != QpKind::Ud
                 && !matches!(qp.state(), QpState::Reset | QpState::Init | QpState::Error)
@@ -96,16 +103,16 @@ impl Engine {
     /// Says whether that is a change.
     fn set_port_down(&mut self, is_down: bool) -> bool {
         let was_down = std::mem::replace(&mut self.outlets.is_port_down, is_down);
-        for qpn in self.connections() {
+        for (_, qpn) in self.connections() {
             _ = self.queues.pairs.get(qpn).map(|pair| self.outlets.publish(pair));
         }
         tracing::debug!("the port is {}", if is_down { "down" } else { "up" });
         was_down != is_down
     }
 
-    fn queue_pairs(&self, wanted: impl Fn(&Pair) -> bool) -> Vec<Qpn> {
-        let pairs = self.queues.pairs.oldest_first();
-        pairs.filter(|pair| wanted(pair)).map(|pair| pair.qp.qpn()).collect()
+    fn queue_pairs(&self, wanted: impl Fn(&Pair) -> bool) -> Vec<(Instant, Qpn)> {
+        let pairs = self.queues.pairs.iter().filter(|pair| wanted(pair));
+        pairs.map(|pair| (pair.created, pair.qp.qpn())).collect()
     }
 
     pub(super) fn tell_contexts(&self, event: DeviceEvent) {

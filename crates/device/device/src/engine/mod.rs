@@ -1,4 +1,4 @@
-//! Everything behind the device's lock. It owns no thread: whoever holds the lock does the work.
+//! Everything behind a shard's lock. It owns no thread: whoever holds the lock does the work.
 
 mod checking;
 mod counting;
@@ -27,7 +27,7 @@ pub(crate) use self::checking::View;
 pub(crate) use self::neighbours::Neighbours;
 pub(crate) use self::notices::CqObserver;
 use self::notices::Observers;
-pub use self::notices::{AsyncEvent, Observer};
+pub use self::notices::{AsyncEvent, CompletionChannel, Observer};
 pub(crate) use self::outlets::Outlets;
 pub(crate) use self::pairs::Pairs;
 pub(crate) use self::queues::Queues;

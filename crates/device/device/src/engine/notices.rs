@@ -3,12 +3,13 @@
 use std::sync::{Arc, Weak};
 use std::time::Instant;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use softrdma_os::EventQueue;
-use softrdma_transport::{CqId, Event, Notice};
+use softrdma_transport::{CqId, Event, Notice, VerbError};
 use softrdma_wire::SrqNumber;
 
 use super::Engine;
+use crate::placement::Home;
 
 /// A program that never reads its asynchronous events loses those past this many.
 const MOST_UNREAD_EVENTS: usize = 1 << 16;
@@ -40,14 +41,33 @@ impl Observer {
     }
 }
 
+/// Where completion queues send their notifications.
+#[derive(Debug)]
+pub struct CompletionChannel {
+    /// The cookies of the queues' observers.
+    pub events: EventQueue<u64>,
+    /// The shard whose work a thread does while it waits here.
+    pub(crate) home: Home,
+}
+
+impl CompletionChannel {
+    pub fn new() -> std::io::Result<Arc<Self>> {
+        Ok(Arc::new(Self { events: EventQueue::new()?, home: Home::default() }))
+    }
+}
+
+#[derive(Clone)]
 pub(crate) struct CqObserver {
     pub observer: Observer,
-    pub channel: Option<Arc<EventQueue<u64>>>,
+    pub channel: Option<Arc<CompletionChannel>>,
 }
 
 #[derive(Default)]
 pub(crate) struct Observers {
+    /// The first shard has them all.
     pub cqs: FxHashMap<CqId, CqObserver>,
+    /// Those that this shard completes work on.
+    joined: FxHashSet<CqId>,
     pub srqs: FxHashMap<SrqNumber, Observer>,
     /// Each gets the port's and the device's own events.
     pub contexts: Vec<Weak<EventQueue<AsyncEvent>>>,
@@ -56,7 +76,27 @@ pub(crate) struct Observers {
     scratch: Vec<Notice>,
 }
 
+impl Observers {
+    /// How many queues live in this shard.
+    pub fn load(&self) -> usize {
+        self.joined.len() + self.srqs.len()
+    }
+}
+
 impl Engine {
+    pub fn join_cq(&mut self, cq: CqId, observer: CqObserver) -> Result<(), VerbError> {
+        self.queues.resources.join_cq(cq)?;
+        self.observers.cqs.insert(cq, observer);
+        self.observers.joined.insert(cq);
+        Ok(())
+    }
+
+    pub fn forget_cq(&mut self, cq: CqId) -> Option<CqObserver> {
+        self.queues.resources.forget_cq(cq);
+        self.observers.joined.remove(&cq);
+        self.observers.cqs.remove(&cq)
+    }
+
     #[inline(always)]
     pub(super) fn announce(&mut self, now: Instant) {
         if self.queues.resources.has_notices() {
@@ -79,7 +119,7 @@ impl Engine {
         match notice {
             Notice::Completion(cq) => {
                 if let Some(CqObserver { observer, channel: Some(channel) }) = cqs.get(&cq) {
-                    channel.push(observer.cookie);
+                    channel.events.push(observer.cookie);
                     self.observers.has_notified = true;
                 }
             }

@@ -1,4 +1,4 @@
-//! The process's queue pairs, by number.
+//! A shard's queue pairs, by number.
 
 use std::collections::{BTreeSet, VecDeque};
 use std::time::Instant;
@@ -17,6 +17,7 @@ const QP: &str = "queue pair";
 pub(crate) struct Pair {
     pub qp: QueuePair,
     pub observer: Observer,
+    pub(super) created: Instant,
     /// Where a connection leads, or the last process that a datagram had to wait for.
     pub(super) peer: Option<PeerId>,
     pub(super) share: Share,
@@ -53,29 +54,21 @@ impl Pair {
 pub(crate) struct Pairs {
     slot: Slot,
     by_index: Vec<Option<Box<Pair>>>,
-    /// Numbers are reused as late as possible, so that a straggling packet finds nobody.
-    next_index: u16,
     /// Those that may have something to send, oldest first.
     ready: VecDeque<Qpn>,
 }
 
 impl Pairs {
-    pub fn new(slot: Slot, first_index: u16) -> Self {
+    pub fn new(slot: Slot) -> Self {
         let by_index = std::iter::repeat_with(|| None).take(Slot::QPS as usize).collect();
-        Self { slot, by_index, next_index: first_index, ready: VecDeque::new() }
+        Self { slot, by_index, ready: VecDeque::new() }
     }
 
-    pub fn insert(
-        &mut self,
-        observer: Observer,
-        create: impl FnOnce(Qpn) -> Result<QueuePair, VerbError>,
-    ) -> Result<Qpn, VerbError> {
-        let numbers =
-            (0..Slot::QPS as u16).map(|step| self.slot.qpn(self.next_index.wrapping_add(step)));
-        let qpn = { numbers }.find(|qpn| self.by_index[index(*qpn)].is_none());
-        let qpn = qpn.ok_or(VerbError::Exhausted(QP))?;
+    pub fn insert(&mut self, qp: QueuePair, observer: Observer) {
+        let qpn = qp.qpn();
         self.by_index[index(qpn)] = Some(Box::new(Pair {
-            qp: create(qpn)?,
+            qp,
+            created: Instant::now(),
             observer,
             peer: None,
             share: Share::default(),
@@ -86,8 +79,6 @@ impl Pairs {
             timer: None,
             counters: Counters::default(),
         }));
-        self.next_index = Slot::index_of(qpn) + 1;
-        Ok(qpn)
     }
 
     #[inline]
@@ -107,12 +98,6 @@ impl Pairs {
 
     pub fn iter(&self) -> impl Iterator<Item = &Pair> {
         self.by_index.iter().filter_map(Option::as_deref)
-    }
-
-    /// By age, unless the numbers have gone all the way round.
-    pub fn oldest_first(&self) -> impl Iterator<Item = &Pair> {
-        let (newer, older) = self.by_index.split_at(index(self.slot.qpn(self.next_index)));
-        older.iter().chain(newer).filter_map(Option::as_deref)
     }
 
     #[inline]

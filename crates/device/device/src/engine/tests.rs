@@ -16,11 +16,11 @@ const DEPTH: u32 = 256;
 fn looped() -> (Engine, Qpn, CqId) {
     let gid = Gid::from(IpAddr::from(Ipv4Addr::LOCALHOST));
     // Devices take the lowest slots.
-    let open = |slot| Some((slot, LocalLink::open(slot, false).ok()?));
+    let open = |slot| Some((slot, LocalLink::open(slot, None).ok()?));
     let (slot, local) = Slot::all().skip(1000).find_map(open).unwrap();
     let udp = UdpLink::new(&[], 0, Faults::default());
     let mut engine = Engine::new(
-        Queues::new(Resources::new([0; 32]), Pairs::new(slot, 0), vec![gid]),
+        Queues::new(Resources::new([0; 32]), Pairs::new(slot), vec![gid]),
         Outlets::new(udp, Some(local), Neighbours::new(vec![gid])),
     );
     let Queues { resources, pairs, .. } = &mut engine.queues;
@@ -41,7 +41,8 @@ fn looped() -> (Engine, Qpn, CqId) {
         signal_all: true,
     };
     let observer = Observer { events: Arc::new(EventQueue::new().unwrap()), cookie: 0 };
-    let qpn = pairs.insert(observer, |qpn| QueuePair::create(qpn, &setup, mtu, resources)).unwrap();
+    let qpn = slot.qpn(0);
+    pairs.insert(QueuePair::create(qpn, &setup, mtu, resources).unwrap(), observer);
     let to = |state| QpChanges { state: Some(state), ..QpChanges::default() };
     let steps = [
         QpChanges {

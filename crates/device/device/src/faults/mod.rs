@@ -6,11 +6,13 @@ mod rule;
 mod tests;
 
 use std::cell::Cell;
+use std::convert::Infallible;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
+use softrdma_link::UdpLink;
 use softrdma_os::{EventQueue, lock};
 use softrdma_transport::{Countdown, Which};
 use softrdma_wire::Qpn;
@@ -131,17 +133,15 @@ impl Shared {
             }
             Action::Complete(which, doom) => {
                 self.check_room()?;
-                self.lock().engine.queues.resources.dooms.add(which, doom);
+                self.first().lock().engine.queues.resources.dooms.add(which, doom);
             }
             Action::Drop(which, kind) => {
                 self.check_room()?;
-                self.disturb(|engine, now| {
-                    engine.change_faults(now, |udp| udp.add_drop(which, kind))
-                });
+                self.change_faults(|udp, _| udp.add_drop(which, kind));
             }
-            Action::Set(change) => self.disturb(|engine, now| {
-                engine.change_faults(now, |udp| udp.set_faults(change.applied(udp.faults()), now));
-            }),
+            Action::Set(change) => {
+                self.change_faults(|udp, now| udp.set_faults(change.applied(udp.faults()), now));
+            }
             Action::PortDown(time) => self.start_outage(time)?,
             Action::PortUp | Action::EndOutage => self.end_outage()?,
             Action::Disconnect(which, qpn) => self.disconnect(which, qpn)?,
@@ -154,11 +154,11 @@ impl Shared {
     fn start_outage(&self, length: Option<Duration>) -> Result<()> {
         length.map_or(Ok(()), |_| self.check_room())?;
         self.edit(Script::forget_end_of_outage);
-        self.disturb(|engine, _| engine.take_port_down());
+        self.change_each(|engine, _| engine.take_port_down());
         // Only now, or the thread could end a short outage before it began.
         if let Some(length) = length {
             self.edit(|script| script.timed.push((Instant::now() + length, Action::EndOutage)));
-            self.wake();
+            self.first().wake();
         }
         Ok(())
     }
@@ -168,20 +168,22 @@ impl Shared {
             return Err(Error::Fatal);
         }
         self.edit(Script::forget_end_of_outage);
-        self.disturb(|engine, _| engine.bring_port_up());
+        self.change_each(|engine, _| engine.bring_port_up());
         Ok(())
     }
 
     fn disconnect(&self, which: Which, qpn: Option<Qpn>) -> Result<()> {
-        let mut chosen = self.lock().engine.connections();
+        let mut chosen = Vec::new();
+        self.change_each(|engine, _| chosen.append(&mut engine.connections()));
+        chosen.sort_by_key(|(created, _)| *created);
         let mut numbers = 1..;
-        chosen.retain(|found| {
+        chosen.retain(|(_, found)| {
             qpn.is_none_or(|named| named == *found)
                 && numbers.next().is_some_and(|number| which.contains(number))
         });
-        for &qpn in &chosen {
+        for &(_, qpn) in &chosen {
             let is_managed = self.agent().is_some_and(|agent| agent.disconnect(qpn));
-            self.disturb(|engine, now| match is_managed {
+            self.shard_of_qp(qpn)?.change(|engine, now| match is_managed {
                 true => engine.stop(qpn, now),
                 false => engine.break_connection(qpn, now),
             });
@@ -200,7 +202,7 @@ impl Shared {
 
     fn fail(&self) {
         if !self.edit(|script| std::mem::replace(&mut script.has_failed, true)) {
-            self.disturb(Engine::fail);
+            self.change_each(Engine::fail);
             self.agent().inspect(|agent| agent.device_failed());
         }
     }
@@ -210,24 +212,28 @@ impl Shared {
             *script = Script { has_failed: script.has_failed, ..Script::default() };
             script.has_failed
         });
-        self.disturb(|engine, now| {
-            engine.queues.resources.dooms = Countdown::default();
-            engine.change_faults(now, |udp| udp.clear_faults(now));
-            if !has_failed {
-                engine.bring_port_up();
-            }
-        });
+        self.first().lock().engine.queues.resources.dooms.clear();
+        self.change_faults(UdpLink::clear_faults);
+        if !has_failed {
+            self.change_each(|engine, _| engine.bring_port_up());
+        }
     }
 
-    fn disturb(&self, work: impl FnOnce(&mut Engine, Instant)) {
-        let (mut state, now) = (self.lock(), Instant::now());
-        work(&mut state.engine, now);
-        self.unlock(state);
+    fn change_faults(&self, change: impl FnOnce(&mut UdpLink, Instant)) {
+        let Ok(()) = self.change_all::<_, Infallible>(
+            |first, now| {
+                first.change_faults(now, |udp| change(udp, now));
+                Ok(())
+            },
+            |engine, first, now| {
+                engine.change_faults(now, |udp| udp.follow_faults(&first.outlets.udp, now))
+            },
+        );
     }
 
     fn check_room(&self) -> Result<()> {
         let in_script = self.edit(|script| script.calls.len() + script.timed.len());
-        let Engine { queues, outlets, .. } = &self.lock().engine;
+        let Engine { queues, outlets, .. } = &self.first().lock().engine;
         match in_script + queues.resources.dooms.len() + outlets.udp.waiting_drops() {
             ..MOST_RULES => Ok(()),
             _ => Err(Error::Rule("256 rules are waiting, which is the most; `clear` removes them")),
@@ -238,7 +244,7 @@ impl Shared {
         self.check_room()?;
         self.edit(add);
         // The thread may have a new deadline.
-        self.wake();
+        self.first().wake();
         Ok(())
     }
 

@@ -17,7 +17,8 @@ use tracing::debug;
 
 use self::store::{Lease, Store};
 use crate::engine::Outlets;
-use crate::shared::{Shared, State};
+use crate::shard::{Shard, State};
+use crate::shared::Shared;
 
 /// Locked before any device.
 static SHARING: PerProcess<Mutex<Sharing>> = PerProcess::new();
@@ -134,17 +135,17 @@ impl<'a> Pause<'a> {
     }
 
     /// While the result lives, the device itself touches no registered memory either.
-    fn lock(&mut self) -> MutexGuard<'a, State> {
+    fn lock(&mut self) -> Vec<MutexGuard<'a, State>> {
         if !std::mem::replace(&mut self.has_begun, true) {
-            self.device.lock().engine.outlets.pause_direct_path(true);
+            self.device.first().lock().engine.outlets.pause_direct_path(true);
             self.device.wait_out(Revoked::Everything);
         }
-        self.device.let_others_lock();
-        self.device.lock()
+        self.device.all().for_each(Shard::let_others_lock);
+        self.device.all().map(Shard::lock).collect()
     }
 
     fn relist(&mut self, key: Key, region: Region, backing: Option<Backing>) {
-        let outlets = &self.lock().engine.outlets;
+        let outlets = &self.lock()[0].engine.outlets;
         outlets.unlist_region(key);
         outlets.list_region(key, region, backing);
     }
@@ -153,7 +154,7 @@ impl<'a> Pause<'a> {
 impl Drop for Pause<'_> {
     fn drop(&mut self) {
         if self.has_begun {
-            self.device.lock().engine.outlets.pause_direct_path(false);
+            self.device.first().lock().engine.outlets.pause_direct_path(false);
         }
     }
 }

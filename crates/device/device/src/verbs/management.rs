@@ -13,7 +13,7 @@ impl Device {
         let headers = Headers::management();
         let (mtu, source) = (PathMtu::Bytes256, Source::Inline(mad));
         let run = Transmit { route, headers, mtu, length: mtu.bytes(), source };
-        self.change(|engine, now| {
+        self.shared()?.first().change(|engine, now| {
             if engine.outlets.is_port_down {
                 return Ok(());
             }

@@ -130,11 +130,10 @@ impl Device {
         key: Key,
         change: impl FnOnce(&mut Queues) -> Result<(), VerbError>,
     ) -> Result<()> {
-        self.change(|engine, _| {
-            change(&mut engine.queues)?;
-            engine.outlets.unlist_region(key);
-            Ok(())
-        })?;
+        self.shared()?.change_all(
+            |first, _| change(&mut first.queues).map(|()| first.outlets.unlist_region(key)),
+            |engine, _, _| engine.queues.resources.forget_key(key),
+        )?;
         self.wait_out(Revoked::Key(key))
     }
 
@@ -168,7 +167,10 @@ impl Device {
 
     pub fn destroy_window(&self, key: Key) -> Result<()> {
         self.called(Verb::DeallocMw)?;
-        Ok(self.lock()?.engine.queues.resources.destroy_window(key)?)
+        // Taking each shard's lock waits out a copy through the window.
+        Ok(self
+            .shared()?
+            .change_all(|first, _| first.queues.resources.destroy_window(key), |_, _, _| {})?)
     }
 }
 
@@ -179,7 +181,7 @@ impl Shared {
     pub(crate) fn wait_out(&self, revoked: Revoked) {
         const LONGEST_PAUSE: Duration = Duration::from_millis(10);
         let mut pause = Duration::from_micros(10);
-        while self.lock().engine.outlets.local.as_ref().is_some_and(|it| it.is_copying(revoked)) {
+        while self.all().any(|shard| shard.lock().engine.outlets.is_copying(revoked)) {
             thread::sleep(pause);
             pause = LONGEST_PAUSE.min(pause * 2);
         }

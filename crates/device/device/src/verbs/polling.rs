@@ -3,22 +3,30 @@
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
+use smallvec::SmallVec;
 use softrdma_os::Spin;
 use softrdma_transport::{Completion, CqId};
 
+use crate::placement::MAX_SHARDS;
+use crate::shard::Shard;
+use crate::shared::Shared;
 use crate::{Device, Result, Verb};
 
 /// A poll that moves data takes longer, and counts as this many towards "polling hard".
 pub(super) const WEIGHT_OF_A_BUSY_POLL: u64 = 8;
 /// The first two may each take a single frame from a lane, and leave the rest.
 const MOST_ROUNDS: u32 = 3;
-const POLLS_PER_LOOK_AT_THE_CLOCK: u32 = 32;
+/// After so many empty polls, a poller looks at the clock and at the other shards.
+const POLLS_PER_LOOK: u32 = 32;
+/// Empty polls that also serve other shards, after one that nobody polled had work.
+const HELPING_POLLS: u8 = 255;
 
 /// How long the program's polls have found nothing.
 #[derive(Default)]
 pub(crate) struct Idleness {
     polls: u32,
     since: Option<Instant>,
+    helping_polls: u8,
 }
 
 impl Idleness {
@@ -35,12 +43,11 @@ impl Idleness {
     #[inline(always)]
     fn has_lasted(&mut self) -> bool {
         self.polls = self.polls.saturating_add(1);
-        if !self.polls.is_multiple_of(POLLS_PER_LOOK_AT_THE_CLOCK) {
+        if !self.polls.is_multiple_of(POLLS_PER_LOOK) {
             return false;
         }
         let now = Instant::now();
-        let is_first_look = std::mem::replace(&mut self.polls, POLLS_PER_LOOK_AT_THE_CLOCK)
-            == POLLS_PER_LOOK_AT_THE_CLOCK;
+        let is_first_look = std::mem::replace(&mut self.polls, POLLS_PER_LOOK) == POLLS_PER_LOOK;
         let has_lasted =
             !is_first_look && self.since.is_some_and(|since| now >= since + Spin::LENGTH);
         if is_first_look || has_lasted {
@@ -54,18 +61,18 @@ impl Device {
     /// Comes before a poll by a program that may be spinning, while it holds no lock. Whoever it waits
     /// for may need its core. After the poll, that would make an empty answer stale.
     #[inline(always)]
-    pub fn offer_core(&self) {
-        let Ok(shared) = self.shared() else { return };
-        shared.let_others_lock();
-        if shared.yield_is_due.load(Relaxed) {
+    pub fn offer_core(&self, cq: CqId) {
+        let Ok(shard) = self.shared().map(|shared| shared.shard_of_cq(cq)) else { return };
+        shard.let_others_lock();
+        if shard.yield_is_due.load(Relaxed) {
             std::hint::cold_path();
-            shared.yield_is_due.store(false, Relaxed);
+            shard.yield_is_due.store(false, Relaxed);
             std::thread::yield_now();
         }
     }
 
     /// Hands over up to `most` completions, and returns how many. If so many are there already, it
-    /// does no other work. `each` runs under the device's lock, so it must not call the device.
+    /// does no other work. `each` runs under a shard's lock, so it must not call the device.
     #[inline(always)]
     pub fn poll_cq(
         &self,
@@ -75,15 +82,48 @@ impl Device {
     ) -> Result<usize> {
         self.called(Verb::PollCq)?;
         let (shared, profile) = (self.shared()?, self.profile());
-        let mut state = shared.lock();
+        let each = |completion: &Completion| profile.report(completion, &mut each);
+        match shared.cq_homes.get(cq.0) {
+            home if home.has_several() => shared.poll_parts(cq, most, each),
+            home => shared.poll(shared.shard(home.first()), cq, most, each),
+        }
+    }
+}
+
+impl Shared {
+    /// For a completion queue whose queue pairs are in several shards. Those take turns at being first.
+    #[cold]
+    fn poll_parts(
+        &self,
+        cq: CqId,
+        most: usize,
+        mut each: impl FnMut(&Completion),
+    ) -> Result<usize> {
+        let mut parts: SmallVec<[_; MAX_SHARDS]> = self.cq_homes.get(cq.0).iter().collect();
+        let turn = self.turns.fetch_add(1, Relaxed).checked_rem(parts.len()).unwrap_or(0);
+        parts.rotate_left(turn);
+        let mut count = 0;
+        for index in parts {
+            match self.poll(self.shard(index), cq, most - count, &mut each) {
+                Err(error) if count == 0 => return Err(error),
+                polled => count += polled.unwrap_or(0),
+            }
+        }
+        Ok(count)
+    }
+
+    #[inline(always)]
+    fn poll(
+        &self,
+        shard: &Shard,
+        cq: CqId,
+        most: usize,
+        mut each: impl FnMut(&Completion),
+    ) -> Result<usize> {
+        let mut state = shard.lock();
         let (mut count, mut rounds, mut was_busy) = (0, 0, false);
         loop {
-            let polled = state.engine.queues.poll_cq(
-                cq,
-                most - count,
-                #[inline(always)]
-                |it| profile.report(it, &mut each),
-            );
+            let polled = state.engine.queues.poll_cq(cq, most - count, &mut each);
             // An overrun is for the next call to report: these completions must not be lost.
             count += if rounds == 0 { polled? } else { polled.unwrap_or(0) };
             if count == most || rounds > 0 && count > 0 || rounds == MOST_ROUNDS {
@@ -95,15 +135,44 @@ impl Device {
             }
             was_busy = true;
         }
-        if count > 0 || was_busy {
+        if rounds == 0 {
             state.idleness.end();
-        } else if state.idleness.has_lasted() {
-            shared.yield_is_due.store(true, Relaxed);
+            return Ok(count);
         }
-        if rounds > 0 {
-            shared.count_polls(if was_busy { WEIGHT_OF_A_BUSY_POLL } else { 1 });
-            shared.unlock(state);
+        shard.count_polls(if was_busy { WEIGHT_OF_A_BUSY_POLL } else { 1 });
+        let idleness = &mut state.idleness;
+        if count > 0 || was_busy {
+            idleness.end();
+        } else {
+            if idleness.has_lasted() {
+                shard.yield_is_due.store(true, Relaxed);
+            }
+            if idleness.helping_polls > 0 || idleness.polls.is_multiple_of(POLLS_PER_LOOK) {
+                self.help_others(shard, &mut idleness.helping_polls);
+            }
         }
+        shard.unlock(state);
         Ok(count)
+    }
+
+    /// Serves the shards that nobody has polled since the last look. One thread may be waiting here for
+    /// a queue pair of its own over there, which would otherwise need a background thread to wake.
+    /// It only tries their locks, so it may hold its own.
+    #[inline(never)]
+    fn help_others(&self, own: &Shard, helping_polls: &mut u8) {
+        let is_helping = *helping_polls > 0;
+        *helping_polls = helping_polls.saturating_sub(1);
+        for shard in self.all().filter(|shard| shard.index != own.index) {
+            if shard.polls.load(Relaxed) == shard.polls_seen.load(Relaxed)
+                && let Some(mut state) = shard.try_lock()
+            {
+                if state.engine.progress() && !is_helping {
+                    *helping_polls = HELPING_POLLS;
+                }
+                shard.count_polls(u64::from(*helping_polls > 0));
+                shard.unlock(state);
+            }
+            shard.polls_seen.store(shard.polls.load(Relaxed), Relaxed);
+        }
     }
 }

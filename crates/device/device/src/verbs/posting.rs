@@ -11,7 +11,7 @@ use crate::{Device, Result, Verb};
 
 pub struct SendBatch<'a> {
     qp: &'a mut QueuePair,
-    dooms: &'a mut Countdown<Doom>,
+    dooms: &'a Countdown<Doom>,
     max_read_sges: u32,
     posted: usize,
     /// For the checker.
@@ -85,19 +85,19 @@ impl Device {
         fill: impl FnOnce(&mut SendBatch<'_>) -> Result<(), VerbError>,
     ) -> Result<()> {
         self.called(Verb::PostSend)?;
-        let shared = self.shared()?;
-        let mut state = shared.lock();
+        let shard = self.shared()?.shard_of_qp(qpn)?;
+        let mut state = shard.lock();
         let queues = &mut state.engine.queues;
         let result = fill(&mut SendBatch {
             qp: &mut queues.pairs.get(qpn)?.qp,
-            dooms: &mut queues.resources.dooms,
+            dooms: &queues.resources.dooms,
             max_read_sges: self.limits().max_read_sges,
             posted: 0,
             log: queues.checking.as_mut().map(|it| &mut it.checker.posts),
         });
         queues.check(|checker, view| checker.sends_posted(qpn, result, view));
         state.engine.push(qpn);
-        shared.unlock(state);
+        shard.unlock(state);
         Ok(result?)
     }
 
@@ -112,8 +112,11 @@ impl Device {
             ReceiveTarget::Qp(_) => Verb::PostRecv,
             ReceiveTarget::Shared(_) => Verb::PostSrqRecv,
         })?;
-        let shared = self.shared()?;
-        let mut state = shared.lock();
+        let shard = match target {
+            ReceiveTarget::Qp(qpn) => self.shared()?.shard_of_qp(qpn)?,
+            ReceiveTarget::Shared(srq) => self.shared()?.shard_of_srq(srq),
+        };
+        let mut state = shard.lock();
         let queues = &mut state.engine.queues;
         let (queue, stopped) = match target {
             ReceiveTarget::Qp(qpn) => {
@@ -129,7 +132,7 @@ impl Device {
         if let Some(qpn) = stopped {
             std::hint::cold_path();
             state.engine.push(qpn);
-            shared.unlock(state);
+            shard.unlock(state);
         }
         Ok(result?)
     }

@@ -1,13 +1,14 @@
 //! Queue pairs and their multicast groups.
 
 use softrdma_check::World;
+use softrdma_host::Slot;
 use softrdma_link::Revoked;
+use softrdma_os::lock;
 use softrdma_transport::{
     Capacities, QpAttributes, QpChanges, QpKind, QpSetup, QpState, QueuePair, VerbError,
 };
 use softrdma_wire::{Gid, Qpn};
 
-use crate::engine::Queues;
 use crate::{Device, Error, Observer, Result, Verb};
 
 impl Device {
@@ -17,14 +18,24 @@ impl Device {
         let capacities = self.limits().capacities(setup);
         capacities.err().inspect(|error| self.check(|checker, _| checker.queue_refused(*error)));
         let setup = QpSetup { capacities: capacities?, ..*setup };
+        let shared = self.shared()?;
+        let required = match (setup.shared_queue, setup.kind) {
+            (Some(srq), _) => Some(shared.shard_of_srq(srq)),
+            (None, QpKind::XrcReceive) => Some(shared.first()),
+            (None, _) => None,
+        };
+        let shard =
+            self.place(&mut *self.placement()?, required, [setup.send_cq, setup.receive_cq])?;
         if setup.kind == QpKind::Ud {
             // A datagram may come to any GID. One whose port is taken must not spoil the others.
-            self.port().gids.iter().for_each(|address| _ = self.listen_if_free(address.ip.into()));
+            for address in &self.port().gids {
+                self.listen_if_free(address.ip.into(), shard.index);
+            }
         }
-        let queues = &mut self.lock()?.engine.queues;
-        let Queues { resources, pairs, .. } = queues;
-        let mtu = self.port().active_mtu();
-        let qpn = pairs.insert(observer, |qpn| QueuePair::create(qpn, &setup, mtu, resources))?;
+        let index = lock(&shared.numbers).take()?;
+        let (qpn, queues) = (shard.slot.qpn(index), &mut shard.lock().engine.queues);
+        let qp = QueuePair::create(qpn, &setup, self.port().active_mtu(), &mut queues.resources);
+        queues.pairs.insert(qp.inspect_err(|_| lock(&shared.numbers).give_back(index))?, observer);
         tracing::debug!("QP {qpn} is created: {:?}", setup.kind);
         queues.check(|checker, _| checker.qp_created(qpn, &setup));
         Ok((qpn, setup.capacities))
@@ -37,8 +48,9 @@ impl Device {
             (outcome, _) => outcome?,
         }
         let depth = changes.initiator_depth.max(changes.responder_depth).unwrap_or(0);
-        changes.route.map_or(Ok(()), |route| self.listen_on(route.source))?;
-        self.change(|engine, now| {
+        let shard = self.shared()?.shard_of_qp(qpn)?;
+        changes.route.map_or(Ok(()), |route| self.listen_on(route.source, shard.index))?;
+        shard.change(|engine, now| {
             let allowed = VerbError::at_most("the read depth", depth, self.limits().max_read_depth);
             let mut before = None;
             engine.queues.check(|_, view| before = view.qp(qpn).map(|qp| qp.state()));
@@ -55,7 +67,7 @@ impl Device {
     }
 
     pub fn query_qp(&self, qpn: Qpn) -> Result<QpAttributes> {
-        self.change(|engine, _| {
+        self.shared()?.shard_of_qp(qpn)?.change(|engine, _| {
             // The peer's direct copies move the receive PSN only once their notes are read.
             engine.catch_up();
             Ok(engine.queues.pairs.get(qpn)?.qp.attributes())
@@ -65,17 +77,21 @@ impl Device {
     /// Its completions that were not polled go with it, as they do on a reset.
     pub fn destroy_qp(&self, qpn: Qpn) -> Result<()> {
         self.called(Verb::DestroyQp)?;
-        self.change(|engine, now| engine.destroy_qp(qpn, now))?;
-        self.wait_out(Revoked::Qp(qpn))
+        self.shared()?.shard_of_qp(qpn)?.change(|engine, now| engine.destroy_qp(qpn, now))?;
+        self.wait_out(Revoked::Qp(qpn))?;
+        lock(&self.shared()?.numbers).give_back(Slot::index_of(qpn));
+        Ok(())
     }
 
     pub fn attach_multicast(&self, qpn: Qpn, group: Gid) -> Result<()> {
         self.called(Verb::AttachMcast)?;
-        self.change(|engine, _| engine.attach_multicast(qpn, group, self.limits()))
+        self.shared()?
+            .shard_of_qp(qpn)?
+            .change(|engine, _| engine.attach_multicast(qpn, group, self.limits()))
     }
 
     pub fn detach_multicast(&self, qpn: Qpn, group: Gid) -> Result<()> {
         self.called(Verb::DetachMcast)?;
-        self.change(|engine, _| engine.detach_multicast(qpn, group))
+        self.shared()?.shard_of_qp(qpn)?.change(|engine, _| engine.detach_multicast(qpn, group))
     }
 }

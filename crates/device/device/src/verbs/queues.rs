@@ -2,13 +2,12 @@
 
 use std::sync::Arc;
 
-use softrdma_os::EventQueue;
 use softrdma_transport::{CqId, SrqAttributes, SrqSetup, VerbError};
 use softrdma_wire::SrqNumber;
 
-use crate::engine::CqObserver;
+use crate::engine::{CqObserver, Engine};
 use crate::limits::room_for;
-use crate::{Device, Observer, Result, Verb};
+use crate::{CompletionChannel, Device, Observer, Result, Verb};
 
 impl Device {
     /// A notification pushes the observer's cookie to `channel`.
@@ -16,7 +15,7 @@ impl Device {
         &self,
         entries: u32,
         observer: Observer,
-        channel: Option<Arc<EventQueue<u64>>>,
+        channel: Option<Arc<CompletionChannel>>,
     ) -> Result<CqId> {
         self.called(Verb::CreateCq)?;
         self.limits().check_cq(entries)?;
@@ -31,32 +30,45 @@ impl Device {
     pub fn resize_cq(&self, cq: CqId, entries: u32) -> Result<()> {
         self.called(Verb::ResizeCq)?;
         self.limits().check_cq(entries)?;
-        let queues = &mut self.lock()?.engine.queues;
-        queues.resources.resize_cq(cq, entries)?;
-        queues.check(|checker, _| checker.cq_sized(cq, entries));
+        let shared = self.shared()?;
+        // Those that hold completions go first, since they may refuse.
+        let holders = shared.cq_homes.get(cq.0).iter().map(|index| shared.shard(index));
+        for shard in holders.chain([shared.first()]) {
+            shard.lock().engine.queues.resources.resize_cq(cq, entries)?;
+        }
+        self.check(|checker, _| checker.cq_sized(cq, entries));
         Ok(())
     }
 
     pub fn destroy_cq(&self, cq: CqId) -> Result<()> {
         self.called(Verb::DestroyCq)?;
-        let engine = &mut self.lock()?.engine;
-        engine.queues.resources.destroy_cq(cq)?;
-        if let Some(CqObserver { observer, channel }) = engine.observers.cqs.remove(&cq) {
+        let shared = self.shared()?;
+        let destroy = |first: &mut Engine, _| {
+            first.queues.resources.destroy_cq(cq)?;
+            shared.cq_homes.clear(cq.0);
+            Ok::<_, VerbError>(first.forget_cq(cq))
+        };
+        let observer = shared.change_all(destroy, |engine, _, _| _ = engine.forget_cq(cq))?;
+        if let Some(CqObserver { observer, channel }) = observer {
             observer.withdraw();
-            channel.map(|channel| channel.withdraw(|cookie| *cookie == observer.cookie));
+            channel.inspect(|it| _ = it.events.withdraw(|cookie| *cookie == observer.cookie));
         }
         Ok(())
     }
 
     /// From now on, each completion carries the time at which it was made, which has a cost.
     pub fn keep_exact_times(&self) -> Result<()> {
-        self.lock().map(|mut state| state.engine.clock.is_always_exact = true)
+        self.shared().map(|it| it.change_each(|engine, _| engine.clock.is_always_exact = true))
     }
 
     pub fn create_srq(&self, setup: &SrqSetup, observer: Observer) -> Result<SrqNumber> {
         self.called(Verb::CreateSrq)?;
         self.check_srq(setup.requests, setup.sges)?;
-        let engine = &mut self.lock()?.engine;
+        let (shared, mut placement) = (self.shared()?, self.placement()?);
+        // Any XRC queue pair may name any XRC queue, so they all live in the first shard.
+        let (required, cq) = setup.xrc.map(|(_, cq)| (shared.first(), cq)).unzip();
+        let shard = self.place(&mut placement, required, [cq, None])?;
+        let engine = &mut shard.lock().engine;
         room_for(
             "shared receive queue",
             engine.queues.resources.census().srqs,
@@ -64,6 +76,8 @@ impl Device {
         )?;
         let srq =
             engine.queues.resources.create_srq(&SrqSetup { sges: setup.sges.max(1), ..*setup })?;
+        shared.srq_homes.clear(srq.get());
+        shared.srq_homes.add(srq.get(), shard);
         engine.observers.srqs.insert(srq, observer);
         engine.queues.check(|checker, _| checker.srq_created(srq));
         Ok(srq)
@@ -71,7 +85,7 @@ impl Device {
 
     pub fn query_srq(&self, srq: SrqNumber) -> Result<SrqAttributes> {
         self.called(Verb::QuerySrq)?;
-        Ok(self.lock()?.engine.queues.resources.query_srq(srq)?)
+        Ok(self.shared()?.shard_of_srq(srq).lock().engine.queues.resources.query_srq(srq)?)
     }
 
     pub fn modify_srq(
@@ -82,12 +96,13 @@ impl Device {
     ) -> Result<()> {
         self.called(Verb::ModifySrq)?;
         requests.map_or(Ok(()), |requests| self.check_srq(requests, 1))?;
-        Ok(self.lock()?.engine.queues.resources.modify_srq(srq, requests, limit)?)
+        let engine = &mut self.shared()?.shard_of_srq(srq).lock().engine;
+        Ok(engine.queues.resources.modify_srq(srq, requests, limit)?)
     }
 
     pub fn destroy_srq(&self, srq: SrqNumber) -> Result<()> {
         self.called(Verb::DestroySrq)?;
-        let engine = &mut self.lock()?.engine;
+        let engine = &mut self.shared()?.shard_of_srq(srq).lock().engine;
         engine.queues.resources.destroy_srq(srq)?;
         engine.queues.check(|checker, _| checker.srq_destroyed(srq));
         engine.observers.srqs.remove(&srq).inspect(Observer::withdraw);

@@ -7,12 +7,12 @@ use std::time::{Duration, Instant};
 
 use smallvec::SmallVec;
 use softrdma_link::LocalLink;
-use softrdma_os::{EventQueue, Spin, is_interrupted_during, sleep_on};
+use softrdma_os::{Spin, is_interrupted_during, sleep_on};
 use softrdma_transport::{Arm, CqId};
 
 use super::polling::WEIGHT_OF_A_BUSY_POLL;
-use crate::shared::Thread;
-use crate::{Device, Result, Verb};
+use crate::shard::{Shard, Thread};
+use crate::{CompletionChannel, Device, Result, Verb};
 
 /// A program may find its event ready a few times before it must wait again.
 const ARMINGS_PER_WAIT: u8 = 4;
@@ -22,33 +22,24 @@ const LONGEST_AWAIT: Duration = Duration::from_millis(5);
 impl Device {
     pub fn arm_cq(&self, cq: CqId, arm: Arm) -> Result<()> {
         self.called(Verb::ReqNotifyCq)?;
-        let (shared, mut state) = (self.shared()?, self.lock()?);
-        state.engine.queues.resources.arm_cq(cq, arm)?;
-        state.engine.send_batch();
-        state.idleness.end();
-        shared.yield_is_due.store(false, Relaxed);
-        if let Some(left) = state.armings_for_waits.checked_sub(1) {
-            state.armings_for_waits = left;
-            return Ok(());
-        }
-        // The program may be about to sleep where the device cannot see it.
-        shared.was_armed.store(true, Relaxed);
-        if state.thread == Thread::Napping {
-            shared.unlock_and_wake(state);
-        }
+        let shared = self.shared()?;
+        let home = shared.cq_homes.get(cq.0);
+        // The parts share their arming, so a second arming could follow the notification.
+        shared.shard(home.first()).lock().engine.queues.resources.arm_cq(cq, arm)?;
+        home.iter().skip(1).chain([home.first()]).for_each(|it| shared.shard(it).expect_sleep(cq));
         Ok(())
     }
 
-    /// Spins, and then sleeps for a moment, until `events` has one. The caller then reads their
+    /// Spins, and then sleeps for a moment, until `channel` has an event. The caller then reads its
     /// descriptor, unless this says that a signal would have interrupted that read.
-    pub fn await_event<T>(&self, events: &EventQueue<T>, spin: &mut Spin) -> Result<bool> {
-        let shared = self.shared()?;
+    pub fn await_event(&self, channel: &CompletionChannel, spin: &mut Spin) -> Result<bool> {
+        let (shard, events) = (self.shared()?.shard(channel.home.get().first()), &channel.events);
         while events.is_empty() && spin.goes_on(Instant::now()) {
-            shared.let_others_lock();
-            let mut state = shared.lock();
+            shard.let_others_lock();
+            let mut state = shard.lock();
             state.armings_for_waits = ARMINGS_PER_WAIT;
-            shared.count_polls(if state.engine.progress() { WEIGHT_OF_A_BUSY_POLL } else { 1 });
-            shared.unlock(state);
+            shard.count_polls(if state.engine.progress() { WEIGHT_OF_A_BUSY_POLL } else { 1 });
+            shard.unlock(state);
         }
         spin.end();
         Ok(events.is_empty()
@@ -57,21 +48,23 @@ impl Device {
                 while events.is_empty()
                     && let Some(left) = deadline.checked_duration_since(Instant::now())
                 {
-                    self.sleep_on([events.as_fd()], Some(left));
+                    self.sleep_on(channel, [events.as_fd()], Some(left));
                 }
                 !events.is_empty()
             }))
     }
 
-    /// As [`sleep_on`], but it also wakes for the device's work, and does that. Of several sleepers,
+    /// As [`sleep_on`], but it also wakes for the work of `channel`'s shard, and does that. Of several sleepers,
     /// only one does so.
     pub fn sleep_on<'a>(
         &self,
+        channel: &CompletionChannel,
         descriptors: impl IntoIterator<Item = BorrowedFd<'a>>,
         timeout: Option<Duration>,
     ) -> bool {
         let Ok(shared) = self.shared() else { return sleep_on(descriptors, timeout) };
-        let mut state = shared.lock();
+        let shard = shared.shard(channel.home.get().first());
+        let mut state = shard.lock();
         if std::mem::replace(&mut state.has_sleeper, true) {
             drop(state);
             return sleep_on(descriptors, timeout);
@@ -82,7 +75,7 @@ impl Device {
         drop(state);
 
         let left = due.map(|due| due.saturating_duration_since(Instant::now()));
-        let links = shared.lanes.iter().chain(sockets.iter().map(|socket| &**socket));
+        let links = shard.lanes.iter().chain(sockets.iter().map(|socket| &**socket));
         let descriptors =
             descriptors.into_iter().map(|descriptor| -> BorrowedFd<'_> { descriptor });
         let is_ready = sleep_on(
@@ -90,18 +83,40 @@ impl Device {
             timeout.into_iter().chain(left).min(),
         );
 
-        let mut state = shared.lock();
+        let mut state = shard.lock();
         state.has_sleeper = false;
         state.engine.outlets.local.iter_mut().for_each(LocalLink::handle_events);
         state.engine.outlets.local.iter_mut().for_each(LocalLink::stay_awake);
         state.engine.catch_up();
-        shared.count_polls(WEIGHT_OF_A_BUSY_POLL);
-        shared.has_slept.store(true, Relaxed);
+        shard.count_polls(WEIGHT_OF_A_BUSY_POLL);
+        shard.has_slept.store(true, Relaxed);
         match state.thread {
             // It counts on doorbells that nobody will ring now.
-            Thread::Watching { .. } => shared.unlock_and_wake(state),
-            _ => shared.unlock(state),
+            Thread::Watching { .. } => shard.unlock_and_wake(state),
+            _ => shard.unlock(state),
         }
         is_ready
+    }
+}
+
+impl Shard {
+    /// The program has armed `cq`.
+    fn expect_sleep(&self, cq: CqId) {
+        let mut state = self.lock();
+        state.engine.send_batch();
+        state.idleness.end();
+        self.yield_is_due.store(false, Relaxed);
+        let channel = state.engine.observers.cqs.get(&cq).and_then(|it| it.channel.as_ref());
+        if channel.is_some_and(|channel| channel.home.get().first() == self.index)
+            && let Some(left) = state.armings_for_waits.checked_sub(1)
+        {
+            state.armings_for_waits = left;
+            return;
+        }
+        // The program may be about to sleep where the device cannot see it.
+        self.was_armed.store(true, Relaxed);
+        if state.thread == Thread::Napping {
+            self.unlock_and_wake(state);
+        }
     }
 }

@@ -33,6 +33,8 @@ struct Client {
     role: Role,
     /// A member's file for its [`PartingAck`].
     parting: Option<PrivateFd>,
+    /// The slot of its device, if that is not its own.
+    shard_of: Option<Slot>,
 }
 
 /// What a connection is for, which its first request settles.
@@ -86,7 +88,10 @@ impl Helper {
                 && connection.send(&VERSION, &[]).is_ok()
                 && self.poller.add(connection.as_fd(), Source::Client(id)).is_ok()
             {
-                self.clients.insert(id, Client { connection, role: Role::Visitor, parting: None });
+                self.clients.insert(
+                    id,
+                    Client { connection, role: Role::Visitor, parting: None, shard_of: None },
+                );
             }
         }
     }
@@ -117,6 +122,10 @@ impl Helper {
                 let [parting] = descriptors.try_into().map_err(|_| Errno::PROTO)?;
                 self.admit(id, Role::Member(slot));
                 self.clients.entry(id).and_modify(|client| client.parting = Some(parting));
+                Ok(())
+            }
+            (Request::ShardOf(first), Role::Member(_)) => {
+                self.clients.entry(id).and_modify(|client| client.shard_of = Some(first));
                 Ok(())
             }
             (Request::Socket(endpoint), Role::Member(slot)) => (self.port.lend(endpoint, slot))
@@ -184,15 +193,20 @@ impl Helper {
     }
 
     fn send_parting_ack(&self, slot: Slot) {
-        let member = self.clients.values().find(|client| client.role == Role::Member(slot));
-        if let Some((flow, ack)) = member.and_then(|it| PartingAck::read(it.parting.as_ref()?)) {
+        let is_concerned =
+            |it: &&Client| it.role == Role::Member(slot) || it.shard_of == Some(slot);
+        let members = self.clients.values().filter(is_concerned);
+        for (flow, ack) in members.filter_map(|it| PartingAck::read(it.parting.as_ref()?)) {
             self.port.send(&flow, &ack);
         }
     }
 
     fn status(&self) -> HostStatus {
         let members = self.clients.values().filter(|client| matches!(client.role, Role::Member(_)));
-        HostStatus { processes: members.count(), drops: self.drops }
+        HostStatus {
+            processes: members.filter(|it| it.shard_of.is_none()).count(),
+            drops: self.drops,
+        }
     }
 
     fn read_socket(&mut self, group: usize, slot: Slot) {

@@ -1,10 +1,12 @@
 //! Decides each packet's fate, and keeps those that must wait.
 
 use std::collections::VecDeque;
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
+use softrdma_os::lock;
 use softrdma_transport::Countdown;
 use softrdma_wire::PathMtu;
 
@@ -46,7 +48,7 @@ pub(crate) struct Injector<D> {
     /// The packets that the present burst of loss has yet to take.
     burst_left: u32,
     /// When all that was sent will have left, at the rate limit.
-    busy_until: Option<Instant>,
+    busy_until: Arc<Mutex<Option<Instant>>>,
     /// Reordered packets, which follow the next one that is not.
     held: Vec<Survivor<D>>,
     held_until: Option<Instant>,
@@ -64,7 +66,14 @@ impl<D: Clone> Injector<D> {
         if faults.seed != self.faults.seed {
             self.random = StdRng::seed_from_u64(faults.seed);
         }
-        (self.faults, self.burst_left, self.busy_until) = (faults, 0, None);
+        (self.faults, self.burst_left) = (faults, 0);
+        *lock(&self.busy_until) = None;
+    }
+
+    /// From now on, both count their packets together, and share the rate limit.
+    pub fn share(&mut self, other: &Self) {
+        self.drops = other.drops.clone();
+        self.busy_until = Arc::clone(&other.busy_until);
     }
 
     /// The Nth packet's fate depends only on the seed.
@@ -82,7 +91,9 @@ impl<D: Clone> Injector<D> {
         let is_lost = self.burst_left > 0;
         self.burst_left = self.burst_left.saturating_sub(1);
         let room = MOST_DELAYED - self.delayed.len() - self.held.len();
-        if !self.drops.count(|kind| kind.includes(bytes)).is_empty() || is_lost || room == 0 {
+        let is_struck =
+            !self.drops.is_empty() && !self.drops.count(|kind| kind.includes(bytes)).is_empty();
+        if is_struck || is_lost || room == 0 {
             return Fate::Lost;
         }
         let must_wait =
@@ -120,7 +131,7 @@ impl<D: Clone> Injector<D> {
 
     #[inline]
     pub fn paced_until(&self, now: Instant) -> Option<Instant> {
-        self.busy_until.filter(|until| now < *until)
+        self.faults.rate.and_then(|_| *lock(&self.busy_until)).filter(|until| now < *until)
     }
 
     pub fn paced_run(&self, mtu: PathMtu) -> u32 {
@@ -131,8 +142,9 @@ impl<D: Clone> Injector<D> {
     fn pace(&mut self, now: Instant, length: usize) {
         let Some(BitsPerSecond(rate)) = self.faults.rate else { return };
         let earliest = now.checked_sub(MOST_CREDIT).unwrap_or(now);
-        let start = self.busy_until.map_or(now, |until| until.max(earliest));
-        self.busy_until = Some(start + Duration::from_secs_f64(length as f64 * 8.0 / rate as f64));
+        let mut busy_until = lock(&self.busy_until);
+        let start = busy_until.map_or(now, |until| until.max(earliest));
+        *busy_until = Some(start + Duration::from_secs_f64(length as f64 * 8.0 / rate as f64));
     }
 
     fn release_held(&mut self, now: Instant) {

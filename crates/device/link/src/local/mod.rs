@@ -19,6 +19,7 @@ use std::collections::HashMap;
 use std::io;
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use rustix::event::epoll::{self, CreateFlags, EventData, EventFlags};
@@ -28,8 +29,7 @@ use softrdma_host::{Connection, SOCKET_FLAGS, Slot, unix_socket};
 use softrdma_os::{PrivateFd, leaves_descriptors, ready_in};
 use softrdma_transport::Transmit;
 
-use self::direct::Publisher;
-pub use self::direct::{Backing, Note, Pulse, Revoked};
+pub use self::direct::{Backing, Note, Publisher, Pulse, Revoked};
 pub use self::label::Delivery;
 use self::lane::Inbound;
 pub use self::lane::Outbound;
@@ -95,16 +95,15 @@ pub struct LocalLink {
     /// Lanes that were written since the last flush.
     unflushed: Vec<Slot>,
     /// Without one, this process takes no part in the direct path.
-    publisher: Option<Publisher>,
+    publisher: Option<Arc<Publisher>>,
 }
 
 impl LocalLink {
     /// In bytes of payload.
     pub const LONGEST_RUN: u32 = ring::MAX_PAYLOAD as u32;
 
-    pub fn open(slot: Slot, allows_direct: bool) -> io::Result<Self> {
+    pub fn open(slot: Slot, publisher: Option<Arc<Publisher>>) -> io::Result<Self> {
         let events = PrivateFd::from(epoll::create(CreateFlags::CLOEXEC)?);
-        let publisher = allows_direct.then(Publisher::new).transpose()?;
         let (roles, inbound, destinations, unflushed) = Default::default();
         let mut link = Self {
             slot,
@@ -376,7 +375,7 @@ impl LocalLink {
                 self.inbound.push(Inbound::new(
                     socket,
                     ring,
-                    self.publisher.as_ref().map(Publisher::file),
+                    self.publisher.as_deref().map(Publisher::file),
                 ));
             }
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => {

@@ -1,5 +1,7 @@
 //! The local link's calls for the owner's side of the direct path.
 
+use std::sync::Arc;
+
 use softrdma_transport::{Offer, Region};
 use softrdma_wire::{Key, Qpn};
 
@@ -8,7 +10,12 @@ use super::direct::{Backing, Listing, Publisher, Pulse, Revoked};
 
 impl LocalLink {
     pub fn pulse(&self) -> Option<Pulse> {
-        self.publisher.as_ref().map(Publisher::pulse)
+        self.publisher.as_deref().map(Publisher::pulse)
+    }
+
+    /// All shards of a device share it.
+    pub fn publisher(&self) -> Option<Arc<Publisher>> {
+        self.publisher.clone()
     }
 
     pub fn set_offer(&self, qpn: Qpn, offer: Option<Offer>) {

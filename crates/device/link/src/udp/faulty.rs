@@ -30,6 +30,19 @@ impl UdpLink {
         }
     }
 
+    /// Takes on the faults of another shard's link.
+    pub fn follow_faults(&mut self, first: &Self, now: Instant) {
+        match &first.injector {
+            Some(theirs) => {
+                let own = self.injector.get_or_insert_with(|| Injector::new(first.faults));
+                own.change(first.faults);
+                own.share(theirs);
+            }
+            None => self.clear_faults(now),
+        }
+        self.faults = first.faults;
+    }
+
     pub fn clear_faults(&mut self, now: Instant) {
         self.drain(now);
         self.injector = None;

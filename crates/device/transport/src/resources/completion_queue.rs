@@ -1,10 +1,30 @@
 //! One completion queue: its entries, its arming and its overrun.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
+
 use rustc_hash::FxHashMap;
 use softrdma_wire::Qpn;
 
 use super::Notice;
 use crate::{Arm, Completion, CqId, Event, Status, VerbError};
+
+/// Which completions raise the next notification. All parts of a queue share it, so one arming gives
+/// one notification. The shards' locks order it against their entries.
+#[derive(Clone, Default)]
+pub(super) struct Arming(Arc<AtomicU8>);
+
+impl Arming {
+    const NONE: u8 = 0;
+    const SOLICITED: u8 = 1;
+    const ANY: u8 = 2;
+
+    #[inline(always)]
+    fn fires(&self, is_urgent: bool) -> bool {
+        let needed = if is_urgent { Self::SOLICITED } else { Self::ANY };
+        self.0.load(Relaxed) >= needed && self.0.swap(Self::NONE, Relaxed) != Self::NONE
+    }
+}
 
 pub(super) struct CompletionQueue {
     /// Grows on demand, since programs ask for far more than they use.
@@ -17,14 +37,14 @@ pub(super) struct CompletionQueue {
     withdrawn: FxHashMap<Qpn, usize>,
     withheld: FxHashMap<Qpn, Vec<Completion>>,
     capacity: u32,
-    armed: Option<Arm>,
+    arming: Arming,
     overrun: bool,
 }
 
 impl CompletionQueue {
-    pub fn new(capacity: u32) -> Self {
+    pub fn new(capacity: u32, arming: Arming) -> Self {
         let (entries, withdrawn, withheld) = Default::default();
-        Self { entries, spent: 0, withdrawn, withheld, capacity, armed: None, overrun: false }
+        Self { entries, spent: 0, withdrawn, withheld, capacity, arming, overrun: false }
     }
 
     pub fn resize(&mut self, capacity: u32) -> Result<(), VerbError> {
@@ -36,7 +56,8 @@ impl CompletionQueue {
 
     /// Asking for solicited completions does not narrow a request for any (11.4.2.2).
     pub fn arm(&mut self, arm: Arm) {
-        self.armed = self.armed.max(Some(arm));
+        let level = if arm == Arm::Any { Arming::ANY } else { Arming::SOLICITED };
+        self.arming.0.fetch_max(level, Relaxed);
     }
 
     pub fn withdraw(&mut self, qpn: Qpn) {
@@ -78,7 +99,7 @@ impl CompletionQueue {
         }
         self.entries.push(completion);
         let urgent = solicited || completion.status != Status::Success;
-        self.armed.take_if(|arm| urgent || *arm == Arm::Any).map(|_| Notice::Completion(id))
+        self.arming.fires(urgent).then_some(Notice::Completion(id))
     }
 
     #[inline(always)]
@@ -178,7 +199,7 @@ mod tests {
     #[test]
     fn withdrawn_entries_take_no_room_and_later_ones_stay() {
         for polls_first in [false, true] {
-            let mut queue = CompletionQueue::new(4);
+            let mut queue = CompletionQueue::new(4, Arming::default());
             (0..4).for_each(|id| _ = push(&mut queue, 2 + id as u32 % 2, id));
             queue.withdraw(Qpn::new(2));
             if polls_first {
@@ -191,7 +212,7 @@ mod tests {
 
     #[test]
     fn withheld_entries_let_others_pass() {
-        let mut queue = CompletionQueue::new(8);
+        let mut queue = CompletionQueue::new(8, Arming::default());
         push(&mut queue, 2, 0);
         queue.withhold(Qpn::new(2));
         push(&mut queue, 2, 1);

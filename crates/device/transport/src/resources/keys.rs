@@ -3,17 +3,16 @@
 use rand::rngs::StdRng;
 use rand::{RngCore, SeedableRng};
 use rustc_hash::FxHashMap;
-use softrdma_wire::{Key, Qpn, RemoteAddress};
+use softrdma_wire::{Key, Qpn};
 
-use crate::{Access, DomainId, Region, Sge, VerbError, WindowBinding, WindowKind};
+use crate::{Access, DomainId, Region, VerbError, WindowBinding, WindowKind};
 
 const REGION: &str = "memory region";
 const WINDOW: &str = "memory window";
-const AT_HAND: usize = 64;
 const WRITING: Access = Access::REMOTE_WRITE.union(Access::REMOTE_ATOMIC);
 
 /// A range of this process's addresses that lies inside a registered region and has passed its
-/// checks. Only the key table makes one, and it is good until the table next changes.
+/// checks. Only the key table makes one, and it is good while its shard's lock is held.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Span {
     address: u64,
@@ -64,10 +63,8 @@ enum Role {
     Window { kind: WindowKind, bound: Option<(Key, Qpn)> },
 }
 
-pub(crate) struct Keys {
+pub(super) struct KeyTable {
     by_index: FxHashMap<u32, Entry>,
-    /// Copies of some regions' entries, each in the place that its key names, for a quicker look.
-    at_hand: Box<[Option<(Key, Region)>; AT_HAND]>,
     random: StdRng,
 }
 
@@ -104,24 +101,15 @@ impl Region {
     }
 
     #[inline(always)]
-    fn span(&self, iova: u64, length: u32, access: Access) -> Result<Span, KeyError> {
+    pub(super) fn span(&self, iova: u64, length: u32, access: Access) -> Result<Span, KeyError> {
         let address = self.locate(iova, length.into(), access)?;
         Ok(Span { address, length, on_demand: self.access.contains(Access::ON_DEMAND) })
     }
 }
 
-#[inline(always)]
-fn place_of(key: Key) -> usize {
-    key.index() as usize % AT_HAND
-}
-
-impl Keys {
+impl KeyTable {
     pub fn new(seed: [u8; 32]) -> Self {
-        Self {
-            by_index: FxHashMap::default(),
-            at_hand: Box::new([None; AT_HAND]),
-            random: StdRng::from_seed(seed),
-        }
+        Self { by_index: FxHashMap::default(), random: StdRng::from_seed(seed) }
     }
 
     pub fn len(&self) -> usize {
@@ -129,9 +117,7 @@ impl Keys {
     }
 
     pub fn add_region(&mut self, region: Region) -> Key {
-        let key = self.add(region.rebased(), Role::Region { windows: 0 });
-        self.at_hand[place_of(key)] = Some((key, region.rebased()));
-        key
+        self.add(region.rebased(), Role::Region { windows: 0 })
     }
 
     pub fn add_window(&mut self, domain: DomainId, kind: WindowKind) -> Key {
@@ -173,9 +159,7 @@ impl Keys {
         }
     }
 
-    /// Every change to a region starts here.
     fn idle_region(&mut self, key: Key) -> Result<&mut Region, VerbError> {
-        self.at_hand[place_of(key)].take_if(|(held, _)| *held == key);
         match self.by_index.get_mut(&key.index()).filter(|entry| entry.key == key) {
             Some(Entry { role: Role::Region { windows: 0 }, view, .. }) => Ok(view),
             Some(Entry { role: Role::Region { .. }, .. }) => Err(VerbError::Busy(REGION)),
@@ -187,49 +171,29 @@ impl Keys {
         self.by_index.get(&key.index()).filter(|entry| entry.key == key).map(|entry| entry.view)
     }
 
-    #[inline(always)]
     fn entry(&self, domain: DomainId, key: Key) -> Result<&Entry, KeyError> {
         let entry = self.by_index.get(&key.index()).filter(|entry| entry.key == key);
         let entry = entry.ok_or(KeyError::Unknown)?;
         if entry.view.domain == domain { Ok(entry) } else { Err(KeyError::WrongOwner) }
     }
 
-    #[inline(always)]
-    fn region(&self, domain: DomainId, key: Key) -> Result<&Region, KeyError> {
-        match &self.at_hand[place_of(key)] {
-            Some((held, region)) if (*held, region.domain) == (key, domain) => Ok(region),
-            _ => self.look_up_region(domain, key),
-        }
-    }
-
-    #[inline(never)]
-    fn look_up_region(&self, domain: DomainId, key: Key) -> Result<&Region, KeyError> {
+    pub fn region(&self, domain: DomainId, key: Key) -> Result<&Region, KeyError> {
         match self.entry(domain, key)? {
             Entry { role: Role::Region { .. }, view, .. } => Ok(view),
             _ => Err(KeyError::Unknown),
         }
     }
 
-    #[inline(always)]
-    pub fn local(&self, domain: DomainId, sge: Sge, access: Access) -> Result<Span, KeyError> {
-        self.region(domain, sge.key)?.span(sge.address, sge.length, access)
-    }
-
-    #[inline]
-    pub fn remote(
-        &self,
-        requestor: Requestor,
-        (start, length): (RemoteAddress, u32),
-        access: Access,
-    ) -> Result<Span, KeyError> {
-        let entry = self.entry(requestor.domain, start.key)?;
+    /// What the key of a window opens to a peer.
+    pub fn window(&self, requestor: Requestor, key: Key) -> Result<Region, KeyError> {
+        let entry = self.entry(requestor.domain, key)?;
         match entry.role {
             Role::Window { kind: WindowKind::QueuePair, bound: Some((_, qpn)) }
                 if qpn != requestor.qpn =>
             {
                 Err(KeyError::WrongOwner)
             }
-            _ => entry.view.span(start.address, length, access),
+            _ => Ok(entry.view),
         }
     }
 

@@ -1,27 +1,30 @@
-//! What the queue pairs of one device share: domains, keys, completion and receive queues.
+//! What the queue pairs of one shard share: domains, keys, completion and receive queues.
 
 mod completion_queue;
 mod keys;
+mod memory;
 mod receive_queue;
+mod registry;
 mod shelves;
 
-use slab::Slab;
+use std::sync::{Arc, Mutex, MutexGuard};
+
+use rustc_hash::FxHashMap;
 use softrdma_wire::{Key, Qpn, SrqNumber};
 
-use self::completion_queue::CompletionQueue;
+use self::completion_queue::{Arming, CompletionQueue};
+pub(crate) use self::keys::Requestor;
 pub use self::keys::{KeyError, Span};
-pub(crate) use self::keys::{Keys, Requestor};
 pub(crate) use self::receive_queue::{Receive, ReceiveQueue};
+pub use self::registry::Census;
+pub(crate) use self::registry::Uses;
+use self::registry::{CQ, Registry, SRQ, srq_index};
 use self::shelves::Shelves;
 pub(crate) use self::shelves::User;
 use crate::{
-    Access, Arm, Completion, Countdown, CqId, DomainId, Doom, Event, Incident, ReceiveRequest,
-    Region, Sge, SrqAttributes, SrqSetup, VerbError, WindowKind,
+    Arm, Completion, Countdown, CqId, Doom, Event, Incident, ReceiveRequest, Region, SrqAttributes,
+    SrqSetup, VerbError, lock,
 };
-
-const DOMAIN: &str = "domain";
-const CQ: &str = "completion queue";
-const SRQ: &str = "shared receive queue";
 
 /// Something that the program must be told.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -33,61 +36,35 @@ pub enum Notice {
     Check,
 }
 
-/// An object that cannot be destroyed while others use it.
-struct Counted<T> {
-    object: T,
-    users: u32,
-}
-
-struct Table<T> {
+/// Those of a device's objects that one shard has, by their indices in the registry.
+struct Held<T> {
     name: &'static str,
-    entries: Slab<Counted<T>>,
+    objects: Vec<Option<Box<T>>>,
 }
 
-impl<T> Table<T> {
+impl<T> Held<T> {
     fn new(name: &'static str) -> Self {
-        Self { name, entries: Slab::new() }
+        Self { name, objects: Vec::new() }
     }
 
-    fn insert(&mut self, object: T) -> u32 {
-        self.entries.insert(Counted { object, users: 0 }) as u32
+    fn insert(&mut self, index: u32, object: T) {
+        let index = index as usize;
+        self.objects.resize_with(self.objects.len().max(index + 1), || None);
+        self.objects[index] = Some(Box::new(object));
     }
 
-    #[inline]
-    fn entry(&mut self, index: u32) -> Result<&mut Counted<T>, VerbError> {
-        self.entries.get_mut(index as usize).ok_or(VerbError::NoSuch(self.name))
-    }
-
-    #[inline]
+    #[inline(always)]
     fn get(&mut self, index: u32) -> Result<&mut T, VerbError> {
-        Ok(&mut self.entry(index)?.object)
+        let object = self.objects.get_mut(index as usize).and_then(Option::as_deref_mut);
+        object.ok_or(VerbError::NoSuch(self.name))
     }
 
-    fn count_user(&mut self, index: u32, change: i32) {
-        if let Ok(entry) = self.entry(index) {
-            entry.users = entry.users.saturating_add_signed(change);
-        }
+    fn peek(&self, index: u32) -> Option<&T> {
+        self.objects.get(index as usize)?.as_deref()
     }
 
-    fn remove(&mut self, index: u32) -> Result<T, VerbError> {
-        if self.entry(index)?.users > 0 {
-            return Err(VerbError::Busy(self.name));
-        }
-        Ok(self.entries.remove(index as usize).object)
-    }
-}
-
-/// The objects that a queue pair, shared receive queue or key keeps in use.
-#[derive(Clone, Copy, Default)]
-pub(crate) struct Uses {
-    pub domains: [Option<DomainId>; 2],
-    pub cqs: [Option<CqId>; 2],
-    pub shared_queue: Option<SrqNumber>,
-}
-
-impl From<DomainId> for Uses {
-    fn from(domain: DomainId) -> Self {
-        Self { domains: [Some(domain), None], ..Self::default() }
+    fn remove(&mut self, index: u32) {
+        self.objects.get_mut(index as usize).and_then(Option::take);
     }
 }
 
@@ -102,26 +79,12 @@ struct SharedQueue {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) struct SrqIdentity(u64);
 
-impl From<&SrqSetup> for Uses {
-    fn from(setup: &SrqSetup) -> Self {
-        let (xrc_domain, cq) = setup.xrc.unzip();
-        Self { domains: [Some(setup.domain), xrc_domain], cqs: [cq, None], shared_queue: None }
-    }
-}
-
-/// How many objects of each kind exist.
-pub struct Census {
-    pub domains: usize,
-    pub keys: usize,
-    pub cqs: usize,
-    pub srqs: usize,
-}
-
 pub struct Resources {
-    domains: Table<()>,
-    pub(crate) keys: Keys,
-    cqs: Table<CompletionQueue>,
-    srqs: Table<SharedQueue>,
+    registry: Arc<Mutex<Registry>>,
+    regions: FxHashMap<Key, Region>,
+    /// A completion queue has a part in each shard that completes work on it.
+    cqs: Held<CompletionQueue>,
+    srqs: Held<SharedQueue>,
     srqs_created: u64,
     pub(crate) shelves: Shelves,
     notices: Vec<Notice>,
@@ -132,26 +95,34 @@ pub struct Resources {
 impl Resources {
     /// Keys are as unpredictable as `seed`.
     pub fn new(seed: [u8; 32]) -> Self {
+        Self::around(Arc::new(Mutex::new(Registry::new(seed))), Countdown::default())
+    }
+
+    /// For another shard of the same device.
+    pub fn sibling(&self) -> Self {
+        Self::around(Arc::clone(&self.registry), self.dooms.clone())
+    }
+
+    fn around(registry: Arc<Mutex<Registry>>, dooms: Countdown<Doom>) -> Self {
         Self {
-            domains: Table::new(DOMAIN),
-            keys: Keys::new(seed),
-            cqs: Table::new(CQ),
-            srqs: Table::new(SRQ),
+            registry,
+            regions: FxHashMap::default(),
+            cqs: Held::new(CQ),
+            srqs: Held::new(SRQ),
             srqs_created: 0,
             shelves: Shelves::default(),
             notices: Vec::new(),
             incidents: None,
-            dooms: Countdown::default(),
+            dooms,
         }
     }
 
+    fn registry(&self) -> MutexGuard<'_, Registry> {
+        lock(&self.registry)
+    }
+
     pub fn census(&self) -> Census {
-        Census {
-            domains: self.domains.entries.len(),
-            keys: self.keys.len(),
-            cqs: self.cqs.entries.len(),
-            srqs: self.srqs.entries.len(),
-        }
+        self.registry().census()
     }
 
     #[inline]
@@ -190,78 +161,45 @@ impl Resources {
     }
 
     pub(crate) fn acquire(&mut self, uses: Uses) -> Result<(), VerbError> {
-        uses.domains.iter().flatten().try_for_each(|id| self.domains.get(id.0).map(drop))?;
-        uses.cqs.iter().flatten().try_for_each(|id| self.cqs.get(id.0).map(drop))?;
-        uses.shared_queue.iter().try_for_each(|srq| self.srq(*srq).map(drop))?;
-        self.count_users(uses, 1);
-        Ok(())
+        self.registry().acquire(uses)
     }
 
     pub(crate) fn release(&mut self, uses: Uses) {
-        self.count_users(uses, -1);
-    }
-
-    fn count_users(&mut self, uses: Uses, change: i32) {
-        uses.domains.iter().flatten().for_each(|id| self.domains.count_user(id.0, change));
-        uses.cqs.iter().flatten().for_each(|id| self.cqs.count_user(id.0, change));
-        uses.shared_queue.iter().for_each(|srq| self.srqs.count_user(srq_index(*srq), change));
-    }
-
-    pub fn create_domain(&mut self) -> DomainId {
-        DomainId(self.domains.insert(()))
-    }
-
-    pub fn destroy_domain(&mut self, domain: DomainId) -> Result<(), VerbError> {
-        self.domains.remove(domain.0)
-    }
-
-    pub fn register(&mut self, region: Region) -> Result<Key, VerbError> {
-        region.check()?;
-        self.acquire(region.domain.into())?;
-        Ok(self.keys.add_region(region))
-    }
-
-    pub fn reregister(&mut self, key: Key, region: Region) -> Result<(), VerbError> {
-        region.check()?;
-        self.domains.get(region.domain.0)?;
-        let before = self.keys.replace_region(key, region)?;
-        self.release(before.into());
-        self.acquire(region.domain.into())
-    }
-
-    pub fn deregister(&mut self, key: Key) -> Result<(), VerbError> {
-        self.keys.remove_region(key).map(|domain| self.release(domain.into()))
-    }
-
-    pub fn create_window(&mut self, domain: DomainId, kind: WindowKind) -> Result<Key, VerbError> {
-        self.acquire(domain.into())?;
-        Ok(self.keys.add_window(domain, kind))
-    }
-
-    pub fn destroy_window(&mut self, key: Key) -> Result<(), VerbError> {
-        self.keys.remove_window(key).map(|domain| self.release(domain.into()))
-    }
-
-    /// The memory behind `sge`, if its key allows `access` in `domain`.
-    pub fn span(&self, domain: DomainId, sge: Sge, access: Access) -> Result<Span, KeyError> {
-        self.keys.local(domain, sge, access)
-    }
-
-    /// What the key of a region or a window opens.
-    pub fn view(&self, key: Key) -> Option<Region> {
-        self.keys.view(key)
+        self.registry().release(uses);
     }
 
     pub fn create_cq(&mut self, entries: u32) -> CqId {
-        CqId(self.cqs.insert(CompletionQueue::new(entries)))
+        let arming = Arming::default();
+        let index = self.registry().cqs.insert((entries, arming.clone()));
+        self.cqs.insert(index, CompletionQueue::new(entries, arming));
+        CqId(index)
     }
 
+    /// Gives this shard a part of a completion queue that another has created.
+    pub fn join_cq(&mut self, cq: CqId) -> Result<(), VerbError> {
+        if self.cqs.peek(cq.0).is_none() {
+            let (entries, arming) = self.registry().cqs.get(cq.0)?.clone();
+            self.cqs.insert(cq.0, CompletionQueue::new(entries, arming));
+        }
+        Ok(())
+    }
+
+    /// Each other shard must do the same.
     pub fn resize_cq(&mut self, cq: CqId, entries: u32) -> Result<(), VerbError> {
-        self.cqs.get(cq.0)?.resize(entries)
+        self.cqs.get(cq.0).map_or(Ok(()), |part| part.resize(entries))?;
+        self.registry().cqs.get(cq.0)?.0 = entries;
+        Ok(())
     }
 
+    /// Each other shard must then [`Self::forget_cq`].
     pub fn destroy_cq(&mut self, cq: CqId) -> Result<(), VerbError> {
-        self.cqs.remove(cq.0).map(drop)
+        self.registry().cqs.remove(cq.0)?;
+        self.forget_cq(cq);
+        Ok(())
+    }
+
+    pub fn forget_cq(&mut self, cq: CqId) {
+        self.cqs.remove(cq.0);
     }
 
     pub fn arm_cq(&mut self, cq: CqId, arm: Arm) -> Result<(), VerbError> {
@@ -311,7 +249,9 @@ impl Resources {
         self.srqs_created += 1;
         let identity = SrqIdentity(self.srqs_created);
         let queue = SharedQueue { setup: *setup, receives, limit: 0, identity };
-        Ok(SrqNumber::new(self.srqs.insert(queue) + 1))
+        let index = self.registry().srqs.insert(());
+        self.srqs.insert(index, queue);
+        Ok(SrqNumber::new(index + 1))
     }
 
     pub fn query_srq(&mut self, srq: SrqNumber) -> Result<SrqAttributes, VerbError> {
@@ -335,7 +275,11 @@ impl Resources {
     }
 
     pub fn destroy_srq(&mut self, srq: SrqNumber) -> Result<(), VerbError> {
-        self.srqs.remove(srq_index(srq)).map(|queue| self.release((&queue.setup).into()))
+        let uses = (&self.srq(srq)?.setup).into();
+        self.registry().srqs.remove(srq_index(srq))?;
+        self.srqs.remove(srq_index(srq));
+        self.release(uses);
+        Ok(())
     }
 
     #[inline]
@@ -348,7 +292,7 @@ impl Resources {
     }
 
     pub fn waiting_receives(&self, srq: SrqNumber) -> Option<u32> {
-        Some(self.srqs.entries.get(srq_index(srq) as usize)?.object.receives.len())
+        Some(self.srqs.peek(srq_index(srq))?.receives.len())
     }
 
     pub(crate) fn srq_setup(&mut self, srq: SrqNumber) -> Option<SrqSetup> {
@@ -356,7 +300,7 @@ impl Resources {
     }
 
     pub fn srq_capacity(&self, srq: SrqNumber) -> Option<u32> {
-        Some(self.srqs.entries.get(srq_index(srq) as usize)?.object.setup.requests)
+        Some(self.srqs.peek(srq_index(srq))?.setup.requests)
     }
 
     pub(crate) fn srq_identity(&mut self, srq: SrqNumber) -> Option<SrqIdentity> {
@@ -378,9 +322,4 @@ impl Resources {
     fn srq(&mut self, srq: SrqNumber) -> Result<&mut SharedQueue, VerbError> {
         self.srqs.get(srq_index(srq))
     }
-}
-
-/// Numbers start at 1, since programs take 0 for none.
-fn srq_index(srq: SrqNumber) -> u32 {
-    srq.get().wrapping_sub(1)
 }

@@ -4,15 +4,13 @@ mod connection;
 mod queues;
 
 use std::net::IpAddr;
-use std::os::fd::BorrowedFd;
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
 
 use softrdma_device::cm::ConnectionManager;
 use softrdma_device::wire::Key;
 use softrdma_device::{
-    Access, AsyncEvent, Config, DEVICE_NAME, Device, DomainId, EventQueue, MAX_MESSAGE_LENGTH,
-    Observer, Region, Verb, WindowKind,
+    Access, AsyncEvent, CompletionChannel, Config, CqId, DEVICE_NAME, Device, DomainId, EventQueue,
+    MAX_MESSAGE_LENGTH, Observer, Region, Verb, WindowKind,
 };
 use softrdma_os::lock;
 
@@ -75,14 +73,6 @@ fn keys(key: Key) -> Keys {
 }
 
 impl Adapter for BuiltIn {
-    fn offer_core(&self) {
-        self.device.offer_core();
-    }
-
-    fn sleep_on(&self, descriptors: &[BorrowedFd<'_>], timeout: Option<Duration>) -> bool {
-        self.device.sleep_on(descriptors.iter().copied(), timeout)
-    }
-
     fn add_rules(&self, text: &str) -> Result<()> {
         let rules = text.parse().map_err(|reason| {
             Error::new(
@@ -131,4 +121,11 @@ impl Adapter for BuiltIn {
     fn listen(self: Arc<Self>, address: Address) -> Result<Box<dyn Listening>> {
         Ok(Box::new(connection::Listener::new(&self.manager()?, address)?))
     }
+}
+
+/// What a thread needs to poll or sleep for an endpoint, without the endpoint's lock.
+pub struct Driver {
+    pub device: Device,
+    pub cq: CqId,
+    pub channel: Arc<CompletionChannel>,
 }

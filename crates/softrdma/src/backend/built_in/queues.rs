@@ -8,12 +8,13 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use softrdma_device::cm::Parameters;
 use softrdma_device::wire::{Psn, QKey, Qpn};
 use softrdma_device::{
-    Access, Arm, Capacities, Completed, Completion, CqId, Data, Device, EventQueue, QpChanges,
-    QpKind, QpSetup, QpState, ReceiveRequest, ReceiveTarget, Recipient, SendRequest, Sge, WorkId,
+    Access, Arm, Capacities, Completed, Completion, CompletionChannel, CqId, Data, Device,
+    QpChanges, QpKind, QpSetup, QpState, ReceiveRequest, ReceiveTarget, Recipient, SendRequest,
+    Sge, WorkId,
 };
 
 use super::connection::Connection;
-use super::{BuiltIn, event_queue};
+use super::{BuiltIn, Driver};
 use crate::backend::{
     ConnectionEvent, Details, Done, Incoming, Objects, POLL_BATCH, Path, Queues, Quick, Request,
     Shape,
@@ -28,7 +29,7 @@ pub struct Pair {
     qpn: Qpn,
     is_destroyed: bool,
     datagram_key: QKey,
-    notifications: Arc<EventQueue<u64>>,
+    notifications: Arc<CompletionChannel>,
     connection: Connection,
 }
 
@@ -36,7 +37,9 @@ impl Pair {
     pub(super) fn new(adapter: Arc<BuiltIn>, shape: &Shape) -> Result<Self> {
         static COOKIES: AtomicU64 = AtomicU64::new(0);
         let observer = || adapter.observer(COOKIES.fetch_add(1, Ordering::Relaxed));
-        let (device, notifications) = (&adapter.device, event_queue()?);
+        let device = &adapter.device;
+        let notifications = CompletionChannel::new();
+        let notifications = notifications.map_err(Error::failed_to("make an event descriptor"))?;
         let connection = Connection::new()?;
         let entries = (shape.send_depth + shape.receive_depth) as u32;
         let cq = device.create_cq(entries, observer(), Some(Arc::clone(&notifications)));
@@ -123,8 +126,13 @@ impl Queues for Pair {
         false
     }
 
+    fn driver(&self) -> Option<Driver> {
+        let channel = Arc::clone(&self.notifications);
+        Some(Driver { device: self.device.clone(), cq: self.cq, channel })
+    }
+
     fn descriptors(&self) -> [BorrowedFd<'_>; 2] {
-        [self.notifications.as_fd(), self.connection.descriptor()]
+        [self.notifications.events.as_fd(), self.connection.descriptor()]
     }
 
     unsafe fn post_sends(&mut self, requests: &[Request], sges: &[Sge]) -> Quick {
@@ -173,7 +181,8 @@ impl Queues for Pair {
 
     fn rearm(&mut self) -> Result<()> {
         // Looking first saves a system call.
-        while !self.notifications.is_empty() && self.notifications.try_take().is_some() {}
+        let events = &self.notifications.events;
+        while !events.is_empty() && events.try_take().is_some() {}
         self.device.arm_cq(self.cq, Arm::Any).map_err(Error::of_device)
     }
 

@@ -137,7 +137,7 @@ impl Directory {
 }
 
 /// This process's own directory.
-pub(in crate::local) struct Publisher {
+pub struct Publisher {
     directory: Arc<Directory>,
     file: PrivateFd,
 }
@@ -172,7 +172,7 @@ impl Publisher {
         self.directory.qp(qpn).store(word, Ordering::Release);
     }
 
-    pub fn list(&self, key: Key, Listing { region, backing }: Listing) {
+    pub(in crate::local) fn list(&self, key: Key, Listing { region, backing }: Listing) {
         let [first, rest @ ..] = self.directory.place(key);
         if first.load(Ordering::Relaxed) != 0 {
             return;

@@ -157,7 +157,7 @@ impl Requester {
         let is_whole = spans.is_some() && part.position == Position::Only;
         if part.offset == 0 && !is_whole {
             for sge in list.iter().filter(|sge| sge.length > 0) {
-                cx.resources.keys.local(domain, *sge, access).or(Err(Status::LocalProtection))?;
+                cx.resources.local(domain, *sge, access).or(Err(Status::LocalProtection))?;
             }
         }
         let Some(spans) = spans else { return Ok(()) };
@@ -189,10 +189,9 @@ impl Requester {
 
 /// Carries out a request that has no packets.
 fn do_locally<M>(settings: &Settings, work: &Work, cx: &mut Context<'_, M>) -> Result<(), Status> {
-    let keys = &mut cx.resources.keys;
     match &work.operation {
-        Operation::Bind(binding) => keys.bind(settings.requestor(), binding),
-        Operation::Invalidate(key) => keys.invalidate(settings.setup.domain, *key, None),
+        Operation::Bind(binding) => cx.resources.bind(settings.requestor(), binding),
+        Operation::Invalidate(key) => cx.resources.invalidate(settings.setup.domain, *key, None),
         _ => return Err(Status::LocalLength),
     }
     .or(Err(Status::WindowBind))

@@ -142,8 +142,9 @@ impl Messages {
         if let (true, Body::Send(trailer)) = (run.headers.position.ends(), run.headers.body) {
             if let Trailer::Invalidate(key) = trailer {
                 let domain = requestor(settings, &run.headers, cx.resources)?.domain;
-                let keys = &mut cx.resources.keys;
-                keys.invalidate(domain, key, Some(settings.qpn)).map_err(Refusal::RemoteKey)?;
+                cx.resources
+                    .invalidate(domain, key, Some(settings.qpn))
+                    .map_err(Refusal::RemoteKey)?;
             }
             let completion = Completion { trailer, ..self.completion(settings.qpn, cx) };
             self.complete(completion, run.headers.solicited, cx.resources);
@@ -341,7 +342,7 @@ pub(super) fn admit(
     // A request for no bytes needs no valid key (9.3.3.3).
     if target.length > 0 {
         let range = (target.start, target.length);
-        resources.keys.remote(requestor, range, access).map_err(Refusal::RemoteKey)?;
+        resources.remote(requestor, range, access).map_err(Refusal::RemoteKey)?;
     }
     Ok(requestor)
 }
@@ -352,9 +353,9 @@ pub(super) fn reach<M: Memory>(
     requestor: Requestor,
     range: (RemoteAddress, u32),
     access: Access,
-    cx: &Context<'_, M>,
+    cx: &mut Context<'_, M>,
 ) -> Result<Span, Refusal> {
-    (cx.resources.keys.remote(requestor, range, access))
+    (cx.resources.remote(requestor, range, access))
         .and_then(|span| cx.mapped(span, access != Access::REMOTE_READ))
         .map_err(Refusal::RemoteKey)
 }

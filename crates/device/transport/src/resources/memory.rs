@@ -1,0 +1,111 @@
+//! Domains, regions and windows, as one shard uses them. It caches the regions that it has used, so
+//! that the data path takes no lock on the key table.
+
+use softrdma_wire::{Key, Qpn, RemoteAddress};
+
+use super::{KeyError, Requestor, Resources, Span};
+use crate::{Access, DomainId, Region, Sge, VerbError, WindowBinding, WindowKind};
+
+impl Resources {
+    pub fn create_domain(&mut self) -> DomainId {
+        DomainId(self.registry().domains.insert(()))
+    }
+
+    pub fn destroy_domain(&mut self, domain: DomainId) -> Result<(), VerbError> {
+        self.registry().domains.remove(domain.0)
+    }
+
+    pub fn register(&mut self, region: Region) -> Result<Key, VerbError> {
+        self.registry().register(region)
+    }
+
+    /// Each other shard must then [`Self::forget_key`].
+    pub fn reregister(&mut self, key: Key, region: Region) -> Result<(), VerbError> {
+        self.forget_key(key);
+        self.registry().reregister(key, region)
+    }
+
+    /// Each other shard must then [`Self::forget_key`].
+    pub fn deregister(&mut self, key: Key) -> Result<(), VerbError> {
+        self.forget_key(key);
+        self.registry().deregister(key)
+    }
+
+    pub fn forget_key(&mut self, key: Key) {
+        self.regions.remove(&key);
+    }
+
+    pub fn create_window(&mut self, domain: DomainId, kind: WindowKind) -> Result<Key, VerbError> {
+        self.registry().create_window(domain, kind)
+    }
+
+    pub fn destroy_window(&mut self, key: Key) -> Result<(), VerbError> {
+        self.registry().destroy_window(key)
+    }
+
+    /// The memory behind `sge`, if its key allows `access` in `domain`.
+    pub fn span(&self, domain: DomainId, sge: Sge, access: Access) -> Result<Span, KeyError> {
+        self.registry().keys.region(domain, sge.key)?.span(sge.address, sge.length, access)
+    }
+
+    /// What the key of a region or a window opens.
+    pub fn view(&self, key: Key) -> Option<Region> {
+        self.registry().keys.view(key)
+    }
+
+    /// Checks an lkey.
+    #[inline(always)]
+    pub(crate) fn local(
+        &mut self,
+        domain: DomainId,
+        sge: Sge,
+        access: Access,
+    ) -> Result<Span, KeyError> {
+        self.region(domain, sge.key)?.span(sge.address, sge.length, access)
+    }
+
+    /// Checks an rkey.
+    #[inline]
+    pub(crate) fn remote(
+        &mut self,
+        requestor: Requestor,
+        (start, length): (RemoteAddress, u32),
+        access: Access,
+    ) -> Result<Span, KeyError> {
+        let region = self.region(requestor.domain, start.key);
+        let view = region.or_else(|_| self.registry().keys.window(requestor, start.key))?;
+        view.span(start.address, length, access)
+    }
+
+    pub(crate) fn bind(
+        &mut self,
+        requestor: Requestor,
+        binding: &WindowBinding,
+    ) -> Result<(), KeyError> {
+        self.registry().keys.bind(requestor, binding)
+    }
+
+    pub(crate) fn invalidate(
+        &mut self,
+        domain: DomainId,
+        key: Key,
+        by_peer_of: Option<Qpn>,
+    ) -> Result<(), KeyError> {
+        self.registry().keys.invalidate(domain, key, by_peer_of)
+    }
+
+    #[inline(always)]
+    fn region(&mut self, domain: DomainId, key: Key) -> Result<Region, KeyError> {
+        match self.regions.get(&key) {
+            Some(region) if region.domain == domain => Ok(*region),
+            _ => self.fetch_region(domain, key),
+        }
+    }
+
+    #[cold]
+    fn fetch_region(&mut self, domain: DomainId, key: Key) -> Result<Region, KeyError> {
+        let region = *self.registry().keys.region(domain, key)?;
+        self.regions.insert(key, region);
+        Ok(region)
+    }
+}
