@@ -2,7 +2,6 @@
 
 use std::fs;
 use std::io::{self, ErrorKind};
-use std::os::fd::AsFd;
 use std::os::unix::fs::FileTypeExt;
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::{Path, PathBuf};
@@ -35,15 +34,16 @@ impl Nbd {
         let (url, path): (Url, _) = (self.url.parse()?, &self.socket);
         service::start_log();
         let mut disk = login::open(&self.login.initiator(&self.login.open_device()?)?, &url)?;
-        let (stop, stopper) = io::pipe()?;
-        service::on_termination(|| drop(stopper))?;
+        let stop = softrdma_service::Stopper::new()?;
+        let stopper = stop.clone();
+        service::on_termination(move || stopper.stop())?;
         let listener = listen(path).with_context(|| format!("cannot listen on {path:?}"))?;
         tracing::info!(
             "listening on {path:?} for NBD clients of {url} ({})",
             HumanBytes(disk.info().size())
         );
 
-        let served = softrdma_nbd::serve(&mut disk, &listener, stop.as_fd());
+        let served = softrdma_nbd::serve(&mut disk, &listener, &stop);
         // Somebody may have removed it already.
         let _ = fs::remove_file(path);
         let flushed = if disk.is_flushed() { Ok(()) } else { disk.flush() };

@@ -6,7 +6,7 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result};
 use softrdma_ninep_protocol::{RDMA_PORT, TCP_PORT};
-use softrdma_ninep_server::{IpNet, Options, Policy, Server};
+use softrdma_ninep_server::{AllowList, IpNet, Options, Policy, Server};
 
 use crate::places::{network, to_listen_at};
 use crate::service::{DeviceChoice, on_termination, start_log};
@@ -62,16 +62,15 @@ impl Serve {
         let directory = &self.directory;
         let server = Server::new(directory, self.options());
         let mut server = server.with_context(|| format!("cannot export {directory:?}"))?;
-        let mut places = format!("{} (RDMA)", server.listen_rdma(&device, rdma)?);
+        let mut places = format!("{} (RDMA)", server.listeners.listen_rdma(&device, rdma)?);
         if let Some(tcp) = tcp {
-            let bound =
-                server.listen_tcp(tcp).with_context(|| format!("cannot listen at {tcp}"))?;
+            let bound = server.listeners.listen_tcp(tcp)?;
             places += &format!(" and {bound} (TCP)");
         }
         let stopper = server.stopper();
         on_termination(move || stopper.stop())?;
         println!("Serving {directory:?}, listening on {places}");
-        server.run()?;
+        server.run();
         Ok(ExitCode::SUCCESS)
     }
 
@@ -82,6 +81,6 @@ impl Serve {
             devices: usual.devices || self.allow_devices,
             set_id: usual.set_id || self.allow_set_id,
         };
-        Options { policy, allowed: self.allow.clone(), most_clients: self.max_clients }
+        Options { policy, allowed: AllowList(self.allow.clone()), most_clients: self.max_clients }
     }
 }

@@ -103,7 +103,7 @@ fn allow_admits_one_host_of_two() {
         connect(allowed).attached();
         connect(other).assert_disconnected();
     }
-    server.wait_for_output("its address is not allowed");
+    server.wait_for_output("the address is not on the allow list");
 }
 
 fn acts_as_its_user() {

@@ -15,7 +15,8 @@ mod session;
 
 pub use export::Policy;
 pub use ipnet::IpNet;
-pub use server::{Options, Server, Stopper};
+pub use server::{Options, Server};
+pub use softrdma_service::{AllowList, Stopper};
 
 /// The error is what the client is told.
 type Result<T> = rustix::io::Result<T>;

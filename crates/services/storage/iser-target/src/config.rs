@@ -1,12 +1,12 @@
 //! What a target serves, to whom, and within which limits.
 
-use std::net::IpAddr;
 use std::time::Duration;
 
 use ipnet::IpNet;
 use softrdma_iscsi::Name;
 use softrdma_iscsi::secrets::Secrets;
 use softrdma_scsi::{Storage, Target, TargetError};
+use softrdma_service::AllowList;
 
 pub struct Config {
     pub(crate) name: Name,
@@ -51,21 +51,19 @@ impl Config {
     }
 
     pub(crate) fn allows_name(&self, initiator: &Name) -> bool {
-        self.allows(|entry| match entry {
+        let verdicts = self.allowed.iter().filter_map(|entry| match entry {
             Allowed::Name(name) => Some(name == initiator),
             Allowed::Network(_) => None,
-        })
+        });
+        verdicts.max().unwrap_or(true)
     }
 
-    pub(crate) fn allows_address(&self, address: IpAddr) -> bool {
-        self.allows(|entry| match entry {
+    pub(crate) fn allowed_networks(&self) -> AllowList {
+        let networks = self.allowed.iter().filter_map(|entry| match entry {
             Allowed::Name(_) => None,
-            Allowed::Network(network) => Some(network.contains(&address.to_canonical())),
-        })
-    }
-
-    fn allows(&self, verdict: impl Fn(&Allowed) -> Option<bool>) -> bool {
-        self.allowed.iter().filter_map(verdict).max().unwrap_or(true)
+            Allowed::Network(network) => Some(*network),
+        });
+        AllowList(networks.collect())
     }
 }
 

@@ -8,11 +8,11 @@ use std::sync::atomic::Ordering;
 use std::time::Instant;
 
 use softrdma_os::Spin;
+use softrdma_service::Workers;
 
 use crate::mover::{Buffer, Mover};
 use crate::seats::Seat;
 use crate::session::{Action, End, Finished, Job, Session};
-use crate::workers::Workers;
 
 /// The PDUs that are taken between two looks at the workers, the orders and the clock.
 const PDUS_PER_TURN: usize = 16;
@@ -20,7 +20,7 @@ const PDUS_PER_TURN: usize = 16;
 pub struct Connection<M: Mover> {
     session: Session<M::Memory>,
     mover: M,
-    workers: Workers<Buffer<M>>,
+    workers: Workers<Job<Buffer<M>>>,
     jobs: Vec<Job<Buffer<M>>>,
     finished: Vec<Finished<Buffer<M>>>,
     /// Jobs whose results the session has yet to get.
@@ -39,7 +39,9 @@ impl<M: Mover> Connection<M> {
             local,
             Instant::now(),
         );
-        let (workers, jobs, finished) = (Workers::new(Arc::clone(&seat)), Vec::new(), Vec::new());
+        let theirs = Arc::clone(&seat);
+        let workers = Workers::new("iser-disk", move || theirs.orders.bell.ring());
+        let (jobs, finished) = Default::default();
         Self { session, mover, workers, jobs, finished, unfinished: 0, seat, peer }
     }
 
@@ -53,7 +55,7 @@ impl<M: Mover> Connection<M> {
             mover.close(seat.seats.config.timeouts.logout);
         }
         if is_worth_a_line {
-            seat.seats.log.note(peer, end);
+            seat.seats.log.info(peer, end);
         }
     }
 
@@ -126,7 +128,7 @@ impl<M: Mover> Connection<M> {
                     self.mover.begin(&parameters);
                     self.peer = format!("{initiator} at {}", self.peer);
                     if self.session.is_normal() {
-                        self.seat.seats.log.note(&self.peer, "logged in");
+                        self.seat.seats.log.info(&self.peer, "logged in");
                     }
                 }
                 Action::Amend(parameters) => self.mover.begin(&parameters),

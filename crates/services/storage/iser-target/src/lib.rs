@@ -6,24 +6,24 @@
 
 #![forbid(unsafe_code)]
 
-mod bell;
 mod config;
 mod connection;
-mod log;
 mod memory;
 mod mover;
 mod replay;
 mod seats;
 mod server;
 mod session;
-mod workers;
 
 pub use config::{Allowed, Config, Timeouts};
 pub use replay::replay;
-pub use server::{BindError, Server, Stopper};
+pub use server::Server;
+pub use softrdma_service::{BindError, Stopper};
 
 #[cfg(feature = "fuzzing")]
 pub mod fuzzing {
+    pub use softrdma_service::Job;
+
     pub use crate::memory::Memory;
     pub use crate::seats::Seats;
     pub use crate::session::{Action, Capacity, Incoming, Outgoing, Session};

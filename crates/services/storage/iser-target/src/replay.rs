@@ -2,6 +2,8 @@
 
 use std::time::Instant;
 
+use softrdma_service::Job as _;
+
 use crate::Config;
 use crate::memory::Heap;
 use crate::mover::{Format, Input};

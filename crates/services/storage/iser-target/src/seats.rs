@@ -8,10 +8,9 @@ use std::time::Instant;
 
 use softrdma_iscsi::Name;
 use softrdma_scsi::Nexus;
+use softrdma_service::{ArmedBell, Log};
 
 use crate::Config;
-use crate::bell::Bell;
-use crate::log::Log;
 
 /// Connections beyond the sessions: those that log in or discover.
 const SPARE_SEATS: usize = 64;
@@ -37,7 +36,7 @@ struct Occupant {
 
 /// What other threads ask of a connection.
 pub struct Orders {
-    pub bell: Bell,
+    pub bell: ArmedBell,
     pub should_log_out: AtomicBool,
     pub eviction: OnceLock<Eviction>,
 }
@@ -62,7 +61,7 @@ impl Orders {
 impl Seats {
     pub fn new(config: Config) -> Arc<Self> {
         let (leased, taken, vacated) = Default::default();
-        Arc::new(Self { config, log: Log::new(), leased, taken, vacated })
+        Arc::new(Self { config, log: Log::default(), leased, taken, vacated })
     }
 
     pub fn take(self: &Arc<Self>) -> io::Result<Arc<Seat>> {
@@ -80,7 +79,7 @@ impl Seats {
         let number = numbers.find(|number| !taken.contains_key(number));
         let number = number.ok_or_else(|| io::Error::other("there are too many connections"))?;
         let (should_log_out, eviction) = Default::default();
-        let orders = Arc::new(Orders { bell: Bell::new()?, should_log_out, eviction });
+        let orders = Arc::new(Orders { bell: ArmedBell::new()?, should_log_out, eviction });
         let stranger_since = Some(Instant::now());
         taken.insert(
             number,

@@ -1,7 +1,6 @@
 //! The loop that joins the clients to the disk.
 
 use std::io;
-use std::os::fd::BorrowedFd;
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::time::{Duration, Instant};
 
@@ -11,6 +10,7 @@ use smallvec::SmallVec;
 use softrdma::Buffer;
 use softrdma_iser::{Completion, Disk, Request};
 use softrdma_os::Spin;
+use softrdma_service::{ACCEPT_PAUSE, Log, Stopper};
 
 use crate::client::{Client, Operation};
 use crate::handshake::Export;
@@ -19,10 +19,6 @@ use crate::transmission::{Command, Errno, Header};
 const MAX_CLIENTS: usize = 16;
 /// How long requests that have begun may take to finish, once the server is told to stop.
 const GRACE: Duration = Duration::from_secs(10);
-/// After a failure to accept, as for lack of descriptors, which would at once recur.
-const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
-/// A client can make errors far faster than anyone reads them.
-const WARNING_INTERVAL: Duration = Duration::from_secs(10);
 
 struct Server<'a> {
     disk: &'a mut Disk,
@@ -30,12 +26,12 @@ struct Server<'a> {
     clients: Slab<Client<UnixStream, Buffer>>,
     /// The client and the header of each request that the disk has, by its id.
     requests: Slab<(usize, Header)>,
-    last_warning: Option<Instant>,
+    log: Log,
     spin: Spin,
 }
 
-/// Serves until `stop` is readable.
-pub fn serve(disk: &mut Disk, listener: &UnixListener, stop: BorrowedFd<'_>) -> io::Result<()> {
+/// Serves until it is stopped.
+pub fn serve(disk: &mut Disk, listener: &UnixListener, stop: &Stopper) -> io::Result<()> {
     listener.set_nonblocking(true)?;
     let info = disk.info();
     let export = Export {
@@ -46,19 +42,19 @@ pub fn serve(disk: &mut Disk, listener: &UnixListener, stop: BorrowedFd<'_>) -> 
     };
     let (clients, requests) = (Slab::new(), Slab::new());
     let mut server =
-        Server { disk, export, clients, requests, last_warning: None, spin: Spin::default() };
+        Server { disk, export, clients, requests, log: Log::default(), spin: Spin::default() };
 
     let mut failed_accept = None::<Instant>;
     loop {
         failed_accept.take_if(|failure| failure.elapsed() >= ACCEPT_PAUSE);
         let wanted = if failed_accept.is_none() { PollFlags::IN } else { PollFlags::empty() };
-        let watched = [PollFd::new(listener, wanted), PollFd::new(&stop, PollFlags::IN)];
+        let watched = [PollFd::new(listener, wanted), PollFd::new(stop, PollFlags::IN)];
         let [has_caller, is_stopped] = server.turn(&watched)?;
         if is_stopped {
             break;
         }
         if has_caller && let Err(error) = server.accept(listener) {
-            server.warn(format_args!("cannot accept an NBD client: {error}"));
+            server.log.warn("cannot accept an NBD client", error);
             failed_accept = Some(Instant::now());
         }
     }
@@ -113,7 +109,8 @@ impl Server<'_> {
     fn accept(&mut self, listener: &UnixListener) -> io::Result<()> {
         match listener.accept() {
             Ok(_) if self.clients.len() >= MAX_CLIENTS => {
-                self.warn(format_args!("refused an NBD client: there are {MAX_CLIENTS} already"));
+                self.log
+                    .warn("refused an NBD client", format_args!("there are {MAX_CLIENTS} already"));
             }
             Ok((socket, _)) => {
                 socket.set_nonblocking(true)?;
@@ -145,7 +142,8 @@ impl Server<'_> {
             let result = result.map_err(|error| {
                 let errno = header.errno(error.kind());
                 if errno == Errno::Io {
-                    self.warn(format_args!("a request at byte {} failed: {error}", header.offset));
+                    self.log
+                        .warn(format_args!("a request at byte {} failed", header.offset), error);
                 }
                 errno
             });
@@ -155,13 +153,6 @@ impl Server<'_> {
             self.clients[key].finish(&header, result);
         }
         self.requests.len() < before
-    }
-
-    fn warn(&mut self, message: std::fmt::Arguments<'_>) {
-        if self.last_warning.is_none_or(|last| last.elapsed() >= WARNING_INTERVAL) {
-            self.last_warning = Some(Instant::now());
-            tracing::warn!("{message}");
-        }
     }
 }
 

@@ -20,8 +20,8 @@ fn on_every_transport(test: fn(&Client, &Path)) {
         let mut server = Server::new(export.path(), Default::default()).unwrap();
         let anywhere = SocketAddr::from(([127, 0, 0, 1], 0));
         let address = match &device {
-            Some(device) => server.listen_rdma(device, anywhere).unwrap(),
-            None => server.listen_tcp(anywhere).unwrap(),
+            Some(device) => server.listeners.listen_rdma(device, anywhere).unwrap(),
+            None => server.listeners.listen_tcp(anywhere).unwrap(),
         };
         let (stopper, running) = (server.stopper(), thread::spawn(|| server.run()));
         let client = match &device {
@@ -30,7 +30,7 @@ fn on_every_transport(test: fn(&Client, &Path)) {
         };
         test(&client.unwrap(), export.path());
         stopper.stop();
-        running.join().unwrap().unwrap();
+        running.join().unwrap();
     }
 }
 

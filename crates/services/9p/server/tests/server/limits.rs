@@ -72,7 +72,9 @@ fn a_client_past_the_cap_is_refused_until_another_leaves() {
 #[test]
 fn only_allowed_networks_are_served() {
     let allowing = |networks: [&str; 2]| {
-        let allowed = networks.map(|network| network.parse().unwrap()).into();
+        let allowed = softrdma_ninep_server::AllowList(
+            networks.map(|network| network.parse().unwrap()).into(),
+        );
         Served::with(Options { allowed, ..Options::default() })
     };
     allowing(["::1/128", "127.0.0.0/8"]).clients();

@@ -48,9 +48,9 @@ impl Served {
         fs::write(place.path().join("secret"), "secret").unwrap();
         let mut server = Server::new(&place.path().join("export"), options).unwrap();
         let anywhere = ([127, 0, 0, 1], 0).into();
-        let rdma = server.listen_rdma(&DEVICE, anywhere).unwrap();
-        let tcp = server.listen_tcp(anywhere).unwrap();
-        let running = Some((server.stopper(), thread::spawn(|| server.run().unwrap())));
+        let rdma = server.listeners.listen_rdma(&DEVICE, anywhere).unwrap();
+        let tcp = server.listeners.listen_tcp(anywhere).unwrap();
+        let running = Some((server.stopper(), thread::spawn(|| server.run())));
         Self { place, rdma, tcp, running }
     }
 

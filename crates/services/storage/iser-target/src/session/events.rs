@@ -2,13 +2,14 @@
 
 use std::io;
 use std::ops::{DerefMut, Range};
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
 use softrdma_iscsi::iser::{self, SteeringTag};
 use softrdma_iscsi::negotiation::Parameters;
 use softrdma_iscsi::pdu::{self, CommandResponse};
 use softrdma_iscsi::{Name, TaskTag};
-use softrdma_scsi::{Management, Nexus, Outcome, Task, Transfer};
+use softrdma_scsi::{Management, Nexus, Outcome, Sense, Task, Transfer};
 
 use super::login::Refusal;
 use crate::memory::Leased;
@@ -60,6 +61,8 @@ pub enum Job<B> {
 pub enum Finished<B> {
     Command(TaskTag, Outcome, Option<Leased<B>>),
     Manage(TaskTag),
+    /// Task management has stopped halfway.
+    Broken,
 }
 
 /// A task, with the buffer for its data if it has any.
@@ -83,18 +86,30 @@ impl<B: DerefMut<Target = [u8]>> Ready<B> {
     }
 }
 
-impl<B: DerefMut<Target = [u8]>> Job<B> {
-    pub fn run(self) -> Finished<B> {
+impl<B: DerefMut<Target = [u8]> + Send + 'static> softrdma_service::Job for Job<B> {
+    type Output = Finished<B>;
+
+    /// A panic fails the job alone.
+    fn run(self) -> Finished<B> {
         match self {
             Self::Command(tag, mut ready) => {
-                Finished::Command(tag, ready.run(Task::run), ready.buffer)
+                let outcome = catch_unwind(AssertUnwindSafe(|| ready.run(Task::run)));
+                let failure = |_| Outcome::Done(ready.task.fail(Sense::INTERNAL_FAILURE));
+                Finished::Command(tag, outcome.unwrap_or_else(failure), ready.buffer)
             }
+            // The session has checked that the unit exists.
             Self::Manage(tag, nexus, function) => {
-                // The session has checked that the unit exists.
-                _ = nexus.manage(function);
-                Finished::Manage(tag)
+                match catch_unwind(AssertUnwindSafe(|| nexus.manage(function))) {
+                    Ok(_) => Finished::Manage(tag),
+                    Err(_) => Finished::Broken,
+                }
             }
         }
+    }
+
+    /// It goes ahead of the commands that it is to abort.
+    fn is_urgent(&self) -> bool {
+        matches!(self, Self::Manage(..))
     }
 }
 

@@ -136,6 +136,7 @@ impl<M: Memory> Session<M> {
         match finished {
             Finished::Command(tag, outcome, buffer) => self.handle_outcome(tag, outcome, buffer),
             Finished::Manage(tag) => self.handle_managed(tag),
+            Finished::Broken => self.end(End::Lost(std::io::Error::other("an internal error"))),
         }
     }
 

@@ -2,7 +2,7 @@
 
 use std::io;
 use std::net::SocketAddr;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, RwLock};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
@@ -23,6 +23,7 @@ pub struct Disk {
     pub gate: RwLock<()>,
     /// The reads and writes that have reached the gate.
     pub calls: AtomicUsize,
+    pub panics: AtomicBool,
 }
 
 struct Shared(Arc<Disk>);
@@ -30,6 +31,7 @@ struct Shared(Arc<Disk>);
 impl Shared {
     fn access(&self, offset: u64, length: usize, action: impl FnOnce(&mut [u8])) -> io::Result<()> {
         self.0.calls.fetch_add(1, Ordering::Relaxed);
+        assert!(!self.0.panics.swap(false, Ordering::Relaxed), "the test has asked for this");
         let _passage = self.0.gate.read();
         action(&mut self.0.bytes.lock().unwrap()[offset as usize..][..length]);
         Ok(())

@@ -257,3 +257,13 @@ fn shutdown_waits_for_the_disk_but_not_for_a_deaf_initiator() {
     assert!(!rig.thread.is_finished());
     drop(gate);
 }
+
+#[test]
+fn a_panic_in_a_worker_fails_its_command_alone() {
+    let rig = Rig::new();
+    let mut initiator = Initiator::new(&rig, Transport::Iser, "");
+    rig.disks[0].panics.store(true, std::sync::atomic::Ordering::Relaxed);
+    initiator.start_write(0, 0, &pattern(1, 512));
+    assert_eq!(initiator.finish().status, Status::CHECK_CONDITION.0);
+    initiator.round_trip(&rig, 0, &pattern(2, 512));
+}

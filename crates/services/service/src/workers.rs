@@ -1,29 +1,38 @@
-//! The threads that wait for the disks on behalf of one connection, and so hold up no other.
+//! The threads that wait for slow calls on behalf of one connection, and so hold up no other.
 
 use std::collections::VecDeque;
-use std::ops::DerefMut;
-use std::sync::{Arc, Condvar, Mutex, MutexGuard};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 use std::{io, mem, thread};
 
-use crate::seats::Seat;
-use crate::session::{Finished, Job};
+use softrdma_os::lock;
 
 const MAX_THREADS: usize = 16;
 const IDLE_LIFETIME: Duration = Duration::from_secs(10);
 
-/// Dropping it discards the jobs that have not started, and waits for nothing.
-pub struct Workers<B>(Arc<Shared<B>>);
+pub trait Job: Send + 'static {
+    type Output: Send;
 
-struct Shared<B> {
-    state: Mutex<State<B>>,
-    called: Condvar,
-    seat: Arc<Seat>,
+    /// It must not panic, since somebody waits for the output.
+    fn run(self) -> Self::Output;
+
+    /// Whether it goes ahead of those that are queued.
+    fn is_urgent(&self) -> bool;
 }
 
-struct State<B> {
-    queued: VecDeque<Job<B>>,
-    finished: Vec<Finished<B>>,
+/// Dropping it discards the jobs that have not started, and waits for nothing.
+pub struct Workers<J: Job>(Arc<Shared<J>>);
+
+struct Shared<J: Job> {
+    state: Mutex<State<J>>,
+    called: Condvar,
+    name: &'static str,
+    on_finished: Box<dyn Fn() + Send + Sync>,
+}
+
+struct State<J: Job> {
+    queued: VecDeque<J>,
+    finished: Vec<J::Output>,
     threads: usize,
     asleep: usize,
     /// A worker is on its way to the queue, and will call the next if it leaves jobs there. Short
@@ -32,26 +41,28 @@ struct State<B> {
     is_closed: bool,
 }
 
-impl<B: DerefMut<Target = [u8]> + Send + 'static> Workers<B> {
-    pub fn new(seat: Arc<Seat>) -> Self {
+impl<J: Job> Workers<J> {
+    /// `on_finished` follows each job, and lives until the last thread has ended.
+    pub fn new(name: &'static str, on_finished: impl Fn() + Send + Sync + 'static) -> Self {
+        let on_finished = Box::new(on_finished);
         let (queued, finished) = Default::default();
         let state =
             State { queued, finished, threads: 0, asleep: 0, is_calling: false, is_closed: false };
-        Self(Arc::new(Shared { state: Mutex::new(state), called: Condvar::new(), seat }))
+        Self(Arc::new(Shared {
+            state: Mutex::new(state),
+            called: Condvar::new(),
+            name,
+            on_finished,
+        }))
     }
 
     /// Takes all of `jobs`, and puts the results so far in `finished`, which is empty.
-    pub fn exchange(
-        &self,
-        jobs: &mut Vec<Job<B>>,
-        finished: &mut Vec<Finished<B>>,
-    ) -> io::Result<()> {
-        let mut state = self.0.state.lock().unwrap();
+    pub fn exchange(&self, jobs: &mut Vec<J>, finished: &mut Vec<J::Output>) -> io::Result<()> {
+        let mut state = lock(&self.0.state);
         for job in jobs.drain(..) {
-            match job {
-                Job::Command(..) => state.queued.push_back(job),
-                // Ahead of the commands that it is to abort.
-                Job::Manage(..) => state.queued.push_front(job),
+            match job.is_urgent() {
+                true => state.queued.push_front(job),
+                false => state.queued.push_back(job),
             }
         }
         mem::swap(&mut state.finished, finished);
@@ -59,7 +70,7 @@ impl<B: DerefMut<Target = [u8]> + Send + 'static> Workers<B> {
     }
 
     /// Sees to it that queued jobs get a worker. Fails if there is none and none can start.
-    fn call(shared: &Arc<Shared<B>>, mut state: MutexGuard<State<B>>) -> io::Result<()> {
+    fn call(shared: &Arc<Shared<J>>, mut state: MutexGuard<State<J>>) -> io::Result<()> {
         if state.queued.is_empty() || state.is_calling {
             return Ok(());
         }
@@ -69,7 +80,7 @@ impl<B: DerefMut<Target = [u8]> + Send + 'static> Workers<B> {
             shared.called.notify_one();
         } else if state.threads < MAX_THREADS {
             let shared = Arc::clone(shared);
-            match thread::Builder::new().name("iser-disk".into()).spawn(move || Self::work(&shared))
+            match thread::Builder::new().name(shared.name.into()).spawn(move || Self::work(&shared))
             {
                 Ok(_) => (state.threads, state.is_calling) = (state.threads + 1, true),
                 Err(error) if state.threads == 0 => return Err(error),
@@ -79,23 +90,26 @@ impl<B: DerefMut<Target = [u8]> + Send + 'static> Workers<B> {
         Ok(())
     }
 
-    fn work(shared: &Arc<Shared<B>>) {
-        let mut state = shared.state.lock().unwrap();
+    fn work(shared: &Arc<Shared<J>>) {
+        let mut state = lock(&shared.state);
         loop {
             state.is_calling = false;
             while let Some(job) = state.queued.pop_front() {
                 _ = Self::call(shared, state);
                 let finished = job.run();
-                shared.state.lock().unwrap().finished.push(finished);
-                shared.seat.orders.bell.ring();
-                state = shared.state.lock().unwrap();
+                lock(&shared.state).finished.push(finished);
+                (shared.on_finished)();
+                state = lock(&shared.state);
             }
             if state.is_closed {
                 return;
             }
             state.asleep += 1;
             let wait;
-            (state, wait) = shared.called.wait_timeout(state, IDLE_LIFETIME).unwrap();
+            (state, wait) = shared
+                .called
+                .wait_timeout(state, IDLE_LIFETIME)
+                .unwrap_or_else(PoisonError::into_inner);
             state.asleep -= 1;
             if wait.timed_out() && state.queued.is_empty() && !state.is_calling {
                 state.threads -= 1;
@@ -105,9 +119,9 @@ impl<B: DerefMut<Target = [u8]> + Send + 'static> Workers<B> {
     }
 }
 
-impl<B> Drop for Workers<B> {
+impl<J: Job> Drop for Workers<J> {
     fn drop(&mut self) {
-        let mut state = self.0.state.lock().unwrap();
+        let mut state = lock(&self.0.state);
         state.is_closed = true;
         state.queued.clear();
         self.0.called.notify_all();

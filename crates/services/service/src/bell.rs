@@ -6,12 +6,12 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 /// The sleeper arms it, looks for work once more, and then sleeps. Others ring it after leaving
 /// work, which costs a system call only while it is armed.
-pub struct Bell {
+pub struct ArmedBell {
     bell: softrdma_os::Bell,
     is_armed: AtomicBool,
 }
 
-impl Bell {
+impl ArmedBell {
     pub fn new() -> io::Result<Self> {
         Ok(Self { bell: softrdma_os::Bell::new()?, is_armed: AtomicBool::new(false) })
     }

@@ -1,0 +1,16 @@
+//! Internal to softrdma: what its servers have in common. They listen, turn peers away, log, hand slow
+//! work to other threads and stop in the same way.
+
+#![forbid(unsafe_code)]
+
+mod bell;
+mod listening;
+mod log;
+mod stopper;
+mod workers;
+
+pub use bell::ArmedBell;
+pub use listening::{ACCEPT_PAUSE, AllowList, BindError, Caller, Link, Listeners};
+pub use log::Log;
+pub use stopper::Stopper;
+pub use workers::{Job, Workers};
