@@ -1,8 +1,10 @@
 /* One connection's load or trouble must not fail the others. */
 #include <fcntl.h>
 #include <pthread.h>
+#include <sched.h>
 #include <signal.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/resource.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -167,4 +169,35 @@ CASE(queue_pairs_beyond_the_address_space_are_refused)
 	while (ibv_create_qp(device.pd, &setup))
 		;
 	CHECK_EQ(errno, ENOMEM);
+}
+
+/* On one host the client copies by itself, and is often halfway when the server's queue pair fails. */
+CASE(nothing_lands_after_an_error_completion)
+{
+	enum { ROUNDS = 12, LENGTH = 4 << 20 };
+	struct region region = heap_region(LENGTH, FULL_ACCESS);
+	volatile uint8_t *bytes = region.bytes;
+	for (int round = 0; round < ROUNDS; round++) {
+		memset(region.bytes, IS_CLIENT, LENGTH);
+		struct queue queue = CONNECTED(.ack_timeout = 14, .fewer_retries = 5);
+		/* A sleeping responder is what makes a direct copy worth while. */
+		usleep(8000);
+		if (IS_CLIENT) {
+			struct request write = transfer(IBV_WR_RDMA_WRITE, 0, 0, LENGTH);
+			CHECK_EQ(post_request(&queue, &region, &write), 0);
+			while (!ibv_poll_cq(queue.send_cq, 1, &(struct ibv_wc){ 0 }))
+				sched_yield();
+		} else {
+			struct request send = transfer(IBV_WR_SEND, 0, 0, 8);
+			send.lkey_error = WRONG_INDEX;
+			while (!bytes[0])
+				sched_yield();
+			CHECK_EQ(post_request(&queue, &region, &send), 0);
+			expect_completion(queue.send_cq, 0, IBV_WC_LOC_PROT_ERR);
+			bytes[LENGTH - 1] = 0;
+		}
+		meet();
+		CHECK(IS_CLIENT || !bytes[LENGTH - 1]);
+		destroy_queue(&queue);
+	}
 }
