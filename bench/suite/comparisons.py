@@ -1,6 +1,7 @@
 """The ratios that the project is held to, and those that it only reports."""
 
 from . import ipoib, iser, ninep
+from .cases import Case
 from .rig import Place
 from .table import Bound, Cell, Figure, Ratio, Row, Spread, Table, at_least, at_most
 from .verbs import LARGE, SMALL, Load, Measure
@@ -13,6 +14,7 @@ NEAR_LATENCY = Load(Place.ONE_HOST, Measure.LATENCY, SMALL, 200_000)
 NEAR_RATE = Load(Place.ONE_HOST, Measure.RATE, SMALL, 3_000_000)
 NEAR_BANDWIDTH = Load(Place.ONE_HOST, Measure.BANDWIDTH, LARGE, 80_000)
 FAR_LATENCY = Load(Place.APART, Measure.LATENCY, SMALL, 20_000)
+FAR_RATE = Load(Place.APART, Measure.RATE, SMALL, 400_000)
 FAR_BANDWIDTH = Load(Place.APART, Measure.BANDWIDTH, LARGE, 20_000)
 
 
@@ -31,19 +33,40 @@ def verbs_targets() -> list[Row]:
 
     latency, rate, near, far = NEAR_LATENCY, NEAR_RATE, NEAR_BANDWIDTH, FAR_BANDWIDTH
     rings, tcp, lossless = near.ucx("tag_bw", "posix,self"), far.ucx("tag_bw", "tcp"), far.perftest("ib_write_bw")
-    pages = "--share-pages"
+    pages, send, read = "--share-pages", latency.perftest("ib_send_lat"), far.perftest("ib_read_bw")
     return [
-        row("send-latency", latency, latency.perftest("ib_send_lat"), latency.ucx("tag_lat", "sm,self"), 3, 1),
-        row("send-rate", rate, rate.perftest("ib_send_bw"), rate.ucx("tag_bw", "sm,self"), 0.5, 1.5),
+        row("send-latency", latency, latency.perftest("ib_send_lat"), latency.ucx("tag_lat", "sm,self"), 1.4, 1),
+        row("srq-latency", latency, latency.perftest("ib_send_lat", arguments="--use-srq"), send, 1.2, 1),
+        row("events", latency, latency.times(50_000).perftest("ib_send_lat", arguments="-e"), send, 8, 2),
+        row("send-rate", rate, rate.perftest("ib_send_bw"), rate.ucx("tag_bw", "sm,self"), 0.8, 1.5),
         row("write", near, near.perftest("ib_write_bw"), rings, 0.6, 1.5),
         row("rings-only", near, near.perftest("ib_send_bw", "--no-single-copy"), rings, 0.7, 1.5),
-        row("pages-latency", latency, latency.perftest("ib_write_lat", pages), latency.ucx("ucp_put_lat", "sm,self"), 4, 1),
+        row("pages-latency", latency, latency.perftest("ib_write_lat", pages), latency.ucx("ucp_put_lat", "sm,self"), 2.5, 1),
         row("pages-write", near, near.perftest("ib_write_bw", pages), near.ucx("ucp_put_bw", "sm,self"), 0.6, 1),
-        row("udp-latency", FAR_LATENCY, FAR_LATENCY.perftest("ib_send_lat"), FAR_LATENCY.ucx("tag_lat", "tcp"), 1.25, 0.6),
-        row("udp-write", far, lossless, tcp, 1.25, 3),
+        row("udp-latency", FAR_LATENCY, FAR_LATENCY.perftest("ib_send_lat"), FAR_LATENCY.ucx("tag_lat", "tcp"), 1.1, 0.6),
+        row("udp-rate", FAR_RATE, FAR_RATE.perftest("ib_send_bw"), FAR_RATE.times(100_000).ucx("tag_bw", "tcp"), 8, 16),
+        row("udp-write", far, lossless, tcp, 1.5, 3),
         row("udp-stock-buffer", far, far.perftest("ib_write_bw", STOCK_BUFFER), tcp, 0.8, 2),
-        row("udp-read", far, far.perftest("ib_read_bw"), tcp, 1, 3),
+        row("udp-read", far, far.perftest("ib_read_bw"), tcp, 1.5, 3),
         row("udp-loss", far, far.times(8000).perftest("ib_write_bw", "--drop 0.01"), lossless, 0.25, 0.7),
+        row("udp-read-loss", far, far.times(8000).perftest("ib_read_bw", "--drop 0.01"), read, 0.5, 0.7),
+    ]
+
+
+def own_targets() -> list[Row]:
+    """Those that no stock program measures."""
+
+    def row(case: Case, measure: str, ours: tuple[str, str], peer: tuple[str, str], bound: Bound, aim: float) -> Row:
+        figure, beside_it = (Figure(case, name, lower_is_better=bound.is_most) for name, _ in (ours, peer))
+        cells: list[Cell] = [case.place.value, measure, ours[1], Spread(figure), peer[1], Spread(beside_it)]
+        return Row(case.name, [*cells, Ratio(figure, beside_it, bound), str(bound), f"{aim:g}"])
+
+    threads, immediate = Case("threads", Place.ONE_HOST), Case("immediate", Place.ONE_HOST)
+    epoll = Case("epoll", Place.ONE_HOST, cores=(0, 0))
+    return [
+        row(threads, "8 B, M messages/s", ("two", "Two threads with looped queue pairs"), ("one", "One thread"), at_least(1.6), 2),
+        row(immediate, "8 B, µs", ("write", "Write with immediate"), ("send", "Send"), at_most(1.2), 1),
+        row(epoll, "8 B, µs", ("verbs", "Through `epoll`, on one core"), ("eventfd", "A bare eventfd"), at_most(3), 1.5),
     ]
 
 
@@ -54,9 +77,15 @@ def service_targets() -> list[Row]:
         ours, peer = reads.figure(here, iser.Way.ISER), reads.figure(here, iser.Way.TGT)
         return target(f"iser-{reads.kib}k", here, f"{reads}, thousands/s", ours, peer, needed, aim)
 
+    def beside_tcp(name: str, place: Place, reads: iser.Reads, needed: float) -> Row:
+        ours, peer = reads.figure(place, iser.Way.ISER), reads.figure(place, iser.Way.TCP)
+        return target(name, place, f"{reads}, thousands/s", ours, peer, needed, 1)
+
     return [
         disk(iser.SMALL_READS, 3, 10),
         disk(iser.LARGE_READS, 2, 5),
+        beside_tcp("iser-apart", Place.APART, iser.SMALL_READS, 0.8),
+        beside_tcp("iser-busy", here, iser.Reads(4, 1, is_crowded=True), 0.7),
         target("9p", here, file.title, file.figure(here, ninep.Way.RDMA), file.figure(here, ninep.Way.DIOD), 2, 4),
         target("ipoib", Place.APART, "One stream, Gbit/s", ipoib.CONNECTED, ipoib.BARE, 0.2, 0.7),
     ]
@@ -87,7 +116,7 @@ def emulated(tool: str, measure: Measure, size: int, count: int) -> Row:
     return Row(measure.name.lower(), cells)
 
 
-TARGETS = Table("targets", [*HEADER, "Ratio", "Needed", "Aim"], verbs_targets() + service_targets())
+TARGETS = Table("targets", [*HEADER, "Ratio", "Needed", "Aim"], verbs_targets() + own_targets() + service_targets())
 OTHERS = Table("others", [*HEADER, "Ratio"], others())
 EMULATED = Table(
     "emulated",

@@ -1,6 +1,7 @@
 """iscsi-perf on `softrdma iser serve` and on tgt."""
 
 import contextlib
+import os
 import re
 import signal
 from collections.abc import Iterator
@@ -27,9 +28,10 @@ class Way(Enum):
 class Reads:
     kib: int
     depth: int
+    is_crowded: bool = False
 
     def __str__(self) -> str:
-        return f"{self.kib} KiB random, depth {self.depth}"
+        return f"{self.kib} KiB random, depth {self.depth}" + ", beside a spinning process on each core" * self.is_crowded
 
     def figure(self, place: Place, way: Way) -> Figure:
         return Figure(IscsiPerf(place, way, self), "thousands")
@@ -57,7 +59,10 @@ class IscsiPerf:
         else:
             command += [f"iscsi://{disk}"]
         ours = [rig.softrdma, "iser", "serve", str(image), "--listen", hosts.address, "--target", TARGET]
-        with tgt(hosts, image) if self.way is Way.TGT else hosts.server.serve(PORT, *ours):
+        with contextlib.ExitStack() as running:
+            running.enter_context(tgt(hosts, image) if self.way is Way.TGT else hosts.server.serve(PORT, *ours))
+            for core in os.sched_getaffinity(0) if self.reads.is_crowded else ():
+                running.enter_context(hosts.server.start("taskset", "-c", str(core), "timeout", "30", "sha1sum", "/dev/zero"))
             output = hosts.client.run(*command)
         averages = re.findall(r"iops average (\d+)", output)
         if not averages or "finished" not in output:

@@ -1,46 +1,16 @@
-"""Many objects, many processes, and what the library costs a program. The C programs are in bench/scale."""
+"""Many objects, many processes, and what the library costs a program."""
 
-import os
-import re
 import statistics
 import subprocess
 import time
 from dataclasses import dataclass
 
+from .cases import Case
 from .comparisons import STOCK_BUFFER
-from .rig import ROOT, Host, Place, Rig
+from .rig import Place, Rig
 from .table import Bound, Figure, Ratio, Row, Spread, Table, at_least, at_most
 
-PORT = 18515
 LINKS = (Place.ONE_HOST, Place.APART)
-
-
-@dataclass(frozen=True)
-class Case:
-    name: str
-    place: Place
-    options: str = ""
-    is_pinned: bool = False
-
-    def lowest(self, name: str) -> Figure:
-        return Figure(self, name, lower_is_better=True)
-
-    def measure(self, rig: Rig) -> dict[str, float]:
-        hosts = rig.hosts(self.place)
-        command = [*rig.under_softrdma(self.place, self.options.split()), program(rig), self.name]
-        cores = sorted(os.sched_getaffinity(0))
-        server, client = (["taskset", "-c", str(cores[end])] if self.is_pinned else [] for end in (0, -1))
-        output = hosts.run_pair(PORT, [*server, *command], [*client, *command, "-s", hosts.address])
-        return {name: float(value) for name, value in re.findall(r"^figure (\S+) (\S+)$", output, re.MULTILINE)}
-
-
-def program(rig: Rig) -> str:
-    path, tests = rig.scratch / "scale", ROOT / "tests/c"
-    if not path.exists():
-        places = (ROOT / "bench/scale", tests / "costs", tests / "support")
-        sources = [str(file) for place in places for file in place.glob("*.c")]
-        Host(patience=120).run("cc", "-O2", "-D_GNU_SOURCE", f"-I{tests}", *sources, "-libverbs", "-lm", "-o", str(path))
-    return str(path)
 
 
 @dataclass(frozen=True)
@@ -68,7 +38,7 @@ def costs() -> list[Row]:
     footprint, allocations = ([Case(name, place) for place in LINKS] for name in ("footprint", "allocations"))
     mesh = [Case("mesh", Place.ONE_HOST, options) for options in ("", "--link udp")]
     incast = [Case("incast", place, STOCK_BUFFER) for place in LINKS]
-    pinned = [Figure(Case("incast", place, STOCK_BUFFER, is_pinned=True), "least_share") for place in LINKS]
+    pinned = [Figure(Case("incast", place, STOCK_BUFFER, cores=(0, -1)), "least_share") for place in LINKS]
 
     def lowest(name: str, cases: list[Case], title: str, most: float | None) -> Row:
         figures = [case.lowest(name) for case in cases]
