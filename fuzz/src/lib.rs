@@ -6,6 +6,6 @@ pub mod captures;
 mod dice;
 pub mod disk;
 pub mod iscsi;
-pub mod letters;
+pub mod mads;
 
 pub use dice::Dice;

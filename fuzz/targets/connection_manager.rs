@@ -8,22 +8,22 @@ use std::time::Instant;
 use rand::SeedableRng;
 use rand::rngs::StdRng;
 use softrdma_fuzz::Dice;
-use softrdma_fuzz::letters::{address, forge, route_from};
-use softrdma_transport::cm::{Admission, Letter, Manager, Output};
+use softrdma_fuzz::mads::{address, forge, route_from};
+use softrdma_transport::cm::{Admission, Manager, Output, RoutedMad};
 use softrdma_wire::Qpn;
 use softrdma_wire::cm::{CommId, LookupReply, LookupRequest, PrivateData, Reason, Reply, Request};
 
 /// Far more than the repeats of any one message.
-const MOST_TIMEOUTS_FOR_AN_ID: usize = 1000;
+const MAX_TIMEOUTS_FOR_AN_ID: usize = 1000;
 
 struct World {
     dice: Dice,
     now: Instant,
     hosts: [Manager; 2],
-    sent: Vec<Letter>,
+    sent: Vec<RoutedMad>,
     ids: Vec<CommId>,
     held: BTreeSet<CommId>,
-    wills: BTreeMap<CommId, Letter>,
+    wills: BTreeMap<CommId, RoutedMad>,
 }
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
@@ -51,8 +51,8 @@ impl World {
                 .connect(*now, route_from(host), Request { qpn, ..Request::default() }, 0)
                 .ok(),
             2 => hosts[host].look_up(*now, route_from(host), LookupRequest::default()).ok(),
-            3..7 => dice.recent(&self.sent).and_then(|letter| self.deliver(&letter)),
-            7..10 => forge(dice, &self.sent, &self.ids).and_then(|letter| self.deliver(&letter)),
+            3..7 => dice.recent(&self.sent).and_then(|routed| self.deliver(&routed)),
+            7..10 => forge(dice, &self.sent, &self.ids).and_then(|routed| self.deliver(&routed)),
             10 => {
                 *now += dice.wait();
                 return hosts[host].handle_timeout(*now);
@@ -63,11 +63,11 @@ impl World {
         self.held.extend(new);
     }
 
-    fn deliver(&mut self, letter: &Letter) -> Option<CommId> {
+    fn deliver(&mut self, routed: &RoutedMad) -> Option<CommId> {
         let (admit, refuse) = (Admission::Admit, Admission::Refuse(Reason::NO_LISTENER));
         let admission = self.dice.pick(&[admit, admit, Admission::Defer, refuse]);
-        let host = usize::from(letter.route.destination.ip() == address(1));
-        self.hosts[host].handle_letter(self.now, letter, admission)
+        let host = usize::from(routed.route.destination.ip() == address(1));
+        self.hosts[host].handle_mad(self.now, routed, admission)
     }
 
     /// The program may be refused, so results are dropped.
@@ -95,7 +95,7 @@ impl World {
     fn take_outputs(&mut self) {
         for output in self.hosts.iter_mut().flat_map(Manager::take_outputs) {
             match output {
-                Output::Transmit(letter) => self.sent.push(letter),
+                Output::Transmit(routed) => self.sent.push(routed),
                 Output::Event(id, event) => {
                     assert!(self.held.contains(&id), "{event:?} is for nobody")
                 }
@@ -111,7 +111,7 @@ impl World {
             self.release(id);
         }
         for manager in &mut self.hosts {
-            for _ in 0..MOST_TIMEOUTS_FOR_AN_ID * self.ids.len() {
+            for _ in 0..MAX_TIMEOUTS_FOR_AN_ID * self.ids.len() {
                 let Some(due) = manager.poll_timeout() else { break };
                 manager.handle_timeout(due.max(self.now));
             }

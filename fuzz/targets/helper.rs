@@ -8,68 +8,68 @@ use std::os::fd::OwnedFd;
 use std::time::Instant;
 
 use softrdma_fuzz::Dice;
-use softrdma_fuzz::letters::{address, forge};
-use softrdma_host::cm::{Claim, ClaimId, Envelope, Exchange, Request, Usage};
+use softrdma_fuzz::mads::{address, forge};
+use softrdma_host::cm::{Claim, ClaimId, CmRouter, ForwardedMad, Request, Usage};
 use softrdma_host::{Connection, Slot, fuzzing as protocol};
-use softrdma_transport::cm::Letter;
+use softrdma_transport::cm::RoutedMad;
 use softrdma_wire::cm::{CommId, ServiceId};
 
 const PROCESSES: usize = 3;
 /// Far more than the repeats of any one will.
-const MOST_TIMEOUTS_FOR_A_LETTER: usize = 100;
+const MAX_TIMEOUTS_FOR_A_MAD: usize = 100;
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let (dice, mut now) = (&mut Dice::new(input), Instant::now());
-    let (mut exchange, mut letters) = (Exchange::default(), Vec::new());
+    let (mut cm_router, mut mads) = (CmRouter::default(), Vec::new());
     let slots: Vec<_> = Slot::all().take(PROCESSES).collect();
     let ids: Vec<_> =
         slots.iter().flat_map(|slot| [1, 2].map(|n| CommId::new(slot.get(), n))).collect();
-    slots.iter().for_each(|slot| attach(&mut exchange, *slot));
+    slots.iter().for_each(|slot| attach(&mut cm_router, *slot));
     while !dice.is_spent() {
         let slot = dice.pick(&slots);
         match dice.below(8) {
             0..3 => {
-                let request = protocol::Request::Cm(request(dice, &letters, &ids));
+                let request = protocol::Request::Cm(request(dice, &mads, &ids));
                 let bytes = dice.rarely_damage(postcard::to_stdvec(&request).unwrap());
                 _ = postcard::from_bytes::<protocol::Reply>(&bytes);
                 if let Ok(protocol::Request::Cm(request)) = postcard::from_bytes(&bytes) {
-                    exchange.handle_request(slot, request);
+                    cm_router.handle_request(slot, request);
                 }
             }
             3..6 => {
-                let letter = forge(dice, &letters, &ids);
-                let answer = letter.and_then(|letter| exchange.handle_letter(now, &letter));
-                letters.extend(answer.into_iter().chain(letter));
+                let routed = forge(dice, &mads, &ids);
+                let answer = routed.and_then(|routed| cm_router.handle_mad(now, &routed));
+                mads.extend(answer.into_iter().chain(routed));
             }
             6 => {
-                exchange.detach(now, slot);
-                attach(&mut exchange, slot);
+                cm_router.detach(now, slot);
+                attach(&mut cm_router, slot);
             }
-            _ if dice.rarely() => exchange.expect_returns(now),
+            _ if dice.rarely() => cm_router.expect_returns(now),
             _ => {
                 now += dice.wait();
-                letters.extend(exchange.poll_transmit(now));
+                mads.extend(cm_router.poll_transmit(now));
             }
         }
     }
 
     // The helper can end only when nothing is left to send.
-    slots.iter().for_each(|slot| exchange.detach(now, *slot));
-    for _ in 0..MOST_TIMEOUTS_FOR_A_LETTER * input.len() {
-        let Some(due) = exchange.poll_timeout() else { break };
-        exchange.poll_transmit(due);
+    slots.iter().for_each(|slot| cm_router.detach(now, *slot));
+    for _ in 0..MAX_TIMEOUTS_FOR_A_MAD * input.len() {
+        let Some(due) = cm_router.poll_timeout() else { break };
+        cm_router.poll_transmit(due);
     }
-    assert_eq!(exchange.poll_timeout(), None);
+    assert_eq!(cm_router.poll_timeout(), None);
 });
 
 /// The process counts as alive, and what is delivered to it is lost.
-fn attach(exchange: &mut Exchange, slot: Slot) {
+fn attach(cm_router: &mut CmRouter, slot: Slot) {
     let nowhere = OwnedFd::from(File::open("/dev/null").unwrap());
-    exchange.attach(slot, slot.get().into(), Connection(nowhere.into()));
+    cm_router.attach(slot, slot.get().into(), Connection(nowhere.into()));
 }
 
-fn request(dice: &mut Dice, letters: &[Letter], ids: &[CommId]) -> Request {
-    let wanted = dice.recent(letters).and_then(|letter| letter.mad.message.wanted_service());
+fn request(dice: &mut Dice, mads: &[RoutedMad], ids: &[CommId]) -> Request {
+    let wanted = dice.recent(mads).and_then(|routed| routed.mad.message.wanted_service());
     let wildcards = (Ipv4Addr::UNSPECIFIED.into(), Ipv6Addr::UNSPECIFIED.into());
     let claim = Claim {
         service: wanted.unwrap_or_else(|| ServiceId(dice.number())),
@@ -82,6 +82,8 @@ fn request(dice: &mut Dice, letters: &[Letter], ids: &[CommId]) -> Request {
         0 => Request::Claim { id, claim, any_port: dice.flag() },
         1 => Request::Restore(id, claim),
         2 => Request::Release(id),
-        _ => Request::Will(dice.pick(ids).0, forge(dice, letters, ids).as_ref().map(Envelope::new)),
+        _ => {
+            Request::Will(dice.pick(ids).0, forge(dice, mads, ids).as_ref().map(ForwardedMad::new))
+        }
     }
 }

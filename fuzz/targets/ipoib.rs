@@ -13,7 +13,7 @@ use etherparse::{Icmpv6Slice, Icmpv6Type, IpNumber, PacketBuilder};
 use softrdma::DatagramAddress;
 use softrdma_fuzz::Dice;
 use softrdma_ipoib::ip::Packet;
-use softrdma_ipoib::node::{Action, Config, Frame, Hop, Node, Way};
+use softrdma_ipoib::node::{Action, Config, Frame, Hop, Node, Path};
 use softrdma_ipoib::wire::{
     Content, Discovery, HEADER_LENGTH, LinkAddress, PrivateData, Purpose, header_for,
 };
@@ -42,8 +42,8 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
             0..5 => {
                 let frame =
                     if dice.rarely() { packet(dice, is_v6) } else { discovery(dice, peer, is_v6) };
-                let way = dice.pick(&[Way::Datagram, Way::Multicast, Way::Connection]);
-                let packet = node.handle_frame(now, peer, way, &frame);
+                let path = dice.pick(&[Path::Datagram, Path::Multicast, Path::Connection]);
+                let packet = node.handle_frame(now, peer, path, &frame);
                 assert!(packet.is_none_or(|packet| Packet::parse(packet).is_some()));
             }
             5..9 if node.accepts_packets(now) => {

@@ -24,7 +24,7 @@ use softrdma_scsi::{Cdb, Residual, Sense, SenseKey};
 
 const UNEXPECTED_PDUS: u32 = 4;
 const DEPTH: usize = 64;
-const PATIENCE: Duration = Duration::from_secs(60);
+const TIMEOUT: Duration = Duration::from_secs(60);
 const GENEROUS: Preferences = Preferences {
     rdma: true,
     digests: true,
@@ -221,8 +221,8 @@ fn exchange(dice: &mut Dice, mut flow: Flow, commands: &mut Commands) -> Result<
         if let Some(Request::NopOut(nop)) = sent.first() {
             ping = nop.tag;
         }
-        let is_overdue = commands.unfinished.first().is_some_and(|it| now - it.sent >= PATIENCE);
-        assert_eq!(commands.tasks.has_one_older_than(PATIENCE, now), is_overdue);
+        let is_overdue = commands.unfinished.first().is_some_and(|it| now - it.sent >= TIMEOUT);
+        assert_eq!(commands.tasks.has_one_older_than(TIMEOUT, now), is_overdue);
         flow.check_alive(now)?;
     }
     Ok(())

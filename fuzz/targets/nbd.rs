@@ -23,7 +23,7 @@ const MAX_REQUESTS: usize = 256;
 const MAX_BYTES: usize = 16 << 20;
 const MAX_PAYLOAD: usize = 32 << 20;
 /// Longer reads fail, and longer writes find no memory, which keeps a run quick.
-const LONGEST_BUFFER: usize = 70_000;
+const MAX_BUFFER: usize = 70_000;
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let dice = &mut Dice::new(input);
@@ -149,7 +149,7 @@ impl Run {
 
         let allocate = |length| {
             assert!(length <= MAX_PAYLOAD);
-            (length <= LONGEST_BUFFER).then(|| Buffer(vec![0xee; length], self.buffers.clone()))
+            (length <= MAX_BUFFER).then(|| Buffer(vec![0xee; length], self.buffers.clone()))
         };
         while let Some((header, operation)) = self.client.next_request(&self.export, allocate) {
             let payload = if let Operation::Write(data) = &operation { &data[..] } else { &[] };
@@ -173,7 +173,7 @@ impl Run {
         let length = header.length as usize;
         let result = match operation {
             _ if fails => Err(Errno::Io),
-            Operation::Read if length > LONGEST_BUFFER => Err(Errno::Io),
+            Operation::Read if length > MAX_BUFFER => Err(Errno::Io),
             Operation::Read => Ok(Some(Buffer(vec![length as u8; length], self.buffers.clone()))),
             _ => Ok(None),
         };
@@ -209,7 +209,7 @@ impl Run {
             let [flags, kind, length] = [4..6, 6..8, 24..28].map(|at| number(&header[at]) as usize);
             let refusal = |errno| [&REPLY_MAGIC, &[0, 0, 0, errno], &header[8..16]].concat();
             let payload = if kind == 1 { length } else { 0 };
-            if (LONGEST_BUFFER + 1..=MAX_PAYLOAD).contains(&payload) {
+            if (MAX_BUFFER + 1..=MAX_PAYLOAD).contains(&payload) {
                 refusals.push(refusal(12));
                 break;
             }
@@ -258,7 +258,7 @@ fn requests(dice: &mut Dice) -> Vec<u8> {
         let flags = if dice.rarely() { dice.number() as u16 } else { dice.flag().into() };
         let kind = if dice.flag() { dice.number() as u16 } else { dice.flag().into() };
         let (offset, length) = (dice.number(), dice.number() as u32);
-        let payload = if kind == 1 && length as usize <= LONGEST_BUFFER { length } else { 0 };
+        let payload = if kind == 1 && length as usize <= MAX_BUFFER { length } else { 0 };
         // Enough of one kind to meet the limit on their number.
         for _ in 0..if length < 256 && dice.rarely() { MAX_REQUESTS + 8 } else { 1 } {
             let cookie = stream.len() as u64;

@@ -45,7 +45,7 @@ fn damaged_packet(subject: &mut Subject<Dice>) {
     let flow = Flow { source: route.destination, destination: route.source, source_port: 1 };
     let icrc = Icrc::new(&flow, bytes.len() as u16);
     icrc.identify(&mut bytes, 0);
-    icrc.seal(&mut bytes, identification);
+    icrc.write_icrc(&mut bytes, identification);
     let found = icrc.identify(&mut bytes, 0);
 
     let Ok(packet @ Packet { headers, payload }) = Packet::parse(&bytes) else { return };

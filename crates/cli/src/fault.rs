@@ -13,7 +13,7 @@ use softrdma_device::Rules;
 use softrdma_device::control::{Remote, Reply, Request};
 
 /// Generous, since only a stopped process uses it up.
-const PATIENCE: Duration = Duration::from_secs(5);
+const TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Make the device of a running process misbehave
 #[derive(clap::Args)]
@@ -49,7 +49,7 @@ impl Fault {
         let devices = find_devices(pid)?;
         let count = devices.len();
         for device in devices {
-            let reply = device.ask(&request, PATIENCE);
+            let reply = device.ask(&request, TIMEOUT);
             if let Reply::Refused(reason) =
                 reply.map_err(|error| anyhow!("process {pid} {error}"))?
             {

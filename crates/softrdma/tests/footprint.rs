@@ -9,7 +9,7 @@ use std::{env, fs, thread};
 use softrdma::*;
 
 const WRITER_PORT: &str = "WRITER_PORT";
-const PATIENCE: Duration = Duration::from_secs(30);
+const TIMEOUT: Duration = Duration::from_secs(30);
 
 thread_local!(static ALLOCATIONS: Cell<u64> = const { Cell::new(0) });
 
@@ -80,15 +80,15 @@ fn a_writer_on_this_host_maps_the_target(mappings: impl Fn() -> usize) -> Result
     let mut target = Command::new(env::current_exe().unwrap());
     target.env(WRITER_PORT, port);
     let target = thread::spawn(move || target.output().unwrap());
-    channel.accept(listener.request(PATIENCE)?, &ConnectOptions::new(), PATIENCE)?;
-    let remote = RemoteBuffer::from_bytes(&channel.receive(PATIENCE)?.data).unwrap();
+    channel.accept(listener.request(TIMEOUT)?, &ConnectOptions::new(), TIMEOUT)?;
+    let remote = RemoteBuffer::from_bytes(&channel.receive(TIMEOUT)?.data).unwrap();
     let (mut list, before) = (BufferList::from(device.allocate_from(b"hello")?), mappings());
     // The first request always takes the ring.
     for _ in 0..3 {
-        list = channel.submit(Work::write(list, remote), PATIENCE)?.finish(PATIENCE)?;
+        list = channel.submit(Work::write(list, remote), TIMEOUT)?.finish(TIMEOUT)?;
     }
     assert_eq!(mappings(), before + 1);
-    channel.send(list, PATIENCE)?;
+    channel.send(list, TIMEOUT)?;
     let output = target.join().unwrap();
     assert!(output.status.success(), "{output:?}");
     Ok(())
@@ -97,10 +97,10 @@ fn a_writer_on_this_host_maps_the_target(mappings: impl Fn() -> usize) -> Result
 fn be_the_target(port: u16) -> Result<()> {
     let device = open()?;
     let channel = Channel::reliable(&device, &QueueOptions::new())?;
-    channel.connect(([127, 0, 0, 1], port), &ConnectOptions::new(), PATIENCE)?;
+    channel.connect(([127, 0, 0, 1], port), &ConnectOptions::new(), TIMEOUT)?;
     let region = device.expose(device.allocate(5)?, Access::WRITE)?;
-    channel.send(device.allocate_from(&region.remote().to_bytes())?, PATIENCE)?;
-    channel.receive(PATIENCE)?;
+    channel.send(device.allocate_from(&region.remote().to_bytes())?, TIMEOUT)?;
+    channel.receive(TIMEOUT)?;
     assert_eq!(&region.revoke()?[..], b"hello");
     Ok(())
 }

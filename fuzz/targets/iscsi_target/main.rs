@@ -11,7 +11,9 @@ use softrdma_fuzz::disk::Disk;
 use softrdma_fuzz::iscsi::{CAPTURED, secrets, target_name};
 use softrdma_iscsi::iser::{self, Message};
 use softrdma_iscsi::pdu::{self, Request};
-use softrdma_iser_target::fuzzing::{Action, Capacity, Incoming, Memory, Outgoing, Seats, Session};
+use softrdma_iser_target::fuzzing::{
+    Action, Capacity, ConnectionSlots, Incoming, Memory, Outgoing, Session,
+};
 use softrdma_iser_target::{Config, replay};
 
 use self::initiator::Initiator;
@@ -52,9 +54,10 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
         config
     };
     let known = if dice.rarely() { secrets(dice) } else { required.clone() };
-    let (seat, portal) = (Seats::new(config()).take().unwrap(), ([127, 0, 0, 1], 3260).into());
+    let (slot, portal) =
+        (ConnectionSlots::new(config()).take().unwrap(), ([127, 0, 0, 1], 3260).into());
     let mut rig = Rig {
-        session: Session::new(seat, Dirty, capacity, portal, now),
+        session: Session::new(slot, Dirty, capacity, portal, now),
         lacks_secret: required.is_some() && known.is_none(),
         initiator: Initiator::new(dice, capacity.preferences(true), known),
         away: Vec::new(),

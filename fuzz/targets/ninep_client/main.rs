@@ -12,7 +12,7 @@ use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
 use softrdma_fuzz::{Dice, captures};
-use softrdma_ninep::session::{Handle, ReadAhead, Session, Terms, to_system_time};
+use softrdma_ninep::session::{Handle, ReadAhead, Session, Settings, to_system_time};
 use softrdma_ninep_protocol::transport::{Connection, Script};
 use softrdma_ninep_protocol::{
     Attributes, Data, Entry, FileSystem, Lock, LockKind, LockStatus, MIN_MSIZE, OpenFlags, Qid,
@@ -47,8 +47,9 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let (for_client, for_server) = input.split_at(input.len() / 3);
     let server =
         Server { dice: Dice::new(for_server).into(), unanswered: Mutex::default(), stream };
-    let terms = Terms { msize: MIN_MSIZE, aname: Vec::new(), timeout: Duration::from_secs(3600) };
-    let Ok(root) = Session::attach(Connection::scripted(server), &terms) else { return };
+    let settings =
+        Settings { msize: MIN_MSIZE, aname: Vec::new(), timeout: Duration::from_secs(3600) };
+    let Ok(root) = Session::attach(Connection::scripted(server), &settings) else { return };
     let (dice, session, ahead) =
         (&mut Dice::new(for_client), Arc::clone(root.session()), Arc::default());
     let (mut handles, mut calls) = (vec![root], Vec::new());

@@ -15,7 +15,7 @@ use softrdma_device::{
 };
 
 use super::memory::Memory;
-use super::partner::{PATIENCE, Partner};
+use super::partner::{Partner, TIMEOUT};
 use super::payload::{self, LARGE, SMALL, Shape, TARGET_BYTES};
 
 /// Unless the device allows less.
@@ -236,7 +236,7 @@ impl Channel {
             }
             self.partner.check()?;
             ensure!(
-                waiting_since.get_or_insert_with(Instant::now).elapsed() < PATIENCE,
+                waiting_since.get_or_insert_with(Instant::now).elapsed() < TIMEOUT,
                 Partner::SILENT
             );
             // The other process may be waiting for this very core.

@@ -12,7 +12,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 /// How long the other process may do nothing before the run fails.
-pub const PATIENCE: Duration = Duration::from_secs(30);
+pub const TIMEOUT: Duration = Duration::from_secs(30);
 
 pub struct Partner {
     stream: UnixStream,
@@ -39,7 +39,7 @@ impl Partner {
     /// Swaps a value for the other's, which also makes each wait for the other.
     pub fn exchange<T: Serialize + DeserializeOwned>(&mut self, ours: &T) -> anyhow::Result<T> {
         self.stream.set_nonblocking(false)?;
-        self.stream.set_read_timeout(Some(PATIENCE))?;
+        self.stream.set_read_timeout(Some(TIMEOUT))?;
         let mut line = serde_json::to_string(ours)?;
         // One byte at a time leaves the next line in the socket.
         let mut reader = BufReader::with_capacity(1, &self.stream);

@@ -16,7 +16,7 @@ use super::{Finding, place_of};
 /// Nobody listens for this, so asking disturbs no program: the connection manager itself refuses.
 const UNUSED_SERVICE: u64 = u64::from_be_bytes(*b"\x02doctor?");
 /// A refusal takes half a second, in case a listener is about to come.
-const PATIENCE: Duration = Duration::from_secs(5);
+const TIMEOUT: Duration = Duration::from_secs(5);
 /// For an ICMP error to come back.
 const ECHO_TIME: Duration = Duration::from_millis(500);
 /// A host sends about one ICMP error a second, and the request's repeats have used those up.
@@ -35,7 +35,7 @@ fn knock(device: &Device, place: SocketAddr) -> softrdma::Result<()> {
         _ => Address::Service(place.ip(), UNUSED_SERVICE),
     };
     let channel = Channel::reliable(device, &QueueOptions::new())?;
-    match channel.connect(address, &ConnectOptions::new(), PATIENCE) {
+    match channel.connect(address, &ConnectOptions::new(), TIMEOUT) {
         Err(error) if !matches!(error.kind(), ErrorKind::Refused | ErrorKind::Rejected) => {
             Err(error)
         }

@@ -14,7 +14,7 @@ use super::{Finding, place_of};
 
 const SEGMENT: usize = 256;
 const TRAIN: usize = 8 * SEGMENT;
-const PATIENCE: Duration = Duration::from_secs(2);
+const TIMEOUT: Duration = Duration::from_secs(2);
 
 pub fn offloads(own: &HostAddress) -> Finding {
     const SLOWER: &str =
@@ -39,7 +39,7 @@ fn send_train(own: &HostAddress) -> io::Result<usize> {
     let (receiver, sender) = (UdpSocket::bind(place_of(own))?, UdpSocket::bind(place_of(own))?);
     set_option(receiver.as_fd(), libc::SOL_UDP, libc::UDP_GRO, 1)?;
     set_option(sender.as_fd(), libc::SOL_UDP, libc::UDP_SEGMENT, SEGMENT as i32)?;
-    receiver.set_read_timeout(Some(PATIENCE))?;
+    receiver.set_read_timeout(Some(TIMEOUT))?;
     sender.send_to(&[0; TRAIN], receiver.local_addr()?)?;
     receiver.recv(&mut [0; TRAIN])
 }

@@ -7,11 +7,11 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 /// Further clients wait in the kernel's backlog.
-const MOST_CLIENTS: usize = 4;
-const LONGEST_REQUEST: usize = 8 << 10;
-const MOST_HEADERS: usize = 64;
+const MAX_CLIENTS: usize = 4;
+const MAX_REQUEST: usize = 8 << 10;
+const MAX_HEADERS: usize = 64;
 /// For the whole of a request to come, and for a refused one to end.
-const PATIENCE: Duration = Duration::from_secs(3);
+const TIMEOUT: Duration = Duration::from_secs(3);
 /// Before another try to accept a client without a descriptor to spare.
 const RETRY_PAUSE: Duration = Duration::from_millis(100);
 
@@ -32,7 +32,7 @@ pub fn serve(
     page: impl Fn() -> anyhow::Result<String> + Send + Sync + 'static,
 ) -> io::Result<()> {
     let shared = Arc::new((listener, page));
-    for shared in std::iter::repeat_n(shared, MOST_CLIENTS) {
+    for shared in std::iter::repeat_n(shared, MAX_CLIENTS) {
         thread::Builder::new().name("metrics".into()).spawn(move || {
             let (listener, page) = &*shared;
             for client in listener.incoming() {
@@ -51,7 +51,7 @@ fn attend(
     content_type: &str,
     page: impl Fn() -> anyhow::Result<String>,
 ) -> io::Result<()> {
-    let deadline = Instant::now() + PATIENCE;
+    let deadline = Instant::now() + TIMEOUT;
     let demand = read_demand(&client, deadline)?;
     let (status, content_type, body) = match demand {
         Demand::Refused(status) => (status, "text/plain", format!("{status}; GET /metrics\n")),
@@ -66,12 +66,12 @@ fn attend(
         "HTTP/1.1 {status}\r\nContent-Type: {content_type}\r\nContent-Length: {length}\r\n\
          Allow: GET, HEAD\r\nConnection: close\r\n\r\n{body}"
     );
-    client.set_write_timeout(Some(PATIENCE))?;
+    client.set_write_timeout(Some(TIMEOUT))?;
     client.write_all(response.as_bytes())?;
     if let Demand::Refused(_) = demand {
         // Closing with input unread would send a reset, which can cost the client the status.
         client.shutdown(Shutdown::Write)?;
-        while read_by(&client, &mut [0; LONGEST_REQUEST], deadline)? > 0 {}
+        while read_by(&client, &mut [0; MAX_REQUEST], deadline)? > 0 {}
     }
     Ok(())
 }
@@ -88,8 +88,8 @@ fn read_by(mut client: &TcpStream, bytes: &mut [u8], deadline: Instant) -> io::R
 }
 
 fn read_demand(client: &TcpStream, deadline: Instant) -> io::Result<Demand> {
-    let (mut bytes, mut length) = ([0; LONGEST_REQUEST], 0);
-    while length < LONGEST_REQUEST {
+    let (mut bytes, mut length) = ([0; MAX_REQUEST], 0);
+    while length < MAX_REQUEST {
         match read_by(client, &mut bytes[length..], deadline)? {
             0 => return Err(ErrorKind::UnexpectedEof.into()),
             count => length += count,
@@ -103,7 +103,7 @@ fn read_demand(client: &TcpStream, deadline: Instant) -> io::Result<Demand> {
 
 /// `None` until the request is whole.
 fn demand(bytes: &[u8]) -> Option<Demand> {
-    let mut headers = [httparse::EMPTY_HEADER; MOST_HEADERS];
+    let mut headers = [httparse::EMPTY_HEADER; MAX_HEADERS];
     let mut request = httparse::Request::new(&mut headers);
     match request.parse(bytes) {
         Ok(httparse::Status::Partial) => return None,

@@ -21,7 +21,7 @@ use softrdma_ipoib::{Counter, Counters};
 
 use crate::places::{has_port, to_listen_at};
 
-const PATIENCE: Duration = Duration::from_secs(5);
+const TIMEOUT: Duration = Duration::from_secs(5);
 
 /// A port alone means loopback.
 pub fn address(text: &str) -> Result<SocketAddr> {
@@ -55,7 +55,7 @@ pub fn export(address: SocketAddr, ipoib: Option<Arc<Counters>>) -> Result<()> {
 
 fn statistics(slot: Slot) -> Result<Box<Statistics>> {
     let device = Remote::connect(slot)?.filter(|device| device.pid == Some(process::id()));
-    match device.context("the device is closed")?.ask(&Request::Statistics, PATIENCE)? {
+    match device.context("the device is closed")?.ask(&Request::Statistics, TIMEOUT)? {
         Reply::Statistics(statistics) => Ok(statistics),
         other => bail!("the device says {other:?}"),
     }

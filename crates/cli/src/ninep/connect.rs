@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use softrdma::Device;
-use softrdma_ninep::session::{Handle, Terms};
+use softrdma_ninep::session::{Handle, Settings};
 use softrdma_ninep::{Client, Options, RDMA_PORT, TCP_PORT};
 
 use crate::places::resolve;
@@ -48,8 +48,8 @@ impl Connect {
     /// The export's root, for a mount, which works with fids rather than paths.
     pub fn to_root(&self, server: &str) -> Result<Handle> {
         let aname = self.aname.as_os_str().as_bytes().into();
-        let terms = Terms { msize: self.msize, aname, timeout: self.timeout() };
-        self.reach(server, |device, addresses| terms.connect(device, addresses))
+        let settings = Settings { msize: self.msize, aname, timeout: self.timeout() };
+        self.reach(server, |device, addresses| settings.connect(device, addresses))
     }
 
     fn timeout(&self) -> Duration {

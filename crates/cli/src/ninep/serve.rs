@@ -38,7 +38,7 @@ pub struct Serve {
     #[arg(long, value_name = "CIDR", value_delimiter = ',', value_parser = network)]
     allow: Vec<IpNet>,
     /// Refuse further clients while so many are connected
-    #[arg(long, value_name = "N", default_value_t = Options::default().most_clients)]
+    #[arg(long, value_name = "N", default_value_t = Options::default().max_clients)]
     max_clients: NonZeroUsize,
     /// As root, let clients make and open device nodes
     #[arg(long)]
@@ -81,6 +81,6 @@ impl Serve {
             devices: usual.devices || self.allow_devices,
             set_id: usual.set_id || self.allow_set_id,
         };
-        Options { policy, allowed: AllowList(self.allow.clone()), most_clients: self.max_clients }
+        Options { policy, allowed: AllowList(self.allow.clone()), max_clients: self.max_clients }
     }
 }

@@ -62,9 +62,9 @@ impl Top {
             return terminal::run(self.interval.unwrap_or(LIVE_INTERVAL));
         }
         let (mut sampler, mut model) = (Sampler::default(), Model::default());
-        model.update(sampler.sample(sampler::PATIENCE)?);
+        model.update(sampler.sample(sampler::TIMEOUT)?);
         thread::sleep(self.interval.unwrap_or(ONCE_INTERVAL));
-        model.update(sampler.sample(sampler::PATIENCE)?);
+        model.update(sampler.sample(sampler::TIMEOUT)?);
         output::print(&model, self.json)
     }
 }

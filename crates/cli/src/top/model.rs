@@ -4,13 +4,13 @@ use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::mem;
 use std::time::Duration;
 
-use softrdma_device::control::{PairStatistics, Statistics};
+use softrdma_device::control::{QpStatistics, Statistics};
 use softrdma_device::counters::{Counters, Named};
 
 use super::sampler::{Answer, Identity, Sample};
 
 /// Samples in a history.
-const LONGEST_HISTORY: usize = 120;
+const MAX_HISTORY: usize = 120;
 
 #[derive(Default)]
 pub struct Model {
@@ -36,7 +36,7 @@ pub struct Process {
 }
 
 pub struct Pair {
-    pub statistics: PairStatistics,
+    pub statistics: QpStatistics,
     pub history: History,
 }
 
@@ -140,7 +140,7 @@ impl Process {
             Some(old) => {
                 let time = new.age - old.age;
                 self.history.add(Rate::between(&old.counters, &new.counters, time));
-                let follow = |statistics: PairStatistics| {
+                let follow = |statistics: QpStatistics| {
                     let old = known.remove(&statistics.number);
                     let (before, mut history) =
                         old.map(|old| (old.statistics.counters, old.history)).unwrap_or_default();
@@ -181,7 +181,7 @@ impl Rate {
 impl History {
     fn add(&mut self, rate: Rate) {
         if !self.0.is_empty() || rate != Rate::default() {
-            self.0.truncate(LONGEST_HISTORY - 1);
+            self.0.truncate(MAX_HISTORY - 1);
             self.0.push_front(rate);
         }
     }

@@ -9,7 +9,7 @@ use softrdma_device::Slot;
 use softrdma_device::control::{ControlError, Remote, Reply, Request, Statistics};
 
 /// A process that has not answered for this long counts as silent.
-pub const PATIENCE: Duration = Duration::from_secs(2);
+pub const TIMEOUT: Duration = Duration::from_secs(2);
 
 /// An open device. A process may have several.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -56,7 +56,7 @@ impl Sampler {
             let answer = match remote.reply(wait.saturating_sub(asked_at.elapsed())) {
                 Ok(Reply::Statistics(statistics)) => Answer::Given(statistics),
                 Err(ControlError::Gone) => continue,
-                Err(ControlError::Silent) if asked_at.elapsed() < PATIENCE => Answer::Late,
+                Err(ControlError::Silent) if asked_at.elapsed() < TIMEOUT => Answer::Late,
                 Err(ControlError::Silent) => Answer::Silent,
                 Ok(_) | Err(_) => Answer::Unreadable,
             };

@@ -15,7 +15,7 @@ use super::screen::Screen;
 use crate::service::on_termination;
 
 /// A slower answer goes into the next sample.
-const LONGEST_WAIT: Duration = Duration::from_millis(200);
+const MAX_WAIT: Duration = Duration::from_millis(200);
 
 enum Event {
     Samples(Vec<Sample>),
@@ -38,7 +38,7 @@ fn watch(terminal: &mut DefaultTerminal, interval: Duration) -> Result<()> {
     feed(events.clone(), move || {
         thread::sleep(due.saturating_duration_since(Instant::now()));
         due = Instant::now() + interval;
-        sampler.sample(LONGEST_WAIT.min(interval)).map(Event::Samples)
+        sampler.sample(MAX_WAIT.min(interval)).map(Event::Samples)
     });
     feed(events.clone(), read_input);
     on_termination(move || drop(events.send(Ok(Event::Quit))))?;

@@ -3,7 +3,7 @@ use std::time::Duration;
 use ratatui::Terminal;
 use ratatui::backend::TestBackend;
 use ratatui::crossterm::event::KeyCode;
-use softrdma_device::control::{Depth, PairStatistics, Statistics};
+use softrdma_device::control::{Depth, QpStatistics, Statistics};
 use softrdma_device::counters::Counters;
 use softrdma_device::{QpKind, QpState, Slot};
 
@@ -15,7 +15,7 @@ use super::screen::Screen;
 fn sample(seconds: u64, sent: u64) -> Vec<Sample> {
     let mut counters = Counters::default();
     counters.sent.bytes = sent;
-    let pair = |number| PairStatistics {
+    let pair = |number| QpStatistics {
         number,
         kind: QpKind::Rc,
         state: QpState::Error,

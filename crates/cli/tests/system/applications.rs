@@ -1,6 +1,6 @@
 //! Benchmarks and storage software that connect through librdmacm, as Debian ships them.
 
-use crate::harness::{Listener, Pair, Setting, Suite};
+use crate::harness::{HostPair, Listener, Setting, Suite};
 use crate::tools::{PERFTESTS, reported_sizes};
 
 pub fn register(suite: &mut Suite) {
@@ -12,7 +12,7 @@ pub fn register(suite: &mut Suite) {
 }
 
 fn perftest(setting: Setting) {
-    let pair = Pair::new(setting);
+    let pair = HostPair::new(setting);
     for tool in PERFTESTS {
         let server = format!("{tool} -R -F -n 100");
         let sides = pair.run(&server, Listener::Cm(18515), &format!("{server} {}", pair.address()));
@@ -21,7 +21,7 @@ fn perftest(setting: Setting) {
 }
 
 fn qperf(setting: Setting) {
-    let pair = Pair::new(setting);
+    let pair = HostPair::new(setting);
     let _server = pair.server().serve("qperf", Listener::Tcp(19765));
     let qperf = |arguments| pair.client().verbs(&format!("qperf {} {arguments}", pair.address()));
     // A test that runs for a time ends by a signal, which must interrupt the wait for an event.
@@ -32,7 +32,7 @@ fn qperf(setting: Setting) {
 }
 
 fn fio(setting: Setting) {
-    let pair = Pair::new(setting);
+    let pair = HostPair::new(setting);
     for verb in ["write", "read", "send"] {
         let fio = "fio --name=test --ioengine=rdma --port=8998 --bs=32k --size=2m";
         let client =
@@ -46,7 +46,7 @@ fn fio(setting: Setting) {
 }
 
 fn libfabric(setting: Setting) {
-    let pair = Pair::new(setting);
+    let pair = HostPair::new(setting);
     let server = "fi_pingpong -p verbs -e msg -c -I 20";
     let sides = pair.run(server, Listener::Tcp(47592), &format!("{server} {}", pair.address()));
     assert!(sides[1].output().lines().any(|row| row.starts_with("1m ") && row.contains("=20")));
@@ -55,7 +55,7 @@ fn libfabric(setting: Setting) {
 fn iser(setting: Setting) {
     const TARGET: &str = "iqn.2000-01.com.example:disk";
     const INITIATOR: &str = "iqn.2000-01.com.example:host";
-    let pair = Pair::new(setting);
+    let pair = HostPair::new(setting);
     let host = pair.server();
     let control = "env TGT_IPC_SOCKET=tgtd";
     let _tgtd = host.serve(&format!("{control} tgtd -f --iser pool_sz_mb=16"), Listener::Cm(3260));

@@ -5,7 +5,7 @@ use std::ops::RangeInclusive;
 
 use rustix::process::Signal;
 
-use crate::harness::{COMPILER, Host, Pair, Process, Setting, Suite, project_file};
+use crate::harness::{COMPILER, Host, HostPair, Process, Setting, Suite, project_file};
 use crate::verifiers::verify;
 
 /// The cases, and what they put on the wire.
@@ -27,7 +27,7 @@ struct Capture<'a> {
 
 impl<'a> Capture<'a> {
     /// Turns offloads off, so that the packets are those that a cable would carry.
-    fn start(pair: &'a Pair) -> Self {
+    fn start(pair: &'a HostPair) -> Self {
         for host in [pair.server(), pair.client()] {
             host.root("ethtool -K eth0 tx off tx-udp-segmentation off gro off").finish();
         }
@@ -73,7 +73,7 @@ fn has_caught_up(tcpdump: &Process) -> bool {
 }
 
 fn decodes_every_packet(setting: Setting) {
-    let pair = Pair::new(setting);
+    let pair = HostPair::new(setting);
     let capture = Capture::start(&pair);
     verify(&pair, "transfers", CASES);
     assert_eq!(capture.finish(), RC.chain(UC).chain(UD).collect());

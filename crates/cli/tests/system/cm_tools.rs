@@ -1,6 +1,6 @@
 //! librdmacm's example programs.
 
-use crate::harness::{Linux, Listener, Pair, Process, Setting, Suite};
+use crate::harness::{HostPair, Linux, Listener, Process, Setting, Suite};
 use crate::linux::{self, Server};
 
 /// A program with a server and a client, which both say when all went well.
@@ -69,7 +69,7 @@ impl Tool {
 pub fn register(suite: &mut Suite) {
     for tool in [RPING, UCMATOSE, UDADDY, RDMA_SERVER] {
         suite.add_each(tool.name, Setting::ALL, &[tool.name], move |setting| {
-            let pair = Pair::new(setting);
+            let pair = HostPair::new(setting);
             let [server, client] = tool.commands(pair.gid_address());
             tool.check(&pair.run(&server, tool.listener, &client));
         });
@@ -83,7 +83,7 @@ pub fn register(suite: &mut Suite) {
 }
 
 fn mckey(setting: Setting) {
-    let pair = Pair::new(setting);
+    let pair = HostPair::new(setting);
     let mckey = "stdbuf -oL mckey -m 239.1.1.1 -C 10 -S 1000 -b";
     let mut receiver = pair.server().verbs(&format!("{mckey} {}", pair.address()));
     receiver.wait_for_output("joined dgid");

@@ -3,7 +3,9 @@
 use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
 use rustix::process::{Signal, geteuid, kill_process};
 
-use crate::harness::{COMPILER, Host, Linux, Pair, Process, Setting, Suite, c_program, wait_until};
+use crate::harness::{
+    COMPILER, Host, HostPair, Linux, Process, Setting, Suite, c_program, wait_until,
+};
 use crate::linux::{Server, add_both_roles, run_both};
 use crate::tools::SIDE_CHANNEL;
 use crate::verifiers::{start, verify};
@@ -13,7 +15,7 @@ const PROGRAM: &str = "connections";
 pub fn register(suite: &mut Suite) {
     let mut add = |name: &str, settings, options: &'static str, cases: &'static str| {
         suite.add_each(&format!("connections::{name}"), settings, COMPILER, move |setting| {
-            verify(&Pair::new(setting).with_options(options), PROGRAM, cases);
+            verify(&HostPair::new(setting).with_options(options), PROGRAM, cases);
         });
     };
     add("behaviour", Setting::MAIN, "", "linux_ own_");
@@ -24,13 +26,13 @@ pub fn register(suite: &mut Suite) {
     add("faults", &[Setting::Veth], lossy, "linux_a_lookup linux_disconnecting own_clients");
     suite.waiting(|suite| {
         suite.add_each("connections::silent_host", &[Setting::Veth], COMPILER, |setting| {
-            verify(&Pair::new(setting), PROGRAM, "silent_");
+            verify(&HostPair::new(setting), PROGRAM, "silent_");
         });
     });
     suite.add_each("connections::helper_dies", Setting::MAIN, COMPILER, helper_dies);
     suite.light(|suite| suite.add("connections::silent_helper", &["rping"], silent_helper));
     suite.add("connections::narrow_server", COMPILER, || {
-        let pair = Pair::new(Setting::Veth);
+        let pair = HostPair::new(Setting::Veth);
         pair.server().root("ip link set eth0 mtu 1000").finish();
         verify(&pair, PROGRAM, "narrow_");
     });
@@ -38,7 +40,7 @@ pub fn register(suite: &mut Suite) {
 }
 
 fn helper_dies(setting: Setting) {
-    let pair = Pair::new(setting);
+    let pair = HostPair::new(setting);
     let [mut server, mut client] = start(&pair, PROGRAM, "restart_");
     server.wait_for_output("connected");
     client.wait_for_output("connected");

@@ -2,11 +2,11 @@
 
 use std::collections::BTreeSet;
 
-use crate::harness::{COMPILER, Host, Pair, Setting, Suite, compile};
+use crate::harness::{COMPILER, Host, HostPair, Setting, Suite, compile};
 use crate::verifiers::verify;
 
 pub fn register(suite: &mut Suite) {
-    suite.add("library::rules", COMPILER, || verify(&Pair::new(Setting::Local), "library", ""));
+    suite.add("library::rules", COMPILER, || verify(&HostPair::new(Setting::Local), "library", ""));
     suite.add("library::dlvsym_finds_every_system_symbol", COMPILER, dlvsym_finds_every_symbol);
     suite.add("library::names_are_rdma_cores", COMPILER, names_are_rdma_cores);
     suite.add("library::failure_to_open_names_its_cause", &["ibv_devinfo"], || {

@@ -18,7 +18,7 @@ use rustix::process::geteuid;
 use softrdma_iscsi::pdu::{LoginRequest, Stage};
 
 use crate::commands::assert_fails;
-use crate::harness::{Host, PATIENCE, Process, Suite, wait_until};
+use crate::harness::{Host, Process, Suite, TIMEOUT, wait_until};
 use crate::iser_target::{self, TARGET};
 
 const CROWD: usize = 500;
@@ -53,7 +53,7 @@ fn cap_private_memory(host: &Host, id: u32, mebibytes: usize) {
 
 fn connect(host: &Host, port: u16) -> TcpStream {
     let stream = host.enter(|| TcpStream::connect(("127.0.0.1", port))).unwrap();
-    stream.set_read_timeout(Some(PATIENCE)).unwrap();
+    stream.set_read_timeout(Some(TIMEOUT)).unwrap();
     stream
 }
 

@@ -2,7 +2,9 @@
 
 use std::fs;
 
-use crate::harness::{Host, Listener, Network, Pair, Process, Setting, Suite, compile, publish};
+use crate::harness::{
+    Host, HostPair, Listener, Network, Process, Setting, Suite, compile, publish,
+};
 
 const UCX_OVER_VERBS: &str = "UCX_TLS=rc_v,ud_v";
 
@@ -13,7 +15,7 @@ pub fn register(suite: &mut Suite) {
 }
 
 fn ucx(setting: Setting) {
-    let pair = Pair::new(setting);
+    let pair = HostPair::new(setting);
     let server = format!("env {UCX_OVER_VERBS} ucx_perftest");
     for test in ["tag_lat -s 8", "tag_bw -s 300000", "ucp_put_bw -s 9000", "ucp_get -s 9000"] {
         let client = format!("{server} {} -n 200 -w 10 -t {test}", pair.address());

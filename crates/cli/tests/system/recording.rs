@@ -6,7 +6,7 @@ use std::fs;
 use rustix::process::Signal;
 
 use crate::capture::TSHARK_OPTIONS;
-use crate::harness::{Host, Listener, Pair, Process, Setting, Suite, project_file};
+use crate::harness::{Host, HostPair, Listener, Process, Setting, Suite, project_file};
 use crate::tools::SIDE_CHANNEL;
 
 const RPING: Listener = Listener::Cm(7174);
@@ -37,7 +37,7 @@ fn read(host: &Host, file: &str, filter: &str, fields: &str) -> Vec<Vec<String>>
     rows.map(|row| row.split('\t').skip(1).map(String::from).collect()).collect()
 }
 
-fn rping(pair: &Pair, size: u32, count: usize) {
+fn rping(pair: &HostPair, size: u32, count: usize) {
     let rping = |role| format!("rping -C {count} -S {size} -v -V {role} -a {}", pair.gid_address());
     for side in pair.run(&rping("-s"), RPING, &rping("-c")) {
         // It exits with 0 after an early disconnect too.
@@ -46,7 +46,7 @@ fn rping(pair: &Pair, size: u32, count: usize) {
 }
 
 fn is_the_wire(setting: Setting) {
-    let pair = Pair::new(setting).with_options("--capture all.pcapng");
+    let pair = HostPair::new(setting).with_options("--capture all.pcapng");
     rping(&pair, 9000, 5);
     let host = pair.server();
     let fields = "frame.packet_flags_direction infiniband.bth.opcode infiniband.mad.attributeid \
@@ -71,7 +71,7 @@ fn is_the_wire(setting: Setting) {
 fn rping_survives_faults() {
     let faults =
         "--drop 3% --duplicate 3% --reorder 3% --corrupt 1% --seed 1 --capture lossy.pcapng";
-    let pair = Pair::new(Setting::Veth).with_options(faults);
+    let pair = HostPair::new(Setting::Veth).with_options(faults);
     rping(&pair, 16000, 30);
     let fields = "frame.packet_flags_direction infiniband.bth.opcode infiniband.bth.psn \
                   infiniband.aeth.syndrome.opcode";

@@ -8,7 +8,7 @@ use rustix::net::{self, AddressFamily, RecvFlags, SendFlags, SocketAddrUnix, Soc
 
 use crate::commands::assert_fails;
 use crate::harness::{
-    COMPILER, Host, Listener, Network, Pair, Process, Setting, Suite, c_program, compile,
+    COMPILER, Host, HostPair, Listener, Network, Process, Setting, Suite, c_program, compile,
     configure, wait_until,
 };
 use crate::observing::doctor::assert_finds;
@@ -42,7 +42,7 @@ fn refusing(what: &str) -> String {
 
 /// Checks every byte between two programs, which `launch` starts.
 #[track_caller]
-fn verify(pair: &Pair, launch: impl Fn(&Host, &str) -> Process) {
+fn verify(pair: &HostPair, launch: impl Fn(&Host, &str) -> Process) {
     let program = c_program("transfers");
     let mut server = launch(pair.server(), &format!("{program} {CASES}"));
     server.wait_until("listens", |_| pair.server().has(SIDE_CHANNEL));
@@ -67,7 +67,7 @@ fn check_rping(server: Process, client: Process) -> [Process; 2] {
 }
 
 fn process_vm_is_refused() {
-    let (pair, sandbox) = (Pair::new(Setting::Local), refusing("process_vm"));
+    let (pair, sandbox) = (HostPair::new(Setting::Local), refusing("process_vm"));
     let launch =
         |host: &Host, program: &str| host.user(&format!("{sandbox} softrdma run -- {program}"));
     verify(&pair, launch);
@@ -103,9 +103,9 @@ fn userfaultfd_is_refused() {
     }
 }
 
-/// Trains are split before they leave, and no socket may ask for them to be joined.
+/// GSO batches are split before they leave, and no socket may ask for them to be joined.
 fn no_udp_offload() {
-    let (pair, sandbox) = (Pair::new(Setting::Veth), refusing("udp_offload"));
+    let (pair, sandbox) = (HostPair::new(Setting::Veth), refusing("udp_offload"));
     for host in [pair.server(), pair.client()] {
         host.root("ip link set eth0 gso_max_segs 1").finish();
     }
@@ -171,7 +171,7 @@ fn port_is_taken() {
 /// Both sides have the same process id, and neither can see the other. The helper ends with the
 /// namespace of whichever started it.
 fn pid_namespaces() {
-    let pair = Pair::new(Setting::Local);
+    let pair = HostPair::new(Setting::Local);
     let apart = |host: &Host, program: &str| {
         host.root(&format!("{OWN_PROCESS_IDS} softrdma run -- {program}"))
     };

@@ -7,7 +7,7 @@ use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketType};
 use rustix::process::{Signal, geteuid};
 
 use crate::commands::assert_fails;
-use crate::harness::{COMPILER, Host, Listener, Pair, Process, Setting, Suite, compile};
+use crate::harness::{COMPILER, Host, HostPair, Listener, Process, Setting, Suite, compile};
 use crate::limits::cap_memory;
 use crate::tools::SIDE_CHANNEL;
 use crate::verifiers::verify;
@@ -19,7 +19,7 @@ pub fn register(suite: &mut Suite) {
     let settings = [Setting::Local, Setting::Pages, Setting::Veth];
     suite.add_each("rules::effects", &settings, COMPILER, |setting| {
         compile("faults", "cc faults/*.c connections/id.c support/*.c -lrdmacm -libverbs");
-        verify(&Pair::new(setting), "faults", "");
+        verify(&HostPair::new(setting), "faults", "");
     });
     suite.add("rules::flags_add_up", PINGPONG, flags_add_up);
     suite.add("rules::variable_reaches_a_child", PINGPONG, variable_reaches_a_child);

@@ -8,7 +8,9 @@ use std::{env, fs};
 
 use serde_json::Value;
 
-use crate::harness::{Host, Linux, Network, Pair, Process, Setting, Suite, project_file, publish};
+use crate::harness::{
+    Host, HostPair, Linux, Network, Process, Setting, Suite, project_file, publish,
+};
 
 /// The crate's tests that take their device from the environment.
 const TESTS: &str = "as_configured --include-ignored --test-threads 2";
@@ -75,7 +77,7 @@ fn check_tokio_client(mut client: Process) {
 }
 
 fn echo(setting: Setting) {
-    let (pair, echo) = (Pair::new(setting), built("echo"));
+    let (pair, echo) = (HostPair::new(setting), built("echo"));
     let at = format!("{}:7471", pair.address());
     let mut server = serving(pair.server().user(&format!("{echo} serve {at}")));
     assert_eq!(pair.client().user(&format!("{echo} send {at} one two")).finish(), "one\ntwo\n");
@@ -84,7 +86,7 @@ fn echo(setting: Setting) {
 }
 
 fn key_value(setting: Setting) {
-    let (pair, program) = (Pair::new(setting), built("key_value"));
+    let (pair, program) = (HostPair::new(setting), built("key_value"));
     let at = format!("{}:7472", pair.address());
     let _server = serving(pair.server().user(&format!("{program} serve {at} c=3 a=1 a-b=4 b=2")));
     let get = |key| pair.client().user(&format!("{program} get {at} {key}"));

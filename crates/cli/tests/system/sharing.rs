@@ -7,7 +7,7 @@ use rand::{Rng, SeedableRng};
 use rustix::process::{Signal, kill_process};
 use softrdma_wire::{Body, Flow, Headers, Icrc, Packet, Psn, Qpn, ROCE_PORT, Service, Trailer};
 
-use crate::harness::{COMPILER, Host, Listener, Pair, Process, Setting, Suite, wait_until};
+use crate::harness::{COMPILER, Host, HostPair, Listener, Process, Setting, Suite, wait_until};
 use crate::tools::check_pingpong;
 use crate::verifiers;
 
@@ -24,7 +24,7 @@ pub fn register(suite: &mut Suite) {
 struct Transfer([Process; 2]);
 
 impl Transfer {
-    fn start(pair: &Pair) -> Self {
+    fn start(pair: &HostPair) -> Self {
         let mut sides = verifiers::start(pair, "transfers", "until_input_ends");
         sides.iter_mut().for_each(|side| side.wait_for_output("running on queue pair"));
         Self(sides)
@@ -64,7 +64,7 @@ impl<'a> Sender<'a> {
             destination: IpAddr::from(self.target.ipv4).into(),
             source_port: local.port(),
         };
-        Icrc::new(&flow, bytes.len().try_into().unwrap()).seal(&mut bytes, 0);
+        Icrc::new(&flow, bytes.len().try_into().unwrap()).write_icrc(&mut bytes, 0);
         bytes
     }
 
@@ -93,7 +93,7 @@ impl<'a> Sender<'a> {
 }
 
 fn garbage_is_counted_and_dropped() {
-    let pair = Pair::new(Setting::Veth);
+    let pair = HostPair::new(Setting::Veth);
     let transfer = Transfer::start(&pair);
     let qpn = transfer.server_qpn();
     let peer = Sender::new(pair.client(), pair.server());
@@ -129,7 +129,7 @@ fn garbage_is_counted_and_dropped() {
 }
 
 fn corrupt_packets_are_counted() {
-    let pair = Pair::new(Setting::Veth).with_options("--corrupt 1%");
+    let pair = HostPair::new(Setting::Veth).with_options("--corrupt 1%");
     let transfer = Transfer::start(&pair);
     wait_until("some are counted", || pair.server().device()["drops"]["bad_crc"] != 0);
     transfer.finish();
@@ -139,20 +139,20 @@ fn pingpong(port: u16) -> String {
     format!("ibv_rc_pingpong -g 0 -c -e -n 200 -s 9000 -p {port}")
 }
 
-fn finish_pingpong(pair: &Pair, mut server: Process, port: u16) -> impl FnOnce() + use<> {
+fn finish_pingpong(pair: &HostPair, mut server: Process, port: u16) -> impl FnOnce() + use<> {
     server.wait_until("listens", |_| pair.server().has(Listener::Tcp(port)));
     let client = pair.client().verbs(&format!("{} {}", pingpong(port), pair.address()));
     || check_pingpong(&Process::finish_both(server, client), 200)
 }
 
-fn run_pingpong(pair: &Pair, port: u16) {
+fn run_pingpong(pair: &HostPair, port: u16) {
     finish_pingpong(pair, pair.server().verbs(&pingpong(port)), port)();
 }
 
 /// All servers race to start the helper. Then the first leave, and new ones take their places
 /// while the rest wait. Those meet their clients in the opposite order, all at once.
 fn many_programs(setting: Setting) {
-    let pair = Pair::new(setting);
+    let pair = HostPair::new(setting);
     let start = |port| (pair.server().verbs(&pingpong(port)), port);
     let mut servers: Vec<_> = (20000..20016).map(start).collect();
     for (server, port) in servers.drain(..4) {
@@ -165,7 +165,7 @@ fn many_programs(setting: Setting) {
 }
 
 fn connections_outlive_the_helper(setting: Setting) {
-    let pair = Pair::new(setting);
+    let pair = HostPair::new(setting);
     let transfer = Transfer::start(&pair);
     for host in [pair.server(), pair.client()] {
         let helper = host.helper().expect("no helper");
@@ -178,7 +178,7 @@ fn connections_outlive_the_helper(setting: Setting) {
 }
 
 fn helper_ends_by_itself() {
-    let pair = Pair::new(Setting::Udp);
+    let pair = HostPair::new(Setting::Udp);
     let server = pair.server().serve(&pingpong(20000), Listener::Tcp(20000));
     assert!(pair.server().helper().is_some(), "no helper");
     drop(server);

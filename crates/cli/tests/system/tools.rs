@@ -1,6 +1,6 @@
 //! rdma-core's example programs and test suite, and perftest, as Debian ships them.
 
-use crate::harness::{Host, Listener, Pair, Process, Setting, Suite, publish};
+use crate::harness::{Host, HostPair, Listener, Process, Setting, Suite, publish};
 
 /// Where all these tools, and the C verifiers, exchange their addresses.
 pub const SIDE_CHANNEL: Listener = Listener::Tcp(18515);
@@ -40,7 +40,7 @@ pub fn register(suite: &mut Suite) {
 }
 
 fn devinfo_describes_the_device() {
-    let pair = Pair::new(Setting::Veth);
+    let pair = HostPair::new(Setting::Veth);
     let host = pair.server();
     let mut devinfo = host.verbs("ibv_devinfo -v");
     let words = devinfo.finish().split_whitespace().collect::<Vec<_>>().join(" ");
@@ -59,12 +59,12 @@ fn devinfo_describes_the_device() {
 
 /// Runs `command` as a server, and with the server's address as its client.
 #[track_caller]
-pub fn run_both(pair: &Pair, command: &str) -> [Process; 2] {
+pub fn run_both(pair: &HostPair, command: &str) -> [Process; 2] {
     pair.run(command, SIDE_CHANNEL, &format!("{command} {}", pair.address()))
 }
 
 fn pingpong(tool: &str, setting: Setting) {
-    let pair = Pair::new(setting);
+    let pair = HostPair::new(setting);
     // Without a GID, these tools can name no other host.
     let least = if setting.is_one_host() { "" } else { "-g 0" };
     // Their check looks at one byte in each page.
@@ -75,7 +75,7 @@ fn pingpong(tool: &str, setting: Setting) {
 }
 
 fn xrc_pingpong(setting: Setting) {
-    for side in &run_both(&Pair::new(setting), "ibv_xsrq_pingpong -g 0 -n 100") {
+    for side in &run_both(&HostPair::new(setting), "ibv_xsrq_pingpong -g 0 -n 100") {
         assert!(side.output().contains("success"));
     }
 }
@@ -92,7 +92,7 @@ pub fn check_pingpong(sides: &[Process; 2], exchanges: u32) {
 /// directions and several queue pairs, and another the defaults. Latency takes it twice as long
 /// unless it is given in cycles, with `-C`.
 fn perftest(tool: &str, setting: Setting) {
-    let pair = Pair::new(setting);
+    let pair = HostPair::new(setting);
     let gid = if setting.is_one_host() { "" } else { "-x 0" };
     let (every_size, sizes): (_, Vec<_>) = match tool.contains("atomic") {
         true => ("-A CMP_AND_SWAP", vec![8]),
@@ -119,7 +119,7 @@ fn defaults_on_loopback() {
 }
 
 fn rdma_core_suite(setting: Setting) {
-    let pair = Pair::new(setting);
+    let pair = HostPair::new(setting);
     let mut runner = pair.server().verbs(&format!("{} soft0", publish("tests/rdma-core-tests")));
     let passes = runner.finish().lines().filter(|line| line.starts_with("ok ")).count();
     assert!(passes >= 120, "only {passes} passed");

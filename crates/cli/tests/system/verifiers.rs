@@ -1,6 +1,6 @@
 //! The C programs in `tests/c`, which check every byte and every completion.
 
-use crate::harness::{COMPILER, Pair, Process, Setting, Suite, c_program};
+use crate::harness::{COMPILER, HostPair, Process, Setting, Suite, c_program};
 use crate::tools::SIDE_CHANNEL;
 
 const RINGS_ONLY: &str = "--no-single-copy";
@@ -9,7 +9,7 @@ const ALL_FAULTS: &str = "--drop 1% --duplicate 2% --reorder 2% --corrupt 0.5% -
 pub fn register(suite: &mut Suite) {
     let mut add = |name: &str, settings, options: &'static str, program, cases: &'static str| {
         suite.add_each(name, settings, COMPILER, move |setting| {
-            verify(&Pair::new(setting).with_options(options), program, cases);
+            verify(&HostPair::new(setting).with_options(options), program, cases);
         });
     };
     add("transfers", Setting::ALL, "", "transfers", "rc_ uc_ ud_ memory_");
@@ -41,14 +41,14 @@ pub fn register(suite: &mut Suite) {
 
 /// `VALGRIND=1` runs all the rest.
 fn valgrind_sample() {
-    let [local, udp] = [Setting::Local, Setting::Udp].map(|it| Pair::new(it).under_valgrind());
+    let [local, udp] = [Setting::Local, Setting::Udp].map(|it| HostPair::new(it).under_valgrind());
     verify(&local, "transfers", "memory_that_was_never");
     verify(&local, "guest", "forked_child");
     verify(&udp, "connections", "linux_terms");
 }
 
 fn total_loss() {
-    let pair = Pair::new(Setting::Local);
+    let pair = HostPair::new(Setting::Local);
     let _server = pair.server().serve("ibv_rc_pingpong -e", SIDE_CHANNEL);
     let mut client = pair.client().verbs_with("--drop 100%", "ibv_rc_pingpong -e 127.0.0.1");
     assert!(!client.wait().success());
@@ -56,13 +56,13 @@ fn total_loss() {
 }
 
 /// Starts the server and then the client of a program that uses `tests/c/support`.
-pub fn start(pair: &Pair, program: &str, arguments: &str) -> [Process; 2] {
+pub fn start(pair: &HostPair, program: &str, arguments: &str) -> [Process; 2] {
     let program = c_program(program);
     let server = pair.server().serve(&format!("{program} {arguments}"), SIDE_CHANNEL);
     [server, pair.client().verbs(&format!("{program} -s {} {arguments}", pair.address()))]
 }
 
-pub fn verify(pair: &Pair, program: &str, arguments: &str) {
+pub fn verify(pair: &HostPair, program: &str, arguments: &str) {
     let [server, client] = start(pair, program, arguments);
     for side in &Process::finish_both(server, client) {
         let output = side.output();

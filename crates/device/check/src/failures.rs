@@ -3,7 +3,7 @@
 use std::time::Instant;
 
 use softrdma_transport::{
-    Access, DomainId, Incident, KeyError, Operation, QpKind, QueuePair, ReceiveTarget, Refusal,
+    Access, DomainId, ErrorRecord, KeyError, Operation, QpKind, QueuePair, ReceiveTarget, Refusal,
     Refused, Sge, Status,
 };
 use softrdma_wire::{Body, GRH_LENGTH, Key, Qpn, RemoteAddress};
@@ -22,24 +22,31 @@ const PEER_MUST_POST: &str = "have the peer post its receives before this side s
 
 impl Checker {
     /// Call before anything more is posted to the queue pair.
-    pub fn explain(&mut self, qpn: Qpn, incident: Incident, now: Instant, world: &impl World) {
+    pub fn explain(
+        &mut self,
+        qpn: Qpn,
+        error_record: ErrorRecord,
+        now: Instant,
+        world: &impl World,
+    ) {
         let (Some(shadow), Some(qp)) = (self.qps.get_mut(&qpn), world.qp(qpn)) else { return };
-        match incident {
-            Incident::Refused(Refused { refusal: Refusal::Injected(_), .. }) => {
+        match error_record {
+            ErrorRecord::Refused(Refused { refusal: Refusal::Injected(_), .. }) => {
                 self.has_failed_a_receive = true;
             }
             // A peer that shares this process's rules may have failed its receive by one of them.
-            Incident::SendFailed {
+            ErrorRecord::SendFailed {
                 status: Status::RemoteAccess | Status::RemoteInvalidRequest,
                 ..
-            } if self.has_failed_a_receive || world.resources().dooms.awaits_receives() => {}
-            Incident::Refused(refused) => self.explain_refusal(qp, &refused, now, world),
-            Incident::SendFailed { unfinished, status } => {
+            } if self.has_failed_a_receive
+                || world.resources().injected_errors.awaits_receives() => {}
+            ErrorRecord::Refused(refused) => self.explain_refusal(qp, &refused, now, world),
+            ErrorRecord::SendFailed { unfinished, status } => {
                 if let Some(posted) = shadow.sends.oldest(unfinished) {
                     explain_failure(qp, (posted, status), &self.regions, world);
                 }
             }
-            Incident::PeerNotReady { unfinished } => {
+            ErrorRecord::PeerNotReady { unfinished } => {
                 if let Some(posted) = shadow.sends.oldest(unfinished) {
                     explain_wait(qp, posted, now);
                 }

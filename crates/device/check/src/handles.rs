@@ -14,8 +14,8 @@ use crate::words::counted;
 use crate::{is_on, print_findings};
 
 /// How long another thread has to acknowledge the events of an object that is being destroyed.
-const PATIENCE: Duration = Duration::from_secs(2);
-const MOST_PLACES_OF_LEAKS: usize = 1024;
+const TIMEOUT: Duration = Duration::from_secs(2);
+const MAX_PLACES_OF_LEAKS: usize = 1024;
 const HOW_TO_ACKNOWLEDGE: &str = "match each ibv_get_cq_event with ibv_ack_cq_events, each \
     ibv_get_async_event with ibv_ack_async_event, and each rdma_get_cm_event with \
     rdma_ack_cm_event, before the object is destroyed.";
@@ -92,7 +92,7 @@ pub fn await_acknowledgements<'a, T>(
             acknowledged.wait_while(state, is_owed).unwrap_or_else(PoisonError::into_inner),
         );
     }
-    let waited = acknowledged.wait_timeout_while(state, PATIENCE, is_owed);
+    let waited = acknowledged.wait_timeout_while(state, TIMEOUT, is_owed);
     let (state, wait) = waited.unwrap_or_else(PoisonError::into_inner);
     if !wait.timed_out() {
         return Some(state);
@@ -131,7 +131,7 @@ impl Handles {
             handle.unacknowledged(address, "Destroying it would have waited for ever.").file();
         }
         let place = (handle.noun, handle.created);
-        if self.leaked.len() < MOST_PLACES_OF_LEAKS || self.leaked.contains_key(&place) {
+        if self.leaked.len() < MAX_PLACES_OF_LEAKS || self.leaked.contains_key(&place) {
             *self.leaked.entry(place).or_default() += 1;
         }
     }

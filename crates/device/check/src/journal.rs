@@ -22,7 +22,7 @@ pub const FAILURE_STATUS: u8 = 66;
 /// Names a file of `softrdma run`, to which each finding adds a byte.
 pub const TALLY_VARIABLE: &str = "_SOFTRDMA_CHECK_TALLY";
 /// Of different stacks, for findings and for notes. Later ones are not printed.
-const MOST_REPORTS: usize = 1024;
+const MAX_REPORTS: usize = 1024;
 
 static JOURNAL: PerProcess<Mutex<Journal>> = PerProcess::new();
 /// Outside the lock, for an `exit` that cannot have it.
@@ -32,8 +32,8 @@ static HAS_NEWS: AtomicBool = AtomicBool::new(false);
 
 #[derive(Default)]
 struct Journal {
-    findings: Shelf,
-    notes: Shelf,
+    findings: ReorderBuffer,
+    notes: ReorderBuffer,
     /// What is to be reported if the process ends before it is settled.
     open: FxHashMap<u64, Report>,
     tickets: u64,
@@ -42,7 +42,7 @@ struct Journal {
 }
 
 #[derive(Default)]
-struct Shelf {
+struct ReorderBuffer {
     seen: FxHashSet<(Kind, Option<Site>)>,
     unprinted: Vec<Report>,
 }
@@ -54,11 +54,11 @@ fn with_journal<T>(work: impl FnOnce(&mut Journal) -> T) -> T {
 impl Journal {
     fn file(&mut self, report: Report) {
         HAS_FINDINGS.get().fetch_or(!report.is_note, Relaxed);
-        let shelf = if report.is_note { &mut self.notes } else { &mut self.findings };
-        if shelf.seen.len() < MOST_REPORTS
-            && shelf.seen.insert((report.kind, report.site().cloned()))
+        let reorder_buffer = if report.is_note { &mut self.notes } else { &mut self.findings };
+        if reorder_buffer.seen.len() < MAX_REPORTS
+            && reorder_buffer.seen.insert((report.kind, report.site().cloned()))
         {
-            shelf.unprinted.push(report);
+            reorder_buffer.unprinted.push(report);
             HAS_NEWS.store(true, Relaxed);
         }
     }

@@ -11,11 +11,11 @@ use crate::site::Site;
 use crate::{Checker, World};
 
 /// A first request that is further ahead than this was not preceded by lost ones.
-const MOST_LOST: i32 = 1 << 16;
+const MAX_LOST: i32 = 1 << 16;
 /// A quick responder never sees a second read. So the first few times that a queue pair has all
 /// that it allows, its answers wait this long.
 const HOLD: Duration = Duration::from_millis(5);
-const MOST_HOLDS: u8 = 4;
+const MAX_HOLDS: u8 = 4;
 
 /// When a queue pair may answer the packet that has just come.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -47,7 +47,7 @@ impl Agreement {
     fn check_mtu<P>(&self, qp: &QueuePair, packet: &Incoming<'_, P>) {
         let (own, length) = (qp.mtu().bytes(), packet.length);
         let is_full = !packet.headers.position.ends();
-        let theirs = match packet.run_mtu.map(PathMtu::bytes) {
+        let theirs = match packet.burst_mtu.map(PathMtu::bytes) {
             Some(theirs) if theirs != own => theirs.to_string(),
             None if is_full && length != own => length.to_string(),
             None if length > own => format!("at least {}", length.next_power_of_two()),
@@ -68,9 +68,9 @@ impl Agreement {
         let Some(expected) = self.receive_psn else { return };
         let outcome = match psn.lead_over(expected) {
             0 => return self.receive_psn = None,
-            1..MOST_LOST => return,
+            1..MAX_LOST => return,
             ..0 => "It is taken for a duplicate, and dropped.",
-            MOST_LOST.. => "It is refused as out of sequence.",
+            MAX_LOST.. => "It is refused as out of sequence.",
         };
         let (expected, psn) = (number(expected), number(psn));
         let what = format!(
@@ -112,7 +112,7 @@ impl Agreement {
                        With librdmacm, those are initiator_depth and responder_resources.";
             let report = Report::finding(Kind::ReadDepthMismatch, what, fix);
             report.at("Moved to RTR", &self.ready_to_receive).file();
-        } else if outstanding == allowed.into() && self.holds < MOST_HOLDS {
+        } else if outstanding == allowed.into() && self.holds < MAX_HOLDS {
             self.holds += 1;
             return Pace::After(HOLD);
         }

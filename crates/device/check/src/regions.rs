@@ -13,7 +13,7 @@ use crate::words::{self, bytes};
 use crate::{Checker, World};
 
 /// An older key is only known to be invalid.
-const MOST_DEREGISTERED: usize = 4096;
+const MAX_DEREGISTERED: usize = 4096;
 
 struct Registered {
     region: Region,
@@ -219,7 +219,7 @@ impl Checker {
             }
         }
         let deregistered = &mut self.regions.deregistered;
-        if deregistered.len() == MOST_DEREGISTERED {
+        if deregistered.len() == MAX_DEREGISTERED {
             deregistered.pop_front();
         }
         deregistered.push_back((key, registered, site));

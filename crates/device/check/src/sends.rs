@@ -22,7 +22,7 @@ use crate::words::{bytes, counted};
 use crate::{Checker, World};
 
 /// Twice the deepest queue. A program that is further behind with its polls loses the oldest.
-const MOST_REMEMBERED: usize = 1 << 16;
+const MAX_REMEMBERED: usize = 1 << 16;
 
 pub(crate) struct Posted {
     pub request: Request,
@@ -186,7 +186,7 @@ impl Checker {
             sends.posted.push_back(posted);
             self.watched.insert(qpn);
         }
-        drop(sends.forget_first(sends.posted.len().saturating_sub(MOST_REMEMBERED)));
+        drop(sends.forget_first(sends.posted.len().saturating_sub(MAX_REMEMBERED)));
 
         let (Err(error), slots) = (outcome, setup.capacities.send_requests) else { return };
         let queue = ReceiveTarget::Qp(qpn);

@@ -9,8 +9,8 @@ use softrdma_os::loaded_file_at;
 use crate::process::return_addresses;
 
 /// Enough to pass softrdma's own frames when nothing is inlined.
-const MOST_TAKEN: usize = 48;
-const MOST_SHOWN: usize = 6;
+const MAX_TAKEN: usize = 48;
+const MAX_SHOWN: usize = 6;
 
 /// The crates between a program and the checker, by their directories.
 const OWN_CRATES: [&str; 3] = ["device/check", "device/device", "softrdma"];
@@ -41,7 +41,7 @@ pub(crate) struct Frame {
 
 impl Site {
     pub fn here() -> Self {
-        let mut frames = [0; MOST_TAKEN];
+        let mut frames = [0; MAX_TAKEN];
         let count = return_addresses(&mut frames);
         Self(frames[..count].into())
     }
@@ -62,11 +62,11 @@ impl Site {
             let is_main = |frame: &Frame| {
                 (frame.function.as_ref()).is_some_and(|it| it == "main" || it.ends_with("::main"))
             };
-            if frames.len() >= MOST_SHOWN || frames.last().is_some_and(is_main) {
+            if frames.len() >= MAX_SHOWN || frames.last().is_some_and(is_main) {
                 break;
             }
         }
-        frames.truncate(MOST_SHOWN);
+        frames.truncate(MAX_SHOWN);
         frames
     }
 }

@@ -12,8 +12,8 @@ pub(crate) const NAP: Duration = Duration::from_millis(1);
 /// A program polls hard if it averages a poll this often.
 const HARD_POLLING: Duration = Duration::from_micros(64);
 /// Needless wake-ups in a row, before the thread naps.
-const LEAST_EVIDENCE: u32 = 8;
-const MOST_EVIDENCE: u32 = 8192;
+const MIN_EVIDENCE: u32 = 8;
+const MAX_EVIDENCE: u32 = 8192;
 /// So many naps without harm halve the evidence that the next needs.
 const NAPS_TO_FORGIVE: u32 = 64;
 
@@ -32,15 +32,15 @@ impl Attention {
             last_look: now,
             last_polls: 0,
             evidence: 0,
-            evidence_needed: LEAST_EVIDENCE,
+            evidence_needed: MIN_EVIDENCE,
             naps: 0,
             has_just_woken: false,
         }
     }
 
     /// Call on each wake-up, with the program's count of polls.
-    pub fn should_nap(&mut self, now: Instant, polls: u64) -> bool {
-        let was_napping = self.evidence >= self.evidence_needed;
+    pub fn is_polling_mode(&mut self, now: Instant, polls: u64) -> bool {
+        let was_polling_mode = self.evidence >= self.evidence_needed;
         let new_polls = u32::try_from(polls - self.last_polls).unwrap_or(u32::MAX);
         let elapsed = now.saturating_duration_since(self.last_look);
         if new_polls > 0 && HARD_POLLING * new_polls >= elapsed {
@@ -49,14 +49,14 @@ impl Attention {
             self.evidence = 0;
         } else {
             // Too short a time to tell.
-            return was_napping;
+            return was_polling_mode;
         }
         (self.last_look, self.last_polls) = (now, polls);
         let naps = self.evidence >= self.evidence_needed;
-        self.has_just_woken = was_napping && !naps;
+        self.has_just_woken = was_polling_mode && !naps;
         self.naps += u32::from(naps);
         if self.naps >= NAPS_TO_FORGIVE {
-            (self.naps, self.evidence_needed) = (0, (self.evidence_needed / 2).max(LEAST_EVIDENCE));
+            (self.naps, self.evidence_needed) = (0, (self.evidence_needed / 2).max(MIN_EVIDENCE));
         }
         naps
     }
@@ -70,7 +70,7 @@ impl Attention {
     pub fn note_needed(&mut self) {
         self.evidence = 0;
         if std::mem::take(&mut self.has_just_woken) {
-            self.evidence_needed = (self.evidence_needed * 4).min(MOST_EVIDENCE);
+            self.evidence_needed = (self.evidence_needed * 4).min(MAX_EVIDENCE);
         }
     }
 }
@@ -93,7 +93,7 @@ mod tests {
 
         fn naps_after(&mut self, polls: u64) -> bool {
             (self.now, self.polls) = (self.now + NAP, self.polls + polls);
-            self.attention.should_nap(self.now, self.polls)
+            self.attention.is_polling_mode(self.now, self.polls)
         }
 
         fn wake_ups_until_nap(&mut self) -> u32 {
@@ -105,7 +105,7 @@ mod tests {
     fn the_thread_naps_only_while_the_program_polls_hard() {
         let mut program = Program::new();
         assert!((0..100).all(|_| !program.naps_after(2)));
-        assert_eq!(program.wake_ups_until_nap(), LEAST_EVIDENCE);
+        assert_eq!(program.wake_ups_until_nap(), MIN_EVIDENCE);
         assert!(program.naps_after(1000));
         assert!(!program.naps_after(0));
     }
@@ -115,7 +115,7 @@ mod tests {
         let mut program = Program::new();
         program.wake_ups_until_nap();
         program.attention.note_arming();
-        assert_eq!(program.wake_ups_until_nap(), LEAST_EVIDENCE);
+        assert_eq!(program.wake_ups_until_nap(), MIN_EVIDENCE);
     }
 
     #[test]
@@ -124,9 +124,9 @@ mod tests {
         program.wake_ups_until_nap();
         assert!(!program.naps_after(0));
         program.attention.note_needed();
-        assert_eq!(program.wake_ups_until_nap(), 4 * LEAST_EVIDENCE);
+        assert_eq!(program.wake_ups_until_nap(), 4 * MIN_EVIDENCE);
         assert!((0..2 * NAPS_TO_FORGIVE).all(|_| program.naps_after(1000)));
         assert!(!program.naps_after(0));
-        assert_eq!(program.wake_ups_until_nap(), LEAST_EVIDENCE);
+        assert_eq!(program.wake_ups_until_nap(), MIN_EVIDENCE);
     }
 }

@@ -1,4 +1,4 @@
-//! The thread that runs a shard's engine while the program does not.
+//! The thread that bursts a shard's engine while the program does not.
 
 use std::os::fd::AsFd;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
@@ -20,15 +20,15 @@ use crate::shard::{Shard, State, Thread};
 use crate::shared::Shared;
 
 /// However busy, the thread attends to its descriptors this often.
-const LONGEST_STINT: Duration = Duration::from_millis(1);
-const LONGEST_UNDISTURBED_NAPS: u32 = 100;
+const MAX_STINT: Duration = Duration::from_millis(1);
+const MAX_UNDISTURBED_NAPS: u32 = 100;
 /// Before another try to start a thread.
 const RETRY_PAUSE: Duration = Duration::from_millis(50);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Cause {
     Alarm,
-    Lanes,
+    Rings,
     HelperDied,
     Control,
     Packet(Gid),
@@ -39,7 +39,7 @@ pub(crate) struct Background {
     control: Option<Server>,
     shared: Arc<Shared>,
     shard: Arc<Shard>,
-    watches_lanes: bool,
+    watches_rings: bool,
     /// Copies of the descriptors that live behind locks.
     helper: PrivateFd,
     sockets: Vec<(Gid, Arc<PrivateFd>)>,
@@ -65,7 +65,7 @@ impl Background {
             control,
             shared,
             shard,
-            watches_lanes: true,
+            watches_rings: true,
             helper,
             sockets: Vec::new(),
             causes: Vec::new(),
@@ -103,10 +103,10 @@ impl Background {
         if shard.was_armed.swap(false, Relaxed) {
             self.attention.note_arming();
         }
-        let naps = self.attention.should_nap(now, shard.polls.load(Relaxed));
+        let naps = self.attention.is_polling_mode(now, shard.polls.load(Relaxed));
         // Doorbells are for a program that sleeps on the links, and must not wake this thread too.
-        self.watches_lanes = !(shard.has_slept.swap(false, Relaxed) && naps);
-        if let Some(count @ ..LONGEST_UNDISTURBED_NAPS) = self.undisturbed_naps
+        self.watches_rings = !(shard.has_slept.swap(false, Relaxed) && naps);
+        if let Some(count @ ..MAX_UNDISTURBED_NAPS) = self.undisturbed_naps
             && naps
             && self.causes.is_empty()
         {
@@ -115,15 +115,15 @@ impl Background {
         }
         let mut state = shard.lock();
         state.thread = Thread::Awake;
-        let outlets = &mut state.engine.outlets;
+        let egress = &mut state.engine.egress;
         for cause in &self.causes {
-            match (cause, &mut outlets.local) {
-                (Cause::Lanes, Some(local)) => local.handle_events(),
-                (Cause::Packet(address), _) => outlets.udp.warm(*address, now),
+            match (cause, &mut egress.local) {
+                (Cause::Rings, Some(local)) => local.handle_events(),
+                (Cause::Packet(address), _) => egress.udp.warm(*address, now),
                 _ => {}
             }
         }
-        outlets.local.as_mut().map(LocalLink::stay_awake);
+        egress.local.as_mut().map(LocalLink::stay_awake);
         // A sleeper may have missed the doorbell or the packet that this thread has just taken.
         if !naps || state.has_sleeper {
             state = self.work(shard, state, now);
@@ -156,7 +156,7 @@ impl Background {
             }
             let now = Instant::now();
             if shard.polls.load(Relaxed) != polls
-                || now >= start + LONGEST_STINT
+                || now >= start + MAX_STINT
                 || !(was_busy || expects_more && self.spin.goes_on(now))
             {
                 return state;
@@ -172,11 +172,11 @@ impl Background {
         engine.queues.ledger.reported += engine.queues.drops;
         self.unreported += std::mem::take(&mut engine.queues.drops);
         self.sockets.clear();
-        self.sockets.extend(engine.outlets.udp.sockets(naps));
+        self.sockets.extend(engine.egress.udp.sockets(naps));
         self.undisturbed_naps = naps.then_some(0);
-        self.watches_lanes |= !naps;
+        self.watches_rings |= !naps;
         if naps {
-            state.thread = Thread::Napping;
+            state.thread = Thread::PollingMode;
             if state.has_sleeper
                 && engine.prepare_to_sleep().is_some_and(|due| due <= Instant::now())
             {
@@ -186,7 +186,7 @@ impl Background {
             return Some(now + NAP);
         }
         let until = engine.prepare_to_sleep();
-        state.thread = Thread::Watching { until };
+        state.thread = Thread::InterruptMode { until };
         until
     }
 
@@ -220,7 +220,7 @@ impl Background {
         let helper = Some(&self.helper).filter(|_| !self.is_rejoining && self.rejoin_at.is_none());
         let fixed = [
             (Cause::Alarm, Some(self.shard.alarm.descriptor())),
-            (Cause::Lanes, self.shard.lanes.as_ref().filter(|_| self.watches_lanes)),
+            (Cause::Rings, self.shard.rings.as_ref().filter(|_| self.watches_rings)),
             (Cause::HelperDied, helper),
         ];
         let sockets =

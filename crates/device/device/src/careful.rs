@@ -11,7 +11,7 @@ use crate::memory::{bytes_of, pointer, populate};
 const TAIL: usize = 8;
 const PIECE: usize = 4096;
 /// The checksum of a longer buffer covers this many of its pieces, evenly spread from end to end.
-const MOST_PIECES: usize = 256;
+const MAX_PIECES: usize = 256;
 
 /// False if some of the memory is gone. Where seccomp refuses the call, this copies by itself.
 ///
@@ -76,11 +76,11 @@ pub(crate) fn checksum(span: Span) -> Option<u32> {
         unsafe { copy(whole.split(offset).1.split(length).0, room.as_mut_ptr()) }
             .then(|| hasher.update(&room))
     };
-    if whole.len() <= PIECE * MOST_PIECES {
+    if whole.len() <= PIECE * MAX_PIECES {
         add(0, whole.len())?;
     } else {
-        let offset = |index| (whole.len() - PIECE) * index / (MOST_PIECES - 1);
-        (0..MOST_PIECES).try_for_each(|index| add(offset(index), PIECE))?;
+        let offset = |index| (whole.len() - PIECE) * index / (MAX_PIECES - 1);
+        (0..MAX_PIECES).try_for_each(|index| add(offset(index), PIECE))?;
     }
     Some(hasher.finalize())
 }

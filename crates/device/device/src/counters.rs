@@ -52,7 +52,7 @@ counts! {
 
 counts! {
     /// What an unreliable queue pair could not take.
-    PairDrops { no_receive, refused, }
+    QpDrops { no_receive, refused, }
 }
 
 counts! {
@@ -62,7 +62,7 @@ counts! {
         bad_crc,
         no_such_qp,
         not_admitted,
-        /// As the kernel counts them: a joined train is one.
+        /// As the kernel counts them: a joined GSO batch is one.
         socket_overflow,
         fault,
         port_down,
@@ -79,7 +79,7 @@ pub struct Counters {
     pub retries: Retries,
     pub naks_sent: Naks,
     pub naks_received: Naks,
-    pub drops: PairDrops,
+    pub drops: QpDrops,
 }
 
 impl AddAssign for Counters {

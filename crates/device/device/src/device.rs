@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Release;
 use std::sync::{Arc, Mutex, MutexGuard, Weak};
 
 use softrdma_check::Checker;
-use softrdma_host::{HostAddress, Membership, Scribe, Slot};
+use softrdma_host::{CaptureWriter, HostAddress, Membership, Slot};
 use softrdma_link::{Capture, LocalLink, Publisher, Revoked, UdpLink};
 use softrdma_os::{
     BackgroundThread, Process, leaves_descriptors, lock, random_bytes, spawn_background,
@@ -16,7 +16,7 @@ use softrdma_wire::{Gid, Route};
 
 use crate::background::Background;
 use crate::control::Server;
-use crate::engine::{Engine, Neighbours, Outlets, Pairs, Queues, View};
+use crate::engine::{Egress, Engine, Neighbours, QpTable, Queues, View};
 use crate::error::failed_to;
 use crate::placement::{MAX_SHARDS, Numbers, Placement};
 use crate::shard::{Shard, State, duplicate};
@@ -24,7 +24,7 @@ use crate::shared::Shared;
 use crate::{Config, Error, HelperProgram, Limits, Port, Profile, Result};
 
 /// Queue pairs of one shard that may keep packets past a gap at one time.
-const SHELVES: usize = 8;
+const REORDER_BUFFERS: usize = 8;
 /// Further shards leave the program half of its descriptors.
 const PROGRAMS_SHARE: u64 = 2;
 
@@ -100,7 +100,7 @@ impl Device {
             return Err(VerbError::Exhausted("descriptor").into());
         }
         let (resources, publisher) = shared.first().change(|first, _| {
-            let publisher = first.outlets.local.as_ref().and_then(LocalLink::publisher);
+            let publisher = first.egress.local.as_ref().and_then(LocalLink::publisher);
             (first.queues.resources.sibling(), publisher)
         });
         let engine = build_engine(config, port, &membership, resources, publisher)?;
@@ -224,15 +224,23 @@ fn build_engine(
     };
     let mut udp = UdpLink::new(&port.gids, config.socket_buffer_bytes(), config.faults);
     if let Some(path) = &config.capture {
-        udp.start_capture(Capture::new(Scribe::start(&config.helper, path, Capture::FORMAT)?));
+        udp.start_capture(Capture::new(CaptureWriter::start(
+            &config.helper,
+            path,
+            Capture::FORMAT,
+        )?));
     }
-    (udp.share_held_acks(membership.parting_file()))
+    (udp.share_delayed_acks(membership.parting_file()))
         .map_err(failed_to("share a page with softrdma's helper"))?;
     let local = config.allows_local_link().then(|| LocalLink::open(slot, publisher)).transpose();
     let local = local.map_err(failed_to("listen for the other processes of this host"))?;
 
-    let queues = Queues::new(resources.with_shelves(SHELVES), Pairs::new(slot), gids(&port.gids));
-    Ok(Engine::new(queues, Outlets::new(udp, local, Neighbours::new(host_addresses))))
+    let queues = Queues::new(
+        resources.with_reorder_buffers(REORDER_BUFFERS),
+        QpTable::new(slot),
+        gids(&port.gids),
+    );
+    Ok(Engine::new(queues, Egress::new(udp, local, Neighbours::new(host_addresses))))
 }
 
 fn start_thread(
@@ -242,15 +250,16 @@ fn start_thread(
 ) -> Result<BackgroundThread> {
     let failed = failed_to("start the device's thread");
     // The first shard's thread stands for the whole process.
-    let pulse = || shard.lock().engine.outlets.local.as_ref().and_then(LocalLink::pulse);
-    let mut pulse = (shard.index == 0).then(pulse).flatten();
+    let liveness_futex =
+        || shard.lock().engine.egress.local.as_ref().and_then(LocalLink::liveness_futex);
+    let mut liveness_futex = (shard.index == 0).then(liveness_futex).flatten();
     let helper = duplicate(&*lock(&shard.membership)).map_err(&failed)?;
     let mut background = Background::new(Arc::clone(shared), shard, helper, control);
-    let run = move || match pulse.take() {
-        Some(pulse) => pulse.during(|| background.run()),
+    let burst = move || match liveness_futex.take() {
+        Some(liveness_futex) => liveness_futex.during(|| background.run()),
         None => background.run(),
     };
-    spawn_background(c"softrdma", run).map_err(failed)
+    spawn_background(c"softrdma", burst).map_err(failed)
 }
 
 impl Drop for Open {
@@ -264,7 +273,7 @@ impl Drop for Open {
         if self.shares_pages {
             crate::pages::stop(shared);
         }
-        shared.change_each(|engine, now| engine.outlets.udp.drain(now));
+        shared.change_each(|engine, now| engine.egress.udp.drain(now));
         shared.is_closing.store(true, Release);
         shared.all().for_each(Shard::wake);
         // An agent may hold the last clone, so this may be any of the threads.

@@ -44,8 +44,8 @@ pub use softrdma_host::{HelperProgram, Slot};
 pub use softrdma_os::EventQueue;
 pub use softrdma_transport::{
     Access, Arm, Capacities, Completed, Completion, CqId, Data, DomainId, Event,
-    MAX_MESSAGE_LENGTH, Operation, QpAttributes, QpChanges, QpEvent, QpKind, QpSetup, QpState,
-    RNR_RETRY_FOREVER, ReceiveRequest, ReceiveTarget, Recipient, Region, SHORTEST_ACK_TIMEOUT,
+    MAX_MESSAGE_LENGTH, MIN_ACK_TIMEOUT, Operation, QpAttributes, QpChanges, QpEvent, QpKind,
+    QpSetup, QpState, RNR_RETRY_FOREVER, ReceiveRequest, ReceiveTarget, Recipient, Region,
     SendFlags, SendRequest, Sge, SrqAttributes, SrqSetup, Status, VerbError, WindowBinding,
     WindowKind, WorkId,
 };

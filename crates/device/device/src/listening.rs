@@ -33,7 +33,7 @@ impl Device {
     fn try_to_listen(&self, gid: Gid, shard: usize) -> Result<()> {
         let index = self.port().index_of(gid).ok_or(VerbError::NoSuch("GID on this port"))?;
         let shard = self.shared()?.shard(shard);
-        let is_open = || shard.lock().engine.outlets.udp.receives_on(gid);
+        let is_open = || shard.lock().engine.egress.udp.receives_on(gid);
         if is_open() {
             return Ok(());
         }
@@ -42,7 +42,7 @@ impl Device {
             return Ok(());
         }
         let socket = membership.socket(&self.port().gids[index])?;
-        let added = shard.change(|engine, _| engine.outlets.udp.add_receiver(gid, socket));
+        let added = shard.change(|engine, _| engine.egress.udp.add_receiver(gid, socket));
         added.map_err(failed_to("set up a UDP socket"))
     }
 }

@@ -46,7 +46,7 @@ pub(crate) fn populate(address: u64, length: u64, for_writing: bool) -> Result<(
     outcome.map_err(|_| Error::Unmapped { address, length, purpose })
 }
 
-/// A run's payload, piece by piece.
+/// A burst's payload, piece by piece.
 #[inline]
 pub(crate) fn pieces(source: Source<'_>) -> impl Iterator<Item = SharedBytes<'_>> + Clone {
     let (inline, spans) = match source {
@@ -56,11 +56,11 @@ pub(crate) fn pieces(source: Source<'_>) -> impl Iterator<Item = SharedBytes<'_>
     inline.into_iter().chain(spans.iter().map(|span| bytes_of(*span)))
 }
 
-/// Has the lane carry out `request`, whose local memory is `source`.
+/// Has the ring carry out `request`, whose local memory is `source`.
 #[inline]
-pub(crate) fn copy_directly(lane: &mut Outbound, request: &OneSided, source: Source<'_>) -> bool {
+pub(crate) fn copy_directly(ring: &mut Outbound, request: &OneSided, source: Source<'_>) -> bool {
     // SAFETY: see the module's promise. A read is never inline, and its spans allow local writes.
-    unsafe { lane.copy(request, pieces(source)) }
+    unsafe { ring.copy(request, pieces(source)) }
 }
 
 impl ProcessMemory {

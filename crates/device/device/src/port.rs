@@ -7,7 +7,7 @@ use softrdma_wire::{Gid, PathMtu, Route};
 use crate::{Config, Error, Result};
 
 /// Verbs name a GID by one byte.
-const MOST_GIDS: usize = 256;
+const MAX_GIDS: usize = 256;
 
 #[derive(Clone, Debug)]
 pub struct Port {
@@ -19,7 +19,7 @@ impl Port {
     /// Opens nothing.
     pub fn discover(config: &Config) -> Result<Self> {
         let mut gids = softrdma_host::addresses(config.address)?;
-        gids.truncate(MOST_GIDS);
+        gids.truncate(MAX_GIDS);
         Ok(Self { gids })
     }
 

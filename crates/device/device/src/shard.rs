@@ -19,8 +19,8 @@ pub(crate) enum Thread {
     /// It will look at the engine before it sleeps.
     Awake,
     /// It leaves the links and the timers to the program.
-    Napping,
-    Watching {
+    PollingMode,
+    InterruptMode {
         until: Option<Instant>,
     },
 }
@@ -56,7 +56,7 @@ pub(crate) struct Shard {
     /// Wakes the thread.
     pub alarm: Bell<PrivateFd>,
     /// A copy of the local link's descriptor.
-    pub lanes: Option<PrivateFd>,
+    pub rings: Option<PrivateFd>,
     /// After `state`: the slot's sockets must close before the slot is given up.
     pub membership: Mutex<Membership>,
 }
@@ -64,7 +64,7 @@ pub(crate) struct Shard {
 impl Shard {
     pub fn new(index: usize, engine: Engine, membership: Membership) -> Result<Arc<Self>> {
         let failed = failed_to("make descriptors for the device's thread");
-        let lanes = engine.outlets.local.as_ref().map(duplicate).transpose().map_err(&failed)?;
+        let rings = engine.egress.local.as_ref().map(duplicate).transpose().map_err(&failed)?;
         let alarm = Bell::new().map_err(failed)?;
         let (thread, idleness) = (Thread::Awake, Idleness::default());
         Ok(Arc::new(Self {
@@ -85,7 +85,7 @@ impl Shard {
             yield_is_due: AtomicBool::new(false),
             is_rejoining: AtomicBool::new(false),
             alarm,
-            lanes,
+            rings,
             membership: Mutex::new(membership),
         }))
     }
@@ -118,8 +118,8 @@ impl Shard {
     /// For those who lock in a loop, and would otherwise always be first. The caller holds no lock.
     #[inline(always)]
     pub fn let_others_lock(&self) {
-        const MOST_YIELDS: u32 = 16;
-        for _ in (0..MOST_YIELDS).take_while(|_| self.contenders.load(Relaxed) > 0) {
+        const MAX_YIELDS: u32 = 16;
+        for _ in (0..MAX_YIELDS).take_while(|_| self.contenders.load(Relaxed) > 0) {
             std::hint::cold_path();
             std::thread::yield_now();
         }
@@ -131,9 +131,9 @@ impl Shard {
         let State { engine, thread, .. } = &mut *state;
         let is_needed = match *thread {
             Thread::Awake => false,
-            Thread::Napping => engine.outlets.udp.has_new_cold_socket(),
-            Thread::Watching { until } => {
-                engine.outlets.udp.has_new_cold_socket()
+            Thread::PollingMode => engine.egress.udp.has_new_cold_socket(),
+            Thread::InterruptMode { until } => {
+                engine.egress.udp.has_new_cold_socket()
                     || engine.queues.drops != Drops::default()
                     || engine.deadline().is_some_and(|due| until.is_none_or(|until| due < until))
             }

@@ -50,8 +50,8 @@ impl Host {
     }
 
     fn event(&self) -> EventKind {
-        let patience = Timespec { tv_sec: 60, tv_nsec: 0 };
-        poll(&mut [PollFd::new(&*self.channel, PollFlags::IN)], Some(&patience)).unwrap();
+        let timeout = Timespec { tv_sec: 60, tv_nsec: 0 };
+        poll(&mut [PollFd::new(&*self.channel, PollFlags::IN)], Some(&timeout)).unwrap();
         self.channel.try_take().expect("an event").kind
     }
 

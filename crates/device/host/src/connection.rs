@@ -24,7 +24,7 @@ use crate::retry::{retry, timespec};
 use crate::{HelperProgram, HostError, launch, options};
 
 /// How long a client waits for a helper. Generous, since only a stopped one uses it up.
-pub(crate) const PATIENCE: Duration = Duration::from_secs(10);
+pub(crate) const TIMEOUT: Duration = Duration::from_secs(10);
 pub(crate) const MAX_DESCRIPTORS: usize = 128;
 pub const SOCKET_FLAGS: SocketFlags = SocketFlags::CLOEXEC.union(SocketFlags::NONBLOCK);
 const MAX_MESSAGE_LENGTH: usize = 1024;
@@ -191,7 +191,7 @@ impl Connection {
         ready: PollFlags,
         attempt: impl Fn() -> OsResult<T>,
     ) -> Result<T, HostError> {
-        let deadline = Instant::now() + PATIENCE;
+        let deadline = Instant::now() + TIMEOUT;
         loop {
             match attempt() {
                 Err(Errno::AGAIN) => {}
@@ -213,5 +213,5 @@ impl Connection {
 pub(crate) fn until_helper_stays<T>(
     attempt: impl FnMut() -> Result<T, HostError>,
 ) -> Result<T, HostError> {
-    retry(PATIENCE, |error| matches!(error, HostError::HelperGone), attempt)
+    retry(TIMEOUT, |error| matches!(error, HostError::HelperGone), attempt)
 }

@@ -1,4 +1,4 @@
-//! Starting the helper or a scribe: the starter's half, and the constructor that takes over in the child.
+//! Starting the helper or a capture writer: the starter's half, and the constructor that takes over in the child.
 //!
 //! A copy of the starter would keep all its memory and could inherit a held lock, so the helper
 //! is a fresh run of some program that contains this crate. That program's `main` never runs.
@@ -18,7 +18,7 @@ use rustix::process::{self, Pid, WaitOptions};
 use rustix::stdio;
 use softrdma_os::PrivateFd;
 
-use crate::{HostError, helper, scribe};
+use crate::{HostError, capture_writer, helper};
 
 const OWN_PROGRAM: &str = "/proc/self/exe";
 /// Tells the constructor that standard input is a socket to serve, and in which role.
@@ -37,14 +37,14 @@ pub enum HelperProgram {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Role {
     Helper = 1,
-    Scribe = 2,
+    CaptureWriter = 2,
 }
 
 impl Role {
     fn name(self) -> &'static CStr {
         match self {
             Self::Helper => c"softrdma-helper",
-            Self::Scribe => c"softrdma-scribe",
+            Self::CaptureWriter => c"softrdma-scribe",
         }
     }
 
@@ -52,7 +52,8 @@ impl Role {
     fn given() -> Option<Self> {
         let marker: u8 = env::var(MARKER).ok()?.parse().ok()?;
         let listens = rustix::net::sockopt::socket_acceptconn(stdio::stdin()).ok()?;
-        Some(if listens { Self::Helper } else { Self::Scribe }).filter(|role| *role as u8 == marker)
+        Some(if listens { Self::Helper } else { Self::CaptureWriter })
+            .filter(|role| *role as u8 == marker)
     }
 }
 
@@ -147,7 +148,7 @@ extern "C" fn become_helper_if_asked() {
     // SAFETY: `getauxval` has no preconditions.
     let set_id = unsafe { libc::getauxval(libc::AT_SECURE) } != 0;
     let Some(role) = Role::given().filter(|_| !set_id) else { return };
-    let serve = if role == Role::Helper { helper::serve } else { scribe::serve };
+    let serve = if role == Role::Helper { helper::serve } else { capture_writer::serve };
     let served = panic::catch_unwind(|| detach(role).and_then(serve));
     // SAFETY: `_exit` has no preconditions. The program never began, so it has nothing to finish.
     unsafe { libc::_exit(i32::from(!matches!(served, Ok(Ok(()))))) }

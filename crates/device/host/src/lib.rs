@@ -18,8 +18,8 @@
 //!
 //! Whoever binds the helper's name starts it, and it exits with its last client. It may be killed
 //! at any time. Each group's sockets are also parked, in flight, in a socket pair that every user
-//! of the group holds: its vault. Traffic goes on meanwhile, and the next helper takes the groups
-//! back from the vaults that rejoining members present.
+//! of the group holds: its fd store. Traffic goes on meanwhile, and the next helper takes the groups
+//! back from the fd stores that rejoining members present.
 //!
 //! # Limits
 //!
@@ -36,6 +36,7 @@
 //! - Abstract names have no permissions. Another user who takes ours is refused, but denies service.
 
 mod addresses;
+mod capture_writer;
 pub mod cm;
 mod connection;
 mod error;
@@ -47,10 +48,10 @@ mod ownership;
 mod parting;
 mod protocol;
 mod retry;
-mod scribe;
 mod slot;
 
 pub use addresses::{HostAddress, addresses, ipoib_mark, is_ipoib};
+pub use capture_writer::{CaptureWriter, FileFormat};
 pub use connection::{Connection, SOCKET_FLAGS, abstract_name, unix_socket};
 pub use error::HostError;
 pub use launch::HelperProgram;
@@ -59,7 +60,6 @@ pub use options::{accept_zero_ipv6_checksums, dropped_by_kernel, set_option};
 pub use ownership::{is_another_users, is_in_use};
 pub use parting::PartingAck;
 pub use protocol::{Drops, HostStatus};
-pub use scribe::{FileFormat, Scribe};
 pub use slot::Slot;
 
 #[cfg(feature = "fuzzing")]

@@ -15,7 +15,7 @@ use crate::retry::retry;
 use crate::{Drops, HelperProgram, HostAddress, HostError, HostStatus, PartingAck, Slot};
 
 /// How long a taken port may be one of ours: a group that is closing, or is yet to be restored.
-const PORT_PATIENCE: Duration = Duration::from_secs(2);
+const PORT_TIMEOUT: Duration = Duration::from_secs(2);
 const SLOTS_FOR_SHARDS: u16 = 64;
 
 /// A slot, and the connection to the helper. Drop the slot's sockets first.
@@ -31,7 +31,7 @@ pub struct Membership {
     /// An epoll set of `helper` alone.
     alarm: PrivateFd,
     parting: PrivateFd,
-    vaults: Vec<(Endpoint, [PrivateFd; 2])>,
+    fd_stores: Vec<(Endpoint, [PrivateFd; 2])>,
     unreported: Drops,
     _claim: PrivateFd,
 }
@@ -59,8 +59,8 @@ impl Membership {
             .into();
         let helper = enrol(&program, slot, shard_of, &parting, &[])?;
         watch(&alarm, &helper)?;
-        let (vaults, unreported) = Default::default();
-        Ok(Self { program, slot, shard_of, helper, alarm, parting, vaults, unreported, _claim })
+        let (fd_stores, unreported) = Default::default();
+        Ok(Self { program, slot, shard_of, helper, alarm, parting, fd_stores, unreported, _claim })
     }
 
     pub fn slot(&self) -> Slot {
@@ -83,7 +83,8 @@ impl Membership {
         if net::recv(&self.helper, &mut [0], RecvFlags::PEEK) == Err(Errno::AGAIN) {
             return Ok(());
         }
-        let helper = enrol(&self.program, self.slot, self.shard_of, &self.parting, &self.vaults)?;
+        let helper =
+            enrol(&self.program, self.slot, self.shard_of, &self.parting, &self.fd_stores)?;
         watch(&self.alarm, &helper)?;
         // Closing is not enough while a child that is about to `exec` has a copy.
         epoll::delete(&self.alarm, &self.helper).map_err(failed_to(WATCH))?;
@@ -103,9 +104,9 @@ impl Membership {
         self.rejoin()?;
         let (reply, descriptors) = self.helper.ask(&Request::Socket(endpoint), &[])?;
         match (reply, <[PrivateFd; 3]>::try_from(descriptors)) {
-            (Reply::Socket, Ok([socket, vault @ ..])) => {
-                self.vaults.retain(|(held, _)| *held != endpoint);
-                self.vaults.push((endpoint, vault));
+            (Reply::Socket, Ok([socket, fd_store @ ..])) => {
+                self.fd_stores.retain(|(held, _)| *held != endpoint);
+                self.fd_stores.push((endpoint, fd_store));
                 Ok(socket)
             }
             (Reply::Failed(libc::EADDRINUSE), _) => Err(HostError::PortTaken(endpoint.ip)),
@@ -125,7 +126,7 @@ pub fn until_port_is_free<T, E>(
     is_taken: impl Fn(&E) -> bool,
     attempt: impl FnMut() -> Result<T, E>,
 ) -> Result<T, E> {
-    retry(PORT_PATIENCE, is_taken, attempt)
+    retry(PORT_TIMEOUT, is_taken, attempt)
 }
 
 /// What this user's helper knows, if one runs. Starts none.
@@ -151,7 +152,7 @@ fn enrol(
     slot: Slot,
     shard_of: Option<Slot>,
     parting: &PrivateFd,
-    vaults: &[(Endpoint, [PrivateFd; 2])],
+    fd_stores: &[(Endpoint, [PrivateFd; 2])],
 ) -> Result<Connection, HostError> {
     until_helper_stays(|| {
         let helper = Connection::open(program)?;
@@ -159,7 +160,7 @@ fn enrol(
         if let Some(first) = shard_of {
             helper.tell(&Request::ShardOf(first), &[])?;
         }
-        for (endpoint, ends) in vaults {
+        for (endpoint, ends) in fd_stores {
             match helper.ask(&Request::Restore(*endpoint), &ends.each_ref().map(AsFd::as_fd))?.0 {
                 Reply::Restored => {}
                 other => return Err(refusal("give a new helper its sockets", &other)),

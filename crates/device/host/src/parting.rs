@@ -26,7 +26,7 @@ impl PartingAck {
         parting.0[GID_LENGTH..PACKET_START].copy_from_slice(&route.destination.0);
         let (flow, packet) = parting.parts();
         packet[..COVERED].copy_from_slice(&headers[..COVERED]);
-        Icrc::new(&flow, ACK_LENGTH as u16).seal(packet, 0);
+        Icrc::new(&flow, ACK_LENGTH as u16).write_icrc(packet, 0);
         parting
     }
 

@@ -19,12 +19,12 @@ pub enum Request {
     Join(Slot),
     /// A member asks for its socket.
     Socket(Endpoint),
-    /// A member still has this socket from an earlier helper. Carries the vault's two ends.
+    /// A member still has this socket from an earlier helper. Carries the fd store's two ends.
     Restore(Endpoint),
     /// No reply.
     Drops(Drops),
     Status,
-    /// Makes this connection a registrar's. Carries the inlet of its inbox. No reply.
+    /// Makes this connection a CM client's. Carries the inlet of its inbox. No reply.
     Register {
         slot: Slot,
         pid: u32,
@@ -38,7 +38,7 @@ pub enum Request {
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Reply {
-    /// Carries the socket, and the two ends of its group's vault.
+    /// Carries the socket, and the two ends of its group's fd store.
     Socket,
     Restored,
     Status(HostStatus),

@@ -5,15 +5,15 @@ use std::time::{Duration, Instant};
 use rustix::time::Timespec;
 
 const FIRST_PAUSE: Duration = Duration::from_micros(200);
-const LONGEST_PAUSE: Duration = Duration::from_millis(50);
+const MAX_PAUSE: Duration = Duration::from_millis(50);
 
-/// Calls `attempt` until its result is not `passing`, or `patience` has run out.
+/// Calls `attempt` until its result is not `passing`, or `timeout` has run out.
 pub(crate) fn retry<T, E>(
-    patience: Duration,
+    timeout: Duration,
     passing: impl Fn(&E) -> bool,
     mut attempt: impl FnMut() -> Result<T, E>,
 ) -> Result<T, E> {
-    let deadline = Instant::now() + patience;
+    let deadline = Instant::now() + timeout;
     let mut pause = FIRST_PAUSE;
     loop {
         match attempt() {
@@ -22,7 +22,7 @@ pub(crate) fn retry<T, E>(
         }
         // Unlike `std`'s sleep, this is no cancellation point. A signal only shortens it.
         let _ = rustix::thread::nanosleep(&timespec(pause));
-        pause = LONGEST_PAUSE.min(pause * 2);
+        pause = MAX_PAUSE.min(pause * 2);
     }
 }
 

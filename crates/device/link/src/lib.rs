@@ -13,7 +13,9 @@ pub use bytes::SharedBytes;
 pub use faults::{BitsPerSecond, Faults, Fraction, PacketKind};
 #[cfg(feature = "fuzzing")]
 pub use local::fuzzing;
-pub use local::{Backing, Delivery, LocalLink, Note, Outbound, Publisher, Pulse, Revoked, Room};
+pub use local::{
+    Backing, Delivery, LivenessFutex, LocalLink, Outbound, PsnUpdate, Publisher, Revoked, Room,
+};
 pub use udp::{Capture, Losses, UdpLink};
 
 pub type Arrival<'a> = softrdma_transport::Incoming<'a, SharedBytes<'a>>;

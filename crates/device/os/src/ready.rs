@@ -16,9 +16,9 @@ use smallvec::SmallVec;
 pub fn ready_in(
     set: impl AsFd,
     room: &mut [MaybeUninit<Event>],
-    patience: Option<Duration>,
+    timeout: Option<Duration>,
 ) -> Result<&[Event]> {
-    let milliseconds = patience.map_or(-1, |time| {
+    let milliseconds = timeout.map_or(-1, |time| {
         time.as_nanos().div_ceil(1_000_000).try_into().unwrap_or(libc::c_int::MAX)
     });
     let (set, timeout) = (set.as_fd().as_raw_fd() as isize, milliseconds as isize);

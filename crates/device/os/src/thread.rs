@@ -131,13 +131,13 @@ pub fn is_interrupted_during(wait: impl FnOnce() -> bool) -> bool {
 /// From Linux 6.12, a waking thread with a shorter slice preempts one that spins. Earlier kernels
 /// ignore the request, and a refusal costs only latency.
 fn ask_for_short_slices() {
-    const SHORTEST_SLICE_NANOSECONDS: u64 = 100_000;
+    const MIN_SLICE_NANOSECONDS: u64 = 100_000;
     let size = size_of::<libc::sched_attr>();
     let mut attributes = MaybeUninit::<libc::sched_attr>::zeroed();
     // SAFETY: both calls get a structure of the stated size, for which all zeroes are valid.
     unsafe {
         if libc::syscall(libc::SYS_sched_getattr, 0, attributes.as_mut_ptr(), size, 0) == 0 {
-            attributes.assume_init_mut().sched_runtime = SHORTEST_SLICE_NANOSECONDS;
+            attributes.assume_init_mut().sched_runtime = MIN_SLICE_NANOSECONDS;
             libc::syscall(libc::SYS_sched_setattr, 0, attributes.as_ptr(), 0);
         }
     }

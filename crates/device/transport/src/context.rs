@@ -35,18 +35,18 @@ pub struct Context<'a, M> {
     pub memory: &'a mut M,
 }
 
-/// A received packet, or a run of consecutive packets of one message under one set of headers.
+/// A received packet, or a burst of consecutive packets of one message under one set of headers.
 #[derive(Clone, Copy)]
 pub struct Incoming<'a, P> {
     pub route: &'a Route,
     pub headers: Headers,
     pub payload: P,
     pub length: u32,
-    /// The sender's path MTU, from a link that carries runs whole.
-    pub run_mtu: Option<PathMtu>,
+    /// The sender's path MTU, from a link that carries bursts whole.
+    pub burst_mtu: Option<PathMtu>,
 }
 
-/// A run of consecutive packets of one message. A link sends it whole, or as
+/// A burst of consecutive packets of one message. A link sends it whole, or as
 /// [`Headers::packets`] splits it; either way at once, before the queue pair is used again.
 #[derive(Debug)]
 pub struct Transmit<'a> {
@@ -65,9 +65,9 @@ pub enum Source<'a> {
 
 /// What the link can take now.
 #[derive(Clone, Copy, Debug)]
-pub struct Allowance {
-    /// The most packets in one run; at least one.
-    pub run: u32,
+pub struct SendBudget {
+    /// The most packets in one burst; at least one.
+    pub burst: u32,
     /// How many more request packets may be unacknowledged. Responses need none.
     pub window: u32,
     /// The most response packets that one read request asks for; at least one.
@@ -76,7 +76,7 @@ pub struct Allowance {
 
 /// An [`Incoming`] as the transport works on it: its start can be skipped.
 #[derive(Clone, Copy)]
-pub(crate) struct Run<P> {
+pub(crate) struct Burst<P> {
     pub headers: Headers,
     pub payload: P,
     pub offset: u32,
@@ -86,12 +86,12 @@ pub(crate) struct Run<P> {
     pub well_sized: bool,
 }
 
-impl<P: Copy> Run<P> {
+impl<P: Copy> Burst<P> {
     #[inline]
     pub fn new(incoming: &Incoming<'_, P>, mtu: PathMtu) -> Self {
-        let &Incoming { headers, payload, length, run_mtu, .. } = incoming;
-        let packets = run_mtu.map_or(1, |sender_mtu| sender_mtu.packets(length));
-        let well_sized = (packets == 1 || run_mtu == Some(mtu))
+        let &Incoming { headers, payload, length, burst_mtu, .. } = incoming;
+        let packets = burst_mtu.map_or(1, |sender_mtu| sender_mtu.packets(length));
+        let well_sized = (packets == 1 || burst_mtu == Some(mtu))
             && packets == mtu.packets(length)
             && match headers.position {
                 Position::Only => true,
@@ -103,7 +103,7 @@ impl<P: Copy> Run<P> {
         Self { headers, payload, offset: 0, length, packets, well_sized }
     }
 
-    /// The run without its first `packets`, if any are left.
+    /// The burst without its first `packets`, if any are left.
     pub fn after(mut self, packets: u32, mtu: PathMtu) -> Option<Self> {
         let is_divisible =
             matches!(self.headers.body, Body::Send(_) | Body::Write { .. } | Body::ReadResponse(_));
@@ -154,16 +154,16 @@ impl<M: Memory> Context<'_, M> {
         Ok(())
     }
 
-    /// Copies a run's payload into `list`, from `offset` on.
+    /// Copies a burst's payload into `list`, from `offset` on.
     #[inline]
     pub(crate) fn scatter(
         &mut self,
         list: (DomainId, &[Sge]),
         offset: u32,
-        run: &Run<M::Payload<'_>>,
+        burst: &Burst<M::Payload<'_>>,
     ) -> Result<(), KeyError> {
-        self.walk(list, (offset, run.length), Access::LOCAL_WRITE, |memory, span, done| {
-            memory.place(span, run.payload, run.offset + done);
+        self.walk(list, (offset, burst.length), Access::LOCAL_WRITE, |memory, span, done| {
+            memory.place(span, burst.payload, burst.offset + done);
         })
     }
 

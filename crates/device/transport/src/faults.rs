@@ -120,29 +120,30 @@ impl From<Operation> for WorkKind {
 
 /// A status for some work requests to complete with.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Doom {
+pub struct InjectedError {
     pub kind: WorkKind,
     pub qpn: Option<Qpn>,
     pub status: Status,
 }
 
-impl Countdown<Doom> {
+impl Countdown<InjectedError> {
     pub fn awaits_receives(&self) -> bool {
         lock(&self.0.list).iter().any(|counting| counting.rule.kind == WorkKind::Receive)
     }
 
-    /// Counts a request, and returns its status if it is doomed.
+    /// Counts a request, and returns its status if it is to fail.
     #[inline]
     pub fn judge(&self, qpn: Qpn, kind: impl Into<WorkKind>) -> Option<Status> {
         if self.is_empty() {
             return None;
         }
         let kind = kind.into();
-        let applies = |doom: &Doom| {
-            doom.qpn.is_none_or(|named| named == qpn)
-                && (doom.kind == kind || doom.kind == WorkKind::Any && kind != WorkKind::Receive)
+        let applies = |injected_error: &InjectedError| {
+            injected_error.qpn.is_none_or(|named| named == qpn)
+                && (injected_error.kind == kind
+                    || injected_error.kind == WorkKind::Any && kind != WorkKind::Receive)
         };
-        self.count(applies).first().map(|doom| doom.status)
+        self.count(applies).first().map(|injected_error| injected_error.status)
     }
 }
 
@@ -155,7 +156,7 @@ mod tests {
         let rules = Countdown::default();
         rules.add(Which { first: 2, last: 3, step: 1 }, 'a');
         rules.add(Which::every(2), 'b');
-        let struck = "abababab".chars().map(|letter| rules.count(|rule| *rule == letter).len());
+        let struck = "abababab".chars().map(|routed| rules.count(|rule| *rule == routed).len());
         assert_eq!(struck.collect::<Vec<_>>(), [0, 0, 1, 1, 1, 0, 0, 1]);
         assert_eq!(rules.len(), 1);
     }

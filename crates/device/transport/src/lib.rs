@@ -5,23 +5,23 @@
 
 pub mod cm;
 mod context;
+mod error_record;
 mod faults;
-mod incident;
 mod qp;
 mod resources;
 mod verbs;
 mod window;
 
-pub use context::{Allowance, Context, Incoming, Memory, Source, Transmit};
-pub use faults::{Countdown, Doom, Which, WorkKind};
-pub use incident::{Incident, ReceiveInHand, Refused};
+pub use context::{Context, Incoming, Memory, SendBudget, Source, Transmit};
+pub use error_record::{ErrorRecord, ReceiveInHand, Refused};
+pub use faults::{Countdown, InjectedError, Which, WorkKind};
 pub use qp::{
-    Feedback, MAX_READ_DEPTH, NotAdmitted, Offer, OneSided, QueuePair, Refusal,
-    SHORTEST_ACK_TIMEOUT, Setbacks,
+    ErrorCounters, Feedback, MAX_READ_DEPTH, MIN_ACK_TIMEOUT, NotAdmitted, Offer, OneSided,
+    QueuePair, Refusal,
 };
-pub use resources::{Census, KeyError, Notice, Resources, Span};
+pub use resources::{Census, KeyError, PendingEvent, Resources, Span};
 pub use verbs::*;
-pub use window::{Share, Window};
+pub use window::{CongestionWindow, Share};
 
 /// A panic fails the whole device, so poisoning would tell nothing new.
 fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {

@@ -12,17 +12,17 @@ use crate::Feedback;
 const SMALLEST: u64 = 16 << 10;
 const INITIAL: u64 = 64 << 10;
 /// However little it holds, a packet takes about this much of a socket's buffer.
-const LEAST_PACKET_COST: u64 = 1 << 10;
+const MIN_PACKET_COST: u64 = 1 << 10;
 /// Growth for each window's worth that is acknowledged, once a loss has been seen.
 const GROWTH: u64 = 4 << 10;
 /// A full window with no acknowledgement for this long stops counting, so that a queue pair whose
 /// peer is gone does not hold up the others.
-const PATIENCE: Duration = Duration::from_millis(20);
+const TIMEOUT: Duration = Duration::from_millis(20);
 /// A peer that acknowledges nothing for this long may be gone. Just under the least ACK timeout.
 const SILENCE: Duration = Duration::from_millis(60);
 
 /// All sizes are in bytes.
-pub struct Window {
+pub struct CongestionWindow {
     size: u64,
     smallest: u64,
     largest: u64,
@@ -37,7 +37,7 @@ pub struct Window {
     unanswered_since: Option<Instant>,
 }
 
-/// One queue pair's part of a [`Window`].
+/// One queue pair's part of a [`CongestionWindow`].
 #[derive(Clone, Copy, Default)]
 pub struct Share {
     counted: u64,
@@ -51,7 +51,7 @@ impl Share {
     }
 }
 
-impl Window {
+impl CongestionWindow {
     pub fn new(largest: u64, now: Instant) -> Self {
         let largest = largest.max(SMALLEST);
         Self {
@@ -73,7 +73,7 @@ impl Window {
     }
 
     /// Packets that a queue pair with `own` packets in flight may add. It gets none until a good
-    /// part of the window is free, which keeps its runs long.
+    /// part of the window is free, which keeps its bursts long.
     #[inline]
     pub fn room(&self, own: u32, mtu: PathMtu) -> u32 {
         let free = self.size.saturating_sub(self.in_flight.max(u64::from(own) * cost(mtu)));
@@ -129,7 +129,7 @@ impl Window {
 
     /// When to call [`Self::write_off`], if queue pairs are still waiting then.
     pub fn stalls_at(&self) -> Instant {
-        self.last_activity + PATIENCE
+        self.last_activity + TIMEOUT
     }
 
     /// Stops counting what is in flight, except against the queue pairs that sent it.
@@ -139,5 +139,5 @@ impl Window {
 }
 
 fn cost(mtu: PathMtu) -> u64 {
-    u64::from(mtu.bytes()).max(LEAST_PACKET_COST)
+    u64::from(mtu.bytes()).max(MIN_PACKET_COST)
 }

@@ -56,7 +56,7 @@ impl Icrc {
 
     /// Fills the last four bytes of `packet`, which will travel with this IPv4 identification.
     #[inline]
-    pub fn seal(&self, packet: &mut [u8], identification: u16) {
+    pub fn write_icrc(&self, packet: &mut [u8], identification: u16) {
         if let Some((covered, crc)) = packet.split_last_chunk_mut() {
             *crc = self.compute(covered, identification).to_le_bytes();
         }

@@ -7,7 +7,7 @@ use softrdma_device::cm::{Parameters, Timeout};
 
 use crate::{Error, Limits, Result};
 
-const MOST_RETRIES: u8 = 7;
+const MAX_RETRIES: u8 = 7;
 
 /// This end's terms, for connecting or accepting.
 #[derive(Clone, Debug, Default)]
@@ -77,8 +77,8 @@ impl ConnectOptions {
         let mut delays = (0..Timeout::LONGEST.0).map(Timeout);
         Ok(Parameters {
             data: self.private_data.clone(),
-            retry_count: up_to("retries", self.retries, MOST_RETRIES)?,
-            rnr_retry_count: up_to("receiver_retries", self.receiver_retries, MOST_RETRIES)?,
+            retry_count: up_to("retries", self.retries, MAX_RETRIES)?,
+            rnr_retry_count: up_to("receiver_retries", self.receiver_retries, MAX_RETRIES)?,
             initiator_depth: up_to("read_depth", self.read_depth, limits.read_depth)?,
             responder_depth: up_to(
                 "served_read_depth",

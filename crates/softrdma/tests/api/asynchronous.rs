@@ -20,7 +20,7 @@ in_every_setting! {
 
 fn block_on<T>(work: impl Future<Output = T>) -> T {
     let runtime = Builder::new_multi_thread().worker_threads(2).enable_all().build().unwrap();
-    runtime.block_on(async { tokio::time::timeout(PATIENCE, work).await.unwrap() })
+    runtime.block_on(async { tokio::time::timeout(TIMEOUT, work).await.unwrap() })
 }
 
 /// Polls once, and cancels.
@@ -89,8 +89,7 @@ fn a_cancelled_receive_loses_no_message(world: &World) {
         for number in 0..3 * DEPTH {
             let mut cancelled = Box::pin(far.receive_async());
             assert!(once(&mut cancelled).await.is_pending());
-            let transfer =
-                near.submit(Work::send(numbered(&world.near, number)), PATIENCE).unwrap();
+            let transfer = near.submit(Work::send(numbered(&world.near, number)), TIMEOUT).unwrap();
             transfer.wait_async().await.unwrap();
             drop(cancelled);
             assert_eq!(number_in(&far.receive_async().await.unwrap().data), number);

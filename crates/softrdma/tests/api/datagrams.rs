@@ -24,11 +24,11 @@ fn a_datagram_says_where_to_reply(world: &World) {
     for length in [0, 1, 100, longest].repeat(DEPTH) {
         let data = world.near.allocate_from(&pattern(length)).unwrap();
         send(&near, far.datagram_address().unwrap(), data);
-        let Message { data, arrival, .. } = far.receive(PATIENCE).unwrap();
+        let Message { data, arrival, .. } = far.receive(TIMEOUT).unwrap();
         assert_eq!((arrival.source, arrival.is_multicast), (near.datagram_address().ok(), false));
         assert_eq!(far.usage().receives_posted, DEPTH);
         send(&far, arrival.source.unwrap(), data);
-        assert!(near.receive(PATIENCE).unwrap().data[..] == pattern(length), "{length}");
+        assert!(near.receive(TIMEOUT).unwrap().data[..] == pattern(length), "{length}");
     }
 }
 
@@ -38,7 +38,7 @@ fn a_datagram_with_another_key_is_not_admitted(world: &World) {
     let ([stranger, _], near, far) = (channels(world), keyed(&world.near), keyed(&world.far));
     send(&stranger, far.datagram_address().unwrap(), numbered(&world.near, 1));
     send(&near, far.datagram_address().unwrap(), numbered(&world.near, 2));
-    assert_eq!(number_in(&far.receive(PATIENCE).unwrap().data), 2);
+    assert_eq!(number_in(&far.receive(TIMEOUT).unwrap().data), 2);
 }
 
 fn what_a_datagram_cannot_do_is_refused(world: &World) {
@@ -69,13 +69,13 @@ fn a_group_reaches_its_members_only_as_configured() {
         [&staying, &leaving, &leaving].iter().for_each(|member| member.join(group.ip()).unwrap());
         send(&sender, group, numbered(&world.near, 1));
         for member in [&staying, &leaving] {
-            let Message { data, arrival, .. } = member.receive(PATIENCE).unwrap();
+            let Message { data, arrival, .. } = member.receive(TIMEOUT).unwrap();
             assert_eq!((number_in(&data), arrival.source), (1, sender.datagram_address().ok()));
             assert!(arrival.is_multicast);
         }
         leaving.leave(group.ip()).unwrap();
         send(&sender, group, numbered(&world.near, 2));
-        assert_eq!(number_in(&staying.receive(PATIENCE).unwrap().data), 2);
+        assert_eq!(number_in(&staying.receive(TIMEOUT).unwrap().data), 2);
         assert!(leaving.try_receive().unwrap().is_none());
     });
 }

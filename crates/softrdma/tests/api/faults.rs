@@ -36,10 +36,10 @@ fn a_doomed_request_closes_its_channel_after_those_before_it() {
         let send = |number| run(&near, Work::send(numbered(&world.near, number)));
         for number in 0..2 {
             send(number).unwrap();
-            assert_eq!(number_in(&far.receive(PATIENCE).unwrap().data), number);
+            assert_eq!(number_in(&far.receive(TIMEOUT).unwrap().data), number);
         }
         assert_eq!(send(2).unwrap_err().status(), Some(Status::RetryExceeded));
-        assert_fails(far.receive(PATIENCE), Disconnected, "disconnected");
+        assert_fails(far.receive(TIMEOUT), Disconnected, "disconnected");
     });
 }
 
@@ -50,14 +50,14 @@ fn a_failed_call_on_the_data_path_closes_the_channel() {
             let (near, far) = world.channels(&small());
             world.near.fault(&format!("fail {verb}")).unwrap();
             let exchange = |number| {
-                far.send(numbered(&world.far, number), PATIENCE)?;
-                near.receive(PATIENCE)?;
+                far.send(numbered(&world.far, number), TIMEOUT)?;
+                near.receive(TIMEOUT)?;
                 run(&near, Work::send(numbered(&world.near, number)))?;
-                far.receive(PATIENCE).map(drop)
+                far.receive(TIMEOUT).map(drop)
             };
             assert!((0..DEPTH).try_for_each(exchange).is_err());
             // The peer may have been the first to notice.
-            assert_fails((0..2).try_for_each(|_| near.receive(PATIENCE).map(drop)), Other, verb);
+            assert_fails((0..2).try_for_each(|_| near.receive(TIMEOUT).map(drop)), Other, verb);
         });
     }
 }
@@ -67,8 +67,8 @@ fn a_disconnection_wakes_both_ends() {
     on_both_links(|world| {
         let (near, far) = world.channels(&small());
         world.near.fault("disconnect after 20ms").unwrap();
-        assert!(matches!(near.receive(PATIENCE).unwrap_err().kind(), Failed | Disconnected));
-        assert_fails(far.receive(PATIENCE), Disconnected, "disconnected");
+        assert!(matches!(near.receive(TIMEOUT).unwrap_err().kind(), Failed | Disconnected));
+        assert_fails(far.receive(TIMEOUT), Disconnected, "disconnected");
     });
 }
 
@@ -83,7 +83,7 @@ fn a_lost_connection_message_is_repeated_after_a_timeout() {
                 let start = Instant::now();
                 let (near, far) = world.channels(&small());
                 drop(near);
-                assert_fails(far.receive(PATIENCE), Disconnected, "disconnected");
+                assert_fails(far.receive(TIMEOUT), Disconnected, "disconnected");
                 assert!(start.elapsed() > Duration::from_millis(100), "{kind}");
             };
             scope.spawn(move || World::run(built_in(), test));
@@ -96,8 +96,8 @@ fn a_fatal_error_ends_channels_and_listeners() {
     on_both_links(|world| {
         let (listener, (_near, far)) = (world.listen(), world.channels(&small()));
         world.far.fault("fatal after 20ms").unwrap();
-        assert!(matches!(far.receive(PATIENCE).unwrap_err().kind(), Failed | Other));
-        assert_fails(listener.request(PATIENCE), Other, "fatal error");
+        assert!(matches!(far.receive(TIMEOUT).unwrap_err().kind(), Failed | Other));
+        assert_fails(listener.request(TIMEOUT), Other, "fatal error");
         assert_fails(Channel::reliable(&world.far, &small()), Other, "fatal error");
         assert_fails(world.far.fault("port up"), Other, "fatal error");
     });
@@ -139,7 +139,7 @@ fn a_rate_limit_holds_datagrams_back_and_loses_none() {
             run(&near, Work::send(world.near.allocate(1000).unwrap()).to(&to)).unwrap();
         }
         assert!(start.elapsed() > Duration::from_millis(90), "{:?}", start.elapsed());
-        (0..COUNT).for_each(|_| assert_eq!(far.receive(PATIENCE).unwrap().data.len(), 1000));
+        (0..COUNT).for_each(|_| assert_eq!(far.receive(TIMEOUT).unwrap().data.len(), 1000));
     });
 }
 
@@ -149,7 +149,7 @@ fn a_capture_is_complete_when_its_device_has_closed() {
     World::run(built_in().set("capture", file.path().display()), |world| {
         let (near, far) = world.channels(&small());
         run(&near, Work::send(world.near.allocate_from(b"needle").unwrap())).unwrap();
-        far.receive(PATIENCE).unwrap();
+        far.receive(TIMEOUT).unwrap();
     });
     let bytes = std::fs::read(file.path()).unwrap();
     // As sent and as received.

@@ -30,7 +30,7 @@ fn a_buffer_is_open_for_one_command_only(world: &World) {
             };
             let request = world.near.allocate_from(&region.remote().to_bytes()).unwrap();
             run(&near, Work::send(request)).unwrap();
-            let remote = RemoteBuffer::from_bytes(&far.receive(PATIENCE).unwrap().data).unwrap();
+            let remote = RemoteBuffer::from_bytes(&far.receive(TIMEOUT).unwrap().data).unwrap();
             run(&far, Work::write(numbered(&world.far, command), remote)).unwrap();
             stale = Some((remote, region.revoke().unwrap()));
             assert_eq!(number_in(&stale.as_ref().unwrap().1), command);
@@ -64,7 +64,7 @@ fn the_peer_can_invalidate_what_was_exposed_to_it(world: &World) {
         return assert_eq!(invalidation.unwrap_err().kind(), ErrorKind::Unsupported);
     }
     invalidation.unwrap();
-    assert_eq!(near.receive(PATIENCE).unwrap().arrival.invalidated, Some(remote.key()));
+    assert_eq!(near.receive(TIMEOUT).unwrap().arrival.invalidated, Some(remote.key()));
     let late = run(&far, Work::read(read(), remote));
     assert_eq!(late.unwrap_err().status(), Some(Status::RemoteAccess));
     assert_eq!(number_in(&region.revoke().unwrap()), 5);
@@ -72,15 +72,15 @@ fn the_peer_can_invalidate_what_was_exposed_to_it(world: &World) {
 
 fn revoking_does_not_wait_for_a_stalled_queue(world: &World) {
     let (near, far) = world.stalled(&small());
-    near.send(numbered(&world.near, 1), PATIENCE).unwrap();
+    near.send(numbered(&world.near, 1), TIMEOUT).unwrap();
     let region = near.expose(numbered(&world.near, 5), Access::WRITE).unwrap();
     let address = region.remote().address();
     let copy = region.revoke().unwrap();
     let is_original = copy.as_ptr().addr() as u64 == address;
     assert_eq!((number_in(&copy), is_original), (5, !world.near.limits().invalidation));
-    near.send(numbered(&world.near, 2), PATIENCE).unwrap();
+    near.send(numbered(&world.near, 2), TIMEOUT).unwrap();
     thread::scope(|scope| {
-        scope.spawn(|| near.flush(PATIENCE).unwrap());
+        scope.spawn(|| near.flush(TIMEOUT).unwrap());
         assert_eq!(take_numbers(&far, 2), [1, 2]);
     });
     assert_eq!(world.near.buffers_in_use(), DEPTH + 1);
@@ -91,10 +91,10 @@ fn objects_drop_in_any_order(world: &World) {
         let (near, far) = world.stalled(&small());
         let buffer = || numbered(&world.near, 0);
         let bound = near.expose(buffer(), Access::WRITE).unwrap();
-        near.flush(PATIENCE).unwrap();
+        near.flush(TIMEOUT).unwrap();
         let mut objects: Vec<Box<dyn Any>> = vec![
             Box::new(bound),
-            Box::new(near.submit(Work::send(buffer()), PATIENCE).unwrap()),
+            Box::new(near.submit(Work::send(buffer()), TIMEOUT).unwrap()),
             Box::new(near.expose(buffer(), Access::READ).unwrap()),
             Box::new(world.near.expose(buffer(), Access::WRITE).unwrap()),
             Box::new(near.notifier().unwrap()),
@@ -113,8 +113,8 @@ fn what_was_made_from_a_device_outlives_it() {
     let world = World { near: built_in().open().unwrap(), far: built_in().open().unwrap() };
     let ((near, far), buffer) = (world.channels(&small()), numbered(&world.near, 3));
     drop(world);
-    near.send(buffer, PATIENCE).unwrap();
-    let message = far.receive(PATIENCE).unwrap();
+    near.send(buffer, TIMEOUT).unwrap();
+    let message = far.receive(TIMEOUT).unwrap();
     drop((near, far));
     assert_eq!(number_in(&message.data), 3);
 }
@@ -125,7 +125,7 @@ fn memory_that_a_leaked_value_holds_is_never_reused() {
     let (near, far) = world.channels(&small());
     let region = world.far.expose(world.far.allocate(8).unwrap(), Access::READ | Access::WRITE);
     let (remote, read) = (region.as_ref().unwrap().remote(), world.near.allocate(8).unwrap());
-    mem::forget((region, far, near.submit(Work::read(read, remote).more(), PATIENCE)));
+    mem::forget((region, far, near.submit(Work::read(read, remote).more(), TIMEOUT)));
 
     let fill = |device: &Device| Vec::from_iter((0..100).map(|_| numbered(device, 1)));
     let others = [fill(&world.near), fill(&world.far)];

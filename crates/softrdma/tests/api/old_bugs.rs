@@ -30,11 +30,11 @@ fn unasked_messages_of_any_kind_never_run_the_receive_queue_dry(world: &World) {
                 2 => Work::send(BufferList::new()),
                 _ => Work::write(data, landing.remote()).with_immediate(3),
             };
-            far.submit(work, PATIENCE).unwrap();
+            far.submit(work, TIMEOUT).unwrap();
         }
-        far.flush(PATIENCE).unwrap();
+        far.flush(TIMEOUT).unwrap();
         for kind in (0..DEPTH).map(|n| (burst + n) % 4) {
-            let Message { data, arrival, .. } = near.receive(PATIENCE).unwrap();
+            let Message { data, arrival, .. } = near.receive(TIMEOUT).unwrap();
             let expected =
                 [(8, None, None), (8, Some(1), None), (0, None, None), (0, Some(3), Some(8))];
             assert_eq!((data.len(), arrival.immediate, arrival.written), expected[kind]);
@@ -65,8 +65,8 @@ fn transfers_are_split_by_the_send_and_the_read_limit_apart(world: &World) {
 fn a_response_always_gets_two_sges(world: &World) {
     let (near, far) = world.channels(&QueueOptions::new());
     let parts = [&b"header, "[..], b"sense"].map(|it| world.near.allocate_from(it).unwrap());
-    near.send(parts, PATIENCE).unwrap();
-    assert_eq!(&far.receive(PATIENCE).unwrap().data[..], b"header, sense");
+    near.send(parts, TIMEOUT).unwrap();
+    assert_eq!(&far.receive(TIMEOUT).unwrap().data[..], b"header, sense");
 }
 
 /// IPoIB's.
@@ -78,13 +78,13 @@ fn a_burst_through_few_descriptors_is_neither_lost_nor_reordered(world: &World) 
         scope.spawn(|| {
             for number in 0..PACKETS {
                 let body = world.near.allocate_from(&payload).unwrap();
-                near.send([numbered(&world.near, number), body], PATIENCE).unwrap();
+                near.send([numbered(&world.near, number), body], TIMEOUT).unwrap();
                 assert!(near.usage().descriptors <= 3);
             }
-            near.flush(PATIENCE).unwrap();
+            near.flush(TIMEOUT).unwrap();
         });
         for number in 0..PACKETS {
-            let packet = far.receive(PATIENCE).unwrap().data;
+            let packet = far.receive(TIMEOUT).unwrap().data;
             assert!(number_in(&packet) == number && packet[8..] == payload, "packet {number}");
         }
     });
@@ -100,7 +100,7 @@ fn work_beyond_the_send_queue_waits_in_order(world: &World) {
     assert_eq!((sends_posted, backlog, descriptors), (DEPTH, CAP - DEPTH, CAP));
     assert!(near.try_reserve().unwrap().is_none());
     thread::scope(|scope| {
-        scope.spawn(|| near.flush(PATIENCE).unwrap());
+        scope.spawn(|| near.flush(TIMEOUT).unwrap());
         assert_eq!(take_numbers(&far, CAP), Vec::from_iter(0..CAP));
     });
     assert_eq!(near.usage().descriptors, 0);
@@ -109,7 +109,7 @@ fn work_beyond_the_send_queue_waits_in_order(world: &World) {
 /// 9P's. Cancelled and interrupted waits have tests of their own.
 fn waits_that_time_out_leak_no_slot(world: &World) {
     let (near, far) = world.stalled(&small());
-    (0..DEPTH).for_each(|number| near.send(numbered(&world.near, number), PATIENCE).unwrap());
+    (0..DEPTH).for_each(|number| near.send(numbered(&world.near, number), TIMEOUT).unwrap());
     let give_up = || {
         for micros in (0..500).map(|round| Duration::from_micros(round % 100)) {
             let refused = near.send(numbered(&world.near, 99), micros).unwrap_err();
@@ -126,7 +126,7 @@ pub fn assert_full_depth_comes_back(near: &Channel, far: &QueuePair) {
     let Usage { sends_posted, backlog, descriptors, waiters, .. } = near.usage();
     assert_eq!((sends_posted, backlog, descriptors, waiters), (DEPTH, 0, DEPTH, 0));
     assert_eq!(take_numbers(far, DEPTH), Vec::from_iter(0..DEPTH));
-    near.flush(PATIENCE).unwrap();
+    near.flush(TIMEOUT).unwrap();
     let permits: Vec<_> = (0..2 * DEPTH).map_while(|_| near.try_reserve().unwrap()).collect();
     assert_eq!(permits.len(), DEPTH);
 }
@@ -135,20 +135,20 @@ pub fn assert_full_depth_comes_back(near: &Channel, far: &QueuePair) {
 fn failed_completions_are_known_by_their_id_alone(world: &World) {
     let (near, far) = world.channels(&small());
     let closed = world.far.expose(world.far.allocate(8).unwrap(), Access::READ).unwrap();
-    let good = near.submit(Work::send(numbered(&world.near, 0)), PATIENCE).unwrap();
-    good.wait(PATIENCE).unwrap();
-    let submit = |work| near.submit(work, PATIENCE).unwrap();
+    let good = near.submit(Work::send(numbered(&world.near, 0)), TIMEOUT).unwrap();
+    good.wait(TIMEOUT).unwrap();
+    let submit = |work| near.submit(work, TIMEOUT).unwrap();
     let bad = submit(Work::write(numbered(&world.near, 1), closed.remote()).more());
     let late = submit(Work::send(numbered(&world.near, 2)).more());
     let last = submit(Work::send(numbered(&world.near, 3)));
 
     let statuses = [None, Some(Status::RemoteAccess), Some(Status::Flushed), Some(Status::Flushed)];
     for (number, transfer) in [good, bad, late, last].into_iter().enumerate() {
-        assert_eq!(transfer.wait(PATIENCE).err().map(|it| it.status().unwrap()), statuses[number]);
+        assert_eq!(transfer.wait(TIMEOUT).err().map(|it| it.status().unwrap()), statuses[number]);
         assert_eq!(number_in(&transfer.into_buffers().unwrap()[0]), number);
     }
-    assert_eq!(near.receive(PATIENCE).unwrap_err().status(), Some(Status::RemoteAccess));
+    assert_eq!(near.receive(TIMEOUT).unwrap_err().status(), Some(Status::RemoteAccess));
     assert_eq!((near.usage().descriptors, world.near.buffers_in_use()), (0, 0));
-    assert_eq!(number_in(&far.receive(PATIENCE).unwrap().data), 0);
-    assert_ne!(far.receive(PATIENCE).unwrap_err().kind(), ErrorKind::TimedOut);
+    assert_eq!(number_in(&far.receive(TIMEOUT).unwrap().data), 0);
+    assert_ne!(far.receive(TIMEOUT).unwrap_err().kind(), ErrorKind::TimedOut);
 }

@@ -25,7 +25,7 @@ fn polling_for_messages_alone_frees_what_was_sent(world: &World) {
     for number in 0..3 * DEPTH {
         assert!(near.try_receive().unwrap().is_none());
         let idle = world.near.buffers_in_use();
-        near.send(numbered(&world.near, number), PATIENCE).unwrap();
+        near.send(numbered(&world.near, number), TIMEOUT).unwrap();
         let mut message = None;
         wait_until(|| {
             message = far.try_receive().unwrap();
@@ -75,15 +75,15 @@ fn two_completions_at_once_are_both_seen(world: &World) {
         // The near end does not poll meanwhile.
         for (number, near_sends) in sends.into_iter().enumerate() {
             if near_sends {
-                near.send(numbered(&world.near, number), PATIENCE).unwrap();
-                assert_eq!(number_in(&far.receive(PATIENCE).unwrap().data), number);
+                near.send(numbered(&world.near, number), TIMEOUT).unwrap();
+                assert_eq!(number_in(&far.receive(TIMEOUT).unwrap().data), number);
             } else {
-                far.send(numbered(&world.far, number), PATIENCE).unwrap();
-                far.flush(PATIENCE).unwrap();
+                far.send(numbered(&world.far, number), TIMEOUT).unwrap();
+                far.flush(TIMEOUT).unwrap();
             }
         }
         for number in (0..2).filter(|number| !sends[*number]) {
-            assert_eq!(number_in(&near.receive(PATIENCE).unwrap().data), number);
+            assert_eq!(number_in(&near.receive(TIMEOUT).unwrap().data), number);
         }
         poll_until_buffers_in_use(&near, idle);
     }
@@ -92,9 +92,9 @@ fn two_completions_at_once_are_both_seen(world: &World) {
 fn preparing_to_sleep_finds_what_a_poll_has_left(world: &World) {
     let (near, far) = world.channels(&small());
     assert!(near.try_receive().unwrap().is_none());
-    (0..2).for_each(|number| far.send(numbered(&world.far, number), PATIENCE).unwrap());
-    far.flush(PATIENCE).unwrap();
-    assert_eq!(number_in(&near.receive(PATIENCE).unwrap().data), 0);
+    (0..2).for_each(|number| far.send(numbered(&world.far, number), TIMEOUT).unwrap());
+    far.flush(TIMEOUT).unwrap();
+    assert_eq!(number_in(&near.receive(TIMEOUT).unwrap().data), 0);
     let mut notifier = near.notifier().unwrap();
     notifier.reset();
     assert_eq!((near.usage().unread, near.usage().receives_posted), (1, DEPTH));
@@ -104,7 +104,7 @@ fn preparing_to_sleep_finds_what_a_poll_has_left(world: &World) {
 fn asking_for_the_usage_does_not_end_a_batch(world: &World) {
     let (near, _far) = world.channels(&small());
     for held in 1..=3 {
-        near.submit(Work::send(numbered(&world.near, held)).more(), PATIENCE).unwrap();
+        near.submit(Work::send(numbered(&world.near, held)).more(), TIMEOUT).unwrap();
         let usage = near.usage();
         assert_eq!((usage.backlog, usage.sends_posted), (held, 0));
     }
@@ -134,6 +134,6 @@ fn a_success_that_was_polled_stands_when_later_polls_fail() {
     with_a_polled_binding(|world, near, _region| {
         world.near.fault("fail 1st poll_cq; fail 2nd poll_cq; fail 3rd poll_cq").unwrap();
         near.close();
-        near.flush(PATIENCE).unwrap();
+        near.flush(TIMEOUT).unwrap();
     });
 }

@@ -24,9 +24,9 @@ fn completions_return_their_ids_and_buffers(world: &World) {
     near.post(7, Work::send(world.near.allocate_from(b"scatter").unwrap()).with_immediate(5))
         .unwrap();
 
-    let Completion { id, status, buffers, arrival, .. } = near.wait(PATIENCE).unwrap();
+    let Completion { id, status, buffers, arrival, .. } = near.wait(TIMEOUT).unwrap();
     assert_eq!((id, status, &joined(&buffers)[..], arrival), (7, Ok(()), &b"scatter"[..], None));
-    let Completion { id, status, buffers, arrival, .. } = far.wait(PATIENCE).unwrap();
+    let Completion { id, status, buffers, arrival, .. } = far.wait(TIMEOUT).unwrap();
     assert_eq!((id, status, &joined(&buffers)[..]), (u64::MAX, Ok(()), &b"scatter\0\0\0\0\0"[..]));
     assert_eq!(arrival.map(|it| (it.length, it.immediate)), Some((7, Some(5))));
     assert!(near.poll().unwrap().is_none());
@@ -46,7 +46,7 @@ fn full_queues_refuse_and_closing_completes_everything(world: &World) {
     assert_eq!(number_in(&receive(99).unwrap_err().into_inner()[0]), 99);
 
     near.close();
-    let mut flushed = Vec::from_iter((0..2 * DEPTH).map(|_| near.wait(PATIENCE).unwrap()));
+    let mut flushed = Vec::from_iter((0..2 * DEPTH).map(|_| near.wait(TIMEOUT).unwrap()));
     flushed.sort_by_key(|completion| completion.id);
     for (number, Completion { id, status, buffers, arrival, .. }) in flushed.iter().enumerate() {
         assert_eq!((*id as usize, number_in(&buffers[0])), (number, number));
@@ -64,10 +64,10 @@ fn receives_take_messages_in_order_with_no_further_call(world: &World) {
         }
         for number in 0..count {
             near.post(0, Work::send(numbered(&world.near, number))).unwrap();
-            assert_eq!(near.wait(PATIENCE).unwrap().status, Ok(()));
+            assert_eq!(near.wait(TIMEOUT).unwrap().status, Ok(()));
         }
         for number in 0..count {
-            let Completion { id, buffers, .. } = far.wait(PATIENCE).unwrap();
+            let Completion { id, buffers, .. } = far.wait(TIMEOUT).unwrap();
             assert_eq!((id as usize, number_in(&buffers[0])), (number, number));
         }
     }
@@ -82,7 +82,7 @@ fn exposing_does_not_fill_the_send_queue(world: &World) {
     (0..DEPTH).for_each(|number| send(number).unwrap());
     assert_fails(send(99), ErrorKind::QueueFull, "send queue");
     std::thread::scope(|scope| {
-        scope.spawn(|| near.flush(PATIENCE).unwrap());
+        scope.spawn(|| near.flush(TIMEOUT).unwrap());
         assert_eq!(take_numbers(&far, DEPTH), Vec::from_iter(0..DEPTH));
     });
 }

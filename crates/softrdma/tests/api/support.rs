@@ -7,7 +7,7 @@ use std::{env, thread};
 use softrdma::*;
 
 /// It is there to catch hangs, and measures nothing.
-pub const PATIENCE: Duration = Duration::from_secs(60);
+pub const TIMEOUT: Duration = Duration::from_secs(60);
 
 /// Makes a test of each function, which takes a [`World`], for each setting.
 macro_rules! in_every_setting {
@@ -94,10 +94,8 @@ impl World {
     pub fn connect(&self, near: &Endpoint, far: &Endpoint, terms: &ConnectOptions) {
         let listener = self.listen();
         thread::scope(|scope| {
-            scope.spawn(|| {
-                far.accept(listener.request(PATIENCE).unwrap(), terms, PATIENCE).unwrap()
-            });
-            near.connect(listener.address(), terms, PATIENCE).unwrap();
+            scope.spawn(|| far.accept(listener.request(TIMEOUT).unwrap(), terms, TIMEOUT).unwrap());
+            near.connect(listener.address(), terms, TIMEOUT).unwrap();
         });
     }
 }
@@ -131,7 +129,7 @@ pub fn take_numbers(pair: &QueuePair, count: usize) -> Vec<usize> {
     let post = || pair.post_receive(0, pair.device().allocate(8).unwrap()).unwrap();
     (0..count.min(DEPTH)).for_each(|_| post());
     let take = |taken| {
-        let completion = pair.wait(PATIENCE).unwrap();
+        let completion = pair.wait(TIMEOUT).unwrap();
         assert_eq!(completion.status, Ok(()));
         if taken + DEPTH < count {
             post();
@@ -142,14 +140,14 @@ pub fn take_numbers(pair: &QueuePair, count: usize) -> Vec<usize> {
 }
 
 pub fn run(channel: &Channel, work: Work) -> Result<BufferList> {
-    channel.submit(work, PATIENCE)?.finish(PATIENCE)
+    channel.submit(work, TIMEOUT)?.finish(TIMEOUT)
 }
 
 #[track_caller]
 pub fn wait_until(mut condition: impl FnMut() -> bool) {
     let start = Instant::now();
     while !condition() {
-        assert!(start.elapsed() < PATIENCE, "gave up waiting");
+        assert!(start.elapsed() < TIMEOUT, "gave up waiting");
         thread::sleep(Duration::from_micros(200));
     }
 }

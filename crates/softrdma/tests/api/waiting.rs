@@ -32,7 +32,7 @@ fn one_thread_receives_while_others_send_and_read(world: &World) {
     let source = world.far.expose(numbered(&world.far, 77), Access::READ).unwrap();
     let work = |thread: usize| {
         for round in 0..EACH {
-            near.send(numbered(&world.near, round * THREADS + thread), PATIENCE).unwrap();
+            near.send(numbered(&world.near, round * THREADS + thread), TIMEOUT).unwrap();
             let read = run(&near, Work::read(world.near.allocate(8).unwrap(), source.remote()));
             assert_eq!(number_in(&read.unwrap()[0]), 77);
         }
@@ -40,12 +40,12 @@ fn one_thread_receives_while_others_send_and_read(world: &World) {
     thread::scope(|scope| {
         (0..THREADS).for_each(|thread| _ = scope.spawn(move || work(thread)));
         scope.spawn(|| {
-            let echo = |_| far.send(far.receive(PATIENCE).unwrap().data, PATIENCE).unwrap();
+            let echo = |_| far.send(far.receive(TIMEOUT).unwrap().data, TIMEOUT).unwrap();
             (0..THREADS * EACH).for_each(echo);
         });
         let mut rounds = [0; THREADS];
         for _ in 0..THREADS * EACH {
-            let number = number_in(&near.receive(PATIENCE).unwrap().data);
+            let number = number_in(&near.receive(TIMEOUT).unwrap().data);
             assert_eq!(number / THREADS, rounds[number % THREADS]);
             rounds[number % THREADS] += 1;
         }
@@ -54,10 +54,10 @@ fn one_thread_receives_while_others_send_and_read(world: &World) {
 
 fn permits_go_to_waiters_in_order(world: &World) {
     let (near, far) = &world.stalled(&sleepy().descriptors(1));
-    let permit = near.reserve(PATIENCE).unwrap();
+    let permit = near.reserve(TIMEOUT).unwrap();
     thread::scope(|scope| {
         for number in 0..6 {
-            scope.spawn(move || near.send(numbered(&world.near, number), PATIENCE).unwrap());
+            scope.spawn(move || near.send(numbered(&world.near, number), TIMEOUT).unwrap());
             wait_until(|| near.usage().waiters == number + 1);
         }
         drop(permit);
@@ -71,7 +71,7 @@ fn waits_that_signals_interrupt_leak_no_slot(world: &World) {
     // SAFETY: the handler does nothing.
     unsafe { libc::signal(libc::SIGUSR1, ignore as *const () as libc::sighandler_t) };
     let (near, far) = world.stalled(&sleepy());
-    (0..DEPTH).for_each(|number| near.send(numbered(&world.near, number), PATIENCE).unwrap());
+    (0..DEPTH).for_each(|number| near.send(numbered(&world.near, number), TIMEOUT).unwrap());
     let near = Arc::new(near);
     let channel = Arc::clone(&near);
     let waiter = thread::spawn(move || {
@@ -95,12 +95,12 @@ fn waits_that_signals_interrupt_leak_no_slot(world: &World) {
 fn closing_ends_every_wait(world: &World) {
     for (is_local, kind) in [(true, ErrorKind::Closed), (false, ErrorKind::Disconnected)] {
         let (near, far) = world.stalled(&sleepy().descriptors(1));
-        let transfer = near.submit(Work::send(numbered(&world.near, 0)), PATIENCE).unwrap();
+        let transfer = near.submit(Work::send(numbered(&world.near, 0)), TIMEOUT).unwrap();
         thread::scope(|scope| {
-            scope.spawn(|| assert_fails(near.receive(PATIENCE), kind, ""));
-            scope.spawn(|| assert_fails(near.flush(PATIENCE), kind, ""));
-            scope.spawn(|| assert_fails(transfer.wait(PATIENCE), kind, ""));
-            scope.spawn(|| assert_fails(near.reserve(PATIENCE), kind, ""));
+            scope.spawn(|| assert_fails(near.receive(TIMEOUT), kind, ""));
+            scope.spawn(|| assert_fails(near.flush(TIMEOUT), kind, ""));
+            scope.spawn(|| assert_fails(transfer.wait(TIMEOUT), kind, ""));
+            scope.spawn(|| assert_fails(near.reserve(TIMEOUT), kind, ""));
             wait_until(|| near.usage().waiters == 1);
             if is_local { near.close() } else { far.close() }
         });
@@ -120,7 +120,7 @@ fn a_notifier_tells_of_what_another_caller_polled(world: &World) {
     assert!(!is_readable(&notifier, Duration::ZERO));
 
     run(&near, Work::send(numbered(&world.near, 1))).unwrap();
-    assert!(is_readable(&notifier, PATIENCE));
+    assert!(is_readable(&notifier, TIMEOUT));
     far.notifier().unwrap().reset();
     assert!(is_readable(&notifier, Duration::ZERO));
     notifier.reset();
@@ -128,7 +128,7 @@ fn a_notifier_tells_of_what_another_caller_polled(world: &World) {
 
     drop(near);
     while far.try_receive().is_ok() {
-        assert!(is_readable(&notifier, PATIENCE));
+        assert!(is_readable(&notifier, TIMEOUT));
         notifier.reset();
     }
     wait_until(|| {
@@ -144,7 +144,7 @@ fn a_listener_is_readable_while_a_request_waits() {
         assert!(!is_readable(&listener, Duration::ZERO));
         assert_fails(listener.request(Duration::from_millis(1)), ErrorKind::TimedOut, "timed out");
         near.start_connect(listener.address(), &ConnectOptions::new()).unwrap();
-        assert!(is_readable(&listener, PATIENCE) && listener.try_request().unwrap().is_some());
+        assert!(is_readable(&listener, TIMEOUT) && listener.try_request().unwrap().is_some());
         assert!(!is_readable(&listener, Duration::ZERO));
     });
 }

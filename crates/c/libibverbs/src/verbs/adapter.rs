@@ -14,7 +14,7 @@ use super::xrc::XrcFiles;
 use crate::entry::{Errno, Result};
 
 const HELPER_FILE: &str = "softrdma-helper";
-const MOST_ALIASES: u32 = 1 << 16;
+const MAX_ALIASES: u32 = 1 << 16;
 
 /// What the contexts of a process share. The device closes with the last of them, unless it was
 /// opened with fault rules.
@@ -53,7 +53,7 @@ impl Adapter {
         let adapter = Arc::new(Self {
             xrc_files: XrcFiles::default(),
             address_handles: Quota::new(device.limits().max_address_handles),
-            aliases: Quota::new(MOST_ALIASES),
+            aliases: Quota::new(MAX_ALIASES),
             device,
             opened: Instant::now(),
         });

@@ -24,7 +24,7 @@ use super::text::NOBODY;
 /// A table's title and its columns' titles.
 const TABLE_HEAD: u16 = 2;
 /// A lower screen has no room for the detail.
-const LEAST_HEIGHT_FOR_DETAIL: u16 = 18;
+const MIN_HEIGHT_FOR_DETAIL: u16 = 18;
 
 #[derive(Clone, Copy, Default)]
 enum Order {
@@ -74,7 +74,7 @@ impl Screen {
             let nobody = Paragraph::new(NOBODY).wrap(Wrap { trim: true });
             return frame.render_widget(nobody.block(rule(String::new())), body);
         };
-        let detail = if body.height < LEAST_HEIGHT_FOR_DETAIL { 0 } else { detail::height(body) };
+        let detail = if body.height < MIN_HEIGHT_FOR_DETAIL { 0 } else { detail::height(body) };
         let most_processes = ((body.height - detail) / 2).saturating_sub(TABLE_HEAD).max(1);
         let first = TABLE_HEAD + processes.len().min(most_processes.into()) as u16;
         let [first, second, third] =

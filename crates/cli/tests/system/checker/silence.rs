@@ -3,7 +3,7 @@
 use rustix::process::Signal;
 
 use super::program;
-use crate::harness::{COMPILER, Host, Listener, Pair, Setting, Suite};
+use crate::harness::{COMPILER, Host, HostPair, Listener, Setting, Suite};
 use crate::iser_target::TARGET;
 use crate::tools::run_both;
 
@@ -26,7 +26,7 @@ pub fn register(suite: &mut Suite) {
         &[Setting::Local, Setting::Veth],
         &needs,
         |setting| {
-            let pair = Pair::new(setting).with_options("--check");
+            let pair = HostPair::new(setting).with_options("--check");
             TOOLS.iter().for_each(|tool| _ = run_both(&pair, tool));
             rping(&pair);
             let server = "env UCX_TLS=rc_v,ud_v ucx_perftest";
@@ -76,7 +76,7 @@ fn services() {
     }
 }
 
-fn rping(pair: &Pair) {
+fn rping(pair: &HostPair) {
     let side = |role| format!("rping -C 20 -V {role} -a {}", pair.address());
     pair.run(&side("-s"), Listener::Cm(7174), &side("-c"));
 }

@@ -94,12 +94,12 @@ impl Setting {
 }
 
 /// A server's host and a client's host, which may be the same.
-pub struct Pair {
+pub struct HostPair {
     network: Network,
     setting: Setting,
 }
 
-impl Pair {
+impl HostPair {
     pub fn new(setting: Setting) -> Self {
         let mut network =
             if setting.is_one_host() { Network::with_mtu(1, JUMBO_MTU) } else { Network::new(2) };

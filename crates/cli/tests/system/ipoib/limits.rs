@@ -10,7 +10,7 @@ use softrdma_wire::Service;
 use softrdma_wire::cm::Message;
 
 use super::lan::{Lan, ipv4, start};
-use crate::harness::{Network, PATIENCE, wait_until};
+use crate::harness::{Network, TIMEOUT, wait_until};
 use crate::limits::caller::Caller;
 use crate::limits::cap_memory;
 
@@ -73,7 +73,7 @@ fn connect_and_read_nothing(lan: &Lan) -> Vec<Channel> {
         let terms = PrivateData { node: datagrams.datagram_address()?, receive_mtu: 65_524 };
         let channel = Channel::reliable(&device, &shallow.clone().receive_length(65_524))?;
         let options = ConnectOptions::new().private_data(terms.to_bytes());
-        channel.connect(LinkAddress::service(node), &options, PATIENCE).map(|_| channel)
+        channel.connect(LinkAddress::service(node), &options, TIMEOUT).map(|_| channel)
     };
     let connections = datagrams[..64].iter().map(|it| connect(it).unwrap()).collect();
     assert_eq!(connect(&datagrams[64]).err().map(|it| it.kind()), Some(ErrorKind::Rejected));
@@ -83,7 +83,7 @@ fn connect_and_read_nothing(lan: &Lan) -> Vec<Channel> {
         Some(LinkAddress { node: first.datagram_address().unwrap(), takes_connections: true });
     let question = Discovery { sender: ipv4(1), link, purpose: Purpose::Ask(ipv4(0)) };
     let work = Work::send(device.allocate_from(&question.to_frame(true)).unwrap());
-    first.submit(work.to(&first.destination(node).unwrap()), PATIENCE).unwrap();
-    first.receive(PATIENCE).unwrap();
+    first.submit(work.to(&first.destination(node).unwrap()), TIMEOUT).unwrap();
+    first.receive(TIMEOUT).unwrap();
     connections
 }

@@ -9,7 +9,7 @@ use std::thread;
 use rand::RngCore;
 
 use super::lan::{Lan, PAIRS, ipv4, ipv6};
-use crate::harness::{PATIENCE, wait_until};
+use crate::harness::{TIMEOUT, wait_until};
 
 /// What the links are like.
 #[derive(Clone, Copy)]
@@ -49,9 +49,9 @@ fn ping_every_boundary(lan: &Lan, ip: fn(usize) -> IpAddr, conditions: Condition
     let sizes = boundaries.into_iter().flat_map(|size| size - 1..=size + 1);
     let sizes: Vec<_> = sizes.chain([0, 65_492, 65_507]).map(|size| size.to_string()).collect();
     // Without loss, the first request must be answered.
-    let patience = if conditions.is_lossy { "-w 80 -i 0.005" } else { "-W 80" };
+    let timeout = if conditions.is_lossy { "-w 80 -i 0.005" } else { "-W 80" };
     for (from, to) in PAIRS {
-        let ping = format!("ping -n -c 1 {patience} -M dont -p 0123456789abcd {}", ip(to));
+        let ping = format!("ping -n -c 1 {timeout} -M dont -p 0123456789abcd {}", ip(to));
         let mut script = format!("for size in {}; do {ping} -s $size; done", sizes.join(" "));
         if ip(to).is_ipv4() {
             script += &format!("; {ping} -R -s 30000; {ping} -T tsonly -s 65000");
@@ -112,13 +112,13 @@ pub fn transfer(lan: &Lan, from: usize, to: usize, address: IpAddr) {
     rand::rng().fill_bytes(&mut data);
     let listener = lan.host(to).enter(|| TcpListener::bind((address, 0)).unwrap());
     let place = listener.local_addr().unwrap();
-    let mut sender = lan.host(from).enter(|| TcpStream::connect_timeout(&place, PATIENCE).unwrap());
-    sender.set_write_timeout(Some(PATIENCE)).unwrap();
+    let mut sender = lan.host(from).enter(|| TcpStream::connect_timeout(&place, TIMEOUT).unwrap());
+    sender.set_write_timeout(Some(TIMEOUT)).unwrap();
     let (data, mut received) = (&data, Vec::new());
     thread::scope(|scope| {
         scope.spawn(move || sender.write_all(data).unwrap());
         let (mut receiver, _) = listener.accept().unwrap();
-        receiver.set_read_timeout(Some(PATIENCE)).unwrap();
+        receiver.set_read_timeout(Some(TIMEOUT)).unwrap();
         receiver.read_to_end(&mut received).unwrap();
     });
     assert!(received == *data, "what {address} received differs");

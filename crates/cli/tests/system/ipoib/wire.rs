@@ -3,7 +3,7 @@
 use softrdma::{Channel, DeviceOptions, QueueOptions, Work};
 
 use super::lan::{Lan, ipv4, ipv6};
-use crate::harness::{PATIENCE, wait_until};
+use crate::harness::{TIMEOUT, wait_until};
 
 pub fn tshark_decodes_our_frames() {
     let lan = Lan::new();
@@ -51,7 +51,7 @@ pub fn malformed_frames_are_counted() {
         for frame in frames {
             let work = Work::send(device.allocate_from(frame).unwrap());
             let work = work.to(&channel.destination(node).unwrap());
-            channel.submit(work, PATIENCE).unwrap().wait(PATIENCE).unwrap();
+            channel.submit(work, TIMEOUT).unwrap().wait(TIMEOUT).unwrap();
         }
     });
     wait_until("the last is counted", || lan.counter(0, "dropped_unknown_type") == 1);

@@ -6,7 +6,7 @@ use std::os::unix::fs::MetadataExt;
 use rustix::process::Signal;
 
 use super::{MEBIBYTE, get, iser, put, put_random, refused, url};
-use crate::harness::{Host, Pair, Setting, Suite};
+use crate::harness::{Host, HostPair, Setting, Suite};
 use crate::iser_target::{TARGET, serve};
 
 const LOCAL: &str = "127.0.0.1";
@@ -14,10 +14,10 @@ const PARTIAL: &str = ".softrdma-copy-";
 
 pub fn register(suite: &mut Suite) {
     suite.add_each("iser_initiator::copy", Setting::ALL, &[], |setting| {
-        round_trip(&Pair::new(setting))
+        round_trip(&HostPair::new(setting))
     });
     suite.add("iser_initiator::copy_is_exact_at_two_percent_loss", &[], || {
-        round_trip(&Pair::new(Setting::Veth).with_options("--drop 0.02"));
+        round_trip(&HostPair::new(Setting::Veth).with_options("--drop 0.02"));
     });
     suite.add("iser_initiator::a_refused_copy_changes_nothing", &[], refusals);
     suite.add("iser_initiator::a_broken_off_copy_leaves_the_old_file", &[], broken_off);
@@ -27,7 +27,7 @@ pub fn register(suite: &mut Suite) {
 }
 
 /// File to LUN, LUN to LUN and LUN to file, by the URLs that `list` gives.
-fn round_trip(pair: &Pair) {
+fn round_trip(pair: &HostPair) {
     let (server, client) = (pair.server(), pair.client());
     let mut first = put_random(server, "first", 4 * MEBIBYTE);
     let mut second = put_random(server, "second", 4 * MEBIBYTE + 1024);

@@ -6,7 +6,7 @@ use softrdma_iscsi::pdu::{LoginResponse, Request, Response};
 
 use super::url;
 use crate::commands::assert_fails;
-use crate::harness::{Network, PATIENCE, Suite};
+use crate::harness::{Network, Suite, TIMEOUT};
 
 pub fn register(suite: &mut Suite) {
     suite.add("iser_initiator::an_endless_login_is_given_up", &["prlimit"], endless_login);
@@ -26,7 +26,7 @@ fn endless_login() {
                 Channel::reliable(&device, &QueueOptions::new().receive_length(9000)).unwrap();
             let terms = ConnectOptions::new()
                 .private_data(iser::PrivateData { invalidation: false }.encode());
-            channel.accept(listener.request(PATIENCE).unwrap(), &terms, PATIENCE).unwrap();
+            channel.accept(listener.request(TIMEOUT).unwrap(), &terms, TIMEOUT).unwrap();
             (0..answers).for_each(|_| promise_more(&channel, length));
             assert_fails(initiator, complaint);
         }
@@ -35,11 +35,11 @@ fn endless_login() {
 
 /// Answers a login request with `length` bytes of keys.
 fn promise_more(channel: &Channel, length: usize) {
-    let message = channel.receive(PATIENCE).unwrap();
+    let message = channel.receive(TIMEOUT).unwrap();
     let request = Request::parse(iser::Message::parse(&message.data).unwrap().basic).unwrap();
     let Request::LoginRequest(request) = request else { panic!("{request:?}") };
     let response = LoginResponse { continues: true, tag: request.tag, ..Default::default() };
     let headers = iser::Header::default().before(&Response::from(response).encode(length));
     let pdu = channel.device().allocate_from(&[&headers[..], &vec![b'a'; length]].concat());
-    channel.submit(Work::send(pdu.unwrap()), PATIENCE).unwrap();
+    channel.submit(Work::send(pdu.unwrap()), TIMEOUT).unwrap();
 }

@@ -11,7 +11,7 @@ use rustix::process::Signal;
 
 use super::nbd_client::{FLUSH, NbdClient, READ, TRIM, WRITE, WRITE_ZEROES};
 use super::{MEBIBYTE, NBD, SOCKET, bridge, get, put, put_random, refused, url};
-use crate::harness::{Host, Pair, Process, Setting, Suite, wait_until};
+use crate::harness::{Host, HostPair, Process, Setting, Suite, wait_until};
 use crate::iser_target::serve;
 
 const EPERM: u32 = 1;
@@ -30,7 +30,7 @@ pub fn register(suite: &mut Suite) {
 }
 
 fn qemu(setting: Setting) {
-    let pair = Pair::new(setting);
+    let pair = HostPair::new(setting);
     let (server, client) = (pair.server(), pair.client());
     put_random(server, "disk", 8 * MEBIBYTE);
     let _target = serve(server, &format!("disk --listen {}", pair.address()));
@@ -257,7 +257,7 @@ fn killed_under_load(setting: Setting) {
     const DEPTH: usize = 48;
     const PER_LIFE: usize = 200;
     const LIVES: usize = 4;
-    let pair = Pair::new(setting);
+    let pair = HostPair::new(setting);
     let (server, client) = (pair.server(), pair.client());
     let mut expected = put_random(server, "disk", LIVES * PER_LIFE * SLOT);
     let start = || serve(server, &format!("disk --listen {}", pair.address()));

@@ -4,7 +4,7 @@ use std::io::{self, Read, Write};
 use std::os::unix::net::UnixStream;
 
 use super::SOCKET;
-use crate::harness::{Host, PATIENCE};
+use crate::harness::{Host, TIMEOUT};
 
 pub const READ: u16 = 0;
 pub const WRITE: u16 = 1;
@@ -21,7 +21,7 @@ impl NbdClient {
     }
 
     pub fn greet(mut socket: UnixStream) -> io::Result<Self> {
-        socket.set_read_timeout(Some(PATIENCE))?;
+        socket.set_read_timeout(Some(TIMEOUT))?;
         socket.read_exact(&mut [0; 18])?;
         socket.write_all(b"\0\0\0\x03IHAVEOPT\0\0\0\x01\0\0\0\0")?;
         socket.read_exact(&mut [0; 10])?;

@@ -10,7 +10,7 @@ use softrdma_iscsi::pdu::Command;
 use softrdma_iscsi::{CmdSn, TaskTag};
 use softrdma_scsi::{Cdb, MAX_TRANSFER};
 
-use crate::harness::{Host, Pair, Process, Setting, Suite};
+use crate::harness::{Host, HostPair, Process, Setting, Suite};
 use crate::limits::{cap_memory, log_in};
 
 pub const TARGET: &str = "iqn.2000-01.com.example:disk";
@@ -67,7 +67,7 @@ fn iscsi_family() {
 }
 
 fn libiscsi_reads(setting: Setting) {
-    let pair = Pair::new(setting);
+    let pair = HostPair::new(setting);
     let portal = std::net::SocketAddr::new(pair.gid_address(), 3261);
     let _target = serve_disk(pair.server(), "--listen [::]:3261");
     let listing = pair.client().user(&format!("iscsi-ls -s iscsi://{portal}")).finish();
@@ -91,7 +91,7 @@ fn libiscsi_writes() {
 
 fn chap_and_allow_list() {
     const ANN: &str = "iqn.2000-01.com.example:ann";
-    let pair = Pair::new(Setting::Veth);
+    let pair = HostPair::new(Setting::Veth);
     let (address, client) = (pair.address(), pair.client());
     let rules = format!("--allow '{}, ::1' --allow ::ffff:{}/127", ANN.to_uppercase(), client.ipv4);
     let mut target =
@@ -115,7 +115,7 @@ fn chap_and_allow_list() {
 }
 
 fn defaults() {
-    let pair = Pair::new(Setting::Veth);
+    let pair = HostPair::new(Setting::Veth);
     let host = pair.server();
     host.user("truncate -s 1M 'My Disk.img' other").finish();
     let mut target = host.user("softrdma iser serve --read-only 'My Disk.img' other");

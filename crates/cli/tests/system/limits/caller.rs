@@ -8,7 +8,7 @@ use softrdma_wire::cm::{
 };
 use softrdma_wire::{Flow, Headers, Icrc, Packet, PathMtu, Qpn, ROCE_PORT, Service};
 
-use crate::harness::{Host, PATIENCE};
+use crate::harness::{Host, TIMEOUT};
 
 const SERVER: IpAddr = IpAddr::V4(Ipv4Addr::LOCALHOST);
 
@@ -23,7 +23,7 @@ impl Caller {
     pub fn new(host: &Host, number: u16) -> Self {
         let address = Ipv4Addr::from_bits(0x7f01_0001 + u32::from(number)).into();
         let socket = host.enter(|| UdpSocket::bind((address, ROCE_PORT))).unwrap();
-        socket.set_read_timeout(Some(PATIENCE)).unwrap();
+        socket.set_read_timeout(Some(TIMEOUT)).unwrap();
         Self { socket, address, requests: 0 }
     }
 
@@ -42,7 +42,7 @@ impl Caller {
         let mut packet = Packet { headers: Headers::management(), payload }.to_bytes();
         let (source, destination) = (self.address.into(), SERVER.into());
         let flow = Flow { source, destination, source_port: ROCE_PORT };
-        Icrc::new(&flow, packet.len() as u16).seal(&mut packet, 0);
+        Icrc::new(&flow, packet.len() as u16).write_icrc(&mut packet, 0);
         self.socket.send_to(&packet, (SERVER, ROCE_PORT)).unwrap();
         CommId(self.requests)
     }

@@ -10,7 +10,7 @@ use softrdma_iscsi::{TaskTag, TransferTag};
 
 use super::initiator::Peer;
 use super::{cap_memory, connect, log_in_with};
-use crate::harness::{Host, PATIENCE, Suite};
+use crate::harness::{Host, Suite, TIMEOUT};
 use crate::iser_initiator::{SOCKET, bridge, url};
 use crate::iser_target::serve;
 
@@ -52,7 +52,7 @@ fn endless_discovery(host: &Host) {
         thread::sleep(Duration::from_secs(1));
         peer.try_send(text, b"SendTargets=All\0").is_err() || peer.receive().is_none()
     };
-    assert!((0..PATIENCE.as_secs()).any(is_closed));
+    assert!((0..TIMEOUT.as_secs()).any(is_closed));
 }
 
 fn silent_session(host: &Host) {
@@ -61,6 +61,6 @@ fn silent_session(host: &Host) {
 
 fn no_handshake(host: &Host) {
     let mut socket = UnixStream::connect(host.directory().join(SOCKET)).unwrap();
-    socket.set_read_timeout(Some(PATIENCE)).unwrap();
+    socket.set_read_timeout(Some(TIMEOUT)).unwrap();
     assert_eq!(socket.read_to_end(&mut Vec::new()).unwrap(), 18, "only the greeting");
 }

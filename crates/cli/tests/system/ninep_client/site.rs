@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use rustix::process::geteuid;
 
-use crate::harness::{Host, Listener, Pair, Process, Setting};
+use crate::harness::{Host, HostPair, Listener, Process, Setting};
 
 /// What a mount needs, with `more`.
 pub fn needs<'a>(more: &[&'a str]) -> Vec<&'a str> {
@@ -33,7 +33,7 @@ impl Server {
 
 pub struct Site {
     pub server: Process,
-    pair: Pair,
+    pair: HostPair,
     pub address: String,
     /// For every client command.
     pub options: String,
@@ -48,7 +48,7 @@ impl Site {
     /// `options` are for the devices of both ends.
     pub fn with_options(kind: Server, options: &str) -> Self {
         let setting = if let Server::Rdma(setting) = kind { setting } else { Setting::Local };
-        let pair = Pair::new(setting).with_options(options);
+        let pair = HostPair::new(setting).with_options(options);
         let (host, export) = (pair.server(), pair.server().directory().join("export"));
         shell(host, "mkdir export").finish();
         // diod drops a client whose address has no name.

@@ -6,7 +6,7 @@ use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use super::{RPING, RPING_PORT, crowd, pinging};
-use crate::harness::{COMPILER, Host, Pair, Process, Setting, Suite, wait_until};
+use crate::harness::{COMPILER, Host, HostPair, Process, Setting, Suite, wait_until};
 
 pub fn register(suite: &mut Suite) {
     suite.add("top::json_keeps_its_form", COMPILER, json_keeps_its_form);
@@ -92,7 +92,7 @@ fn json_keeps_its_form() {
 
 /// The totals outlast the queue pair.
 fn totals(setting: Setting) {
-    let pair = Pair::new(setting);
+    let pair = HostPair::new(setting);
     let rest = format!("-a {} -S 5000", pair.address());
     let server = pair.server().serve(&format!("rping -s -P {rest}"), RPING_PORT);
     pair.client().verbs(&format!("rping -c -C 20 {rest}")).finish();

@@ -24,7 +24,7 @@ const PLACES: u64 = 16;
 /// Each client has one part of the disk for iSER, and one for NBD.
 const CLIENTS: usize = 5;
 pub const DISK_BYTES: u64 = 2 * CLIENTS as u64 * PLACES * STORE_BYTES as u64;
-const LONGEST_ECHO: usize = 4096;
+const MAX_ECHO: usize = 4096;
 /// Inside an export, so that nothing is written beneath a mount that has gone.
 pub const MOUNT_FILES: &str = "files";
 const CHANCE_OF_FLUSHING: f64 = 0.02;
@@ -104,7 +104,7 @@ struct Memory {
 }
 
 fn channel(device: &Device) -> softrdma::Result<Channel> {
-    Channel::reliable(device, &QueueOptions::new().receive_depth(8).receive_length(LONGEST_ECHO))
+    Channel::reliable(device, &QueueOptions::new().receive_depth(8).receive_length(MAX_ECHO))
 }
 
 impl Memory {
@@ -129,7 +129,7 @@ impl Store for Memory {
             let work = Work::write(device.allocate_from(piece)?, self.part(offset, piece.len()));
             channel.submit(work, None)?;
         }
-        let message = &bytes[..bytes.len().min(LONGEST_ECHO)];
+        let message = &bytes[..bytes.len().min(MAX_ECHO)];
         channel.send(device.allocate_from(message)?, None)?;
         let count = Work::fetch_add(device.allocate(8)?, self.part(STORE_BYTES, 8), 1);
         let count = channel.submit(count, None)?.finish(None)?;

@@ -90,7 +90,7 @@ impl Id {
 impl State {
     /// Makes or changes the id's claim, and returns its port.
     pub(super) fn claim(&mut self, key: IdKey, claim: Claim, any_port: bool) -> Result<u16> {
-        let granted = self.registrar.claim(key.claim(), claim, any_port)??;
+        let granted = self.cm_client.claim(key.claim(), claim, any_port)??;
         self.entry(key).claim = Some(granted);
         Ok(granted.service.port())
     }

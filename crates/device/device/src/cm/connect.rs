@@ -13,7 +13,7 @@ use crate::cm::id::{Entry, Phase};
 use crate::cm::{DATAGRAM_QKEY, Error, Id, IdKey, Parameters, Result};
 
 /// The counts have three bits.
-const MOST_RETRIES: u8 = 7;
+const MAX_RETRIES: u8 = 7;
 
 impl Id {
     /// Asks for a connection, or with a datagram id, for the server's queue pair.
@@ -34,8 +34,8 @@ impl Id {
                 Some(blank) => {
                     let data = private_data(header, &parameters.data)?;
                     let request = entry.request(Request { service, data, ..blank }, parameters)?;
-                    entry.terms.propose(parameters);
-                    entry.terms.retry_count = request.retry_count;
+                    entry.negotiated.propose(parameters);
+                    entry.negotiated.retry_count = request.retry_count;
                     state.protocol.connect(
                         now,
                         path.route,
@@ -65,7 +65,7 @@ impl Id {
 
     /// Has [`Self::qp_changes`] follow the parameters that [`Self::accept`] will get.
     pub fn propose(&self, parameters: &Parameters) -> Result<()> {
-        self.with_entry(|entry| entry.connection().map(|_| entry.terms.propose(parameters)))
+        self.with_entry(|entry| entry.connection().map(|_| entry.negotiated.propose(parameters)))
     }
 
     /// The queue pair must be ready to receive.
@@ -82,7 +82,7 @@ impl Id {
             let reply = entry.reply(parameters)?;
             state.protocol.accept(now, id, reply, parameters.enhancement.options)?;
             let entry = state.entry(self.key);
-            entry.terms.propose(parameters);
+            entry.negotiated.propose(parameters);
             entry.unaccepted = false;
             Ok(())
         })
@@ -132,12 +132,12 @@ impl Entry {
         Ok(Request {
             vendor: parameters.enhancement.vendor,
             qpn: parameters.qpn,
-            psn: self.terms.receive_psn,
+            psn: self.negotiated.receive_psn,
             responder_depth: parameters.responder_depth,
             initiator_depth: parameters.initiator_depth,
             flow_control: parameters.flow_control,
-            retry_count: parameters.retry_count.min(MOST_RETRIES),
-            rnr_retry_count: parameters.rnr_retry_count.min(MOST_RETRIES),
+            retry_count: parameters.retry_count.min(MAX_RETRIES),
+            rnr_retry_count: parameters.rnr_retry_count.min(MAX_RETRIES),
             shared_queue: parameters.shared_queue,
             mtu_code: path.mtu.code(),
             ack_timeout: path.ack_timeout.min(crate::cm::Timeout::LONGEST),
@@ -147,12 +147,12 @@ impl Entry {
 
     fn reply(&self, parameters: &Parameters) -> Result<Reply> {
         let reply = Reply {
-            psn: self.terms.receive_psn,
+            psn: self.negotiated.receive_psn,
             responder_depth: parameters.responder_depth,
             initiator_depth: parameters.initiator_depth,
             ack_delay: parameters.ack_delay,
             flow_control: parameters.flow_control,
-            rnr_retry_count: parameters.rnr_retry_count.min(MOST_RETRIES),
+            rnr_retry_count: parameters.rnr_retry_count.min(MAX_RETRIES),
             shared_queue: parameters.shared_queue,
             data: private_data(&[], &parameters.data)?,
             ..Reply::default().with_vendor(parameters.enhancement.vendor)

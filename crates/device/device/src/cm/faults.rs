@@ -10,7 +10,7 @@ use crate::cm::manager::State;
 impl State {
     /// Does what [`Id::disconnect`](crate::cm::Id::disconnect) would, and says whether `qpn` has an id.
     pub(super) fn disconnect(&mut self, qpn: Qpn) -> bool {
-        let entries = self.entries.values().filter(|entry| entry.terms.qpn == Some(qpn));
+        let entries = self.entries.values().filter(|entry| entry.negotiated.qpn == Some(qpn));
         let connections: Vec<_> = entries.filter_map(|entry| entry.connection().ok()).collect();
         for connection in &connections {
             // It may be over already.

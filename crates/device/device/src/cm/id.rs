@@ -10,7 +10,7 @@ use softrdma_wire::cm::{CommId, Timeout};
 use softrdma_wire::{PathMtu, Psn, Route};
 
 use crate::cm::manager::State;
-use crate::cm::terms::Terms;
+use crate::cm::negotiated::Negotiated;
 use crate::cm::{Channel, ConnectionManager, Error, Event, EventKind, PortSpace, Result};
 
 /// Dropping it frees its port, withdraws its events, and rejects or disconnects its peer.
@@ -94,7 +94,7 @@ pub(super) struct Entry {
     pub options: Options,
     pub claim: Option<Claim>,
     pub addresses: Addresses,
-    pub terms: Terms,
+    pub negotiated: Negotiated,
     /// A request that the program has not accepted. As on Linux, it has no events: if the client
     /// gives up, accepting fails.
     pub unaccepted: bool,
@@ -105,7 +105,7 @@ pub(super) struct Entry {
 impl Entry {
     pub fn new(key: IdKey, channel: Channel, space: PortSpace, kind: QpKind, psn: Psn) -> Self {
         let (options, claim, addresses, waiting) = Default::default();
-        let (phase, terms) = (Phase::Idle, Terms::new(psn));
+        let (phase, negotiated) = (Phase::Idle, Negotiated::new(psn));
         Self {
             key,
             channel,
@@ -115,7 +115,7 @@ impl Entry {
             options,
             claim,
             addresses,
-            terms,
+            negotiated,
             unaccepted: false,
             waiting,
         }
@@ -224,6 +224,6 @@ impl State {
             self.owners.remove(&id);
             self.protocol.release(now, id);
         }
-        self.registrar.release(key.claim());
+        self.cm_client.release(key.claim());
     }
 }

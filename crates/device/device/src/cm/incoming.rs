@@ -3,15 +3,15 @@
 use std::time::Instant;
 
 use softrdma_host::cm::Delivery;
-use softrdma_transport::cm::{self, Admission, Letter};
+use softrdma_transport::cm::{self, Admission, RoutedMad};
 use softrdma_wire::cm::{CommId, IpHeader, LookupStatus, Message, Reason, Reply, Request};
 use softrdma_wire::{PathMtu, Route, Service};
 
 use crate::cm::address::HOP_LIMIT;
 use crate::cm::id::{Entry, Phase};
 use crate::cm::manager::State;
+use crate::cm::negotiated::timeout_allowing;
 use crate::cm::routing::{on_device, socket_address};
-use crate::cm::terms::timeout_allowing;
 use crate::cm::{Addresses, Destination, Enhancement, EventKind, IdKey, Parameters, Path, Timeout};
 
 /// A request that a listener could take.
@@ -26,21 +26,21 @@ impl State {
     pub(super) fn handle_delivery(
         &mut self,
         now: Instant,
-        Delivery { letter, listener }: &Delivery,
+        Delivery { routed, listener }: &Delivery,
     ) {
         let listener = listener.and_then(|claim| self.entries.get(&IdKey::of_claim(claim)));
         let candidate =
-            listener.ok_or(Reason::NO_LISTENER).and_then(|listener| self.examine(listener, letter));
+            listener.ok_or(Reason::NO_LISTENER).and_then(|listener| self.examine(listener, routed));
         let admission = match &candidate {
             Ok(Candidate { has_room: true, .. }) => Admission::Admit,
             Ok(_) => Admission::Defer,
             Err(reason) => Admission::Refuse(*reason),
         };
-        let admitted = self.protocol.handle_letter(now, letter, admission);
+        let admitted = self.protocol.handle_mad(now, routed, admission);
         // The will must be with the helper before the program hears of the request.
         self.flush();
         if let (Some(id), Ok(candidate)) = (admitted, candidate) {
-            self.admit(id, candidate, &letter.mad.message);
+            self.admit(id, candidate, &routed.mad.message);
         }
     }
 
@@ -48,7 +48,7 @@ impl State {
     fn examine(
         &self,
         listener: &Entry,
-        Letter { route, mad }: &Letter,
+        RoutedMad { route, mad }: &RoutedMad,
     ) -> Result<Candidate, Reason> {
         let (Phase::Listening { backlog }, Some(bound), Some(local)) = (
             listener.phase,
@@ -113,8 +113,8 @@ impl State {
         let entry = self.entry(key);
         (entry.phase, entry.addresses, entry.unaccepted) = (Phase::Engaged(id), addresses, true);
         if let Message::Request(request) = message {
-            entry.terms.agree(&offer, request.psn);
-            entry.terms.retry_count = offer.retry_count;
+            entry.negotiated.agree(&offer, request.psn);
+            entry.negotiated.retry_count = offer.retry_count;
         }
         let listener = self.entry(listener);
         listener.waiting.insert(key);
@@ -129,7 +129,7 @@ impl State {
         let kind = match event {
             cm::Event::Replied { reply, modifier } => {
                 let offer = replied(&reply, modifier);
-                entry.terms.agree(&offer, reply.psn);
+                entry.negotiated.agree(&offer, reply.psn);
                 path.ack_timeout = timeout_allowing(path.ack_timeout, reply.ack_delay);
                 EventKind::Replied(offer)
             }

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use crate::{Agent, Device, Verb};
 use rand::rngs::{OsRng, StdRng};
 use rand::{Rng, SeedableRng};
-use softrdma_host::cm::Registrar;
+use softrdma_host::cm::CmClient;
 use softrdma_os::{PrivateFd, lock};
 use softrdma_transport::QpKind;
 use softrdma_transport::cm::{Manager, Output};
@@ -23,7 +23,7 @@ const MESSAGES_PER_TURN: usize = 64;
 /// How soon to try again when no helper can be reached.
 const HELPER_RETRY: Duration = Duration::from_secs(1);
 /// Twice the connections that the protocol can name.
-const MOST_IDS: usize = 1 << 17;
+const MAX_IDS: usize = 1 << 17;
 
 /// A device has at most one. It lasts as long as any clone or id.
 #[derive(Clone)]
@@ -36,7 +36,7 @@ struct Shared {
 
 pub(super) struct State {
     pub device: Device,
-    pub registrar: Registrar,
+    pub cm_client: CmClient,
     pub protocol: Manager,
     pub random: StdRng,
     pub entries: BTreeMap<IdKey, Entry>,
@@ -56,7 +56,7 @@ impl ConnectionManager {
         }
         let state = Mutex::new(State {
             device: device.clone(),
-            registrar: Registrar::open(device.helper_program().clone(), slot)?,
+            cm_client: CmClient::open(device.helper_program().clone(), slot)?,
             protocol: Manager::new(slot.get(), guid, StdRng::from_rng(&mut random)),
             random,
             entries: BTreeMap::new(),
@@ -78,7 +78,7 @@ impl ConnectionManager {
         self.device().called(Verb::CreateId)?;
         let key = self.with_state(|state| match state.has_room_for_id() {
             true => Ok(state.add_entry(channel, space, kind)),
-            false => Err(Error::TooManyIds(MOST_IDS)),
+            false => Err(Error::TooManyIds(MAX_IDS)),
         })?;
         Ok(Id { manager: self.clone(), key })
     }
@@ -89,7 +89,7 @@ impl ConnectionManager {
             return Err(crate::Error::Forked.into());
         }
         let mut state = lock(&self.0.state);
-        let inbox = |state: &State| state.registrar.descriptor();
+        let inbox = |state: &State| state.cm_client.descriptor();
         let before = inbox(&state);
         let result = work(&mut state);
         state.flush();
@@ -105,7 +105,7 @@ impl ConnectionManager {
 
 impl State {
     pub fn has_room_for_id(&self) -> bool {
-        self.entries.len() < MOST_IDS
+        self.entries.len() < MAX_IDS
     }
 
     pub fn add_entry(&mut self, channel: Channel, space: PortSpace, kind: QpKind) -> IdKey {
@@ -123,10 +123,10 @@ impl State {
         for output in self.protocol.take_outputs() {
             match output {
                 // A message that cannot be sent is as good as lost, and the protocol copes with that.
-                Output::Transmit(letter) => {
-                    _ = self.device.send_management(letter.route, &letter.mad.to_bytes())
+                Output::Transmit(routed) => {
+                    _ = self.device.send_management(routed.route, &routed.mad.to_bytes())
                 }
-                Output::Will(id, will) => self.registrar.set_will(id, will),
+                Output::Will(id, will) => self.cm_client.set_will(id, will),
                 Output::Event(id, event) => self.handle_event(id, event),
             }
         }
@@ -135,23 +135,23 @@ impl State {
 
 impl Agent for Shared {
     fn descriptor(&self) -> Option<Arc<PrivateFd>> {
-        lock(&self.state).registrar.descriptor()
+        lock(&self.state).cm_client.descriptor()
     }
 
     fn run(&self, now: Instant) -> Option<Instant> {
         let mut state = lock(&self.state);
         for _ in 0..MESSAGES_PER_TURN {
-            let Ok(Some(delivery)) = state.registrar.receive() else { break };
+            let Ok(Some(delivery)) = state.cm_client.receive() else { break };
             if self
                 .device
-                .receive_management(&delivery.letter.route, &delivery.letter.mad.to_bytes())
+                .receive_management(&delivery.routed.route, &delivery.routed.mad.to_bytes())
             {
                 state.handle_delivery(now, &delivery);
             }
         }
         state.protocol.handle_timeout(now);
         state.flush();
-        let helper_retry = state.registrar.descriptor().is_none().then(|| now + HELPER_RETRY);
+        let helper_retry = state.cm_client.descriptor().is_none().then(|| now + HELPER_RETRY);
         state.next_run = state.protocol.poll_timeout().into_iter().chain(helper_retry).min();
         state.next_run
     }

@@ -21,9 +21,9 @@ mod id;
 mod incoming;
 mod manager;
 mod multicast;
+mod negotiated;
 mod routing;
 mod space;
-mod terms;
 
 pub use error::Error;
 pub use event::{Channel, Destination, Enhancement, Event, EventKind, Parameters};

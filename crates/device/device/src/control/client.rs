@@ -64,9 +64,9 @@ impl Remote {
         Ok(connection.other_user()?.is_none().then_some(Self { slot, pid, connection }))
     }
 
-    pub fn ask(self, request: &Request, patience: Duration) -> Result<Reply, ControlError> {
+    pub fn ask(self, request: &Request, timeout: Duration) -> Result<Reply, ControlError> {
         self.send(request)?;
-        self.reply(patience)
+        self.reply(timeout)
     }
 
     /// The first half of [`Self::ask`]. It never waits.
@@ -75,9 +75,9 @@ impl Remote {
     }
 
     /// After [`ControlError::Silent`], it may be called again.
-    pub fn reply(&self, patience: Duration) -> Result<Reply, ControlError> {
+    pub fn reply(&self, timeout: Duration) -> Result<Reply, ControlError> {
         let answered = &mut [PollFd::new(&self.connection, PollFlags::IN)];
-        retry_on_intr(|| poll(answered, Timespec::try_from(patience).ok().as_ref()))?;
+        retry_on_intr(|| poll(answered, Timespec::try_from(timeout).ok().as_ref()))?;
         let (version, files) = self.connection.receive(RecvFlags::empty())?;
         let (VERSION, [file]) = (version, &files[..]) else {
             return Err(ControlError::Version(version));

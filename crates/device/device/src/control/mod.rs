@@ -16,7 +16,7 @@ use softrdma_host::{Slot, abstract_name};
 
 pub use self::client::{ControlError, Remote};
 pub(crate) use self::server::Server;
-pub use self::statistics::{Connection, Depth, PairStatistics, Statistics};
+pub use self::statistics::{Connection, Depth, QpStatistics, Statistics};
 use crate::shared::Shared;
 
 const VERSION: u32 = 1;
@@ -47,14 +47,14 @@ fn answer(shared: &Shared, request: Request) -> Reply {
             .and_then(|rules| shared.add_rules(&rules).map_err(|error| error.to_string()))
             .map_or_else(Reply::Refused, |()| Reply::Done),
         Request::Statistics => {
-            let (mut all, mut pairs) = (Statistics::default(), Vec::new());
+            let (mut all, mut qps) = (Statistics::default(), Vec::new());
             shared.change_each(|engine, _| {
-                // A sleeping process has yet to read the notes of its peers' direct copies.
+                // A sleeping process has yet to read the PSN updates of its peers' direct copies.
                 engine.catch_up();
-                pairs.append(&mut engine.add_statistics(&mut all));
+                qps.append(&mut engine.add_statistics(&mut all));
             });
-            pairs.sort_by_key(|(created, _)| *created);
-            all.pairs.extend(pairs.into_iter().map(|(_, pair)| pair));
+            qps.sort_by_key(|(created, _)| *created);
+            all.pairs.extend(qps.into_iter().map(|(_, entry)| entry));
             Reply::Statistics(Box::new(all))
         }
     }

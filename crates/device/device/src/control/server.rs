@@ -16,7 +16,7 @@ use super::{Reply, VERSION, answer, name};
 use crate::shared::Shared;
 
 /// Callers that have not spoken yet. One more makes the oldest go.
-const MOST_SILENT: usize = 16;
+const MAX_SILENT: usize = 16;
 const CALLERS_PER_TURN: usize = 16;
 /// Before another try to accept a caller without a descriptor to spare.
 const RETRY_PAUSE: Duration = Duration::from_millis(50);
@@ -60,7 +60,7 @@ impl Server {
         }
         let is_silent = |error: io::Error| error.kind() == io::ErrorKind::WouldBlock;
         self.silent.retain(|caller| attend(caller, shared).is_err_and(is_silent));
-        self.silent.drain(..self.silent.len().saturating_sub(MOST_SILENT));
+        self.silent.drain(..self.silent.len().saturating_sub(MAX_SILENT));
     }
 }
 

@@ -17,7 +17,7 @@ pub struct Statistics {
     pub counters: Counters,
     pub link_drops: LinkDrops,
     /// Oldest first.
-    pub pairs: Vec<PairStatistics>,
+    pub pairs: Vec<QpStatistics>,
 }
 
 impl Statistics {
@@ -27,7 +27,7 @@ impl Statistics {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct PairStatistics {
+pub struct QpStatistics {
     pub number: u32,
     #[serde(with = "Kind")]
     pub kind: crate::QpKind,

@@ -7,7 +7,7 @@ use softrdma_link::Arrival;
 use softrdma_transport::{Access, Completion, Memory, QueuePair, Region, Resources, Span};
 use softrdma_wire::Qpn;
 
-use super::{Engine, Pairs, Queues};
+use super::{Engine, QpTable, Queues};
 use crate::careful;
 use crate::memory::ProcessMemory;
 
@@ -20,13 +20,13 @@ pub(crate) struct Checking {
 }
 
 pub(crate) struct View<'a> {
-    pairs: &'a Pairs,
+    qps: &'a QpTable,
     resources: &'a Resources,
 }
 
 impl World for View<'_> {
     fn qp(&self, qpn: Qpn) -> Option<&QueuePair> {
-        Some(&self.pairs.peek(qpn)?.qp)
+        Some(&self.qps.peek(qpn)?.qp)
     }
 
     fn resources(&self) -> &Resources {
@@ -48,7 +48,7 @@ impl Queues {
     pub fn check(&mut self, tell: impl FnOnce(&mut Checker, &View<'_>)) {
         if let Some(checking) = &mut self.checking {
             std::hint::cold_path();
-            tell(&mut checking.checker, &View { pairs: &self.pairs, resources: &self.resources });
+            tell(&mut checking.checker, &View { qps: &self.qps, resources: &self.resources });
             print_findings();
         }
     }
@@ -74,7 +74,7 @@ impl Queues {
         let is_from_here = self.is_own(arrival.route.source);
         self.resources.ask_for_check();
         let Some(checking) = &mut self.checking else { return true };
-        let view = View { pairs: &self.pairs, resources: &self.resources };
+        let view = View { qps: &self.qps, resources: &self.resources };
         let pace = checking.checker.arriving(arrival, is_from_here, &view);
         if let Pace::After(wait) = pace {
             checking.held.push((arrival.headers.destination, now + wait));
@@ -91,18 +91,18 @@ impl Engine {
             polled: Vec::new(),
         }));
         self.clock.is_always_exact = true;
-        self.queues.resources.keep_incidents();
-        self.outlets.payload_copy = Some(Vec::new());
+        self.queues.resources.keep_error_records();
+        self.egress.payload_copy = Some(Vec::new());
     }
 
     #[cold]
     pub(super) fn run_checker(&mut self, now: Instant) {
-        let incidents = self.queues.resources.take_incidents();
+        let error_records = self.queues.resources.take_error_records();
         self.queues.check(|checker, view| {
-            incidents.into_iter().for_each(|(qpn, it)| checker.explain(qpn, it, now, view));
+            error_records.into_iter().for_each(|(qpn, it)| checker.explain(qpn, it, now, view));
         });
         while let Some((qpn, due)) = self.queues.checking.as_mut().and_then(|it| it.held.pop()) {
-            _ = self.queues.pairs.get(qpn).map(|pair| pair.wake_by(due, &mut self.timers));
+            _ = self.queues.qps.get(qpn).map(|entry| entry.wake_by(due, &mut self.timers));
         }
     }
 }

@@ -1,4 +1,4 @@
-//! Counts and traces what passes, and gathers the counts. A run costs two additions and two tests.
+//! Counts and traces what passes, and gathers the counts. A burst costs two additions and two tests.
 
 use std::time::Instant;
 
@@ -8,11 +8,11 @@ use softrdma_wire::{Body, Headers, Qpn, Syndrome};
 use tracing::level_filters::LevelFilter;
 use tracing::{debug, trace};
 
-use super::pairs::Pair;
-use super::peers::Way;
-use super::{Engine, Outlets};
-use crate::control::{Connection, Depth, PairStatistics, Statistics};
-use crate::counters::{Counters, LinkDrops, Naks, PairDrops, Retries};
+use super::peers::Path;
+use super::qp_table::QpEntry;
+use super::{Egress, Engine};
+use crate::control::{Connection, Depth, QpStatistics, Statistics};
+use crate::counters::{Counters, LinkDrops, Naks, QpDrops, Retries};
 
 /// What outlasts the queue pairs.
 pub(crate) struct Ledger {
@@ -39,10 +39,10 @@ impl Ledger {
 
 impl Counters {
     #[inline]
-    pub(super) fn count_sent(&mut self, qpn: Qpn, run: &Transmit<'_>) {
-        self.sent.count(run.length, run.mtu.packets(run.length));
-        if is_notable(&run.headers) {
-            note(&mut self.naks_sent, qpn, "sends", &run.headers, run.length);
+    pub(super) fn count_sent(&mut self, qpn: Qpn, burst: &Transmit<'_>) {
+        self.sent.count(burst.length, burst.mtu.packets(burst.length));
+        if is_notable(&burst.headers) {
+            note(&mut self.naks_sent, qpn, "sends", &burst.headers, burst.length);
         }
     }
 
@@ -72,7 +72,7 @@ impl Counters {
 
 #[inline]
 fn packets(arrival: &Arrival<'_>) -> u32 {
-    arrival.run_mtu.map_or(1, |mtu| mtu.packets(arrival.length))
+    arrival.burst_mtu.map_or(1, |mtu| mtu.packets(arrival.length))
 }
 
 #[inline]
@@ -116,44 +116,45 @@ pub(super) fn log_drop(arrival: &Arrival<'_>, reason: &str) {
     debug!("dropped a packet from {source} for QP {qpn}: {reason}");
 }
 
-impl Pair {
+impl QpEntry {
     /// With those that the transport keeps until a reset.
     pub(super) fn all_counters(&self) -> Counters {
-        let (mut all, setbacks) = (self.counters, self.qp.setbacks());
+        let (mut all, error_counters) = (self.counters, self.qp.error_counters());
         all.retries += Retries {
-            timeout: setbacks.timeouts,
-            sequence: setbacks.gaps,
-            receiver_not_ready: setbacks.waits_for_receiver,
+            timeout: error_counters.timeouts,
+            sequence: error_counters.gaps,
+            receiver_not_ready: error_counters.waits_for_receiver,
         };
-        all.drops += PairDrops { no_receive: setbacks.unreceived, refused: setbacks.refused };
+        all.drops +=
+            QpDrops { no_receive: error_counters.unreceived, refused: error_counters.refused };
         all
     }
 
     #[cold]
-    pub(super) fn log_way(&self, way: Way) {
+    pub(super) fn log_path(&self, path: Path) {
         let QpAttributes { peer, route, path_mtu, .. } = self.qp.attributes();
-        let link = if let Way::Local(_) = way { "shared memory" } else { "UDP" };
+        let link = if let Path::Local(_) = path { "shared memory" } else { "UDP" };
         if self.qp.setup().kind != QpKind::Ud {
             let (qpn, host, mtu) = (self.qp.qpn(), route.destination, path_mtu.bytes());
             debug!("QP {qpn} leads to QP {peer} at {host}, over {link}, with MTU {mtu}");
         }
     }
 
-    fn statistics(&self, outlets: &Outlets, resources: &Resources) -> PairStatistics {
+    fn statistics(&self, egress: &Egress, resources: &Resources) -> QpStatistics {
         let (setup, attributes) = (self.qp.setup(), self.qp.attributes());
         let peer = self.peer.filter(|_| setup.kind != QpKind::Ud);
         let capacities = setup.capacities;
         let (posted, capacity) = (setup.shared_queue)
             .and_then(|srq| resources.waiting_receives(srq).zip(resources.srq_capacity(srq)))
             .unwrap_or((self.qp.waiting_receives(), capacities.receive_requests));
-        PairStatistics {
+        QpStatistics {
             number: self.qp.qpn().get(),
             kind: setup.kind,
             state: attributes.state,
             connection: peer.map(|id| Connection {
                 address: attributes.route.destination.ip(),
                 number: attributes.peer.get(),
-                is_local: matches!(outlets.peers[id].way, Way::Local(_)),
+                is_local: matches!(egress.peers[id].path, Path::Local(_)),
             }),
             sends: Depth { posted: self.qp.taken_send_slots(), capacity: capacities.send_requests },
             receives: Depth { posted, capacity },
@@ -165,24 +166,25 @@ impl Pair {
 
 impl Engine {
     /// Adds this shard's counts to `all`, and returns its queue pairs with the times of their creation.
-    pub fn add_statistics(&self, all: &mut Statistics) -> Vec<(Instant, PairStatistics)> {
-        let (queues, outlets) = (&self.queues, &self.outlets);
-        let describe = |pair: &Pair| (pair.created, pair.statistics(outlets, &queues.resources));
-        let pairs: Vec<_> = queues.pairs.iter().map(describe).collect();
+    pub fn add_statistics(&self, all: &mut Statistics) -> Vec<(Instant, QpStatistics)> {
+        let (queues, egress) = (&self.queues, &self.egress);
+        let describe =
+            |entry: &QpEntry| (entry.created, entry.statistics(egress, &queues.resources));
+        let qps: Vec<_> = queues.qps.iter().map(describe).collect();
         all.age = all.age.max(queues.ledger.opened.elapsed());
-        all.is_port_down = outlets.is_port_down;
-        all.has_packet_faults = outlets.udp.has_faults();
+        all.is_port_down = egress.is_port_down;
+        all.has_packet_faults = egress.udp.has_faults();
         all.counters += queues.ledger.retired;
-        pairs.iter().for_each(|(_, pair)| all.counters += pair.counters);
+        qps.iter().for_each(|(_, entry)| all.counters += entry.counters);
         all.link_drops += self.link_drops();
-        pairs
+        qps
     }
 
     fn link_drops(&self) -> LinkDrops {
-        let (ledger, outlets) = (&self.queues.ledger, &self.outlets);
-        let (mut arrived, udp) = (ledger.reported, outlets.udp.losses());
+        let (ledger, egress) = (&self.queues.ledger, &self.egress);
+        let (mut arrived, udp) = (ledger.reported, egress.udp.losses());
         arrived += self.queues.drops;
-        let mut drops = outlets.drops;
+        let mut drops = egress.drops;
         drops += LinkDrops {
             malformed: arrived.malformed,
             bad_crc: arrived.bad_crc,
@@ -198,16 +200,16 @@ impl Engine {
     }
 }
 
-impl Outlets {
-    /// Counts a run that has no link, or whose lane has stayed full.
+impl Egress {
+    /// Counts a burst that has no link, or whose ring has stayed full.
     #[cold]
-    pub(super) fn lose(&mut self, run: &Transmit<'_>, has_lane: bool) {
-        let (count, reason) = match (self.is_port_down, has_lane) {
+    pub(super) fn lose(&mut self, burst: &Transmit<'_>, has_ring: bool) {
+        let (count, reason) = match (self.is_port_down, has_ring) {
             (true, _) => (&mut self.drops.port_down, "the port is down"),
             (false, true) => (&mut self.drops.peer_stalled, "its process takes nothing"),
             (false, false) => (&mut self.drops.peer_gone, "its process is gone"),
         };
-        let (packets, qpn) = (run.mtu.packets(run.length), run.headers.destination);
+        let (packets, qpn) = (burst.mtu.packets(burst.length), burst.headers.destination);
         *count += u64::from(packets);
         debug!("dropped {packets} packet(s) to QP {qpn}: {reason}");
     }

@@ -8,10 +8,10 @@ use softrdma_link::{Delivery, UdpLink};
 use softrdma_transport::{DeviceEvent, Event, QpChanges, QpKind, QpState};
 use softrdma_wire::Qpn;
 
-use super::outlets::{Clearance, Link};
-use super::pairs::Pair;
-use super::peers::Way;
-use super::{Engine, Observer, Outlets};
+use super::egress::{Link, LinkBudget};
+use super::peers::Path;
+use super::qp_table::QpEntry;
+use super::{Egress, Engine, Observer};
 
 /// No object has this cookie.
 const WHOLE_DEVICE: u64 = u64::MAX;
@@ -20,26 +20,26 @@ impl Engine {
     /// Packet faults need packets. So while there are any, what this process sends on the local
     /// link moves to UDP. Its peers' way back does not change.
     pub fn change_faults(&mut self, now: Instant, change: impl FnOnce(&mut UdpLink)) {
-        let had_faults = self.outlets.udp.has_faults();
-        change(&mut self.outlets.udp);
-        if self.outlets.local.is_none() || self.outlets.udp.has_faults() == had_faults {
+        let had_faults = self.egress.udp.has_faults();
+        change(&mut self.egress.udp);
+        if self.egress.local.is_none() || self.egress.udp.has_faults() == had_faults {
             return;
         }
         for (_, qpn) in self.connections() {
-            let Ok(pair) = self.queues.pairs.get(qpn) else { continue };
-            let attributes = pair.qp.attributes();
-            if let Ok(way) = self.outlets.choose_way(&attributes.route, attributes.peer, now) {
-                self.outlets.attach(pair, way, now);
-                self.outlets.publish(pair);
-                self.queues.pairs.mark_ready(qpn);
+            let Ok(entry) = self.queues.qps.get(qpn) else { continue };
+            let attributes = entry.qp.attributes();
+            if let Ok(path) = self.egress.choose_path(&attributes.route, attributes.peer, now) {
+                self.egress.attach(entry, path, now);
+                self.egress.publish(entry);
+                self.queues.qps.mark_ready(qpn);
             }
         }
     }
 
     /// For a new shard.
     pub fn follow(&mut self, first: &Self, now: Instant) {
-        self.outlets.udp.follow_faults(&first.outlets.udp, now);
-        self.outlets.is_port_down = first.outlets.is_port_down;
+        self.egress.udp.follow_faults(&first.egress.udp, now);
+        self.egress.is_port_down = first.egress.is_port_down;
         self.clock.is_always_exact = first.clock.is_always_exact;
     }
 
@@ -59,14 +59,14 @@ impl Engine {
     pub fn fail(&mut self, now: Instant) {
         self.set_port_down(true);
         self.tell_contexts(DeviceEvent::Fatal);
-        for (_, qpn) in self.queue_pairs(|pair| pair.qp.state() != QpState::Reset) {
+        for (_, qpn) in self.queue_pairs(|entry| entry.qp.state() != QpState::Reset) {
             self.stop(qpn, now);
         }
     }
 
     /// The queue pairs that have a peer and still work, each with the time of its creation.
     pub fn connections(&self) -> Vec<(Instant, Qpn)> {
-        self.queue_pairs(|Pair { qp, .. }| {
+        self.queue_pairs(|QpEntry { qp, .. }| {
             qp.setup().kind != QpKind::Ud
                 && !matches!(qp.state(), QpState::Reset | QpState::Init | QpState::Error)
         })
@@ -74,8 +74,8 @@ impl Engine {
 
     /// Fails the queue pair, with an event.
     pub fn break_connection(&mut self, qpn: Qpn, now: Instant) {
-        if let Ok((pair, mut cx)) = self.queues.pair(qpn, now) {
-            pair.qp.fail(&mut cx);
+        if let Ok((entry, mut cx)) = self.queues.entry(qpn, now) {
+            entry.qp.fail(&mut cx);
             self.push(qpn);
         }
     }
@@ -90,11 +90,11 @@ impl Engine {
     /// Throws away what comes. Direct copies were made before the port went down, and still count.
     #[cold]
     pub(super) fn receive_while_down(&mut self, now: Instant) -> bool {
-        let (queues, Outlets { udp, local, .. }) = (&mut self.queues, &mut self.outlets);
+        let (queues, Egress { udp, local, .. }) = (&mut self.queues, &mut self.egress);
         let locally = local.as_mut().is_some_and(|local| {
             local.receive(|delivery| match delivery {
                 Delivery::DirectCopy(_) => queues.deliver_local(delivery, now),
-                Delivery::Run(arrival) => queues.ledger.shut_out(arrival),
+                Delivery::Burst(arrival) => queues.ledger.shut_out(arrival),
             })
         });
         udp.receive(now, &mut queues.drops, |arrival| queues.ledger.shut_out(arrival)) || locally
@@ -102,17 +102,17 @@ impl Engine {
 
     /// Says whether that is a change.
     fn set_port_down(&mut self, is_down: bool) -> bool {
-        let was_down = std::mem::replace(&mut self.outlets.is_port_down, is_down);
+        let was_down = std::mem::replace(&mut self.egress.is_port_down, is_down);
         for (_, qpn) in self.connections() {
-            _ = self.queues.pairs.get(qpn).map(|pair| self.outlets.publish(pair));
+            _ = self.queues.qps.get(qpn).map(|entry| self.egress.publish(entry));
         }
         tracing::debug!("the port is {}", if is_down { "down" } else { "up" });
         was_down != is_down
     }
 
-    fn queue_pairs(&self, wanted: impl Fn(&Pair) -> bool) -> Vec<(Instant, Qpn)> {
-        let pairs = self.queues.pairs.iter().filter(|pair| wanted(pair));
-        pairs.map(|pair| (pair.created, pair.qp.qpn())).collect()
+    fn queue_pairs(&self, wanted: impl Fn(&QpEntry) -> bool) -> Vec<(Instant, Qpn)> {
+        let qps = self.queues.qps.iter().filter(|entry| wanted(entry));
+        qps.map(|entry| (entry.created, entry.qp.qpn())).collect()
     }
 
     pub(super) fn tell_contexts(&self, event: DeviceEvent) {
@@ -122,30 +122,30 @@ impl Engine {
     }
 }
 
-impl Outlets {
-    /// Narrows a clearance to what the port and the rate limit allow. A sender waits for the rate
+impl Egress {
+    /// Narrows a send budget to what the port and the rate limit allow. A sender waits for the rate
     /// limit, as on an adapter, so its timers do not run on packets that have yet to leave.
     #[cold]
     pub(super) fn clear_hindered(
         &mut self,
-        pair: &mut Pair,
+        entry: &mut QpEntry,
         has_turn: bool,
         now: Instant,
-    ) -> Option<Clearance> {
-        let mut clearance = self.clear_link(pair, has_turn, now)?;
+    ) -> Option<LinkBudget> {
+        let mut link_budget = self.clear_link(entry, has_turn, now)?;
         if self.is_port_down {
-            return Some(Clearance { link: Link::Nowhere, ..clearance });
+            return Some(LinkBudget { link: Link::Nowhere, ..link_budget });
         }
         if self.udp.paced_until(now).is_none() {
-            let run = &mut clearance.allowance.run;
-            *run = self.udp.paced_run(pair.qp.mtu()).min(*run);
-            return Some(clearance);
+            let burst = &mut link_budget.budget.burst;
+            *burst = self.udp.paced_burst(entry.qp.mtu()).min(*burst);
+            return Some(link_budget);
         }
-        if pair.qp.owes_only_acknowledgement() {
-            return Some(clearance.within(0, true));
+        if entry.qp.owes_only_acknowledgement() {
+            return Some(link_budget.within(0, true));
         }
-        if let Some((route, qpn)) = pair.qp.next_datagram() {
-            self.attach(pair, Way::Udp(route.destination, Slot::of(qpn)), now);
+        if let Some((route, qpn)) = entry.qp.next_datagram() {
+            self.attach(entry, Path::Udp(route.destination, Slot::of(qpn)), now);
         }
         None
     }

@@ -12,18 +12,18 @@ use crate::{Limits, Result};
 
 impl Engine {
     pub fn modify_qp(&mut self, qpn: Qpn, changes: &QpChanges, now: Instant) -> Result<()> {
-        let (pair, mut cx) = self.queues.pair(qpn, now)?;
-        let peer = changes.peer.unwrap_or(pair.qp.attributes().peer);
-        let way =
-            changes.route.map(|route| self.outlets.choose_way(&route, peer, now)).transpose()?;
-        let counters = pair.all_counters();
-        pair.qp.modify(changes, &mut cx)?;
-        if pair.qp.state() == QpState::Reset {
-            pair.counters = counters;
+        let (entry, mut cx) = self.queues.entry(qpn, now)?;
+        let peer = changes.peer.unwrap_or(entry.qp.attributes().peer);
+        let path =
+            changes.route.map(|route| self.egress.choose_path(&route, peer, now)).transpose()?;
+        let counters = entry.all_counters();
+        entry.qp.modify(changes, &mut cx)?;
+        if entry.qp.state() == QpState::Reset {
+            entry.counters = counters;
         }
-        match way {
-            Some(way) => self.outlets.attach(pair, way, now),
-            None if pair.qp.state() == QpState::Reset => self.outlets.peers.detach(pair, now),
+        match path {
+            Some(path) => self.egress.attach(entry, path, now),
+            None if entry.qp.state() == QpState::Reset => self.egress.peers.detach(entry, now),
             None => {}
         }
         self.update_offer(qpn);
@@ -35,26 +35,26 @@ impl Engine {
         if self.queues.groups.values().any(|members| members.contains(&qpn)) {
             return Err(VerbError::Busy("queue pair, as a member of a multicast group,").into());
         }
-        let mut pair = self.queues.pairs.remove(qpn)?;
-        self.outlets.peers.detach(&mut pair, now);
-        self.outlets.publish(&mut pair);
-        if let Some(due) = pair.timer {
+        let mut entry = self.queues.qps.remove(qpn)?;
+        self.egress.peers.detach(&mut entry, now);
+        self.egress.publish(&mut entry);
+        if let Some(due) = entry.timer {
             self.timers.remove(&(due, qpn));
         }
         self.failed_in_a_copy.retain(|failed| *failed != qpn);
-        pair.observer.withdraw();
-        self.queues.ledger.retired += pair.all_counters();
+        entry.observer.withdraw();
+        self.queues.ledger.retired += entry.all_counters();
         tracing::debug!("QP {qpn} is destroyed");
-        pair.qp.destroy(&mut self.queues.resources);
+        entry.qp.destroy(&mut self.queues.resources);
         self.queues.check(|checker, _| checker.qp_destroyed(qpn));
         // The process may be about to end, with the peer's last acknowledgement still delayed.
-        self.outlets.udp.drain(now);
+        self.egress.udp.drain(now);
         Ok(())
     }
 
     /// Attaching twice is attaching once.
     pub fn attach_multicast(&mut self, qpn: Qpn, group: Gid, limits: &Limits) -> Result<()> {
-        let kind = self.queues.pairs.get(qpn)?.qp.setup().kind;
+        let kind = self.queues.qps.get(qpn)?.qp.setup().kind;
         if kind != QpKind::Ud {
             return Err(VerbError::WrongKind { kind, action: "join a multicast group" }.into());
         }
@@ -74,7 +74,7 @@ impl Engine {
             }
             None => {
                 room_for("multicast group", groups.len(), limits.max_multicast_groups)?;
-                self.outlets.udp.join_group(group).map_err(failed_to("join a multicast group"))?;
+                self.egress.udp.join_group(group).map_err(failed_to("join a multicast group"))?;
                 groups.insert(group, vec![qpn]);
             }
         }
@@ -87,7 +87,7 @@ impl Engine {
         members.retain(|member| *member != qpn);
         if members.is_empty() {
             self.queues.groups.remove(&group);
-            self.outlets.udp.leave_group(group);
+            self.egress.udp.leave_group(group);
         }
         Ok(())
     }

@@ -3,13 +3,13 @@
 mod checking;
 mod counting;
 mod direct;
+mod egress;
 mod faults;
 mod lifecycle;
 mod neighbours;
-mod notices;
-mod outlets;
-mod pairs;
 mod peers;
+mod pending_events;
+mod qp_table;
 mod queues;
 mod sending;
 #[cfg(test)]
@@ -24,24 +24,24 @@ use softrdma_transport::Span;
 use softrdma_wire::Qpn;
 
 pub(crate) use self::checking::View;
+pub(crate) use self::egress::Egress;
 pub(crate) use self::neighbours::Neighbours;
-pub(crate) use self::notices::CqObserver;
-use self::notices::Observers;
-pub use self::notices::{AsyncEvent, CompletionChannel, Observer};
-pub(crate) use self::outlets::Outlets;
-pub(crate) use self::pairs::Pairs;
+pub(crate) use self::pending_events::CqObserver;
+use self::pending_events::Observers;
+pub use self::pending_events::{AsyncEvent, CompletionChannel, Observer};
+pub(crate) use self::qp_table::QpTable;
 pub(crate) use self::queues::Queues;
 use crate::clock::Clock;
 
 /// Timers wait for the packets that have come already, since those may be the answers: the process
 /// may not have run for a while. A steady stream holds them up for only this many rounds.
-const MOST_ROUNDS_WITHOUT_TIMERS: u32 = 256;
-/// Rounds enough for all the notes that a lane can hold unread.
-const MOST_CATCHING_UP: u32 = 64;
+const MAX_ROUNDS_WITHOUT_TIMERS: u32 = 256;
+/// Rounds enough for all the PSN updates that a ring can hold unread.
+const MAX_CATCHING_UP: u32 = 64;
 
 pub(crate) struct Engine {
     pub queues: Queues,
-    pub outlets: Outlets,
+    pub egress: Egress,
     pub observers: Observers,
     timers: BTreeSet<(Instant, Qpn)>,
     rounds_without_timers: u32,
@@ -52,11 +52,11 @@ pub(crate) struct Engine {
 }
 
 impl Engine {
-    pub fn new(queues: Queues, outlets: Outlets) -> Self {
+    pub fn new(queues: Queues, egress: Egress) -> Self {
         let (observers, timers, spans) = Default::default();
         Self {
             queues,
-            outlets,
+            egress,
             observers,
             timers,
             rounds_without_timers: 0,
@@ -76,68 +76,68 @@ impl Engine {
         let received = self.receive(now);
         self.rounds_without_timers += 1;
         let mut has_worked = received;
-        if !received || self.rounds_without_timers > MOST_ROUNDS_WITHOUT_TIMERS {
+        if !received || self.rounds_without_timers > MAX_ROUNDS_WITHOUT_TIMERS {
             self.rounds_without_timers = 0;
             has_worked |= self.expire_timers(now);
         }
         has_worked |= self.serve_all(now);
-        self.outlets.flush(now, false);
+        self.egress.flush(now, false);
         self.announce(now);
         has_worked
     }
 
     /// Takes in what has come already.
     pub fn catch_up(&mut self) {
-        for _ in (0..MOST_CATCHING_UP).take_while(|_| self.progress()) {}
+        for _ in (0..MAX_CATCHING_UP).take_while(|_| self.progress()) {}
     }
 
     /// Sends what one queue pair has, as far as its link allows.
     #[inline(never)]
     pub fn push(&mut self, qpn: Qpn) {
         let now = self.now();
-        let Ok((pair, mut cx)) = self.queues.pair(qpn, now) else { return };
-        pair.qp.flush_if_stopped(&mut cx);
-        let may_batch = self.outlets.expects_ack(pair);
+        let Ok((entry, mut cx)) = self.queues.entry(qpn, now) else { return };
+        entry.qp.flush_if_stopped(&mut cx);
+        let may_batch = self.egress.expects_ack(entry);
         self.serve(qpn, false, now);
-        self.outlets.flush(now, may_batch);
+        self.egress.flush(now, may_batch);
         self.announce(now);
     }
 
     /// Sends the packets that wait for more to join them.
     pub fn send_batch(&mut self) {
-        if !self.outlets.udp.is_idle() {
-            self.outlets.flush(Instant::now(), false);
+        if !self.egress.udp.is_idle() {
+            self.egress.flush(Instant::now(), false);
         }
     }
 
     /// When [`Self::progress`] is next needed, if no packet or doorbell comes first.
     #[inline]
     pub fn deadline(&mut self) -> Option<Instant> {
-        if self.queues.pairs.ready_count() > 0 {
+        if self.queues.qps.ready_count() > 0 {
             return Some(Instant::now());
         }
-        self.timers.first().map(|(due, _)| *due).into_iter().chain(self.outlets.deadline()).min()
+        self.timers.first().map(|(due, _)| *due).into_iter().chain(self.egress.deadline()).min()
     }
 
     /// Asks local senders for their doorbells, and gives the deadline.
     pub fn prepare_to_sleep(&mut self) -> Option<Instant> {
         self.send_batch();
-        let is_quiet = self.outlets.local.as_mut().is_none_or(LocalLink::prepare_to_sleep);
+        let is_quiet = self.egress.local.as_mut().is_none_or(LocalLink::prepare_to_sleep);
         if is_quiet { self.deadline() } else { Some(Instant::now()) }
     }
 
     /// The UDP link measures round trips, so it needs the exact time.
     #[inline(always)]
     fn now(&mut self) -> Instant {
-        self.clock.now(!self.outlets.udp.is_idle())
+        self.clock.now(!self.egress.udp.is_idle())
     }
 
     #[inline]
     fn receive(&mut self, now: Instant) -> bool {
-        if self.outlets.is_port_down {
+        if self.egress.is_port_down {
             return self.receive_while_down(now);
         }
-        let (queues, Outlets { udp, local, .. }) = (&mut self.queues, &mut self.outlets);
+        let (queues, Egress { udp, local, .. }) = (&mut self.queues, &mut self.egress);
         let locally = local
             .as_mut()
             .is_some_and(|local| local.receive(|delivery| queues.deliver_local(delivery, now)));
@@ -147,7 +147,7 @@ impl Engine {
     #[inline(never)]
     fn receive_by_udp(&mut self, now: Instant) -> bool {
         let (queues, mut drops) = (&mut self.queues, Drops::default());
-        let any = self.outlets.udp.receive(now, &mut drops, |arrival| queues.deliver(arrival, now));
+        let any = self.egress.udp.receive(now, &mut drops, |arrival| queues.deliver(arrival, now));
         queues.drops += drops;
         any
     }

@@ -7,115 +7,126 @@ use std::time::Instant;
 use rustc_hash::FxHashMap;
 use slab::Slab;
 use softrdma_host::Slot;
-use softrdma_transport::{Feedback, Window};
+use softrdma_transport::{CongestionWindow, Feedback};
 use softrdma_wire::{Gid, Qpn};
 
-use super::pairs::Pair;
+use super::qp_table::QpEntry;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) struct PeerId(usize);
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub(super) enum Way {
+pub(super) enum Path {
     Local(Slot),
     Udp(Gid, Slot),
 }
 
-/// What a queue pair waits for. Responses need only the lane, and must not queue behind requests
+/// What a queue pair waits for. Responses need only the ring, and must not queue behind requests
 /// that wait for the window: the peer's window may be waiting for them.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Need {
-    Lane,
+    Ring,
     Window,
 }
 
-pub(super) type Line = (PeerId, Need);
+pub(super) type WaitQueue = (PeerId, Need);
 
 pub(super) struct Peer {
-    pub way: Way,
-    pub window: Window,
+    pub path: Path,
+    pub window: CongestionWindow,
     /// By [`Need`].
-    lines: [VecDeque<Qpn>; 2],
+    wait_queues: [VecDeque<Qpn>; 2],
     users: u32,
 }
 
 impl Peer {
     pub fn has_waiters(&self) -> bool {
-        self.lines.iter().any(|line| !line.is_empty())
+        self.wait_queues.iter().any(|wait_queue| !wait_queue.is_empty())
     }
 }
 
 #[derive(Default)]
 pub(super) struct Peers {
     all: Slab<Peer>,
-    by_way: FxHashMap<Way, PeerId>,
+    by_path: FxHashMap<Path, PeerId>,
     /// The lines that are not empty.
-    pub blocked: Vec<Line>,
+    pub blocked: Vec<WaitQueue>,
 }
 
 impl Peers {
-    pub fn attach(&mut self, pair: &mut Pair, way: Way, window: Window, now: Instant) {
-        if pair.peer.is_some_and(|id| self[id].way == way) {
+    pub fn attach(
+        &mut self,
+        entry: &mut QpEntry,
+        path: Path,
+        window: CongestionWindow,
+        now: Instant,
+    ) {
+        if entry.peer.is_some_and(|id| self[id].path == path) {
             return;
         }
-        self.detach(pair, now);
-        let id = *self.by_way.entry(way).or_insert_with(|| {
-            PeerId(self.all.insert(Peer { way, window, lines: Default::default(), users: 0 }))
+        self.detach(entry, now);
+        let id = *self.by_path.entry(path).or_insert_with(|| {
+            PeerId(self.all.insert(Peer {
+                path,
+                window,
+                wait_queues: Default::default(),
+                users: 0,
+            }))
         });
         self[id].users += 1;
-        pair.peer = Some(id);
+        entry.peer = Some(id);
     }
 
-    pub fn detach(&mut self, pair: &mut Pair, now: Instant) {
-        let Some(id) = pair.peer.take() else { return };
+    pub fn detach(&mut self, entry: &mut QpEntry, now: Instant) {
+        let Some(id) = entry.peer.take() else { return };
         let peer = &mut self[id];
-        let share = &mut std::mem::take(&mut pair.share);
-        peer.window.update(now, share, 0, pair.qp.mtu(), Feedback::default());
+        let share = &mut std::mem::take(&mut entry.share);
+        peer.window.update(now, share, 0, entry.qp.mtu(), Feedback::default());
         peer.users -= 1;
-        for need in [Need::Lane, Need::Window] {
-            if std::mem::take(&mut pair.is_waiting[need as usize]) {
-                self.line((id, need)).retain(|qpn| *qpn != pair.qp.qpn());
+        for need in [Need::Ring, Need::Window] {
+            if std::mem::take(&mut entry.is_waiting[need as usize]) {
+                self.wait_queue((id, need)).retain(|qpn| *qpn != entry.qp.qpn());
                 self.note_if_cleared((id, need));
             }
         }
         if self[id].users == 0 {
-            self.by_way.remove(&self.all.remove(id.0).way);
+            self.by_path.remove(&self.all.remove(id.0).path);
         }
     }
 
-    pub fn join_line(&mut self, pair: &mut Pair, need: Need) {
-        if let Some(id) = pair.peer
-            && !std::mem::replace(&mut pair.is_waiting[need as usize], true)
+    pub fn enqueue(&mut self, entry: &mut QpEntry, need: Need) {
+        if let Some(id) = entry.peer
+            && !std::mem::replace(&mut entry.is_waiting[need as usize], true)
         {
-            if self.line((id, need)).is_empty() {
+            if self.wait_queue((id, need)).is_empty() {
                 self.blocked.push((id, need));
             }
-            self.line((id, need)).push_back(pair.qp.qpn());
+            self.wait_queue((id, need)).push_back(entry.qp.qpn());
         }
     }
 
-    pub fn line_length(&mut self, line: Line) -> usize {
-        self.line(line).len()
+    pub fn wait_queue_length(&mut self, wait_queue: WaitQueue) -> usize {
+        self.wait_queue(wait_queue).len()
     }
 
-    pub fn call_next(&mut self, line: Line) -> Option<Qpn> {
-        let qpn = self.line(line).pop_front();
-        self.note_if_cleared(line);
+    pub fn call_next(&mut self, wait_queue: WaitQueue) -> Option<Qpn> {
+        let qpn = self.wait_queue(wait_queue).pop_front();
+        self.note_if_cleared(wait_queue);
         qpn
     }
 
     /// A datagram queue pair that moves on to another peer can take the last use of this one.
-    pub fn is_blocked(&self, line: Line) -> bool {
-        self.blocked.contains(&line)
+    pub fn is_blocked(&self, wait_queue: WaitQueue) -> bool {
+        self.blocked.contains(&wait_queue)
     }
 
-    fn line(&mut self, (id, need): Line) -> &mut VecDeque<Qpn> {
-        &mut self[id].lines[need as usize]
+    fn wait_queue(&mut self, (id, need): WaitQueue) -> &mut VecDeque<Qpn> {
+        &mut self[id].wait_queues[need as usize]
     }
 
-    fn note_if_cleared(&mut self, line: Line) {
-        if self.line(line).is_empty() {
-            self.blocked.retain(|blocked| *blocked != line);
+    fn note_if_cleared(&mut self, wait_queue: WaitQueue) {
+        if self.wait_queue(wait_queue).is_empty() {
+            self.blocked.retain(|blocked| *blocked != wait_queue);
         }
     }
 }

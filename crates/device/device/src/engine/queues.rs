@@ -4,18 +4,18 @@ use std::time::Instant;
 
 use rustc_hash::FxHashMap;
 use softrdma_host::Drops;
-use softrdma_link::{Arrival, Delivery, Note};
+use softrdma_link::{Arrival, Delivery, PsnUpdate};
 use softrdma_transport::{Completion, Context, CqId, Resources, VerbError};
 use softrdma_wire::{Body, Gid, Qpn, Service};
 
 use super::checking::Checking;
 use super::counting::{Ledger, log_drop, nak};
-use super::pairs::{Pair, Pairs};
+use super::qp_table::{QpEntry, QpTable};
 use crate::memory::ProcessMemory;
 
 pub(crate) struct Queues {
     pub resources: Resources,
-    pub pairs: Pairs,
+    pub qps: QpTable,
     pub(super) groups: FxHashMap<Gid, Vec<Qpn>>,
     gids: Vec<Gid>,
     /// Since they were last reported.
@@ -27,11 +27,11 @@ pub(crate) struct Queues {
 }
 
 impl Queues {
-    pub fn new(resources: Resources, pairs: Pairs, gids: Vec<Gid>) -> Self {
+    pub fn new(resources: Resources, qps: QpTable, gids: Vec<Gid>) -> Self {
         let (groups, drops) = Default::default();
         Self {
             resources,
-            pairs,
+            qps,
             groups,
             gids,
             drops,
@@ -47,14 +47,14 @@ impl Queues {
 
     /// A queue pair, with what it needs to work.
     #[inline]
-    pub fn pair(
+    pub fn entry(
         &mut self,
         qpn: Qpn,
         now: Instant,
-    ) -> Result<(&mut Pair, Context<'_, ProcessMemory>), VerbError> {
+    ) -> Result<(&mut QpEntry, Context<'_, ProcessMemory>), VerbError> {
         // Leaking a value of no size allocates nothing.
         let memory = Box::leak(Box::new(ProcessMemory));
-        Ok((self.pairs.get(qpn)?, Context { now, resources: &mut self.resources, memory }))
+        Ok((self.qps.get(qpn)?, Context { now, resources: &mut self.resources, memory }))
     }
 
     #[inline(always)]
@@ -98,18 +98,18 @@ impl Queues {
         let now = if nak(headers).is_some() { Instant::now() } else { now };
         self.deliver_to(headers.destination, arrival, now);
         if may_answer {
-            self.pairs.mark_ready(headers.destination);
+            self.qps.mark_ready(headers.destination);
         }
     }
 
     #[inline]
     pub(super) fn deliver_local(&mut self, delivery: Delivery<'_>, now: Instant) {
         match delivery {
-            Delivery::Run(arrival) => self.deliver(arrival, now),
-            Delivery::DirectCopy(Note { qpn, psn, is_read, requests, packets, bytes }) => {
-                if let Ok(pair) = self.pairs.get(qpn) {
-                    pair.counters.count_copy(is_read, bytes, packets);
-                    pair.qp.pass_over(psn, packets, requests);
+            Delivery::Burst(arrival) => self.deliver(arrival, now),
+            Delivery::DirectCopy(PsnUpdate { qpn, psn, is_read, requests, packets, bytes }) => {
+                if let Ok(entry) = self.qps.get(qpn) {
+                    entry.counters.count_copy(is_read, bytes, packets);
+                    entry.qp.pass_over(psn, packets, requests);
                 }
             }
         }
@@ -132,12 +132,12 @@ impl Queues {
 
     #[inline]
     fn deliver_to(&mut self, qpn: Qpn, arrival: &Arrival<'_>, now: Instant) {
-        let Ok((pair, mut cx)) = self.pair(qpn, now) else {
+        let Ok((entry, mut cx)) = self.entry(qpn, now) else {
             self.drops.no_such_qp += 1;
             return log_drop(arrival, "there is no such queue pair");
         };
-        pair.counters.count_received(qpn, arrival);
-        if pair.qp.handle_packet(arrival, &mut cx).is_err() {
+        entry.counters.count_received(qpn, arrival);
+        if entry.qp.handle_packet(arrival, &mut cx).is_err() {
             self.drops.not_admitted += 1;
             log_drop(arrival, "its state, peer, type or Q_Key does not admit it");
         }

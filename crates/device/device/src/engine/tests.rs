@@ -20,10 +20,10 @@ fn looped() -> (Engine, Qpn, CqId) {
     let (slot, local) = Slot::all().skip(1000).find_map(open).unwrap();
     let udp = UdpLink::new(&[], 0, Faults::default());
     let mut engine = Engine::new(
-        Queues::new(Resources::new([0; 32]), Pairs::new(slot), vec![gid]),
-        Outlets::new(udp, Some(local), Neighbours::new(vec![gid])),
+        Queues::new(Resources::new([0; 32]), QpTable::new(slot), vec![gid]),
+        Egress::new(udp, Some(local), Neighbours::new(vec![gid])),
     );
-    let Queues { resources, pairs, .. } = &mut engine.queues;
+    let Queues { resources, qps, .. } = &mut engine.queues;
     let (cq, mtu) = (resources.create_cq(4 * DEPTH), PathMtu::Bytes1024);
     let setup = QpSetup {
         kind: QpKind::Rc,
@@ -42,7 +42,7 @@ fn looped() -> (Engine, Qpn, CqId) {
     };
     let observer = Observer { events: Arc::new(EventQueue::new().unwrap()), cookie: 0 };
     let qpn = slot.qpn(0);
-    pairs.insert(QueuePair::create(qpn, &setup, mtu, resources).unwrap(), observer);
+    qps.insert(QueuePair::create(qpn, &setup, mtu, resources).unwrap(), observer);
     let to = |state| QpChanges { state: Some(state), ..QpChanges::default() };
     let steps = [
         QpChanges {
@@ -70,14 +70,14 @@ fn looped() -> (Engine, Qpn, CqId) {
         },
     ];
     steps.iter().for_each(|step| engine.modify_qp(qpn, step, Instant::now()).unwrap());
-    engine.outlets.local.as_mut().unwrap().handle_events();
+    engine.egress.local.as_mut().unwrap().handle_events();
     (engine, qpn, cq)
 }
 
 #[test]
 fn a_stream_holds_up_a_timer_for_only_so_many_rounds() {
     let (mut engine, qpn, cq) = looped();
-    let domain = engine.queues.pairs.get(qpn).unwrap().qp.setup().domain;
+    let domain = engine.queues.qps.get(qpn).unwrap().qp.setup().domain;
     let region = Region { domain, address: 64, length: 1, iova: 64, access: Access::LOCAL_WRITE };
     // The messages are empty, so nothing is ever stored there.
     let key = engine.queues.resources.register(region).unwrap();
@@ -90,8 +90,8 @@ fn a_stream_holds_up_a_timer_for_only_so_many_rounds() {
         recipient: Recipient::Peer,
     };
     engine.timers.insert((Instant::now(), qpn));
-    for _ in 0..=MOST_ROUNDS_WITHOUT_TIMERS {
-        let qp = &mut engine.queues.pairs.get(qpn).unwrap().qp;
+    for _ in 0..=MAX_ROUNDS_WITHOUT_TIMERS {
+        let qp = &mut engine.queues.qps.get(qpn).unwrap().qp;
         while qp.post_receive(&receive).is_ok() {}
         while qp.post_send(&send).is_ok() {}
         engine.push(qpn);

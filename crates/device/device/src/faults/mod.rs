@@ -24,7 +24,7 @@ use crate::shared::Shared;
 use crate::{AsyncEvent, Device, Error, Result, Verb};
 
 /// Of rules that wait for their moment, each of which costs what it counts some time.
-const MOST_RULES: usize = 256;
+const MAX_RULES: usize = 256;
 
 thread_local!(static IS_EXEMPT: Cell<bool> = const { Cell::new(false) });
 
@@ -74,7 +74,7 @@ impl Device {
     }
 
     pub fn is_port_down(&self) -> bool {
-        self.lock().is_ok_and(|state| state.engine.outlets.is_port_down)
+        self.lock().is_ok_and(|state| state.engine.egress.is_port_down)
     }
 }
 
@@ -131,9 +131,15 @@ impl Shared {
             Action::Fail { which, verb, errno } => {
                 self.keep(|script| script.calls.add(which, (verb, OnCall::Fail(errno))))?;
             }
-            Action::Complete(which, doom) => {
+            Action::Complete(which, injected_error) => {
                 self.check_room()?;
-                self.first().lock().engine.queues.resources.dooms.add(which, doom);
+                self.first()
+                    .lock()
+                    .engine
+                    .queues
+                    .resources
+                    .injected_errors
+                    .add(which, injected_error);
             }
             Action::Drop(which, kind) => {
                 self.check_room()?;
@@ -212,7 +218,7 @@ impl Shared {
             *script = Script { has_failed: script.has_failed, ..Script::default() };
             script.has_failed
         });
-        self.first().lock().engine.queues.resources.dooms.clear();
+        self.first().lock().engine.queues.resources.injected_errors.clear();
         self.change_faults(UdpLink::clear_faults);
         if !has_failed {
             self.change_each(|engine, _| engine.bring_port_up());
@@ -226,16 +232,16 @@ impl Shared {
                 Ok(())
             },
             |engine, first, now| {
-                engine.change_faults(now, |udp| udp.follow_faults(&first.outlets.udp, now))
+                engine.change_faults(now, |udp| udp.follow_faults(&first.egress.udp, now))
             },
         );
     }
 
     fn check_room(&self) -> Result<()> {
         let in_script = self.edit(|script| script.calls.len() + script.timed.len());
-        let Engine { queues, outlets, .. } = &self.first().lock().engine;
-        match in_script + queues.resources.dooms.len() + outlets.udp.waiting_drops() {
-            ..MOST_RULES => Ok(()),
+        let Engine { queues, egress, .. } = &self.first().lock().engine;
+        match in_script + queues.resources.injected_errors.len() + egress.udp.waiting_drops() {
+            ..MAX_RULES => Ok(()),
             _ => Err(Error::Rule("256 rules are waiting, which is the most; `clear` removes them")),
         }
     }

@@ -4,14 +4,14 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use softrdma_link::{Faults, PacketKind};
-use softrdma_transport::{Doom, Status, Which};
+use softrdma_transport::{InjectedError, Status, Which};
 use softrdma_wire::Qpn;
 
 use super::names;
 use crate::Verb;
 use crate::config::{FaultChange, duration};
 
-const LONGEST_WAIT: Duration = Duration::from_secs(365 * 24 * 3600);
+const MAX_WAIT: Duration = Duration::from_secs(365 * 24 * 3600);
 /// Words that only make a rule read well.
 const FILLERS: [&str; 3] = ["the", "with", "on"];
 /// Each starts a part of a rule. They may come in any order.
@@ -44,7 +44,7 @@ pub(super) enum Action {
         verb: Verb,
         errno: i32,
     },
-    Complete(Which, Doom),
+    Complete(Which, InjectedError),
     Drop(Which, PacketKind),
     Set(FaultChange),
     PortDown(Option<Duration>),
@@ -118,7 +118,7 @@ struct Clauses<'a>(Vec<(&'a str, Words<'a>)>);
 
 fn parse_rule(text: &str) -> Result<Rule, String> {
     let is = |list: &[&str], word: &str| list.iter().any(|it| it.eq_ignore_ascii_case(word));
-    let words = text.split(|letter: char| letter.is_whitespace() || "=:".contains(letter));
+    let words = text.split(|routed: char| routed.is_whitespace() || "=:".contains(routed));
     let mut words: Vec<_> = words.filter(|word| !word.is_empty()).collect();
     // As from `with $UNSET`, which must not pass for the default.
     if let Some(last) = words.last().filter(|last| is(&FILLERS, last)) {
@@ -159,9 +159,9 @@ fn parse_action(words: &mut Words<'_>, clauses: &mut Clauses<'_>) -> Result<Acti
         "complete" => {
             let (which, kind) = (words.which(NEXT)?, names::work_kind(words.next())?);
             let status = words.next_or(Status::General, names::status)?;
-            Action::Complete(which, Doom { kind, qpn: clauses.qpn()?, status })
+            Action::Complete(which, InjectedError { kind, qpn: clauses.qpn()?, status })
         }
-        // A share has no letter at its end.
+        // A share has no MAD at its end.
         "drop" if words.0.last().is_none_or(|last| last.ends_with(char::is_alphabetic)) => {
             Action::Drop(words.which(NEXT)?, names::packet_kind(words.next())?)
         }
@@ -199,7 +199,7 @@ impl<'a> Words<'a> {
     }
 
     fn next_if_number(&mut self) -> Option<&'a str> {
-        let is_number = |word: &&str| word.starts_with(|letter: char| letter.is_ascii_digit());
+        let is_number = |word: &&str| word.starts_with(|routed: char| routed.is_ascii_digit());
         self.0.first().is_some_and(is_number).then(|| self.next())
     }
 
@@ -240,7 +240,7 @@ impl<'a> Clauses<'a> {
 
     fn time(&mut self, name: &str) -> Result<Option<Duration>, String> {
         let Some(text) = self.take(name).map(|mut words| words.rest()) else { return Ok(None) };
-        duration(&text, LONGEST_WAIT).map(Some).ok_or_else(|| {
+        duration(&text, MAX_WAIT).map(Some).ok_or_else(|| {
             format!("`{name}` takes a time of up to a year, such as 2s or 500ms, not {text:?}")
         })
     }

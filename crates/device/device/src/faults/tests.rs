@@ -2,7 +2,7 @@
 
 use proptest::prelude::*;
 use softrdma_link::PacketKind;
-use softrdma_transport::{Doom, Status, WorkKind};
+use softrdma_transport::{InjectedError, Status, WorkKind};
 
 use super::*;
 
@@ -21,8 +21,9 @@ fn rules_mean_what_they_say() {
     assert_eq!(action("fail 3rd ibv_reg_mr with ENOMEM"), fail);
 
     let qpn = Some(Qpn::new(0x4001));
-    let doom = Doom { kind: WorkKind::Write, qpn, status: Status::RetryExceeded };
-    let complete = Action::Complete(Which::every(2), doom);
+    let injected_error =
+        InjectedError { kind: WorkKind::Write, qpn, status: Status::RetryExceeded };
+    let complete = Action::Complete(Which::every(2), injected_error);
     assert_eq!(action("complete every 2nd write with RETRY_EXC_ERR on qp 0x4001"), complete);
 
     for (text, first, last) in [("", 1, 1), ("2nd-4th", 2, 4), ("7th+", 7, u64::MAX)] {

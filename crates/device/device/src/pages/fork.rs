@@ -44,7 +44,7 @@ extern "C" fn in_parent() {
             for (key, region) in regions {
                 // SAFETY: the region is registered, and its pages were in place a moment ago.
                 if let Some(shared) = unsafe { sharer.share(region, pause) } {
-                    pause.relist(key, region, Some(shared.1.backing));
+                    pause.republish(key, region, Some(shared.1.backing));
                     sharer.regions.insert(key, shared);
                 }
             }

@@ -16,7 +16,7 @@ use softrdma_wire::Key;
 use tracing::debug;
 
 use self::store::{Lease, Store};
-use crate::engine::Outlets;
+use crate::engine::Egress;
 use crate::shard::{Shard, State};
 use crate::shared::Shared;
 
@@ -98,7 +98,7 @@ impl Sharer {
     /// # Safety
     /// The region must stay mapped during the call.
     unsafe fn share(&mut self, region: Region, pause: &mut Pause<'_>) -> Option<(Region, Lease)> {
-        let Region { address, length, .. } = Some(region).filter(Outlets::lists)?;
+        let Region { address, length, .. } = Some(region).filter(Egress::lists)?;
         // SAFETY: as the caller promises.
         let lease = unsafe { self.store.share(address..address.checked_add(length)?, pause) };
         match &lease {
@@ -114,7 +114,7 @@ impl Sharer {
     fn withdraw_all(&mut self) {
         let pause = &mut Pause::new(&self.device);
         for (key, (region, lease)) in self.regions.drain() {
-            pause.relist(key, region, None);
+            pause.republish(key, region, None);
             self.withdrawn.extend(self.store.is_in_place(&lease).then_some((key, region)));
             self.store.release(lease, pause);
         }
@@ -137,24 +137,24 @@ impl<'a> Pause<'a> {
     /// While the result lives, the device itself touches no registered memory either.
     fn lock(&mut self) -> Vec<MutexGuard<'a, State>> {
         if !std::mem::replace(&mut self.has_begun, true) {
-            self.device.first().lock().engine.outlets.pause_direct_path(true);
+            self.device.first().lock().engine.egress.pause_direct_path(true);
             self.device.wait_out(Revoked::Everything);
         }
         self.device.all().for_each(Shard::let_others_lock);
         self.device.all().map(Shard::lock).collect()
     }
 
-    fn relist(&mut self, key: Key, region: Region, backing: Option<Backing>) {
-        let outlets = &self.lock()[0].engine.outlets;
-        outlets.unlist_region(key);
-        outlets.list_region(key, region, backing);
+    fn republish(&mut self, key: Key, region: Region, backing: Option<Backing>) {
+        let egress = &self.lock()[0].engine.egress;
+        egress.withdraw_region(key);
+        egress.publish_region(key, region, backing);
     }
 }
 
 impl Drop for Pause<'_> {
     fn drop(&mut self) {
         if self.has_begun {
-            self.device.first().lock().engine.outlets.pause_direct_path(false);
+            self.device.first().lock().engine.egress.pause_direct_path(false);
         }
     }
 }

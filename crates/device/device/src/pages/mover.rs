@@ -19,7 +19,7 @@ use super::layout::{Layout, Mapping};
 
 const WRITABLE: ProtFlags = ProtFlags::READ.union(ProtFlags::WRITE);
 /// A thread's stack has no name. It is known by a guard below it, of at most this length.
-const LONGEST_GUARD: u64 = 64 << 10;
+const MAX_GUARD: u64 = 64 << 10;
 
 /// Empty anonymous memory that belongs to us.
 ///
@@ -128,7 +128,7 @@ impl Mover {
         let own = ptr::from_ref(&addresses).addr() as u64;
         let below = self.layout.touching(&(addresses.start.saturating_sub(1)..addresses.start))?;
         let is_guard = |Mapping { protection, addresses, .. }: &Mapping| {
-            protection.is_empty() && addresses.end - addresses.start <= LONGEST_GUARD
+            protection.is_empty() && addresses.end - addresses.start <= MAX_GUARD
         };
         Ok(addresses.contains(&first) || addresses.contains(&own) || below.iter().any(is_guard))
     }

@@ -18,13 +18,13 @@ use super::mover::{Departure, Mover, Spare};
 const AREA: u64 = 1 << 40;
 const AREAS: usize = 1 << 22;
 /// The device is locked while an extent moves, and its pages exist twice.
-const LONGEST_EXTENT: u64 = 8 << 20;
+const MAX_EXTENT: u64 = 8 << 20;
 /// Each can cost three mappings, of the 65,530 that Linux gives a process.
-const MOST_EXTENTS: usize = 8192;
+const MAX_EXTENTS: usize = 8192;
 /// Looking through one extent's mappings costs no more than moving this many bytes.
 const COST_OF_A_LOOK: u64 = 4096;
 
-/// One region's hold on a run of whole pages.
+/// One region's hold on a burst of whole pages.
 pub(super) struct Lease {
     offsets: Range<u64>,
     pub backing: Backing,
@@ -71,7 +71,7 @@ impl Store {
         Ok(Self { mover, areas, extents, abandoned, abandoned_bytes: 0 })
     }
 
-    /// Shares the first run of pages that can be shared, among those wholly in `region`. The rest
+    /// Shares the first burst of pages that can be shared, among those wholly in `region`. The rest
     /// of a page at its edge is someone else's, who expects nothing to happen to it.
     ///
     /// # Safety
@@ -88,17 +88,17 @@ impl Store {
             Some(index) => index,
             None => self.add_area(pages.start)?,
         };
-        let (mut run, mut refusal) = (None::<Range<u64>>, io::ErrorKind::NotFound.into());
+        let (mut burst, mut refusal) = (None::<Range<u64>>, io::ErrorKind::NotFound.into());
         'mappings: for mapping in &mappings {
             let addresses = mapping.within(&pages).addresses;
-            for start in addresses.clone().step_by(LONGEST_EXTENT as usize) {
-                let piece = start..addresses.end.min(start + LONGEST_EXTENT);
-                if run.as_ref().is_some_and(|run| run.end != start) {
+            for start in addresses.clone().step_by(MAX_EXTENT as usize) {
+                let piece = start..addresses.end.min(start + MAX_EXTENT);
+                if burst.as_ref().is_some_and(|burst| burst.end != start) {
                     break 'mappings;
                 }
                 // SAFETY: as the caller promises.
                 match unsafe { self.take_in(index, mapping, &piece, pause) } {
-                    Ok(()) => run.get_or_insert(piece.clone()).end = piece.end,
+                    Ok(()) => burst.get_or_insert(piece.clone()).end = piece.end,
                     Err(error) => {
                         refusal = error;
                         break;
@@ -107,16 +107,16 @@ impl Store {
             }
         }
         self.areas[index].leases += 1;
-        let Some(run) = run else {
+        let Some(burst) = burst else {
             self.leave_area(index, 0);
             return Err(refusal);
         };
         let (offsets, (descriptor, inode)) =
-            (shifted(&run, self.areas[index].shift), self.mover.file());
+            (shifted(&burst, self.areas[index].shift), self.mover.file());
         self.split_at(offsets.start);
         self.split_at(offsets.end);
         self.extents.range_mut(offsets.clone()).for_each(|(_, extent)| extent.leases += 1);
-        let (address, length, offset) = (run.start, run.end - run.start, offsets.start);
+        let (address, length, offset) = (burst.start, burst.end - burst.start, offsets.start);
         Ok(Lease { offsets, backing: Backing { descriptor, inode, offset, address, length } })
     }
 
@@ -148,7 +148,7 @@ impl Store {
     ) -> io::Result<()> {
         let offsets = shifted(piece, self.areas[index].shift);
         let is_in_reach = offsets.start.wrapping_sub(offsets_of(index).start) < AREA / 2;
-        if self.extents.len() >= MOST_EXTENTS || !is_in_reach {
+        if self.extents.len() >= MAX_EXTENTS || !is_in_reach {
             return Err(io::Error::other("too much is shared already"));
         }
         let covered = self.covered(&offsets);
@@ -278,8 +278,8 @@ impl Store {
         self.abandoned_bytes = 0;
         for mapping in mappings {
             if self.mover.is_on_file(&mapping) && abandoned.contains(&area_at(mapping.offset)) {
-                for start in mapping.addresses.clone().step_by(LONGEST_EXTENT as usize) {
-                    let part = mapping.within(&(start..start + LONGEST_EXTENT));
+                for start in mapping.addresses.clone().step_by(MAX_EXTENT as usize) {
+                    let part = mapping.within(&(start..start + MAX_EXTENT));
                     self.evict(&part, Spare::new(part.addresses.end - start).ok(), pause);
                 }
             }

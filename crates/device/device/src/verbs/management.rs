@@ -12,15 +12,15 @@ impl Device {
     pub fn send_management(&self, route: Route, mad: &[u8; 256]) -> Result<()> {
         let headers = Headers::management();
         let (mtu, source) = (PathMtu::Bytes256, Source::Inline(mad));
-        let run = Transmit { route, headers, mtu, length: mtu.bytes(), source };
+        let burst = Transmit { route, headers, mtu, length: mtu.bytes(), source };
         self.shared()?.first().change(|engine, now| {
-            if engine.outlets.is_port_down {
+            if engine.egress.is_port_down {
                 return Ok(());
             }
-            let udp = &mut engine.outlets.udp;
+            let udp = &mut engine.egress.udp;
             udp.prepare(&route, Slot::of(Qpn::MANAGEMENT))
                 .map_err(failed_to("open a UDP socket"))?;
-            udp.send(now, &run, memory::pieces(source));
+            udp.send(now, &burst, memory::pieces(source));
             udp.flush(now);
             Ok(())
         })
@@ -29,11 +29,11 @@ impl Device {
     /// Captures a management datagram that the helper has passed on, and says whether it gets in.
     pub fn receive_management(&self, route: &Route, mad: &[u8; 256]) -> bool {
         self.lock().is_ok_and(|mut state| {
-            let outlets = &mut state.engine.outlets;
-            outlets
+            let egress = &mut state.engine.egress;
+            egress
                 .udp
                 .capture_forwarded(route, &Packet { headers: Headers::management(), payload: mad });
-            !outlets.is_port_down
+            !egress.is_port_down
         })
     }
 }

@@ -70,10 +70,10 @@ impl Device {
     }
 
     fn add_region(&self, region: Region, backing: Option<Backing>) -> Result<Key> {
-        let Engine { queues, outlets, .. } = &mut self.lock()?.engine;
+        let Engine { queues, egress, .. } = &mut self.lock()?.engine;
         room_for(KEY, queues.resources.census().keys, self.limits().max_keys)?;
         let key = queues.resources.register(queues.as_registered(region))?;
-        outlets.list_region(key, queues.as_registered(region), backing);
+        egress.publish_region(key, queues.as_registered(region), backing);
         queues.check(|checker, _| checker.registered(key, region));
         Ok(key)
     }
@@ -89,8 +89,8 @@ impl Device {
             self.revoke(key, |queues| {
                 queues.resources.reregister(key, queues.as_registered(region))
             })?;
-            let Engine { queues, outlets, .. } = &mut self.lock()?.engine;
-            outlets.list_region(key, queues.as_registered(region), backing);
+            let Engine { queues, egress, .. } = &mut self.lock()?.engine;
+            egress.publish_region(key, queues.as_registered(region), backing);
             queues.check(|checker, _| checker.registered(key, region));
             Ok(key)
         };
@@ -131,7 +131,7 @@ impl Device {
         change: impl FnOnce(&mut Queues) -> Result<(), VerbError>,
     ) -> Result<()> {
         self.shared()?.change_all(
-            |first, _| change(&mut first.queues).map(|()| first.outlets.unlist_region(key)),
+            |first, _| change(&mut first.queues).map(|()| first.egress.withdraw_region(key)),
             |engine, _, _| engine.queues.resources.forget_key(key),
         )?;
         self.wait_out(Revoked::Key(key))
@@ -179,11 +179,11 @@ impl Shared {
     /// stopped, that lasts until it runs again or dies: giving up would let it write later. The
     /// rest of the device goes on meanwhile.
     pub(crate) fn wait_out(&self, revoked: Revoked) {
-        const LONGEST_PAUSE: Duration = Duration::from_millis(10);
+        const MAX_PAUSE: Duration = Duration::from_millis(10);
         let mut pause = Duration::from_micros(10);
-        while self.all().any(|shard| shard.lock().engine.outlets.is_copying(revoked)) {
+        while self.all().any(|shard| shard.lock().engine.egress.is_copying(revoked)) {
             thread::sleep(pause);
-            pause = LONGEST_PAUSE.min(pause * 2);
+            pause = MAX_PAUSE.min(pause * 2);
         }
     }
 }

@@ -14,8 +14,8 @@ use crate::{Device, Result, Verb};
 
 /// A poll that moves data takes longer, and counts as this many towards "polling hard".
 pub(super) const WEIGHT_OF_A_BUSY_POLL: u64 = 8;
-/// The first two may each take a single frame from a lane, and leave the rest.
-const MOST_ROUNDS: u32 = 3;
+/// The first two may each take a single frame from a ring, and leave the rest.
+const MAX_ROUNDS: u32 = 3;
 /// After so many empty polls, a poller looks at the clock and at the other shards.
 const POLLS_PER_LOOK: u32 = 32;
 /// Empty polls that also serve other shards, after one that nobody polled had work.
@@ -126,7 +126,7 @@ impl Shared {
             let polled = state.engine.queues.poll_cq(cq, most - count, &mut each);
             // An overrun is for the next call to report: these completions must not be lost.
             count += if rounds == 0 { polled? } else { polled.unwrap_or(0) };
-            if count == most || rounds > 0 && count > 0 || rounds == MOST_ROUNDS {
+            if count == most || rounds > 0 && count > 0 || rounds == MAX_ROUNDS {
                 break;
             }
             rounds += 1;

@@ -2,7 +2,7 @@
 
 use softrdma_check::Posts;
 use softrdma_transport::{
-    Countdown, Data, Doom, Operation, QueuePair, ReceiveRequest, ReceiveTarget, Resources,
+    Countdown, Data, InjectedError, Operation, QueuePair, ReceiveRequest, ReceiveTarget, Resources,
     SendRequest, VerbError,
 };
 use softrdma_wire::{Qpn, SrqNumber};
@@ -11,7 +11,7 @@ use crate::{Device, Result, Verb};
 
 pub struct SendBatch<'a> {
     qp: &'a mut QueuePair,
-    dooms: &'a Countdown<Doom>,
+    injected_errors: &'a Countdown<InjectedError>,
     max_read_sges: u32,
     posted: usize,
     /// For the checker.
@@ -39,8 +39,8 @@ impl SendBatch<'_> {
         }
         self.qp.post_send(request)?;
         self.posted += 1;
-        if let Some(status) = self.dooms.judge(self.qp.qpn(), request.operation) {
-            self.qp.doom_newest_send(status);
+        if let Some(status) = self.injected_errors.judge(self.qp.qpn(), request.operation) {
+            self.qp.fail_newest_send(status);
         }
         Ok(())
     }
@@ -89,8 +89,8 @@ impl Device {
         let mut state = shard.lock();
         let queues = &mut state.engine.queues;
         let result = fill(&mut SendBatch {
-            qp: &mut queues.pairs.get(qpn)?.qp,
-            dooms: &queues.resources.dooms,
+            qp: &mut queues.qps.get(qpn)?.qp,
+            injected_errors: &queues.resources.injected_errors,
             max_read_sges: self.limits().max_read_sges,
             posted: 0,
             log: queues.checking.as_mut().map(|it| &mut it.checker.posts),
@@ -120,7 +120,7 @@ impl Device {
         let queues = &mut state.engine.queues;
         let (queue, stopped) = match target {
             ReceiveTarget::Qp(qpn) => {
-                let qp = &mut queues.pairs.get(qpn)?.qp;
+                let qp = &mut queues.qps.get(qpn)?.qp;
                 let stopped = qp.is_stopped().then_some(qpn);
                 (ReceiveQueue::Own(qp), stopped)
             }

@@ -35,7 +35,7 @@ impl Device {
         let index = lock(&shared.numbers).take()?;
         let (qpn, queues) = (shard.slot.qpn(index), &mut shard.lock().engine.queues);
         let qp = QueuePair::create(qpn, &setup, self.port().active_mtu(), &mut queues.resources);
-        queues.pairs.insert(qp.inspect_err(|_| lock(&shared.numbers).give_back(index))?, observer);
+        queues.qps.insert(qp.inspect_err(|_| lock(&shared.numbers).give_back(index))?, observer);
         tracing::debug!("QP {qpn} is created: {:?}", setup.kind);
         queues.check(|checker, _| checker.qp_created(qpn, &setup));
         Ok((qpn, setup.capacities))
@@ -68,9 +68,9 @@ impl Device {
 
     pub fn query_qp(&self, qpn: Qpn) -> Result<QpAttributes> {
         self.shared()?.shard_of_qp(qpn)?.change(|engine, _| {
-            // The peer's direct copies move the receive PSN only once their notes are read.
+            // The peer's direct copies move the receive PSN only once their PSN updates are read.
             engine.catch_up();
-            Ok(engine.queues.pairs.get(qpn)?.qp.attributes())
+            Ok(engine.queues.qps.get(qpn)?.qp.attributes())
         })
     }
 

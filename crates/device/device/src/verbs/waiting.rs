@@ -17,7 +17,7 @@ use crate::{CompletionChannel, Device, Result, Verb};
 /// A program may find its event ready a few times before it must wait again.
 const ARMINGS_PER_WAIT: u8 = 4;
 /// How long [`Device::await_event`] may put off the caller's signals.
-const LONGEST_AWAIT: Duration = Duration::from_millis(5);
+const MAX_AWAIT: Duration = Duration::from_millis(5);
 
 impl Device {
     pub fn arm_cq(&self, cq: CqId, arm: Arm) -> Result<()> {
@@ -44,7 +44,7 @@ impl Device {
         spin.end();
         Ok(events.is_empty()
             && is_interrupted_during(|| {
-                let deadline = Instant::now() + LONGEST_AWAIT;
+                let deadline = Instant::now() + MAX_AWAIT;
                 while events.is_empty()
                     && let Some(left) = deadline.checked_duration_since(Instant::now())
                 {
@@ -71,11 +71,11 @@ impl Device {
         }
         state.armings_for_waits = ARMINGS_PER_WAIT;
         let due = state.engine.prepare_to_sleep();
-        let sockets: SmallVec<[_; 4]> = state.engine.outlets.udp.warm_sockets().collect();
+        let sockets: SmallVec<[_; 4]> = state.engine.egress.udp.warm_sockets().collect();
         drop(state);
 
         let left = due.map(|due| due.saturating_duration_since(Instant::now()));
-        let links = shard.lanes.iter().chain(sockets.iter().map(|socket| &**socket));
+        let links = shard.rings.iter().chain(sockets.iter().map(|socket| &**socket));
         let descriptors =
             descriptors.into_iter().map(|descriptor| -> BorrowedFd<'_> { descriptor });
         let is_ready = sleep_on(
@@ -85,14 +85,14 @@ impl Device {
 
         let mut state = shard.lock();
         state.has_sleeper = false;
-        state.engine.outlets.local.iter_mut().for_each(LocalLink::handle_events);
-        state.engine.outlets.local.iter_mut().for_each(LocalLink::stay_awake);
+        state.engine.egress.local.iter_mut().for_each(LocalLink::handle_events);
+        state.engine.egress.local.iter_mut().for_each(LocalLink::stay_awake);
         state.engine.catch_up();
         shard.count_polls(WEIGHT_OF_A_BUSY_POLL);
         shard.has_slept.store(true, Relaxed);
         match state.thread {
             // It counts on doorbells that nobody will ring now.
-            Thread::Watching { .. } => shard.unlock_and_wake(state),
+            Thread::InterruptMode { .. } => shard.unlock_and_wake(state),
             _ => shard.unlock(state),
         }
         is_ready
@@ -115,7 +115,7 @@ impl Shard {
         }
         // The program may be about to sleep where the device cannot see it.
         self.was_armed.store(true, Relaxed);
-        if state.thread == Thread::Napping {
+        if state.thread == Thread::PollingMode {
             self.unlock_and_wake(state);
         }
     }

@@ -1,23 +1,23 @@
 //! The host's part in connection management: who has which port, and who gets which message.
 //!
 //! All messages come to queue pair 1, which the helper reads. A process talks to it through a
-//! [`Registrar`]. It claims ports there, and leaves a will for each connection, which the helper
+//! [`CmClient`]. It claims ports there, and leaves a will for each connection, which the helper
 //! sends if the process dies. Processes run the protocol, and send their own messages.
 
-mod exchange;
-mod lobby;
+mod backlog;
+mod client;
 mod ports;
-mod registrar;
+mod router;
 
 use std::net::IpAddr;
 
 use serde::{Deserialize, Serialize};
-use softrdma_transport::cm::Letter;
+use softrdma_transport::cm::RoutedMad;
 use softrdma_wire::cm::{Mad, ServiceId};
 use softrdma_wire::{Gid, Route};
 
-pub use exchange::Exchange;
-pub use registrar::{Registrar, listeners};
+pub use client::{CmClient, listeners};
+pub use router::CmRouter;
 
 /// A process's own name for one of its claims.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -57,7 +57,7 @@ pub enum Conflict {
 /// A message for this process.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Delivery {
-    pub letter: Letter,
+    pub routed: RoutedMad,
     /// The claim that listens for it, if it is a request and one does.
     pub listener: Option<ClaimId>,
 }
@@ -81,7 +81,7 @@ pub enum Request {
     Restore(ClaimId, Claim),
     Release(ClaimId),
     /// Leaves or revokes the will for a communication id. No reply.
-    Will(u32, Option<Envelope>),
+    Will(u32, Option<ForwardedMad>),
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -95,16 +95,16 @@ pub enum Reply {
 #[serde(remote = "ServiceId")]
 struct ServiceIdFields(u64);
 
-/// A [`Letter`] between a process and the helper.
+/// A [`RoutedMad`] between a process and the helper.
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Envelope {
+pub struct ForwardedMad {
     source: [u8; 16],
     destination: [u8; 16],
     mad: Vec<u8>,
 }
 
-impl Envelope {
-    pub fn new(Letter { route, mad }: &Letter) -> Self {
+impl ForwardedMad {
+    pub fn new(RoutedMad { route, mad }: &RoutedMad) -> Self {
         Self {
             source: route.source.0,
             destination: route.destination.0,
@@ -112,8 +112,8 @@ impl Envelope {
         }
     }
 
-    fn open(&self) -> Option<Letter> {
+    fn open(&self) -> Option<RoutedMad> {
         let route = Route::new(Gid(self.source), Gid(self.destination));
-        Some(Letter { route, mad: Mad::parse(&self.mad).ok()? })
+        Some(RoutedMad { route, mad: Mad::parse(&self.mad).ok()? })
     }
 }

@@ -12,34 +12,34 @@ use rustix::net::{self, AddressFamily, SocketType, sockopt};
 use softrdma_os::PrivateFd;
 use softrdma_wire::Qpn;
 
-use super::vault::Vault;
+use super::fd_store::FdStore;
 use crate::connection::{MAX_DESCRIPTORS, SOCKET_FLAGS};
 use crate::protocol::Endpoint;
 use crate::{Slot, options, ownership};
 
 pub(super) struct Group {
     pub endpoint: Endpoint,
-    pub vault: Vault,
+    pub fd_store: FdStore,
     sockets: Vec<PrivateFd>,
     _marks: [Option<PrivateFd>; 2],
 }
 
 impl Group {
-    fn new(endpoint: Endpoint, sockets: Vec<PrivateFd>, vault: Vault) -> Self {
-        Self { endpoint, vault, sockets, _marks: ownership::mark(endpoint.ip) }
+    fn new(endpoint: Endpoint, sockets: Vec<PrivateFd>, fd_store: FdStore) -> Self {
+        Self { endpoint, fd_store, sockets, _marks: ownership::mark(endpoint.ip) }
     }
 
     pub fn create(endpoint: Endpoint) -> Result<Self> {
         // Without `SO_REUSEPORT` this fails if anyone has the port, where a member would silently
         // join a stranger's group or take a wildcard socket's packets.
         drop(bound_socket(endpoint, Sharing::Exclusive)?);
-        let mut group = Self::new(endpoint, Vec::new(), Vault::new()?);
+        let mut group = Self::new(endpoint, Vec::new(), FdStore::new()?);
         group.grow_to_hold(Slot::HELPER)?;
         Ok(group)
     }
 
-    pub fn recover(endpoint: Endpoint, vault: Vault) -> Result<Self> {
-        let group = Self::new(endpoint, vault.contents()?, vault);
+    pub fn recover(endpoint: Endpoint, fd_store: FdStore) -> Result<Self> {
+        let group = Self::new(endpoint, fd_store.contents()?, fd_store);
         // The last helper may have died between parking and steering.
         group.steer()?;
         Ok(group)
@@ -55,13 +55,13 @@ impl Group {
 
     pub fn grow_to_hold(&mut self, slot: Slot) -> Result<()> {
         while self.socket(slot).is_none() {
-            // The vault has room for few messages, and the user for few descriptors in flight.
+            // The fd store has room for few messages, and the user for few descriptors in flight.
             let count = (self.sockets.len() / 8).clamp(4, MAX_DESCRIPTORS);
             let count = count.min(usize::from(Slot::PROCESSES) + 1 - self.sockets.len());
             // A failure closes only the group's last sockets, which renumbers no others.
             let batch = (0..count).map(|_| bound_socket(self.endpoint, Sharing::Group));
             let batch = batch.collect::<Result<Vec<_>>>()?;
-            self.vault.park(&batch)?;
+            self.fd_store.park(&batch)?;
             self.sockets.extend(batch);
         }
         self.steer()

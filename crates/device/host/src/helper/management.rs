@@ -1,8 +1,8 @@
-//! Queue pair 1: the helper's input and output for [`Exchange`](crate::cm::Exchange).
+//! Queue pair 1: the helper's input and output for [`CmRouter`](crate::cm::Exchange).
 
 use std::time::Instant;
 
-use softrdma_transport::cm::Letter;
+use softrdma_transport::cm::RoutedMad;
 use softrdma_wire::cm::Mad;
 use softrdma_wire::{Flow, Headers, Icrc, Packet, QKey, ROCE_PORT, Route, Service};
 
@@ -20,9 +20,9 @@ impl Helper {
         {
             self.drops.not_admitted += 1;
         } else if let Ok(mad) = Mad::parse(payload) {
-            let letter = Letter { route: Route::new(flow.source, flow.destination), mad };
-            if let Some(answer) = self.exchange.handle_letter(Instant::now(), &letter) {
-                self.send_letter(&answer);
+            let routed = RoutedMad { route: Route::new(flow.source, flow.destination), mad };
+            if let Some(answer) = self.cm_router.handle_mad(Instant::now(), &routed) {
+                self.send_mad(&answer);
             }
         } else {
             self.drops.malformed += 1;
@@ -30,19 +30,19 @@ impl Helper {
     }
 
     /// Sends the wills and refusals that are due, and returns when to do so again.
-    pub(super) fn send_due_letters(&mut self) -> Option<Instant> {
-        for letter in self.exchange.poll_transmit(Instant::now()) {
-            self.send_letter(&letter);
+    pub(super) fn send_due_mads(&mut self) -> Option<Instant> {
+        for routed in self.cm_router.poll_transmit(Instant::now()) {
+            self.send_mad(&routed);
         }
-        self.exchange.poll_timeout()
+        self.cm_router.poll_timeout()
     }
 
-    fn send_letter(&self, Letter { route, mad }: &Letter) {
+    fn send_mad(&self, RoutedMad { route, mad }: &RoutedMad) {
         let headers = Headers::management();
         let mut bytes = Packet { headers, payload: &mad.to_bytes() }.to_bytes();
         let flow =
             Flow { source: route.source, destination: route.destination, source_port: ROCE_PORT };
-        Icrc::new(&flow, bytes.len() as u16).seal(&mut bytes, 0);
+        Icrc::new(&flow, bytes.len() as u16).write_icrc(&mut bytes, 0);
         self.port.send(&flow, &bytes);
     }
 }

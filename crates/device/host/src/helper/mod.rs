@@ -1,10 +1,10 @@
 //! The helper process: one thread that never waits for any one client.
 
+mod fd_store;
 mod group;
 mod management;
 mod poller;
 mod port;
-mod vault;
 
 use std::collections::BTreeMap;
 use std::io;
@@ -17,10 +17,10 @@ use rustix::net::{self, RecvFlags, Shutdown};
 use softrdma_os::PrivateFd;
 use softrdma_wire::{Flow, Icrc, MAX_PACKET_LENGTH, Packet, Qpn};
 
+use self::fd_store::FdStore;
 use self::poller::{ClientId, Poller, Source};
 use self::port::Port;
-use self::vault::Vault;
-use crate::cm::Exchange;
+use crate::cm::CmRouter;
 use crate::connection::{Connection, SOCKET_FLAGS};
 use crate::protocol::{Reply, Request, VERSION};
 use crate::{Drops, HostStatus, PartingAck, Slot};
@@ -42,7 +42,7 @@ struct Client {
 enum Role {
     Visitor,
     Member(Slot),
-    Registrar(Slot),
+    CmClient(Slot),
 }
 
 struct Helper {
@@ -52,19 +52,19 @@ struct Helper {
     last_client: ClientId,
     port: Port,
     drops: Drops,
-    exchange: Exchange,
+    cm_router: CmRouter,
 }
 
 /// Serves until the last client has gone, and the peers of those that died have been told.
 pub(crate) fn serve(listener: OwnedFd) -> io::Result<()> {
     let poller = Rc::new(Poller::new()?);
     poller.add(listener.as_fd(), Source::Listener)?;
-    let (clients, last_client, drops, exchange) = Default::default();
+    let (clients, last_client, drops, cm_router) = Default::default();
     let port = Port::new(Rc::clone(&poller));
-    let mut helper = Helper { listener, poller, clients, last_client, port, drops, exchange };
+    let mut helper = Helper { listener, poller, clients, last_client, port, drops, cm_router };
     helper.accept_all();
     loop {
-        let deadline = helper.send_due_letters();
+        let deadline = helper.send_due_mads();
         if helper.clients.is_empty() && deadline.is_none() {
             break;
         }
@@ -132,9 +132,10 @@ impl Helper {
                 .and_then(|lent| connection.send(&Reply::Socket, &lent))
                 .or_else(refuse),
             (Request::Restore(endpoint), Role::Member(slot)) => {
-                let vault = Vault::from_ends(descriptors.try_into().map_err(|_| Errno::PROTO)?);
-                self.exchange.expect_returns(Instant::now());
-                (self.port.restore(endpoint, slot, vault))
+                let fd_store =
+                    FdStore::from_ends(descriptors.try_into().map_err(|_| Errno::PROTO)?);
+                self.cm_router.expect_returns(Instant::now());
+                (self.port.restore(endpoint, slot, fd_store))
                     .and_then(|()| connection.send(&Reply::Restored, &[]))
                     .or_else(refuse)
             }
@@ -145,16 +146,16 @@ impl Helper {
             (Request::Status, _) => connection.send(&Reply::Status(self.status()), &[]),
             (Request::Register { slot, pid }, Role::Visitor) if slot.is_for_processes() => {
                 let [inlet] = descriptors.try_into().map_err(|_| Errno::PROTO)?;
-                self.admit(id, Role::Registrar(slot));
-                self.exchange.attach(slot, pid, Connection(inlet));
+                self.admit(id, Role::CmClient(slot));
+                self.cm_router.attach(slot, pid, Connection(inlet));
                 Ok(())
             }
-            (Request::Cm(request), Role::Registrar(slot)) => {
-                (self.exchange.handle_request(slot, request))
+            (Request::Cm(request), Role::CmClient(slot)) => {
+                (self.cm_router.handle_request(slot, request))
                     .map_or(Ok(()), |reply| connection.send(&Reply::Cm(reply), &[]))
             }
             (Request::Listener(index), _) => {
-                connection.send(&Reply::Listener(self.exchange.listeners().nth(index)), &[])
+                connection.send(&Reply::Listener(self.cm_router.listeners().nth(index)), &[])
             }
             _ => Err(Errno::PROTO),
         }
@@ -170,7 +171,7 @@ impl Helper {
 
     fn dismiss(&mut self, id: ClientId) {
         // Whichever of a process's connections ends first: the ACK must go ahead of its wills.
-        if let Some(Role::Member(slot) | Role::Registrar(slot)) =
+        if let Some(Role::Member(slot) | Role::CmClient(slot)) =
             self.clients.get(&id).map(|client| client.role)
         {
             self.send_parting_ack(slot);
@@ -178,13 +179,13 @@ impl Helper {
         let Some(Client { connection, role, .. }) = self.clients.remove(&id) else { return };
         match role {
             Role::Member(slot) => self.port.reclaim(slot),
-            Role::Registrar(slot) => {
+            Role::CmClient(slot) => {
                 // Its last wills may still be unread. The shutdown puts an end to them.
                 let _ = net::shutdown(&connection, Shutdown::Read);
                 while let Ok((Request::Cm(request), _)) = connection.receive(RecvFlags::empty()) {
-                    self.exchange.handle_request(slot, request);
+                    self.cm_router.handle_request(slot, request);
                 }
-                self.exchange.detach(Instant::now(), slot);
+                self.cm_router.detach(Instant::now(), slot);
             }
             Role::Visitor => {}
         }

@@ -9,14 +9,14 @@ use rustix::net::sockopt::{self, Ipv4PathMtuDiscovery};
 use rustix::net::{self, RecvFlags, SendFlags};
 use softrdma_wire::{Flow, ROCE_PORT};
 
+use super::fd_store::FdStore;
 use super::group::Group;
 use super::poller::{Poller, Source};
-use super::vault::Vault;
 use crate::protocol::Endpoint;
 use crate::{Slot, options};
 
 /// More than a socket's buffer holds, yet an end to the work if a sender keeps up with us.
-const MOST_DISCARDED: usize = 1 << 16;
+const MAX_DISCARDED: usize = 1 << 16;
 
 pub(super) struct Port {
     poller: Rc<Poller>,
@@ -28,7 +28,7 @@ impl Port {
         Self { poller, groups: Vec::new() }
     }
 
-    /// Stops reading the slot's socket, and returns it, empty, with its vault's ends.
+    /// Stops reading the slot's socket, and returns it, empty, with its fd store's ends.
     pub fn lend(&mut self, endpoint: Endpoint, slot: Slot) -> Result<[BorrowedFd<'_>; 3]> {
         let index = match self.find(endpoint) {
             Some(index) => index,
@@ -40,16 +40,16 @@ impl Port {
         grown?;
         let socket = self.release(index, slot)?;
         empty(socket);
-        let [inlet, store] = self.groups[index].vault.ends();
+        let [inlet, store] = self.groups[index].fd_store.ends();
         Ok([socket, inlet, store])
     }
 
     /// Notes that `slot` has its socket from an earlier helper, and takes the group over.
-    pub fn restore(&mut self, endpoint: Endpoint, slot: Slot, vault: Vault) -> Result<()> {
+    pub fn restore(&mut self, endpoint: Endpoint, slot: Slot, fd_store: FdStore) -> Result<()> {
         let index = match self.find(endpoint) {
             Some(index) => index,
             // Members that have yet to rejoin are still reading their sockets.
-            None => self.add(Group::recover(endpoint, vault)?, Slot::is_free),
+            None => self.add(Group::recover(endpoint, fd_store)?, Slot::is_free),
         };
         self.release(index, slot).map(drop)
     }
@@ -116,7 +116,7 @@ impl Port {
 fn empty(socket: BorrowedFd<'_>) {
     // Where the option is refused, nobody has set it.
     let _ = options::stop_coalescing(socket);
-    for _ in 0..MOST_DISCARDED {
+    for _ in 0..MAX_DISCARDED {
         if net::recv(socket, &mut [0], RecvFlags::DONTWAIT) == Err(Errno::AGAIN) {
             break;
         }

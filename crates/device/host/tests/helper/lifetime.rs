@@ -71,7 +71,7 @@ fn traffic_outlives_the_helper_and_the_next_one_takes_over() {
             assert!(!readable(&members[0].membership, Duration::ZERO));
             kill_helper();
             members[0].await_helpers_death();
-            // Without the vault, this would renumber the group.
+            // Without the fd store, this would renumber the group.
             members.remove(1);
             sender.reaches(&members);
 

@@ -1,7 +1,7 @@
 //! The helper and its members, as real processes with real sockets.
 
+mod capture_writer;
 mod lifetime;
 mod refusals;
-mod scribe;
 mod steering;
 mod world;

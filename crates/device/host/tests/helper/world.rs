@@ -16,7 +16,7 @@ use softrdma_wire::{Body, Flow, Headers, Icrc, Packet, Psn, Qpn, ROCE_PORT, Serv
 
 pub const ADDRESS: &str = "127.0.0.1";
 const ROLE: &str = "HOST_TEST_ROLE";
-const PATIENCE: Duration = Duration::from_secs(30);
+const TIMEOUT: Duration = Duration::from_secs(30);
 
 /// Runs `test` in user, network and PID namespaces of its own, which end with it.
 pub fn isolated(test: impl FnOnce()) {
@@ -78,7 +78,7 @@ impl Member {
     }
 
     pub fn receive(&self) -> Vec<u8> {
-        assert!(readable(&self.socket, PATIENCE), "nothing came to slot {}", self.slot());
+        assert!(readable(&self.socket, TIMEOUT), "nothing came to slot {}", self.slot());
         let mut buffer = vec![0; 1 << 16];
         let (length, _) = rustix::net::recv(&self.socket, &mut buffer, RecvFlags::empty()).unwrap();
         buffer.truncate(length);
@@ -86,7 +86,7 @@ impl Member {
     }
 
     pub fn await_helpers_death(&self) {
-        assert!(readable(&self.membership, PATIENCE));
+        assert!(readable(&self.membership, TIMEOUT));
     }
 }
 
@@ -98,9 +98,9 @@ pub fn address(ip: &str) -> softrdma_host::HostAddress {
     addresses(Some(ip.parse().unwrap())).unwrap().remove(0)
 }
 
-pub fn readable(descriptor: impl AsFd, patience: Duration) -> bool {
-    let patience = Timespec::try_from(patience).unwrap();
-    poll(&mut [PollFd::new(&descriptor, PollFlags::IN)], Some(&patience)).unwrap() == 1
+pub fn readable(descriptor: impl AsFd, timeout: Duration) -> bool {
+    let timeout = Timespec::try_from(timeout).unwrap();
+    poll(&mut [PollFd::new(&descriptor, PollFlags::IN)], Some(&timeout)).unwrap() == 1
 }
 
 pub struct Sender {
@@ -127,7 +127,7 @@ impl Sender {
         let mut bytes = Packet { headers, payload: b"some payload" }.to_bytes();
         let source_port = self.socket.local_addr().unwrap().port();
         let flow = Flow { source: self.ip.into(), destination: self.ip.into(), source_port };
-        Icrc::new(&flow, bytes.len() as u16).seal(&mut bytes, 0);
+        Icrc::new(&flow, bytes.len() as u16).write_icrc(&mut bytes, 0);
         bytes
     }
 
@@ -173,7 +173,7 @@ pub fn host_status() -> HostStatus {
 
 #[track_caller]
 pub fn eventually<T: PartialEq + std::fmt::Debug>(look: impl Fn() -> T, expected: T) {
-    let deadline = Instant::now() + PATIENCE;
+    let deadline = Instant::now() + TIMEOUT;
     while look() != expected && Instant::now() < deadline {
         thread::sleep(Duration::from_millis(2));
     }

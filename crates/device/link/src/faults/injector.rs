@@ -15,13 +15,13 @@ use super::{BitsPerSecond, Faults, Fraction, PacketKind};
 /// The base transport header, which corruption spares so that a packet still finds its process.
 const SPARED_BYTES: usize = 12;
 /// A reordered packet waits for another to pass it, but no longer than this.
-const LONGEST_HOLD: Duration = Duration::from_millis(1);
+const MAX_HOLD: Duration = Duration::from_millis(1);
 /// Like a router, the delay line drops what it has no room for.
-const MOST_DELAYED: usize = 16 << 10;
-/// Under a rate limit, one run takes about this long.
-const RUNS_PER_SECOND: u64 = 1000;
+const MAX_DELAYED: usize = 16 << 10;
+/// Under a rate limit, one burst takes about this long.
+const BURSTS_PER_SECOND: u64 = 1000;
 /// A sender that wakes late may make up this much of the time.
-const MOST_CREDIT: Duration = Duration::from_millis(4);
+const MAX_CREDIT: Duration = Duration::from_millis(4);
 
 /// A packet that has come through the faults.
 #[derive(Clone, Debug, PartialEq)]
@@ -90,7 +90,7 @@ impl<D: Clone> Injector<D> {
         }
         let is_lost = self.burst_left > 0;
         self.burst_left = self.burst_left.saturating_sub(1);
-        let room = MOST_DELAYED - self.delayed.len() - self.held.len();
+        let room = MAX_DELAYED - self.delayed.len() - self.held.len();
         let is_struck =
             !self.drops.is_empty() && !self.drops.count(|kind| kind.includes(bytes)).is_empty();
         if is_struck || is_lost || room == 0 {
@@ -109,7 +109,7 @@ impl<D: Clone> Injector<D> {
         }
         if reorder {
             self.held.push(packet);
-            self.held_until.get_or_insert(now + LONGEST_HOLD);
+            self.held_until.get_or_insert(now + MAX_HOLD);
         } else {
             self.delay(now, packet);
             self.release_held(now);
@@ -134,14 +134,14 @@ impl<D: Clone> Injector<D> {
         self.faults.rate.and_then(|_| *lock(&self.busy_until)).filter(|until| now < *until)
     }
 
-    pub fn paced_run(&self, mtu: PathMtu) -> u32 {
-        let bytes = self.faults.rate.map(|BitsPerSecond(rate)| rate / 8 / RUNS_PER_SECOND);
+    pub fn paced_burst(&self, mtu: PathMtu) -> u32 {
+        let bytes = self.faults.rate.map(|BitsPerSecond(rate)| rate / 8 / BURSTS_PER_SECOND);
         bytes.map_or(u32::MAX, |bytes| mtu.packets(bytes as u32))
     }
 
     fn pace(&mut self, now: Instant, length: usize) {
         let Some(BitsPerSecond(rate)) = self.faults.rate else { return };
-        let earliest = now.checked_sub(MOST_CREDIT).unwrap_or(now);
+        let earliest = now.checked_sub(MAX_CREDIT).unwrap_or(now);
         let mut busy_until = lock(&self.busy_until);
         let start = busy_until.map_or(now, |until| until.max(earliest));
         *busy_until = Some(start + Duration::from_secs_f64(length as f64 * 8.0 / rate as f64));
@@ -222,7 +222,7 @@ mod tests {
         let mut injector =
             Injector::new(Faults { reorder: Fraction(1.0), delay, ..Faults::default() });
         injector.submit(start, &(), &[0; 16]);
-        for due in [start + LONGEST_HOLD, start + LONGEST_HOLD + delay] {
+        for due in [start + MAX_HOLD, start + MAX_HOLD + delay] {
             assert_eq!(injector.deadline(), Some(due));
             assert_eq!(injector.poll(due, false).is_some(), due > start + delay);
         }
@@ -234,10 +234,9 @@ mod tests {
         let (now, all, delay) = (Instant::now(), Fraction(1.0), Duration::from_secs(1));
         let mut injector =
             Injector::new(Faults { reorder: all, duplicate: all, delay, ..Faults::default() });
-        let taken =
-            (0..MOST_DELAYED).filter(|_| injector.submit(now, &(), &[0; 16]) == Fate::Taken);
-        assert_eq!(taken.count(), MOST_DELAYED / 2);
-        assert_eq!(std::iter::from_fn(|| injector.poll(now, true)).count(), MOST_DELAYED);
+        let taken = (0..MAX_DELAYED).filter(|_| injector.submit(now, &(), &[0; 16]) == Fate::Taken);
+        assert_eq!(taken.count(), MAX_DELAYED / 2);
+        assert_eq!(std::iter::from_fn(|| injector.poll(now, true)).count(), MAX_DELAYED);
     }
 
     #[test]

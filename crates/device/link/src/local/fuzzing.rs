@@ -8,26 +8,26 @@ use softrdma_transport::OneSided;
 use softrdma_wire::Route;
 
 use super::direct::{Reach, Surroundings};
-use super::label::{self, Delivery};
+use super::frame_header::{self, Delivery};
 use super::ring::{Consumer, Producer};
 use crate::SharedBytes;
 
-pub struct BareLane {
+pub struct BareRing {
     pub file: File,
     pub salt: u64,
     pub route: Route,
     ring: Consumer,
 }
 
-impl BareLane {
+impl BareRing {
     pub fn new(route: Route) -> io::Result<Self> {
         let (_, file, salt) = Producer::new()?;
         Ok(Self { ring: Consumer::new(&file, salt)?, file: file.into(), salt, route })
     }
 
-    /// Where the file is mapped. The claim is on its first page.
+    /// Where the file is mapped. The hazard pointer is on its first page.
     pub fn address(&self) -> usize {
-        std::ptr::from_ref(self.ring.claim()).addr() & !0xfff
+        std::ptr::from_ref(self.ring.hazard_pointer()).addr() & !0xfff
     }
 
     pub fn has_frame(&self) -> bool {
@@ -36,7 +36,7 @@ impl BareLane {
 
     /// False if the frame is corrupt.
     pub fn receive(&mut self, mut deliver: impl FnMut(Delivery<'_>)) -> bool {
-        self.ring.pop(|frame| label::read(frame, &mut self.route, &mut deliver)).is_ok()
+        self.ring.pop(|frame| frame_header::read(frame, &mut self.route, &mut deliver)).is_ok()
     }
 }
 
@@ -48,8 +48,8 @@ pub struct BareInitiator {
 }
 
 impl BareInitiator {
-    pub fn new(directory: &File, responder: libc::pid_t) -> io::Result<Self> {
-        Ok(Self { reach: Reach::new(directory, responder)?, ring: Producer::new()?.0 })
+    pub fn new(mr_table: &File, responder: libc::pid_t) -> io::Result<Self> {
+        Ok(Self { reach: Reach::new(mr_table, responder)?, ring: Producer::new()?.0 })
     }
 
     pub fn is_mapped(&mut self, request: &OneSided) -> bool {
@@ -61,9 +61,10 @@ impl BareInitiator {
         // SAFETY: each piece is part of `local`, which is borrowed for writing until we return.
         let share = |piece: &mut [u8]| unsafe { SharedBytes::new(piece.as_mut_ptr(), piece.len()) };
         let pieces: Vec<_> = local.chunks_mut(piece_length).map(share).collect();
-        let lane = Surroundings { claim: self.ring.claim(), responder_sleeps: false };
-        self.reach.is_worth_trying(request, lane.responder_sleeps)
+        let ring =
+            Surroundings { hazard_pointer: self.ring.hazard_pointer(), responder_sleeps: false };
+        self.reach.is_worth_trying(request, ring.responder_sleeps)
             // SAFETY: as above.
-            && unsafe { self.reach.copy(request, pieces.into_iter(), lane) }
+            && unsafe { self.reach.copy(request, pieces.into_iter(), ring) }
     }
 }

@@ -1,14 +1,14 @@
 //! The local link: shared memory between the processes of one user on one host.
 //!
-//! A process makes a lane to each process that it sends to, itself included. While the receiver
+//! A process makes a ring to each process that it sends to, itself included. While the receiver
 //! polls, a message costs no system call. A receiver that is about to sleep asks for a doorbell.
 
 mod atomic;
 mod direct;
+mod ends;
+mod frame_header;
 #[cfg(feature = "fuzzing")]
 pub mod fuzzing;
-mod label;
-mod lane;
 pub(crate) mod mapping;
 mod prefetch;
 mod ring;
@@ -29,25 +29,25 @@ use softrdma_host::{Connection, SOCKET_FLAGS, Slot, unix_socket};
 use softrdma_os::{PrivateFd, leaves_descriptors, ready_in};
 use softrdma_transport::Transmit;
 
-pub use self::direct::{Backing, Note, Publisher, Pulse, Revoked};
-pub use self::label::Delivery;
-use self::lane::Inbound;
-pub use self::lane::Outbound;
+pub use self::direct::{Backing, LivenessFutex, PsnUpdate, Publisher, Revoked};
+use self::ends::Inbound;
+pub use self::ends::Outbound;
+pub use self::frame_header::Delivery;
 use crate::SharedBytes;
 
 /// Twice the processes that a host can have, for those that have just died.
-const MOST_INBOUND: usize = 2048;
+const MAX_INBOUND: usize = 2048;
 /// How long a failure to reach a process is remembered.
 const ABSENCE: Duration = Duration::from_millis(100);
-/// A lane that stays full this long loses what is sent to it, as a network would. Otherwise a
+/// A ring that stays full this long loses what is sent to it, as a network would. Otherwise a
 /// stopped process would hold up its senders for ever.
-const PATIENCE: Duration = Duration::from_millis(250);
+const TIMEOUT: Duration = Duration::from_millis(250);
 /// Looking past a frame waits for the next cache line, and holds up the answer. That pays only in a
 /// stream, which is more than an acknowledgement and a reply.
 const LOOKS_BEFORE_A_STREAM: u8 = 2;
 const SWEEP_INTERVAL: Duration = Duration::from_millis(500);
 
-/// Whether a lane can take a run of up to [`LocalLink::LONGEST_RUN`].
+/// Whether a ring can take a burst of up to [`LocalLink::MAX_BURST`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Room {
     Yes,
@@ -56,7 +56,7 @@ pub enum Room {
         until: Instant,
     },
     /// That process is gone, or does not allow the local link.
-    NoLane,
+    NoRing,
 }
 
 #[derive(Default)]
@@ -67,15 +67,15 @@ enum Destination {
         until: Instant,
         has_refused: bool,
     },
-    Lane {
-        lane: Box<Outbound>,
+    Ring {
+        ring: Box<Outbound>,
         full_until: Option<Instant>,
     },
 }
 
 /// What a socket in the epoll set is.
 enum Role {
-    Greeting(Connection),
+    Handshake(Connection),
     Inbound,
     Outbound(Slot),
 }
@@ -92,7 +92,7 @@ pub struct LocalLink {
     lucky_looks: u8,
     /// By slot.
     destinations: Vec<Destination>,
-    /// Lanes that were written since the last flush.
+    /// Rings that were written since the last flush.
     unflushed: Vec<Slot>,
     /// Without one, this process takes no part in the direct path.
     publisher: Option<Arc<Publisher>>,
@@ -100,7 +100,7 @@ pub struct LocalLink {
 
 impl LocalLink {
     /// In bytes of payload.
-    pub const LONGEST_RUN: u32 = ring::MAX_PAYLOAD as u32;
+    pub const MAX_BURST: u32 = ring::MAX_PAYLOAD as u32;
 
     pub fn open(slot: Slot, publisher: Option<Arc<Publisher>>) -> io::Result<Self> {
         let events = PrivateFd::from(epoll::create(CreateFlags::CLOEXEC)?);
@@ -123,59 +123,60 @@ impl LocalLink {
     /// Whether `slot` can be reached now, whatever was found before.
     pub fn reaches(&mut self, slot: Slot, now: Instant) -> bool {
         match self.destination(slot) {
-            // The lane may lead to an earlier owner of the slot, whose death is not handled yet.
-            Destination::Lane { lane, .. } if lane.is_open() => return true,
-            Destination::Lane { .. } => self.close_outbound(slot),
+            // The ring may lead to an earlier owner of the slot, whose death is not handled yet.
+            Destination::Ring { ring, .. } if ring.is_open() => return true,
+            Destination::Ring { .. } => self.close_outbound(slot),
             _ => {}
         }
-        self.connect(slot, now) != Room::NoLane
+        self.connect(slot, now) != Room::NoRing
     }
 
     #[inline]
     pub fn room(&mut self, slot: Slot, now: Instant) -> Room {
         match self.destinations.get_mut(usize::from(slot.get())) {
-            Some(Destination::Lane { lane, full_until }) => {
-                if self.sweep_at.is_none() && lane.ring.holds_memory() {
+            Some(Destination::Ring { ring, full_until }) => {
+                if self.sweep_at.is_none() && ring.producer.holds_memory() {
                     self.sweep_at = Some(now + SWEEP_INTERVAL);
                 }
-                if lane.ring.has_room() {
+                if ring.producer.has_room() {
                     *full_until = None;
                     return Room::Yes;
                 }
-                let until = *full_until.get_or_insert_with(|| now + PATIENCE);
+                let until = *full_until.get_or_insert_with(|| now + TIMEOUT);
                 if now < until { Room::Full { until } } else { Room::Yes }
             }
-            Some(Destination::Absent { until, .. }) if now < *until => Room::NoLane,
+            Some(Destination::Absent { until, .. }) if now < *until => Room::NoRing,
             _ => self.connect(slot, now),
         }
     }
 
-    /// Whether the process closed the last lane to it unanswered, as for want of descriptors.
+    /// Whether the process closed the last ring to it unanswered, as for want of descriptors.
     pub fn has_refused(&mut self, slot: Slot) -> bool {
         matches!(self.destination(slot), Destination::Absent { has_refused: true, .. })
     }
 
-    /// Whether a lane that is full can still take a run with no payload.
+    /// Whether a ring that is full can still take a burst with no payload.
     pub fn has_room_for_headers(&mut self, slot: Slot) -> bool {
-        let Destination::Lane { lane, .. } = self.destination(slot) else { return false };
-        lane.ring.has_room_for_labels()
+        let Destination::Ring { ring, .. } = self.destination(slot) else { return false };
+        ring.producer.has_room_for_frame_headers()
     }
 
-    /// Sends a run that there is room for, and says whether it did. Follow with [`Self::flush`].
+    /// Sends a burst that there is room for, and says whether it did. Follow with [`Self::flush`].
     #[inline]
     pub fn send<'a>(
         &mut self,
-        run: &Transmit<'_>,
+        burst: &Transmit<'_>,
         pieces: impl Iterator<Item = SharedBytes<'a>>,
     ) -> bool {
-        let slot = Slot::of(run.headers.destination);
-        if let Destination::Lane { lane, full_until } = self.destination(slot)
-            && (full_until.is_none() || run.length == 0 && lane.ring.has_room_for_labels())
+        let slot = Slot::of(burst.headers.destination);
+        if let Destination::Ring { ring, full_until } = self.destination(slot)
+            && (full_until.is_none()
+                || burst.length == 0 && ring.producer.has_room_for_frame_headers())
         {
-            lane.send(run, pieces);
+            ring.send(burst, pieces);
             // Waking the receiver early lets its copy overlap ours.
-            if run.length == Self::LONGEST_RUN {
-                lane.flush();
+            if burst.length == Self::MAX_BURST {
+                ring.flush();
             } else {
                 self.flush_later(slot);
             }
@@ -184,11 +185,11 @@ impl LocalLink {
         false
     }
 
-    /// The lane to `slot`, if there is one that was not full at the last look.
+    /// The ring to `slot`, if there is one that was not full at the last look.
     #[inline(always)]
-    pub fn lane(&mut self, slot: Slot) -> Option<&mut Outbound> {
+    pub fn ring(&mut self, slot: Slot) -> Option<&mut Outbound> {
         match self.destinations.get_mut(usize::from(slot.get()))? {
-            Destination::Lane { lane, full_until: None } => Some(lane),
+            Destination::Ring { ring, full_until: None } => Some(ring),
             _ => None,
         }
     }
@@ -204,23 +205,23 @@ impl LocalLink {
     #[inline(always)]
     pub fn flush(&mut self) {
         while let Some(slot) = self.unflushed.pop() {
-            if let Destination::Lane { lane, .. } = self.destination(slot) {
-                lane.flush();
+            if let Destination::Ring { ring, .. } = self.destination(slot) {
+                ring.flush();
             }
         }
     }
 
-    /// Gives each lane a turn, and says whether anything came.
+    /// Gives each ring a turn, and says whether anything came.
     #[inline]
     pub fn receive(&mut self, mut deliver: impl FnMut(Delivery<'_>)) -> bool {
         let (mut any, is_stream) = (false, self.lucky_looks >= LOOKS_BEFORE_A_STREAM);
         for index in (0..self.inbound.len()).rev() {
-            let lane = &mut self.inbound[index];
-            let is_over = if lane.ring.has_frame() {
+            let ring = &mut self.inbound[index];
+            let is_over = if ring.consumer.has_frame() {
                 any = true;
-                lane.receive(is_stream, &mut deliver).is_err()
+                ring.receive(is_stream, &mut deliver).is_err()
             } else {
-                lane.is_orphaned
+                ring.is_orphaned
             };
             if is_over {
                 self.close_inbound(index);
@@ -236,14 +237,14 @@ impl LocalLink {
         self.sweep_at
     }
 
-    /// Gives back the memory of the lanes that have come to rest.
+    /// Gives back the memory of the rings that have come to rest.
     #[cold]
     pub fn sweep(&mut self, now: Instant) {
         self.sweep_at = None;
         for destination in &mut self.destinations {
-            if let Destination::Lane { lane, .. } = destination {
-                lane.ring.sweep();
-                if lane.ring.holds_memory() {
+            if let Destination::Ring { ring, .. } = destination {
+                ring.producer.sweep();
+                if ring.producer.holds_memory() {
                     self.sweep_at = Some(now + SWEEP_INTERVAL);
                 }
             }
@@ -257,17 +258,17 @@ impl LocalLink {
 
     /// Spares the senders their doorbells, since someone here is polling.
     pub fn stay_awake(&mut self) {
-        self.inbound.iter().for_each(|lane| lane.ring.decline_doorbell());
+        self.inbound.iter().for_each(|ring| ring.consumer.decline_doorbell());
     }
 
-    /// Asks for a doorbell when the lane to `slot` has room. Look for room once more afterwards.
+    /// Asks for a doorbell when the ring to `slot` has room. Look for room once more afterwards.
     pub fn ask_for_room(&mut self, slot: Slot) {
-        if let Destination::Lane { lane, .. } = self.destination(slot) {
-            lane.ring.ask_for_doorbell();
+        if let Destination::Ring { ring, .. } = self.destination(slot) {
+            ring.producer.ask_for_doorbell();
         }
     }
 
-    /// Deals with what made the link's descriptor readable: new lanes, doorbells and deaths.
+    /// Deals with what made the link's descriptor readable: new rings, doorbells and deaths.
     pub fn handle_events(&mut self) {
         let mut space = [MaybeUninit::uninit(); 64];
         let Ok(events) = ready_in(&self.events, &mut space, Some(Duration::ZERO)) else { return };
@@ -275,12 +276,12 @@ impl LocalLink {
             let descriptor = event.data.u64() as RawFd;
             match self.roles.get(&descriptor) {
                 None => self.accept(),
-                Some(Role::Greeting(_)) => self.greet(descriptor),
+                Some(Role::Handshake(_)) => self.greet(descriptor),
                 Some(Role::Inbound) => self.answer_inbound(descriptor),
                 Some(&Role::Outbound(slot)) => {
                     let allows_direct = self.publisher.is_some();
-                    if let Destination::Lane { lane, .. } = self.destination(slot)
-                        && lane.answer_doorbell(allows_direct).is_err()
+                    if let Destination::Ring { ring, .. } = self.destination(slot)
+                        && ring.answer_doorbell(allows_direct).is_err()
                     {
                         self.close_outbound(slot);
                     }
@@ -300,41 +301,41 @@ impl LocalLink {
 
     #[cold]
     fn connect(&mut self, slot: Slot, now: Instant) -> Room {
-        let lane = Outbound::connect(slot).and_then(|lane| self.watch(&lane.socket).map(|()| lane));
-        let Ok(lane) = lane else {
+        let ring = Outbound::connect(slot).and_then(|ring| self.watch(&ring.socket).map(|()| ring));
+        let Ok(ring) = ring else {
             let has_refused = self.has_refused(slot);
             *self.destination(slot) = Destination::Absent { until: now + ABSENCE, has_refused };
-            return Room::NoLane;
+            return Room::NoRing;
         };
         let _ = self.listen();
-        self.roles.insert(lane.socket.0.as_raw_fd(), Role::Outbound(slot));
-        *self.destination(slot) = Destination::Lane { lane: Box::new(lane), full_until: None };
+        self.roles.insert(ring.socket.0.as_raw_fd(), Role::Outbound(slot));
+        *self.destination(slot) = Destination::Ring { ring: Box::new(ring), full_until: None };
         Room::Yes
     }
 
     fn close_outbound(&mut self, slot: Slot) {
-        if let Destination::Lane { lane, .. } = std::mem::take(self.destination(slot)) {
-            if !lane.is_accepted {
+        if let Destination::Ring { ring, .. } = std::mem::take(self.destination(slot)) {
+            if !ring.is_accepted {
                 *self.destination(slot) =
                     Destination::Absent { until: Instant::now() + ABSENCE, has_refused: true };
             }
-            self.forget(&lane.socket);
+            self.forget(&ring.socket);
         }
     }
 
     #[cold]
     fn close_inbound(&mut self, index: usize) {
-        let lane = self.inbound.swap_remove(index);
-        self.forget(&lane.socket);
-        drop(lane);
+        let ring = self.inbound.swap_remove(index);
+        self.forget(&ring.socket);
+        drop(ring);
         let _ = self.listen();
     }
 
     fn listen(&mut self) -> io::Result<()> {
         if self.listener.is_none() {
             let listener = unix_socket(SocketType::SEQPACKET)?;
-            net::bind(&listener, &lane::name(self.slot))?;
-            net::listen(&listener, MOST_INBOUND as i32)?;
+            net::bind(&listener, &ends::name(self.slot))?;
+            net::listen(&listener, MAX_INBOUND as i32)?;
             epoll::add(&self.events, &listener, token(&listener), EventFlags::IN)?;
             self.listener = Some(listener);
         }
@@ -355,21 +356,21 @@ impl LocalLink {
                 Err(Errno::AGAIN) => return,
                 Err(_) => return self.stop_listening(),
             };
-            if !leaves_descriptors(&socket, lane::PROGRAMS_SHARE) {
+            if !leaves_descriptors(&socket, ends::PROGRAMS_SHARE) {
                 self.stop_listening();
             }
-            let has_place = self.roles.len().max(self.inbound.len()) < 2 * MOST_INBOUND;
+            let has_place = self.roles.len().max(self.inbound.len()) < 2 * MAX_INBOUND;
             if has_place && socket.other_user() == Ok(None) && self.watch(&socket).is_ok() {
                 let descriptor = socket.0.as_raw_fd();
-                self.roles.insert(descriptor, Role::Greeting(socket));
+                self.roles.insert(descriptor, Role::Handshake(socket));
                 self.greet(descriptor);
             }
         }
     }
 
     fn greet(&mut self, descriptor: RawFd) {
-        let Some(Role::Greeting(socket)) = self.roles.remove(&descriptor) else { return };
-        match Inbound::read_greeting(&socket) {
+        let Some(Role::Handshake(socket)) = self.roles.remove(&descriptor) else { return };
+        match Inbound::read_handshake(&socket) {
             Ok(ring) => {
                 self.roles.insert(descriptor, Role::Inbound);
                 self.inbound.push(Inbound::new(
@@ -379,18 +380,18 @@ impl LocalLink {
                 ));
             }
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
-                self.roles.insert(descriptor, Role::Greeting(socket));
+                self.roles.insert(descriptor, Role::Handshake(socket));
             }
             Err(_) => self.forget(&socket),
         }
     }
 
     fn answer_inbound(&mut self, descriptor: RawFd) {
-        let is_it = |lane: &&mut Inbound| lane.socket.0.as_raw_fd() == descriptor;
-        if let Some(lane) = self.inbound.iter_mut().find(is_it)
-            && lane.answer_doorbell().is_err()
+        let is_it = |ring: &&mut Inbound| ring.socket.0.as_raw_fd() == descriptor;
+        if let Some(ring) = self.inbound.iter_mut().find(is_it)
+            && ring.answer_doorbell().is_err()
         {
-            let _ = epoll::delete(&self.events, &lane.socket);
+            let _ = epoll::delete(&self.events, &ring.socket);
         }
     }
 

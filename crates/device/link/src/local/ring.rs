@@ -13,7 +13,7 @@ use std::os::fd::{AsFd, OwnedFd};
 use softrdma_os::sealed_file;
 
 use super::atomic::{AtomicU64, Ordering, fence};
-use super::direct::Claim;
+use super::direct::HazardPointer;
 use super::mapping::{Mapping, WRITABLE};
 use super::prefetch;
 use super::stores::Stores;
@@ -29,31 +29,31 @@ const RESERVE: usize = 512 * LINE;
 /// How far ahead the producer asks for lines, so that they are its own when it comes to write them.
 const LOOK_AHEAD: u64 = 2 * LINE as u64;
 
-/// The stamp, then a word with the lengths of the label and of the payload.
+/// The stamp, then a word with the lengths of the frame header and of the payload.
 const PREFIX: usize = 12;
-/// The longest label, which says what the frame is. It shares the first line with the prefix.
-const MAX_LABEL: usize = LINE - PREFIX;
+/// The longest frame header, which says what the frame is. It shares the first line with the prefix.
+const MAX_FRAME_HEADER: usize = LINE - PREFIX;
 
-pub(super) struct Label {
-    pub bytes: [u8; MAX_LABEL],
+pub(super) struct FrameHeader {
+    pub bytes: [u8; MAX_FRAME_HEADER],
     pub length: usize,
 }
 
-impl Label {
+impl FrameHeader {
     #[inline]
     pub fn of_length(length: usize) -> Self {
-        Self { bytes: [0; MAX_LABEL], length }
+        Self { bytes: [0; MAX_FRAME_HEADER], length }
     }
 }
 
 /// Where a frame may have a word that the producer can change until the consumer takes it.
 const TALLY: usize = LINE - 8;
 
-/// The longest label that leaves that word alone.
-const SHORT_LABEL: usize = TALLY - PREFIX;
+/// The longest frame header that leaves that word alone.
+const SHORT_FRAME_HEADER: usize = TALLY - PREFIX;
 
 /// Fewer bytes of used frames are not worth giving back.
-const LEAST_TRIM: u64 = 32 << 10;
+const MIN_TRIM: u64 = 32 << 10;
 /// A ring that carries more than this between two sweeps would soon need its pages again.
 const BUSY: u64 = 64 << 10;
 
@@ -70,7 +70,7 @@ struct Control {
     /// Non-zero while that side wants its doorbell rung.
     consumer_sleeps: Apart<AtomicU64>,
     producer_sleeps: Apart<AtomicU64>,
-    claim: Apart<Claim>,
+    hazard_pointer: Apart<HazardPointer>,
 }
 
 struct Ring(Mapping);
@@ -108,14 +108,14 @@ impl Ring {
 
 /// Where a frame's payload starts, and the frame's length. A long payload gets lines of its own.
 #[inline]
-fn layout(label: usize, payload: usize) -> (usize, usize) {
-    let start = if PREFIX + label + payload <= LINE { PREFIX + label } else { LINE };
+fn layout(frame_header: usize, payload: usize) -> (usize, usize) {
+    let start = if PREFIX + frame_header + payload <= LINE { PREFIX + frame_header } else { LINE };
     (start, (start + payload).next_multiple_of(LINE))
 }
 
 #[inline(always)]
-fn lengths(label: usize, payload: usize) -> u32 {
-    (payload << 8 | label) as u32
+fn lengths(frame_header: usize, payload: usize) -> u32 {
+    (payload << 8 | frame_header) as u32
 }
 
 /// Sets a flag that asks for the doorbell. The caller must look once more before it sleeps.
@@ -174,7 +174,7 @@ impl Producer {
     }
 
     /// Whether two frames with no payload fit.
-    pub fn has_room_for_labels(&mut self) -> bool {
+    pub fn has_room_for_frame_headers(&mut self) -> bool {
         self.has_free(2 * LINE)
     }
 
@@ -191,24 +191,26 @@ impl Producer {
     #[inline]
     pub fn push<'a>(
         &mut self,
-        label: &Label,
+        frame_header: &FrameHeader,
         payload_length: usize,
         pieces: impl Iterator<Item = SharedBytes<'a>>,
     ) {
-        assert!(label.length <= MAX_LABEL && payload_length <= MAX_PAYLOAD);
-        let (start, length) = layout(label.length, payload_length);
+        assert!(frame_header.length <= MAX_FRAME_HEADER && payload_length <= MAX_PAYLOAD);
+        let (start, length) = layout(frame_header.length, payload_length);
         let frame = self.mapping.frame(self.produced);
         // The consumer polls the first line and takes it away with each look, so a payload on other
         // lines goes first, and the first line is written in one burst.
         let write_first_line = || {
-            // SAFETY: the prefix and a whole label make one line.
+            // SAFETY: the prefix and a whole frame header make one line.
             unsafe {
-                frame.add(8).cast::<u32>().write(lengths(label.length, payload_length));
-                match label.bytes.first_chunk::<SHORT_LABEL>() {
-                    Some(short) if label.length <= SHORT_LABEL => {
-                        frame.add(PREFIX).cast::<[u8; SHORT_LABEL]>().write(*short);
+                frame.add(8).cast::<u32>().write(lengths(frame_header.length, payload_length));
+                match frame_header.bytes.first_chunk::<SHORT_FRAME_HEADER>() {
+                    Some(short) if frame_header.length <= SHORT_FRAME_HEADER => {
+                        frame.add(PREFIX).cast::<[u8; SHORT_FRAME_HEADER]>().write(*short);
                     }
-                    _ => frame.add(PREFIX).cast::<[u8; MAX_LABEL]>().write(label.bytes),
+                    _ => {
+                        frame.add(PREFIX).cast::<[u8; MAX_FRAME_HEADER]>().write(frame_header.bytes)
+                    }
                 }
             }
         };
@@ -230,10 +232,10 @@ impl Producer {
 
     /// As [`Self::push`], with no payload. The tally must not be zero.
     #[inline]
-    pub fn push_with_tally(&mut self, label: &Label, tally: u64) {
-        assert!(label.length <= SHORT_LABEL);
+    pub fn push_with_tally(&mut self, frame_header: &FrameHeader, tally: u64) {
+        assert!(frame_header.length <= SHORT_FRAME_HEADER);
         self.mapping.tally(self.produced).store(tally, Ordering::Relaxed);
-        self.push(label, 0, std::iter::empty());
+        self.push(frame_header, 0, std::iter::empty());
         self.tallied = self.produced;
     }
 
@@ -254,7 +256,7 @@ impl Producer {
 
     #[inline]
     pub fn holds_memory(&self) -> bool {
-        self.produced - self.trimmed >= LEAST_TRIM
+        self.produced - self.trimmed >= MIN_TRIM
     }
 
     /// Gives the frames' pages back to the kernel if the ring is empty, and has been quiet since the
@@ -278,8 +280,8 @@ impl Producer {
     }
 
     #[inline]
-    pub fn claim(&self) -> &Claim {
-        &self.mapping.control().claim.0
+    pub fn hazard_pointer(&self) -> &HazardPointer {
+        &self.mapping.control().hazard_pointer.0
     }
 
     pub fn ask_for_doorbell(&self) {
@@ -289,7 +291,7 @@ impl Producer {
 
 pub(super) struct Frame<'a> {
     /// A private copy.
-    pub label: &'a [u8],
+    pub frame_header: &'a [u8],
     pub payload: SharedBytes<'a>,
     tally: &'a AtomicU64,
 }
@@ -331,18 +333,20 @@ impl Consumer {
         let frame = self.mapping.frame(self.consumed);
         // SAFETY: `frame` starts a mapped, aligned line. The reads are volatile so that each value
         // is read once, and what is checked is what is used.
-        let (lengths, label) = unsafe {
+        let (lengths, frame_header) = unsafe {
             let line = frame.cast::<[u64; LINE / 8]>().read_volatile();
             let line: [u8; LINE] = std::mem::transmute(line);
             (line.as_ptr().add(8).cast::<u32>().read_unaligned() as usize, line)
         };
-        let (payload_length, label_length) = (lengths >> 8, lengths & 0xff);
-        let label = label[PREFIX..].get(..label_length).filter(|_| payload_length <= MAX_PAYLOAD);
-        let label = label.ok_or(Corrupt)?;
-        let (start, length) = layout(label_length, payload_length);
+        let (payload_length, frame_header_length) = (lengths >> 8, lengths & 0xff);
+        let frame_header = frame_header[PREFIX..]
+            .get(..frame_header_length)
+            .filter(|_| payload_length <= MAX_PAYLOAD);
+        let frame_header = frame_header.ok_or(Corrupt)?;
+        let (start, length) = layout(frame_header_length, payload_length);
         // SAFETY: with those lengths checked, the payload ends within `MAX_FRAME`.
         let payload = unsafe { SharedBytes::new(frame.add(start), payload_length) };
-        read(Frame { label, payload, tally: self.mapping.tally(self.consumed) })?;
+        read(Frame { frame_header, payload, tally: self.mapping.tally(self.consumed) })?;
         self.free(length);
         Ok(length)
     }
@@ -362,8 +366,8 @@ impl Consumer {
         ask_for_doorbell(&self.mapping.control().consumer_sleeps.0);
     }
 
-    pub fn claim(&self) -> &Claim {
-        &self.mapping.control().claim.0
+    pub fn hazard_pointer(&self) -> &HazardPointer {
+        &self.mapping.control().hazard_pointer.0
     }
 
     pub fn decline_doorbell(&self) {
@@ -382,11 +386,11 @@ mod tests {
         (producer, Consumer::new(file, salt).unwrap())
     }
 
-    /// Frame `number`'s label and payload, with lengths around every boundary.
+    /// Frame `number`'s frame header and payload, with lengths around every boundary.
     fn contents(number: usize) -> (Vec<u8>, Vec<u8>) {
         let lengths = [0, 1, 8, 39, 40, 41, 52, 53, 64, 65, 4096, MAX_PAYLOAD - 1, MAX_PAYLOAD];
         let bytes = |length: usize| (0..length).map(|index| (index * 7 + number) as u8).collect();
-        (bytes(number % (MAX_LABEL + 1)), bytes(lengths[number % lengths.len()]))
+        (bytes(number % (MAX_FRAME_HEADER + 1)), bytes(lengths[number % lengths.len()]))
     }
 
     #[test]
@@ -396,13 +400,13 @@ mod tests {
         let sender = std::thread::spawn(move || {
             for number in 0..FRAMES {
                 let (bytes, payload) = contents(number);
-                let mut label = Label::of_length(bytes.len());
-                label.bytes[..bytes.len()].copy_from_slice(&bytes);
+                let mut frame_header = FrameHeader::of_length(bytes.len());
+                frame_header.bytes[..bytes.len()].copy_from_slice(&bytes);
                 while !producer.has_room() {
                     std::thread::yield_now();
                 }
                 let pieces = payload.chunks(1000).map(SharedBytes::from);
-                producer.push(&label, payload.len(), pieces);
+                producer.push(&frame_header, payload.len(), pieces);
             }
         });
         for number in 0..FRAMES {
@@ -412,7 +416,7 @@ mod tests {
             let read = |frame: Frame<'_>| {
                 let mut payload = vec![0; frame.payload.len()];
                 frame.payload.copy_to(&mut payload);
-                assert_eq!((frame.label.to_vec(), payload), contents(number));
+                assert_eq!((frame.frame_header.to_vec(), payload), contents(number));
                 Ok(())
             };
             assert!(consumer.pop(read).is_ok());
@@ -430,12 +434,16 @@ mod tests {
                 |frame: Frame<'_>| (frame.take_tally() == tally).then_some(()).ok_or(Corrupt);
             assert!(consumer.pop(read).is_ok());
         };
-        producer.push_with_tally(&Label::of_length(16), 1);
+        producer.push_with_tally(&FrameHeader::of_length(16), 1);
         assert!(producer.change_tally(1, 2));
         expect(2);
         assert!(!producer.change_tally(2, 3));
-        producer.push_with_tally(&Label::of_length(16), 4);
-        producer.push(&Label { bytes: [5; MAX_LABEL], length: MAX_LABEL }, 0, std::iter::empty());
+        producer.push_with_tally(&FrameHeader::of_length(16), 4);
+        producer.push(
+            &FrameHeader { bytes: [5; MAX_FRAME_HEADER], length: MAX_FRAME_HEADER },
+            0,
+            std::iter::empty(),
+        );
         assert!(!producer.change_tally(u64::from_ne_bytes([5; 8]), 6));
         expect(4);
     }
@@ -448,7 +456,11 @@ mod tests {
         let (payload, mut copy) = ([7; MAX_PAYLOAD], [0; MAX_PAYLOAD]);
         for _ in 0..3 {
             while producer.has_room() {
-                producer.push(&Label::of_length(1), MAX_PAYLOAD, [payload[..].into()].into_iter());
+                producer.push(
+                    &FrameHeader::of_length(1),
+                    MAX_PAYLOAD,
+                    [payload[..].into()].into_iter(),
+                );
             }
             (0..2).for_each(|_| producer.sweep());
             assert!(!is_small() && consumer.has_frame());
@@ -466,9 +478,9 @@ mod tests {
 
     #[test]
     fn impossible_lengths_are_refused() {
-        for lengths in [MAX_LABEL as u32 + 1, (MAX_PAYLOAD as u32 + 1) << 8, u32::MAX] {
+        for lengths in [MAX_FRAME_HEADER as u32 + 1, (MAX_PAYLOAD as u32 + 1) << 8, u32::MAX] {
             let (mut producer, mut consumer) = ring();
-            producer.push(&Label::of_length(0), 0, std::iter::empty());
+            producer.push(&FrameHeader::of_length(0), 0, std::iter::empty());
             // SAFETY: the word is in the first frame's line.
             unsafe { producer.mapping.frame(0).add(8).cast::<u32>().write(lengths) };
             assert!(consumer.has_frame());

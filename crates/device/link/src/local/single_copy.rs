@@ -6,11 +6,11 @@ use softrdma_transport::{Offer, Region};
 use softrdma_wire::{Key, Qpn};
 
 use super::LocalLink;
-use super::direct::{Backing, Listing, Publisher, Pulse, Revoked};
+use super::direct::{Backing, LivenessFutex, MrEntry, Publisher, Revoked};
 
 impl LocalLink {
-    pub fn pulse(&self) -> Option<Pulse> {
-        self.publisher.as_deref().map(Publisher::pulse)
+    pub fn liveness_futex(&self) -> Option<LivenessFutex> {
+        self.publisher.as_deref().map(Publisher::liveness_futex)
     }
 
     /// All shards of a device share it.
@@ -25,11 +25,11 @@ impl LocalLink {
     pub fn list(&self, key: Key, region: Region, backing: Option<Backing>) {
         self.publisher
             .iter()
-            .for_each(|publisher| publisher.list(key, Listing { region, backing }));
+            .for_each(|publisher| publisher.list(key, MrEntry { region, backing }));
     }
 
-    pub fn unlist(&self, key: Key) {
-        self.publisher.iter().for_each(|publisher| publisher.unlist(key));
+    pub fn withdraw(&self, key: Key) {
+        self.publisher.iter().for_each(|publisher| publisher.withdraw(key));
     }
 
     /// While paused, every request takes the ring. Copies that have begun go on.
@@ -39,6 +39,6 @@ impl LocalLink {
 
     /// Whether a living peer may still be in a copy that began before `revoked` was taken back.
     pub fn is_copying(&self, revoked: Revoked) -> bool {
-        self.publisher.is_some() && self.inbound.iter().any(|lane| lane.is_copying(revoked))
+        self.publisher.is_some() && self.inbound.iter().any(|ring| ring.is_copying(revoked))
     }
 }

@@ -9,7 +9,7 @@ use std::time::Instant;
 use crate::SharedBytes;
 
 /// Shorter payloads are not worth timing, and their latency matters more.
-const SHORTEST_TIMED: usize = 16 << 10;
+const MIN_TIMED: usize = 16 << 10;
 const COPIES_PER_TRIAL: u32 = 128;
 
 #[derive(Default)]
@@ -24,7 +24,7 @@ impl Stores {
     /// `into` must be valid for writing all of `bytes`.
     #[inline]
     pub unsafe fn copy(&mut self, bytes: SharedBytes<'_>, into: *mut u8) {
-        if bytes.len() < SHORTEST_TIMED {
+        if bytes.len() < MIN_TIMED {
             // SAFETY: as the caller promises.
             return unsafe { bytes.copy_short(into) };
         }

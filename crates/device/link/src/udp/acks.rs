@@ -1,5 +1,5 @@
 //! Holds an ACK back for a moment when the program is about to answer, so that the two cross the
-//! kernel as one train. A trip through the kernel is most of a small message's time.
+//! kernel as one GSO batch. A trip through the kernel is most of a small message's time.
 
 use std::time::{Duration, Instant};
 
@@ -10,7 +10,7 @@ use super::outbox::Track;
 /// A request this soon after an ACK is an answer. No ACK waits longer while the program polls.
 const PROMPTLY: Duration = Duration::from_micros(50);
 /// Answers in a row before ACKs are held. Each saves about a tenth of what a wait in vain costs.
-const LEAST_ANSWERS: u32 = 16;
+const MIN_ANSWERS: u32 = 16;
 
 #[derive(Clone, Copy)]
 pub(super) struct Ack {
@@ -46,7 +46,7 @@ impl Acks {
         let other = self.held.take().filter(|held| {
             (held.track, held.headers.destination) != (ack.track, ack.headers.destination)
         });
-        if may_hold && other.is_none() && self.answers >= LEAST_ANSWERS {
+        if may_hold && other.is_none() && self.answers >= MIN_ANSWERS {
             self.held = Some(ack);
             return [None; 2];
         }
@@ -61,7 +61,7 @@ impl Acks {
         }
     }
 
-    /// The held ACK, once it has been answered or has waited long enough.
+    /// The delayed ACK, once it has been answered or has waited long enough.
     pub fn take_due(&mut self, now: Instant) -> Option<Ack> {
         self.give_up_if_late(now);
         self.held.take_if(|_| self.unanswered.is_none())

@@ -10,8 +10,8 @@ use libc::{cmsghdr, iovec, mmsghdr, msghdr, sockaddr_in, sockaddr_in6};
 use rustix::net::SocketAddrAny;
 use rustix::net::addr::SocketAddrArg;
 
-pub(super) const MOST_SENT: usize = 16;
-const MOST_RECEIVED: usize = 8;
+pub(super) const MAX_SENT: usize = 16;
+const MAX_RECEIVED: usize = 8;
 const DATAGRAM_ROOM: usize = 1 << 16;
 
 /// A control message with one value of at most an `int`. All of ours are.
@@ -78,13 +78,13 @@ impl<A> Parts<A> {
     }
 }
 
-/// Sends up to [`MOST_SENT`] datagrams and returns how many. An error is the first one's.
+/// Sends up to [`MAX_SENT`] datagrams and returns how many. An error is the first one's.
 pub(super) fn send<'a>(
     socket: BorrowedFd<'_>,
     datagrams: impl Iterator<Item = Datagram<&'a [u8]>>,
 ) -> io::Result<usize> {
-    let mut parts = [const { MaybeUninit::<Parts<SocketAddrAny>>::uninit() }; MOST_SENT];
-    let mut headers = [MaybeUninit::<mmsghdr>::uninit(); MOST_SENT];
+    let mut parts = [const { MaybeUninit::<Parts<SocketAddrAny>>::uninit() }; MAX_SENT];
+    let mut headers = [MaybeUninit::<mmsghdr>::uninit(); MAX_SENT];
     let mut count = 0;
     for ((parts, header), datagram) in parts.iter_mut().zip(&mut headers).zip(datagrams) {
         let Datagram { peer, bytes, segment, hop_limit, traffic_class } = datagram;
@@ -125,12 +125,12 @@ unsafe impl Send for Inbox {}
 
 impl Inbox {
     pub fn new() -> Self {
-        let mut bytes = vec![0; MOST_RECEIVED * DATAGRAM_ROOM];
+        let mut bytes = vec![0; MAX_RECEIVED * DATAGRAM_ROOM];
         let start = bytes.as_mut_ptr();
         let room = |index: usize| start.wrapping_add(index * DATAGRAM_ROOM);
         // SAFETY: all zeroes are a valid address.
         let address = unsafe { zeroed() };
-        let mut parts: Vec<_> = (0..MOST_RECEIVED)
+        let mut parts: Vec<_> = (0..MAX_RECEIVED)
             .map(|index| Parts::new(address, room(index), DATAGRAM_ROOM))
             .collect();
         let headers = parts.iter_mut().map(Parts::receiving_header).collect();
@@ -147,7 +147,7 @@ impl Inbox {
     ) -> usize {
         let (socket, headers) = (socket.as_raw_fd(), self.headers.as_mut_ptr());
         // What ends a silence seldom has company, and the look for a second would delay it.
-        let most = if was_empty { 1 } else { MOST_RECEIVED };
+        let most = if was_empty { 1 } else { MAX_RECEIVED };
         let no_timeout = std::ptr::null_mut::<libc::timespec>();
         // SAFETY: every header describes room in `self`.
         let count = check(unsafe {

@@ -11,7 +11,7 @@ use pcap_file::DataLink;
 use pcap_file::pcapng::PcapNgWriter;
 use pcap_file::pcapng::blocks::enhanced_packet::{EnhancedPacketBlock, EnhancedPacketOption};
 use pcap_file::pcapng::blocks::interface_description::InterfaceDescriptionBlock;
-use softrdma_host::{FileFormat, Scribe};
+use softrdma_host::{CaptureWriter, FileFormat};
 use softrdma_wire::{Flow, Gid, Icrc, Packet, ROCE_PORT, Route};
 
 use super::batch_io::Datagram;
@@ -36,17 +36,17 @@ pub(super) enum Direction {
 pub struct Capture {
     blocks: PcapNgWriter<Vec<u8>>,
     frame: Vec<u8>,
-    scribe: Scribe,
+    capture_writer: CaptureWriter,
 }
 
 impl Capture {
     pub const FORMAT: FileFormat = FileFormat { magic: [0x0a, 0x0d, 0x0d, 0x0a], ends_whole };
 
-    pub fn new(scribe: Scribe) -> Self {
+    pub fn new(capture_writer: CaptureWriter) -> Self {
         let mut blocks = PcapNgWriter::new(Vec::new()).expect("memory takes any block");
         let interface = InterfaceDescriptionBlock::new(DataLink::ETHERNET, NO_LENGTH_LIMIT);
         blocks.write_pcapng_block(interface).expect("memory takes any block");
-        let mut capture = Self { blocks, frame: Vec::new(), scribe };
+        let mut capture = Self { blocks, frame: Vec::new(), capture_writer };
         capture.flush();
         capture
     }
@@ -56,7 +56,7 @@ impl Capture {
         let mut bytes = packet.to_bytes();
         let flow =
             Flow { source: route.source, destination: route.destination, source_port: ROCE_PORT };
-        Icrc::new(&flow, bytes.len() as u16).seal(&mut bytes, 0);
+        Icrc::new(&flow, bytes.len() as u16).write_icrc(&mut bytes, 0);
         self.add(Direction::Inbound, route, (ROCE_PORT, 0), &bytes);
         self.flush();
     }
@@ -87,7 +87,9 @@ impl Capture {
         let ip = PacketBuilder::ethernet2(NO_MAC, NO_MAC).ip(ip_header(route, identification));
         // Fails only for a length that no datagram has.
         let _ = ip.udp(source_port, ROCE_PORT).write(&mut self.frame, payload);
-        if self.blocks.get_ref().len() + self.frame.len() + BLOCK_OVERHEAD > Scribe::LONGEST_PIECE {
+        if self.blocks.get_ref().len() + self.frame.len() + BLOCK_OVERHEAD
+            > CaptureWriter::MAX_PIECE
+        {
             self.flush();
         }
         // Fails only for a time that the format cannot hold.
@@ -103,7 +105,7 @@ impl Capture {
     pub(super) fn flush(&mut self) {
         let blocks = self.blocks.get_mut();
         if !blocks.is_empty() {
-            self.scribe.append(blocks);
+            self.capture_writer.append(blocks);
             blocks.clear();
         }
     }
@@ -113,7 +115,7 @@ impl Capture {
 /// stop at one that is cut off, and so would never see what follows.
 fn ends_whole(file: &File, length: u64) -> bool {
     const WORD: u64 = 4;
-    const SHORTEST_BLOCK: u64 = 3 * WORD;
+    const MIN_BLOCK: u64 = 3 * WORD;
     let word_from_end = |distance| {
         let mut word = [0; WORD as usize];
         file.read_exact_at(&mut word, length.checked_sub(distance)?).ok().map(|()| word)
@@ -121,7 +123,7 @@ fn ends_whole(file: &File, length: u64) -> bool {
     word_from_end(WORD).is_some_and(|last| {
         let mut sizes =
             [u32::from_le_bytes(last), u32::from_be_bytes(last)].map(u64::from).into_iter();
-        sizes.any(|size| size >= SHORTEST_BLOCK && word_from_end(size - WORD) == Some(last))
+        sizes.any(|size| size >= MIN_BLOCK && word_from_end(size - WORD) == Some(last))
     })
 }
 

@@ -57,14 +57,14 @@ impl UdpLink {
         self.injector.as_ref().map_or(0, |injector| injector.drops.len())
     }
 
-    /// When the rate limit next lets a run go, if that is not now.
+    /// When the rate limit next lets a burst go, if that is not now.
     #[inline]
     pub fn paced_until(&self, now: Instant) -> Option<Instant> {
         self.injector.as_ref()?.paced_until(now)
     }
 
     /// The most packets that the rate limit lets go at once.
-    pub fn paced_run(&self, mtu: PathMtu) -> u32 {
-        self.injector.as_ref().map_or(u32::MAX, |injector| injector.paced_run(mtu))
+    pub fn paced_burst(&self, mtu: PathMtu) -> u32 {
+        self.injector.as_ref().map_or(u32::MAX, |injector| injector.paced_burst(mtu))
     }
 }

@@ -8,12 +8,12 @@ use softrdma_wire::{
 };
 
 use super::batch_io::Datagram;
-use super::outbox::MOST_PACKETS;
+use super::outbox::MAX_PACKETS;
 use super::sockets::OWN_PORTS;
 use crate::Arrival;
 
 /// Delivers the intact packets of a datagram that came to `destination`, and counts the others.
-/// Consecutive middle packets of a message arrive as one run.
+/// Consecutive middle packets of a message arrive as one burst.
 #[inline]
 pub(super) fn inspect(
     datagram: Datagram<&mut [u8]>,
@@ -25,9 +25,9 @@ pub(super) fn inspect(
     let (source, segment) = (Gid::from(peer.ip()), segment.max(1));
     let route = Route { source, destination, hop_limit, traffic_class };
     let flow = Flow { source, destination, source_port: peer.port() };
-    let mut deliver = |Packet { headers, payload }: Packet<'_>, run_mtu| {
+    let mut deliver = |Packet { headers, payload }: Packet<'_>, burst_mtu| {
         let (length, payload) = (payload.len() as u32, payload.into());
-        deliver(&Arrival { route: &route, headers, payload, length, run_mtu });
+        deliver(&Arrival { route: &route, headers, payload, length, burst_mtu });
     };
     drops.malformed += u64::from(bytes.is_empty());
 
@@ -55,7 +55,7 @@ pub(super) fn inspect(
     }
 }
 
-/// Where an ACK starts that has come at the end of a train of requests. It is delivered first, so
+/// Where an ACK starts that has come at the end of a GSO batch of requests. It is delivered first, so
 /// that a send completes before the answer to it does, as when the two travel apart.
 #[inline]
 fn ack_behind_requests(bytes: &[u8], segment: usize) -> Option<usize> {
@@ -127,10 +127,10 @@ impl Seals {
             *self = Self::new(self.flow, packet.len(), self.guess);
         }
         // Solving for any identification spends half of the CRC's strength. Our own senders use
-        // only a train's few, so their packets keep nearly all of it.
+        // only a GSO batch's few, so their packets keep nearly all of it.
         let is_own = OWN_PORTS.contains(&self.flow.source_port);
         let found = self.icrc.identify(packet, self.guess);
-        let found = found.filter(|found| !is_own || *found < MOST_PACKETS);
+        let found = found.filter(|found| !is_own || *found < MAX_PACKETS);
         found.inspect(|found| self.guess = found.wrapping_add(1)).is_some()
     }
 

@@ -3,8 +3,8 @@
 mod acks;
 mod batch_io;
 mod capture;
+mod delayed_acks;
 mod faulty;
-mod holding;
 mod inspect;
 mod losses;
 mod outbox;
@@ -30,7 +30,7 @@ use self::batch_io::Inbox;
 pub use self::capture::Capture;
 use self::inspect::inspect;
 pub use self::losses::Losses;
-use self::outbox::{MOST_PACKETS, Outbox, Sender, Track};
+use self::outbox::{MAX_PACKETS, Outbox, Sender, Track};
 use self::parting::Parting;
 use self::sockets::FLOWS;
 use crate::bytes::Gather;
@@ -41,7 +41,7 @@ use crate::{Arrival, Faults, SharedBytes};
 const WARMTH: Duration = Duration::from_millis(50);
 
 /// An ACK or a poll ends the wait for a batch. This ends it if the ACK is lost.
-const LONGEST_BATCHING: Duration = Duration::from_millis(1);
+const MAX_BATCHING: Duration = Duration::from_millis(1);
 /// Sockets for further flows leave the program an eighth of its descriptors.
 const PROGRAMS_SHARE: u64 = 8;
 
@@ -68,7 +68,7 @@ pub struct UdpLink {
     acks: Acks,
     parting: Option<Parting>,
     /// An ACK is held, or was at the last flush.
-    is_holding: bool,
+    is_delaying_ack: bool,
     /// While packets wait for a batch.
     flush_at: Option<Instant>,
     /// Whether any socket may be warm.
@@ -95,7 +95,7 @@ impl UdpLink {
             outbox: Outbox::new(),
             acks: Acks::default(),
             parting: None,
-            is_holding: false,
+            is_delaying_ack: false,
             flush_at: None,
             is_warm: false,
             senders: HashMap::new(),
@@ -119,8 +119,8 @@ impl UdpLink {
     }
 
     /// The most packets that are worth handing over at once.
-    pub fn longest_run(mtu: PathMtu) -> u32 {
-        mtu.packets(64 << 10).min(MOST_PACKETS.into())
+    pub fn max_burst(mtu: PathMtu) -> u32 {
+        mtu.packets(64 << 10).min(MAX_PACKETS.into())
     }
 
     /// What the kernel allows a socket to hold, counting its own overhead.
@@ -162,27 +162,27 @@ impl UdpLink {
         self.track(route, slot).map(drop)
     }
 
-    /// Queues a run's packets. Follow with [`Self::flush`].
+    /// Queues a burst's packets. Follow with [`Self::flush`].
     #[inline]
     pub fn send<'a>(
         &mut self,
         now: Instant,
-        run: &Transmit<'_>,
+        burst: &Transmit<'_>,
         pieces: impl Iterator<Item = SharedBytes<'a>>,
     ) {
-        let Ok(track) = self.track(&run.route, Slot::of(run.headers.destination)) else {
-            self.outbox.unsent += u64::from(run.mtu.packets(run.length));
+        let Ok(track) = self.track(&burst.route, Slot::of(burst.headers.destination)) else {
+            self.outbox.unsent += u64::from(burst.mtu.packets(burst.length));
             return;
         };
-        self.outbox.make_room_for_run();
-        if !run.headers.body.is_response() && run.headers.destination != Qpn::MANAGEMENT {
+        self.outbox.make_room_for_burst();
+        if !burst.headers.body.is_response() && burst.headers.destination != Qpn::MANAGEMENT {
             self.acks.note_request(now, &track);
-        } else if run.headers.body.is_ack() && self.injector.is_none() {
-            return self.offer_ack(now, track, run.headers);
+        } else if burst.headers.body.is_ack() && self.injector.is_none() {
+            return self.offer_ack(now, track, burst.headers);
         } else {
-            self.queue_held_ack();
+            self.queue_delayed_ack();
         }
-        self.queue_packets(now, &track, run, Gather::new(pieces));
+        self.queue_packets(now, &track, burst, Gather::new(pieces));
     }
 
     /// Sends what is queued, and what the faults have delayed until `now`.
@@ -198,7 +198,7 @@ impl UdpLink {
         if self.outbox.is_empty() || self.outbox.has_full_batch() || self.injector.is_some() {
             return self.flush(now);
         }
-        self.flush_at.get_or_insert_with(|| now + LONGEST_BATCHING);
+        self.flush_at.get_or_insert_with(|| now + MAX_BATCHING);
     }
 
     /// Sends even what is delayed or held, before the process goes away.
@@ -206,7 +206,7 @@ impl UdpLink {
         self.release(now, true);
     }
 
-    /// When the faults, a batch or a held ACK next need [`Self::flush`].
+    /// When the faults, a batch or a delayed ACK next need [`Self::flush`].
     #[inline]
     pub fn deadline(&self) -> Option<Instant> {
         let faults = self.injector.as_ref().and_then(Injector::deadline);
@@ -267,7 +267,7 @@ impl UdpLink {
     /// Whether [`Self::receive`] and [`Self::flush`] have nothing to look at.
     #[inline]
     pub fn is_idle(&self) -> bool {
-        !self.is_warm && self.injector.is_none() && !self.is_holding && self.outbox.is_empty()
+        !self.is_warm && self.injector.is_none() && !self.is_delaying_ack && self.outbox.is_empty()
     }
 
     /// Has [`Self::receive`] poll the socket of `address` for a while.
@@ -290,8 +290,8 @@ impl UdpLink {
             let packet = self.outbox.commit(&destination, bytes.len());
             flipped_bit.inspect(|bit| packet[bit / 8] ^= 1 << (bit % 8));
         }
-        if self.is_holding {
-            return self.flush_with_held_ack(now, hurry);
+        if self.is_delaying_ack {
+            return self.flush_with_delayed_ack(now, hurry);
         }
         self.outbox.flush();
     }
@@ -330,7 +330,7 @@ impl UdpLink {
             source,
             port,
             interface_index,
-            sends_trains: true,
+            sends_gso_batches: true,
         });
         self.senders.insert(key, index);
         Ok(index)

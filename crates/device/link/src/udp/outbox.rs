@@ -1,4 +1,4 @@
-//! Gathers outgoing packets into trains, which the kernel takes in one piece and splits later.
+//! Gathers outgoing packets into GSO batches, which the kernel takes in one piece and splits later.
 
 use std::io;
 use std::net::SocketAddr;
@@ -9,19 +9,19 @@ use softrdma_host::Slot;
 use softrdma_os::PrivateFd;
 use softrdma_wire::{Flow, Gid, Icrc, MAX_PACKET_LENGTH, ROCE_PORT, Route};
 
-use super::batch_io::{self, Datagram, MOST_SENT};
+use super::batch_io::{self, Datagram, MAX_SENT};
 use super::capture::{Capture, Direction};
 use super::sockets::socket_address;
 
-/// The kernel's limits on a train. Its packets take the IPv4 identifications from 0 up.
-pub(super) const MOST_PACKETS: u16 = 64;
-const MOST_BYTES: usize = 65_507;
+/// The kernel's limits on a GSO batch. Its packets take the IPv4 identifications from 0 up.
+pub(super) const MAX_PACKETS: u16 = 64;
+const MAX_BYTES: usize = 65_507;
 /// Little enough to be in the cache still when the kernel copies it.
 const BATCH: usize = 128 << 10;
-/// A run that starts within the batch ends within this, so that none of its trains is cut in two.
+/// A burst that starts within the batch ends within this, so that none of its GSO batches is cut in two.
 const CAPACITY: usize = BATCH + (72 << 10);
 /// How long a full socket may hold the sender up before its packets count as lost.
-const PATIENCE: Timespec = Timespec { tv_sec: 0, tv_nsec: 2_000_000 };
+const TIMEOUT: Timespec = Timespec { tv_sec: 0, tv_nsec: 2_000_000 };
 
 pub(super) struct Sender {
     pub socket: PrivateFd,
@@ -29,10 +29,10 @@ pub(super) struct Sender {
     pub port: u16,
     pub interface_index: u32,
     /// Until the kernel refuses one.
-    pub sends_trains: bool,
+    pub sends_gso_batches: bool,
 }
 
-/// Packets that may share a train.
+/// Packets that may share a GSO batch.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) struct Track {
     pub sender: usize,
@@ -41,7 +41,7 @@ pub(super) struct Track {
 }
 
 #[derive(Clone)]
-struct Train {
+struct GsoBatch {
     track: Track,
     peer: SocketAddr,
     start: usize,
@@ -58,7 +58,7 @@ pub(super) struct Outbox {
     /// Packets that the kernel would not take.
     pub unsent: u64,
     bytes: Vec<u8>,
-    trains: Vec<Train>,
+    gso_batches: Vec<GsoBatch>,
 }
 
 impl Outbox {
@@ -68,25 +68,25 @@ impl Outbox {
             capture: None,
             unsent: 0,
             bytes: vec![0; CAPACITY + MAX_PACKET_LENGTH],
-            trains: Vec::new(),
+            gso_batches: Vec::new(),
         }
     }
 
     #[inline]
     pub fn is_empty(&self) -> bool {
-        self.trains.is_empty()
+        self.gso_batches.is_empty()
     }
 
     /// Whether waiting for more would save no trip through the kernel.
     #[inline]
     pub fn has_full_batch(&self) -> bool {
-        self.end() >= MOST_BYTES / 2
-            || self.trains.len() >= MOST_SENT
-            || self.trains.last().is_some_and(|train| train.packets == MOST_PACKETS)
+        self.end() >= MAX_BYTES / 2
+            || self.gso_batches.len() >= MAX_SENT
+            || self.gso_batches.last().is_some_and(|gso_batch| gso_batch.packets == MAX_PACKETS)
     }
 
     #[inline]
-    pub fn make_room_for_run(&mut self) {
+    pub fn make_room_for_burst(&mut self) {
         if self.end() > BATCH {
             self.flush();
         }
@@ -102,29 +102,29 @@ impl Outbox {
         self.bytes[end..].first_chunk_mut().expect("there is room past the capacity")
     }
 
-    /// Adds the first `length` reserved bytes to a train, and returns them with their CRC in place.
+    /// Adds the first `length` reserved bytes to a GSO batch, and returns them with their CRC in place.
     #[inline]
     pub fn commit(&mut self, track: &Track, length: usize) -> &mut [u8] {
         let (start, sender) = (self.end(), &self.senders[track.sender]);
         let packet = &mut self.bytes[start..start + length];
         match self
-            .trains
+            .gso_batches
             .last_mut()
-            .filter(|train| sender.sends_trains && train.takes(track, length))
+            .filter(|gso_batch| sender.sends_gso_batches && gso_batch.takes(track, length))
         {
-            Some(train) => {
-                match length == train.segment {
-                    true => train.icrc.seal(packet, train.packets),
-                    false => sender.icrc(track, length).seal(packet, train.packets),
+            Some(gso_batch) => {
+                match length == gso_batch.segment {
+                    true => gso_batch.icrc.write_icrc(packet, gso_batch.packets),
+                    false => sender.icrc(track, length).write_icrc(packet, gso_batch.packets),
                 }
-                (train.end, train.packets) = (start + length, train.packets + 1);
+                (gso_batch.end, gso_batch.packets) = (start + length, gso_batch.packets + 1);
             }
-            None => self.trains.push(Train::of_one(sender, track, start, packet)),
+            None => self.gso_batches.push(GsoBatch::of_one(sender, track, start, packet)),
         }
         packet
     }
 
-    /// Has `write` make up to `most` more packets of `length` bytes, while the last train has room
+    /// Has `write` make up to `most` more packets of `length` bytes, while the last GSO batch has room
     /// for them, and keeps those for which it says so. Returns how many it made.
     #[inline]
     pub fn repeat(
@@ -133,57 +133,58 @@ impl Outbox {
         most: usize,
         mut write: impl FnMut(&mut [u8]) -> bool,
     ) -> usize {
-        let Some(train) = self.trains.last_mut().filter(|train| {
-            train.segment == length && self.senders[train.track.sender].sends_trains
+        let Some(gso_batch) = self.gso_batches.last_mut().filter(|gso_batch| {
+            gso_batch.segment == length && self.senders[gso_batch.track.sender].sends_gso_batches
         }) else {
             return 0;
         };
         let (mut made, mut unsealed) = (0, None);
-        while made < most && train.has_room(length) && train.end <= CAPACITY {
+        while made < most && gso_batch.has_room(length) && gso_batch.end <= CAPACITY {
             made += 1;
-            if write(&mut self.bytes[train.end..][..length]) {
+            if write(&mut self.bytes[gso_batch.end..][..length]) {
                 // One packet behind, the processor works on a copy and a CRC at the same time.
-                if let Some((start, place)) = unsealed.replace((train.end, train.packets)) {
-                    train.icrc.seal(&mut self.bytes[start..][..length], place);
+                if let Some((start, place)) = unsealed.replace((gso_batch.end, gso_batch.packets)) {
+                    gso_batch.icrc.write_icrc(&mut self.bytes[start..][..length], place);
                 }
-                (train.end, train.packets) = (train.end + length, train.packets + 1);
+                (gso_batch.end, gso_batch.packets) =
+                    (gso_batch.end + length, gso_batch.packets + 1);
             }
         }
         if let Some((start, place)) = unsealed {
-            train.icrc.seal(&mut self.bytes[start..][..length], place);
+            gso_batch.icrc.write_icrc(&mut self.bytes[start..][..length], place);
         }
         made
     }
 
-    /// Sends what is queued. If the last packet has found no train to join, it goes first.
-    pub fn flush_with_rider(&mut self) {
-        if self.trains.last().is_some_and(|train| train.packets == 1) {
-            self.trains.rotate_right(1);
+    /// Sends what is queued. If the last packet has found no GSO batch to join, it goes first.
+    pub fn flush_with_piggybacked(&mut self) {
+        if self.gso_batches.last().is_some_and(|gso_batch| gso_batch.packets == 1) {
+            self.gso_batches.rotate_right(1);
         }
         self.flush();
     }
 
     #[inline]
     pub fn flush(&mut self) {
-        if self.trains.is_empty() {
+        if self.gso_batches.is_empty() {
             return;
         }
         if self.capture.is_some() {
             self.record();
         }
         let mut done = 0;
-        while done < self.trains.len() {
-            match self.send(&self.trains[done..]) {
+        while done < self.gso_batches.len() {
+            match self.send(&self.gso_batches[done..]) {
                 Ok(count) => done += count.max(1),
                 Err(error) => {
-                    // These say that this route has no offload. After any other, the train is lost.
+                    // These say that this route has no offload. After any other, the GSO batch is lost.
                     let refusals = [libc::EIO, libc::EINVAL, libc::ENOPROTOOPT, libc::EOPNOTSUPP];
                     let is_refused =
                         error.raw_os_error().is_some_and(|code| refusals.contains(&code));
-                    if is_refused && self.trains[done].packets > 1 {
-                        self.send_singly(self.trains[done].clone());
+                    if is_refused && self.gso_batches[done].packets > 1 {
+                        self.send_singly(self.gso_batches[done].clone());
                     } else {
-                        let Train { packets, peer, .. } = self.trains[done];
+                        let GsoBatch { packets, peer, .. } = self.gso_batches[done];
                         self.unsent += u64::from(packets);
                         tracing::debug!("dropped {packets} packet(s) to {peer}: {error}");
                     }
@@ -191,14 +192,14 @@ impl Outbox {
                 }
             }
         }
-        self.trains.clear();
+        self.gso_batches.clear();
     }
 
     /// Before sending, so that whatever a peer has seen is in the capture, even after a crash.
     #[cold]
     fn record(&mut self) {
         let Some(capture) = &mut self.capture else { return };
-        for Train { track, start, end, segment, .. } in &self.trains {
+        for GsoBatch { track, start, end, segment, .. } in &self.gso_batches {
             let port = self.senders[track.sender].port;
             for (packet, place) in self.bytes[*start..*end].chunks(*segment).zip(0..) {
                 capture.add(Direction::Outbound, &track.route, (port, place), packet);
@@ -208,42 +209,45 @@ impl Outbox {
     }
 
     fn end(&self) -> usize {
-        self.trains.last().map_or(0, |train| train.end)
+        self.gso_batches.last().map_or(0, |gso_batch| gso_batch.end)
     }
 
-    /// Sends the first trains that share a socket, and returns how many went.
-    fn send(&self, trains: &[Train]) -> io::Result<usize> {
-        let sender = trains[0].track.sender;
+    /// Sends the first GSO batches that share a socket, and returns how many went.
+    fn send(&self, gso_batches: &[GsoBatch]) -> io::Result<usize> {
+        let sender = gso_batches[0].track.sender;
         let socket = self.senders[sender].socket.as_fd();
-        let trains = trains.iter().take(MOST_SENT).take_while(|train| train.track.sender == sender);
-        let datagrams = trains.map(|train| Datagram {
-            peer: train.peer,
-            bytes: &self.bytes[train.start..train.end],
-            segment: train.segment,
-            hop_limit: train.track.route.hop_limit,
-            traffic_class: train.track.route.traffic_class,
+        let gso_batches = gso_batches
+            .iter()
+            .take(MAX_SENT)
+            .take_while(|gso_batch| gso_batch.track.sender == sender);
+        let datagrams = gso_batches.map(|gso_batch| Datagram {
+            peer: gso_batch.peer,
+            bytes: &self.bytes[gso_batch.start..gso_batch.end],
+            segment: gso_batch.segment,
+            hop_limit: gso_batch.track.route.hop_limit,
+            traffic_class: gso_batch.track.route.traffic_class,
         });
         batch_io::send(socket, datagrams.clone()).or_else(|error| {
             if error.kind() != io::ErrorKind::WouldBlock {
                 return Err(error);
             }
-            let _ = poll(&mut [PollFd::new(&socket, PollFlags::OUT)], Some(&PATIENCE));
+            let _ = poll(&mut [PollFd::new(&socket, PollFlags::OUT)], Some(&TIMEOUT));
             batch_io::send(socket, datagrams)
         })
     }
 
     #[cold]
-    fn send_singly(&mut self, train: Train) {
-        let index = train.track.sender;
-        for start in (train.start..train.end).step_by(train.segment) {
-            let packet = &mut self.bytes[start..train.end.min(start + train.segment)];
-            let single = Train::of_one(&self.senders[index], &train.track, start, packet);
+    fn send_singly(&mut self, gso_batch: GsoBatch) {
+        let index = gso_batch.track.sender;
+        for start in (gso_batch.start..gso_batch.end).step_by(gso_batch.segment) {
+            let packet = &mut self.bytes[start..gso_batch.end.min(start + gso_batch.segment)];
+            let single = GsoBatch::of_one(&self.senders[index], &gso_batch.track, start, packet);
             if self.send(&[single]).is_err() {
-                self.unsent += (train.end - start).div_ceil(train.segment) as u64;
+                self.unsent += (gso_batch.end - start).div_ceil(gso_batch.segment) as u64;
                 return;
             }
         }
-        self.senders[index].sends_trains = false;
+        self.senders[index].sends_gso_batches = false;
     }
 }
 
@@ -258,10 +262,10 @@ impl Sender {
     }
 }
 
-impl Train {
+impl GsoBatch {
     fn of_one(sender: &Sender, track: &Track, start: usize, packet: &mut [u8]) -> Self {
         let (segment, icrc) = (packet.len(), sender.icrc(track, packet.len()));
-        icrc.seal(packet, 0);
+        icrc.write_icrc(packet, 0);
         let peer = socket_address(track.route.destination.ip(), ROCE_PORT, sender.interface_index);
         Self { track: *track, peer, start, end: start + segment, packets: 1, segment, icrc }
     }
@@ -271,13 +275,13 @@ impl Train {
         self.has_room(length) && self.track == *track
     }
 
-    /// A shorter packet may join, but ends the train.
+    /// A shorter packet may join, but ends the GSO batch.
     #[inline]
     fn has_room(&self, length: usize) -> bool {
         let bytes = self.end - self.start;
         length <= self.segment
             && bytes == usize::from(self.packets) * self.segment
-            && self.packets < MOST_PACKETS
-            && bytes + length <= MOST_BYTES
+            && self.packets < MAX_PACKETS
+            && bytes + length <= MAX_BYTES
     }
 }

@@ -20,7 +20,7 @@ impl UdpLink {
         &mut self,
         now: Instant,
         track: &Track,
-        run: &Transmit<'_>,
+        burst: &Transmit<'_>,
         mut payload: Gather<'a, impl Iterator<Item = SharedBytes<'a>>>,
     ) {
         let Self { outbox, injector, losses, .. } = self;
@@ -28,11 +28,11 @@ impl UdpLink {
             let Some(injector) = injector else { return true };
             let fate = injector.submit(now, track, packet);
             if fate == Fate::Lost {
-                losses.count_fault(run.headers.destination, psn);
+                losses.count_fault(burst.headers.destination, psn);
             }
             fate == Fate::Untouched
         };
-        let mut packets = run.headers.packets(run.length, run.mtu);
+        let mut packets = burst.headers.packets(burst.length, burst.mtu);
         while let Some((headers, payload_length)) = packets.next() {
             let (room, mut psn) = (outbox.reserve(), headers.psn);
             let length = build(room, &headers, payload_length as usize, &mut payload);
@@ -44,7 +44,7 @@ impl UdpLink {
             if headers.position != Position::Middle {
                 continue;
             }
-            // Up to the run's last, the packets differ only in their PSNs and their payloads.
+            // Up to the burst's last, the packets differ only in their PSNs and their payloads.
             let place = length - ICRC_LENGTH - payload_length as usize..length - ICRC_LENGTH;
             let made = outbox.repeat(length, packets.len().saturating_sub(1), |packet| {
                 psn = psn.advance(1);

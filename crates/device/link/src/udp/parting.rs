@@ -1,4 +1,4 @@
-//! Sees to it that a held ACK leaves even if the process ends first.
+//! Sees to it that a delayed ACK leaves even if the process ends first.
 
 use std::io;
 use std::os::fd::BorrowedFd;
@@ -25,7 +25,7 @@ impl Parting {
     pub fn new(file: BorrowedFd<'_>) -> io::Result<Self> {
         static WATCH: Once = Once::new();
         // SAFETY: the handler is a plain function, and the C library forgets it if we are unloaded.
-        WATCH.call_once(|| _ = unsafe { libc::atexit(wait_for_held_ack) });
+        WATCH.call_once(|| _ = unsafe { libc::atexit(wait_for_delayed_ack) });
         let page = Mapping::new(file, PartingAck::LENGTH, WRITABLE)?;
         Ok(Self { page, process: std::process::id() })
     }
@@ -42,9 +42,9 @@ impl Parting {
 
 /// The helper may not outlive us, as when a container ends with its first process. So this gives
 /// the background thread the time to send the ACK.
-extern "C" fn wait_for_held_ack() {
-    const MOST_PAUSES: u32 = 50;
-    for _ in (0..MOST_PAUSES).take_while(|_| HOLDER.load(Relaxed) == std::process::id()) {
+extern "C" fn wait_for_delayed_ack() {
+    const MAX_PAUSES: u32 = 50;
+    for _ in (0..MAX_PAUSES).take_while(|_| HOLDER.load(Relaxed) == std::process::id()) {
         std::thread::sleep(Duration::from_millis(1));
     }
 }

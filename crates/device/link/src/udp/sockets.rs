@@ -43,7 +43,7 @@ pub(super) fn sender(
     let socket = shareable_socket(source.ip)?;
     sockopt::set_socket_send_buffer_size(&socket, buffer)?;
     sockopt::set_socket_recv_buffer_size(&socket, 0)?;
-    // With this, Linux sets DF and numbers an unconnected socket's packets from 0 in each train,
+    // With this, Linux sets DF and numbers an unconnected socket's packets from 0 in each GSO batch,
     // which is what the invariant CRC must predict.
     match source.ip {
         IpAddr::V4(ip) => {
@@ -91,7 +91,7 @@ pub(super) fn group_member(group: IpAddr, interfaces: &[HostAddress]) -> io::Res
 pub(super) fn prepare_receiver(socket: &PrivateFd, ip: IpAddr, buffer: usize) -> io::Result<usize> {
     let socket = socket.as_fd();
     sockopt::set_socket_recv_buffer_size(socket, buffer)?;
-    // Without receive offload the kernel splits trains itself, which is only slower.
+    // Without receive offload the kernel splits GSO batches itself, which is only slower.
     let _ = set_option(socket, libc::SOL_UDP, libc::UDP_GRO, 1);
     let (level, options) = match ip {
         IpAddr::V4(_) => (libc::SOL_IP, [libc::IP_RECVTTL, libc::IP_RECVTOS]),

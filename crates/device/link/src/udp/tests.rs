@@ -40,8 +40,8 @@ impl Loop {
         let (message, now) = (message(), Instant::now());
         let (route, headers, length) = (self.route, Self::headers(), message.len() as u32);
         let source = Source::Inline(&message);
-        let run = Transmit { route, headers, mtu: PathMtu::Bytes1024, length, source };
-        self.link.send(now, &run, message.chunks(5000).map(SharedBytes::from));
+        let burst = Transmit { route, headers, mtu: PathMtu::Bytes1024, length, source };
+        self.link.send(now, &burst, message.chunks(5000).map(SharedBytes::from));
         self.link.flush(now);
         self.collect(64)
     }
@@ -49,8 +49,9 @@ impl Loop {
     fn queue(&mut self, now: Instant, psn: u32, body: Body, payload: &[u8]) {
         let headers = Headers { psn: Psn::new(psn), body, ..Self::headers() };
         let (length, source) = (payload.len() as u32, Source::Inline(payload));
-        let run = Transmit { route: self.route, headers, mtu: PathMtu::Bytes1024, length, source };
-        self.link.send(now, &run, [payload.into()].into_iter());
+        let burst =
+            Transmit { route: self.route, headers, mtu: PathMtu::Bytes1024, length, source };
+        self.link.send(now, &burst, [payload.into()].into_iter());
     }
 
     /// Flushes, and gives the PSNs in each datagram that has come by then, as they are delivered.
@@ -63,7 +64,7 @@ impl Loop {
         let (source, destination) = (self.route.source, self.route.destination);
         let socket = UdpSocket::bind((source.ip(), 0)).unwrap();
         let flow = Flow { source, destination, source_port: socket.local_addr().unwrap().port() };
-        Icrc::new(&flow, mark.len() as u16).seal(&mut mark, 0);
+        Icrc::new(&flow, mark.len() as u16).write_icrc(&mut mark, 0);
         socket.send_to(&mark, (destination.ip(), ROCE_PORT)).unwrap();
         let mut all = Vec::new();
         while all.pop_if(|last| *last == [MARK]).is_none() {
@@ -78,10 +79,10 @@ impl Loop {
     }
 
     /// Has answered so many ACKs at once that it holds the next. Gives the helper's file too.
-    fn holding(test: u8, now: Instant) -> (Self, OwnedFd) {
+    fn delayed_acks(test: u8, now: Instant) -> (Self, OwnedFd) {
         let mut this = Self::new(test, Faults::default());
         let file = softrdma_os::sealed_file("parting", PartingAck::LENGTH).unwrap();
-        this.link.share_held_acks(file.as_fd()).unwrap();
+        this.link.share_delayed_acks(file.as_fd()).unwrap();
         for _ in 0..16 {
             this.queue(now, 1, ack(), &[]);
             assert_eq!(this.datagrams(now), [[1]]);
@@ -107,7 +108,7 @@ impl Loop {
                 received.resize(start + arrival.payload.len(), 0);
                 arrival.payload.copy_to(&mut received[start..]);
                 delivered +=
-                    u64::from(arrival.run_mtu.map_or(1, |mtu| mtu.packets(arrival.length)));
+                    u64::from(arrival.burst_mtu.map_or(1, |mtu| mtu.packets(arrival.length)));
             });
         }
         received
@@ -123,22 +124,22 @@ fn message() -> Vec<u8> {
 }
 
 #[test]
-fn a_run_travels_as_trains() {
+fn a_burst_travels_as_gso_batches() {
     let mut test = Loop::new(0, Faults::default());
     assert_eq!(test.exchange(), message());
-    assert!(test.link.outbox.senders[0].sends_trains);
+    assert!(test.link.outbox.senders[0].sends_gso_batches);
 }
 
 #[test]
 fn refused_offload_loses_nothing_and_turns_itself_off() {
     let mut test = Loop::new(1, Faults::default());
     test.link.prepare(&test.route, Slot::of(Loop::headers().destination)).unwrap();
-    // Linux refuses trains from a socket that sends no checksums.
+    // Linux refuses GSO batches from a socket that sends no checksums.
     let socket = test.link.outbox.senders[0].socket.as_fd();
     set_option(socket, libc::SOL_SOCKET, libc::SO_NO_CHECK, 1).unwrap();
     for _ in 0..2 {
         assert_eq!(test.exchange(), message());
-        assert!(!test.link.outbox.senders[0].sends_trains);
+        assert!(!test.link.outbox.senders[0].sends_gso_batches);
     }
 }
 
@@ -156,7 +157,7 @@ fn only_foreign_senders_may_use_any_identification() {
     for (source_port, expected) in [(0xc123, &b"abcd"[..]), (0xb123, b"")] {
         let mut packet = Packet { headers: Loop::headers(), payload: b"abcd" }.to_bytes();
         let flow = Flow { source, destination, source_port };
-        Icrc::new(&flow, packet.len() as u16).seal(&mut packet, 0x1234);
+        Icrc::new(&flow, packet.len() as u16).write_icrc(&mut packet, 0x1234);
         let socket = UdpSocket::bind((source.ip(), source_port)).unwrap();
         socket.send_to(&packet, (destination.ip(), ROCE_PORT)).unwrap();
         assert_eq!(test.collect(1), expected);
@@ -184,7 +185,7 @@ fn middle_packets_arrive_as_runs_that_a_lost_or_damaged_one_ends() {
 #[test]
 fn a_held_ack_is_on_the_helpers_page_until_it_rides_with_the_answer_and_is_delivered_first() {
     let now = Instant::now();
-    let (mut test, file) = Loop::holding(5, now);
+    let (mut test, file) = Loop::delayed_acks(5, now);
     let page = || {
         let mut bytes = [0; PartingAck::LENGTH];
         rustix::io::pread(&file, &mut bytes, 0).map(|_| bytes).unwrap()
@@ -199,7 +200,7 @@ fn a_held_ack_is_on_the_helpers_page_until_it_rides_with_the_answer_and_is_deliv
 #[test]
 fn a_held_ack_goes_ahead_of_an_answer_that_it_cannot_join() {
     let now = Instant::now();
-    let (mut test, _) = Loop::holding(6, now);
+    let (mut test, _) = Loop::delayed_acks(6, now);
     test.queue(now, 2, SEND, &[]);
     assert_eq!(test.datagrams(now), [[1], [2]]);
 }
@@ -207,7 +208,7 @@ fn a_held_ack_goes_ahead_of_an_answer_that_it_cannot_join() {
 #[test]
 fn an_ack_that_waits_in_vain_leaves_on_time_and_the_next_is_not_held() {
     let now = Instant::now();
-    let (mut test, _) = Loop::holding(7, now);
+    let (mut test, _) = Loop::delayed_acks(7, now);
     let deadline = now + Duration::from_micros(50);
     test.queue(now + Duration::from_micros(49), 3, ack(), &[]);
     assert_eq!(test.link.deadline(), Some(deadline));
@@ -219,7 +220,7 @@ fn an_ack_that_waits_in_vain_leaves_on_time_and_the_next_is_not_held() {
 #[test]
 fn a_held_ack_leaves_when_the_link_is_drained() {
     let now = Instant::now();
-    let (mut test, _) = Loop::holding(8, now);
+    let (mut test, _) = Loop::delayed_acks(8, now);
     test.link.drain(now);
     assert_eq!(test.datagrams(now), [[1]]);
 }
@@ -227,7 +228,7 @@ fn a_held_ack_leaves_when_the_link_is_drained() {
 #[test]
 fn responses_keep_their_order() {
     let now = Instant::now();
-    let (mut test, _) = Loop::holding(10, now);
+    let (mut test, _) = Loop::delayed_acks(10, now);
     test.queue(now, 2, Body::ReadResponse(Aeth::default()), b"read");
     test.queue(now, 3, ack(), &[]);
     test.queue(now, 9, SEND, &[]);
@@ -237,10 +238,11 @@ fn responses_keep_their_order() {
 #[test]
 fn a_held_ack_goes_ahead_of_a_management_datagram() {
     let now = Instant::now();
-    let (mut test, _) = Loop::holding(9, now);
+    let (mut test, _) = Loop::delayed_acks(9, now);
     let (headers, source) = (Headers::management(), Source::Inline(&[0; 256]));
-    let run = Transmit { route: test.route, headers, mtu: PathMtu::Bytes256, length: 256, source };
-    test.link.send(now, &run, [[0; 256][..].into()].into_iter());
+    let burst =
+        Transmit { route: test.route, headers, mtu: PathMtu::Bytes256, length: 256, source };
+    test.link.send(now, &burst, [[0; 256][..].into()].into_iter());
     assert_eq!(test.datagrams(now), [[1], [0]]);
 }
 

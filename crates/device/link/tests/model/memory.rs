@@ -18,7 +18,7 @@ use crate::SharedBytes;
 pub const LINE: usize = 64;
 const PAGE: usize = 4096;
 /// Loom wants an atomic made before the threads that share it.
-const MOST_WORDS: usize = 48;
+const MAX_WORDS: usize = 48;
 
 #[derive(Default)]
 struct Memory {
@@ -35,11 +35,11 @@ thread_local! {
 }
 
 pub fn reset() {
-    let unused_words = (0..MOST_WORDS).map(|_| Rc::default()).collect();
+    let unused_words = (0..MAX_WORDS).map(|_| Rc::default()).collect();
     MEMORY.set(Memory { unused_words, ..Memory::default() });
 }
 
-/// Zeroed memory on a page's start, which lasts for this run. It is the same for the same `inode`.
+/// Zeroed memory on a page's start, which lasts for this burst. It is the same for the same `inode`.
 pub fn file(inode: u64, length: usize) -> *mut u8 {
     MEMORY.with_borrow_mut(|memory| {
         let bytes = memory.files.entry(inode).or_insert_with(|| vec![0; length + PAGE]);

@@ -17,7 +17,7 @@ const SPARE: &[&str] = &[
     "self.turn.store(turn, ",
     "self.directory.qp(qpn).store(",
     "first.compare_exchange(",
-    // The pulse stands for no other memory.
+    // The liveness futex stands for no other memory.
     "word.store(thread",
     "self.0.store(0, ",
 ];

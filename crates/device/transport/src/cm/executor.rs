@@ -6,27 +6,27 @@ use std::time::{Duration, Instant};
 use softrdma_wire::Route;
 use softrdma_wire::cm::{CommId, Message};
 
-use super::Letter;
+use super::RoutedMad;
 use super::retry::Retry;
 
 /// Shorter than a live process's, because whoever runs this waits for it before it exits.
-const PATIENCE: Duration = Duration::from_secs(3);
+const TIMEOUT: Duration = Duration::from_secs(3);
 /// Disconnect requests on their way at once. A socket's buffer holds only a few hundred.
 const WINDOW: usize = 32;
 
 #[derive(Debug, Default)]
 pub struct Executor {
-    unsent: VecDeque<Letter>,
+    unsent: VecDeque<RoutedMad>,
     unanswered: BTreeMap<CommId, (Route, Retry)>,
     /// The unanswered that are not yet overdue. A silent peer so holds the others up only briefly.
     on_their_way: BTreeSet<CommId>,
-    outbox: VecDeque<Letter>,
+    outbox: VecDeque<RoutedMad>,
 }
 
 impl Executor {
     /// A disconnect request is repeated until it is answered. A rejection is never answered, so it
-    /// goes once: if it is lost, the peer's next repeat draws a [`Letter::refusal`].
-    pub fn execute(&mut self, now: Instant, will: Letter) {
+    /// goes once: if it is lost, the peer's next repeat draws a [`RoutedMad::refusal`].
+    pub fn execute(&mut self, now: Instant, will: RoutedMad) {
         match will.mad.message {
             Message::DisconnectRequest(_) => self.unsent.push_back(will),
             _ => self.outbox.push_back(will),
@@ -34,11 +34,11 @@ impl Executor {
         self.fill_window(now);
     }
 
-    /// True if `letter` was the answer to a will.
-    pub fn handle_letter(&mut self, now: Instant, letter: &Letter) -> bool {
-        let Message::DisconnectReply(reply) = letter.mad.message else { return false };
+    /// True if `routed` was the answer to a will.
+    pub fn handle_mad(&mut self, now: Instant, routed: &RoutedMad) -> bool {
+        let Message::DisconnectReply(reply) = routed.mad.message else { return false };
         let answers = self.unanswered.get(&reply.recipient).is_some_and(|(route, retry)| {
-            route.destination == letter.route.source
+            route.destination == routed.route.source
                 && retry.mad.message.recipient() == reply.sender
         });
         if answers {
@@ -55,14 +55,14 @@ impl Executor {
                 return true;
             }
             self.on_their_way.remove(id);
-            let repeat = retry.repeat(now).map(|mad| Letter { route: *route, mad });
+            let repeat = retry.repeat(now).map(|mad| RoutedMad { route: *route, mad });
             self.outbox.extend(repeat);
             repeat.is_some()
         });
         self.fill_window(now);
     }
 
-    pub fn poll_transmit(&mut self) -> Option<Letter> {
+    pub fn poll_transmit(&mut self) -> Option<RoutedMad> {
         self.outbox.pop_front()
     }
 
@@ -77,7 +77,7 @@ impl Executor {
         {
             let id = will.mad.message.sender();
             self.on_their_way.insert(id);
-            self.unanswered.insert(id, (will.route, Retry::new(now, will.mad, PATIENCE)));
+            self.unanswered.insert(id, (will.route, Retry::new(now, will.mad, TIMEOUT)));
             self.outbox.push_back(will);
         }
     }

@@ -6,7 +6,7 @@ use std::time::Instant;
 use softrdma_wire::Gid;
 use softrdma_wire::cm::{CommId, Mad, TransactionId};
 
-use super::PATIENCE;
+use super::TIMEOUT;
 
 /// Past this many, the oldest are forgotten early.
 const CAPACITY: usize = 1024;
@@ -35,7 +35,7 @@ impl History {
         while self.0.len() == CAPACITY || self.0.front().is_some_and(|old| old.expiry <= now) {
             self.0.pop_front();
         }
-        self.0.push_back(Record { origin, expiry: now + PATIENCE, answer: answer.map(Box::new) });
+        self.0.push_back(Record { origin, expiry: now + TIMEOUT, answer: answer.map(Box::new) });
     }
 
     pub fn find(&self, now: Instant, origin: Origin) -> Option<&Record> {

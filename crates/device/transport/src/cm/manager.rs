@@ -13,7 +13,7 @@ use softrdma_wire::{Gid, PartitionKey, Qpn, Route};
 
 use super::connection::{Connection, Context, MORE_TIME};
 use super::history::{History, Origin};
-use super::{CmError, Letter, Output};
+use super::{CmError, Output, RoutedMad};
 
 pub(super) const MAX_CONNECTIONS: usize = 1 << 16;
 /// How soon a Linux peer repeats its messages, 0.5 s, and how often.
@@ -50,7 +50,7 @@ pub struct Manager {
 struct Standing {
     deadline: Option<Instant>,
     claim: Option<(Gid, Qpn)>,
-    will: Option<Letter>,
+    will: Option<RoutedMad>,
 }
 
 impl Standing {
@@ -163,17 +163,17 @@ impl Manager {
     }
 
     /// Returns the id of a new connection or lookup, for the program to accept or reject.
-    pub fn handle_letter(
+    pub fn handle_mad(
         &mut self,
         now: Instant,
-        letter: &Letter,
+        routed: &RoutedMad,
         admission: Admission,
     ) -> Option<CommId> {
-        let message = &letter.mad.message;
+        let message = &routed.mad.message;
         if message.wanted_service().is_some() {
-            return self.handle_request(now, letter, admission);
+            return self.handle_request(now, routed, admission);
         }
-        let host = letter.route.source;
+        let host = routed.route.source;
         let id = match message.recipient() {
             CommId::UNKNOWN => self.by_request.get(&(host, message.sender())).copied(),
             id => Some(id),
@@ -187,8 +187,8 @@ impl Manager {
                 let _ = self
                     .update(now, id, |end, context| end.refuse_stale(context, message.sender()));
             }
-            Some(id) if self.deliver(now, id, letter) => {}
-            _ => self.refuse(letter, Reason::INVALID_COMM_ID),
+            Some(id) if self.deliver(now, id, routed) => {}
+            _ => self.refuse(routed, Reason::INVALID_COMM_ID),
         }
         None
     }
@@ -196,34 +196,34 @@ impl Manager {
     fn handle_request(
         &mut self,
         now: Instant,
-        letter: &Letter,
+        routed: &RoutedMad,
         admission: Admission,
     ) -> Option<CommId> {
-        let (host, sender) = (letter.route.source, letter.mad.message.sender());
-        let origin = Origin { transaction: letter.mad.transaction, sender, host };
+        let (host, sender) = (routed.route.source, routed.mad.message.sender());
+        let origin = Origin { transaction: routed.mad.transaction, sender, host };
         let known = self.by_request.get(&(host, sender)).copied();
         if let Some(id) = known.filter(|id| self.connections[id].origin() == Some(origin)) {
-            self.deliver(now, id, letter);
+            self.deliver(now, id, routed);
         } else if let Some(record) = self.history.find(now, origin) {
             match &record.answer {
-                Some(mad) => self.outputs.push(Output::Transmit(letter.answer(mad.message))),
-                None => self.refuse(letter, Reason::STALE_CONNECTION),
+                Some(mad) => self.outputs.push(Output::Transmit(routed.answer(mad.message))),
+                None => self.refuse(routed, Reason::STALE_CONNECTION),
             }
         } else if let Admission::Refuse(reason) = admission {
-            self.refuse(letter, reason);
-        } else if matches!(letter.mad.message, Message::Request(request) if self.end_stale(now, host, request.qpn))
+            self.refuse(routed, reason);
+        } else if matches!(routed.mad.message, Message::Request(request) if self.end_stale(now, host, request.qpn))
         {
             self.history.remember(now, origin, None);
-            self.refuse(letter, Reason::STALE_CONNECTION);
+            self.refuse(routed, Reason::STALE_CONNECTION);
         } else if let (Admission::Admit, Ok(id)) = (admission, self.unused_id()) {
             let guid = self.guid;
             self.by_request.insert((host, sender), id);
-            self.insert(now, id, |_| Connection::admit(id, guid, letter));
+            self.insert(now, id, |_| Connection::admit(id, guid, routed));
             return Some(id);
-        } else if let Message::Request(_) = letter.mad.message {
+        } else if let Message::Request(_) = routed.mad.message {
             let (recipient, subject) = (sender, Subject::REQUEST);
             let receipt = Receipt { sender: CommId::UNKNOWN, recipient, subject, wait: MORE_TIME };
-            self.outputs.push(Output::Transmit(letter.answer(receipt)));
+            self.outputs.push(Output::Transmit(routed.answer(receipt)));
         }
         None
     }
@@ -243,7 +243,7 @@ impl Manager {
     }
 
     #[cfg(test)]
-    pub(super) fn wills(&self) -> impl Iterator<Item = (CommId, Letter)> {
+    pub(super) fn wills(&self) -> impl Iterator<Item = (CommId, RoutedMad)> {
         self.connections.iter().filter_map(|(id, connection)| Some((*id, connection.will()?)))
     }
 
@@ -267,7 +267,7 @@ impl Manager {
     fn open(&mut self, now: Instant, route: Route, message: Message, modifier: u32) -> CommId {
         let mad = Mad { transaction: TransactionId(self.random.random()), modifier, message };
         let (id, guid) = (message.sender(), self.guid);
-        self.insert(now, id, |context| Connection::open(context, guid, Letter { route, mad }));
+        self.insert(now, id, |context| Connection::open(context, guid, RoutedMad { route, mad }));
         id
     }
 
@@ -277,12 +277,12 @@ impl Manager {
         stale.is_some_and(|id| self.update(now, id, Connection::end_as_stale).is_ok())
     }
 
-    fn refuse(&mut self, letter: &Letter, reason: Reason) {
-        self.outputs.extend(letter.refusal(reason).map(Output::Transmit));
+    fn refuse(&mut self, routed: &RoutedMad, reason: Reason) {
+        self.outputs.extend(routed.refusal(reason).map(Output::Transmit));
     }
 
-    fn deliver(&mut self, now: Instant, id: CommId, letter: &Letter) -> bool {
-        self.update(now, id, |connection, context| connection.handle_letter(context, letter))
+    fn deliver(&mut self, now: Instant, id: CommId, routed: &RoutedMad) -> bool {
+        self.update(now, id, |connection, context| connection.handle_mad(context, routed))
             == Ok(true)
     }
 

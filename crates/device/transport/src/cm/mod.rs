@@ -11,7 +11,7 @@ mod tests;
 
 pub use executor::Executor;
 pub use manager::{Admission, Manager};
-pub use retry::{LONGEST_WAIT, PATIENCE};
+pub use retry::{MAX_WAIT, TIMEOUT};
 
 use softrdma_wire::Route;
 use softrdma_wire::cm::{
@@ -21,12 +21,12 @@ use softrdma_wire::cm::{
 
 /// A datagram and the way that it came or goes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Letter {
+pub struct RoutedMad {
     pub route: Route,
     pub mad: Mad,
 }
 
-impl Letter {
+impl RoutedMad {
     fn answer(&self, message: impl Into<Message>) -> Self {
         let route = Route::new(self.route.destination, self.route.source);
         Self { route, mad: Mad::new(self.mad.transaction, message) }
@@ -53,10 +53,10 @@ impl Letter {
 /// What a [`Manager`] wants done, in order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Output {
-    Transmit(Letter),
+    Transmit(RoutedMad),
     Event(CommId, Event),
     /// What an [`Executor`] should send for this connection if the process dies. `None` revokes it.
-    Will(CommId, Option<Letter>),
+    Will(CommId, Option<RoutedMad>),
 }
 
 /// What happened to a connection.

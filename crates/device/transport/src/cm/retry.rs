@@ -8,14 +8,14 @@ use std::time::{Duration, Instant};
 use softrdma_wire::cm::{Mad, Message};
 
 /// How long a silent peer is waited for.
-pub const PATIENCE: Duration = Duration::from_secs(10);
+pub const TIMEOUT: Duration = Duration::from_secs(10);
 /// How long a peer that keeps asking for more time is waited for.
-pub const LONGEST_WAIT: Duration = Duration::from_secs(600);
+pub const MAX_WAIT: Duration = Duration::from_secs(600);
 
 const FIRST_INTERVAL: Duration = Duration::from_millis(50);
 /// Linux forgets a lookup once it has answered, and shows its program a duplicate as a new one.
 const FIRST_LOOKUP_INTERVAL: Duration = Duration::from_millis(250);
-const LONGEST_INTERVAL: Duration = Duration::from_millis(500);
+const MAX_INTERVAL: Duration = Duration::from_millis(500);
 
 #[derive(Debug)]
 pub(super) struct Retry {
@@ -28,12 +28,12 @@ pub(super) struct Retry {
 
 impl Retry {
     /// For a message that is first sent `now`.
-    pub fn new(now: Instant, mad: Mad, patience: Duration) -> Self {
+    pub fn new(now: Instant, mad: Mad, timeout: Duration) -> Self {
         let interval = match mad.message {
             Message::LookupRequest(_) => FIRST_LOOKUP_INTERVAL,
             _ => FIRST_INTERVAL,
         };
-        Self { mad, started: now, interval, next: now + interval, give_up: now + patience }
+        Self { mad, started: now, interval, next: now + interval, give_up: now + timeout }
     }
 
     pub fn deadline(&self) -> Instant {
@@ -42,13 +42,13 @@ impl Retry {
 
     /// At the deadline: the message to send again, or `None` to give up.
     pub fn repeat(&mut self, now: Instant) -> Option<Mad> {
-        self.interval = (self.interval * 2).min(LONGEST_INTERVAL);
+        self.interval = (self.interval * 2).min(MAX_INTERVAL);
         self.next = now + self.interval;
         (now < self.give_up).then_some(self.mad)
     }
 
     /// The peer has asked for time. Repeats go on, since its answer may be lost.
     pub fn extend(&mut self, now: Instant, wait: Duration) {
-        self.give_up = (now + wait.max(PATIENCE)).min(self.started + LONGEST_WAIT);
+        self.give_up = (now + wait.max(TIMEOUT)).min(self.started + MAX_WAIT);
     }
 }

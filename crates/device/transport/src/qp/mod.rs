@@ -1,10 +1,10 @@
 //! A queue pair: its states, and the two halves that work under them.
 
 mod direct;
+mod error_counters;
 mod queues;
 mod requester;
 mod responder;
-mod setbacks;
 mod transitions;
 
 use std::time::Instant;
@@ -12,16 +12,16 @@ use std::time::Instant;
 use softrdma_wire::{Body, Headers, PathMtu, Psn, QKey, Qpn, RnrTimer, Route, Service};
 
 pub use self::direct::{Offer, OneSided};
+pub use self::error_counters::ErrorCounters;
 use self::requester::Requester;
-pub use self::requester::{Feedback, SHORTEST_ACK_TIMEOUT};
+pub use self::requester::{Feedback, MIN_ACK_TIMEOUT};
 pub use self::responder::Refusal;
 use self::responder::Responder;
-pub use self::setbacks::Setbacks;
-use crate::context::Run;
+use crate::context::Burst;
 use crate::resources::{Requestor, Uses};
 use crate::{
-    Access, Allowance, Context, Event, Incoming, Memory, QpAttributes, QpChanges, QpEvent, QpKind,
-    QpSetup, QpState, ReceiveRequest, Recipient, Resources, SendRequest, Source, Span, Status,
+    Access, Context, Event, Incoming, Memory, QpAttributes, QpChanges, QpEvent, QpKind, QpSetup,
+    QpState, ReceiveRequest, Recipient, Resources, SendBudget, SendRequest, Source, Span, Status,
     Transmit, VerbError,
 };
 
@@ -229,8 +229,8 @@ impl QueuePair {
 
     /// Has the request that was just posted fail with `status`, once those before it are done.
     #[cold]
-    pub fn doom_newest_send(&mut self, status: Status) {
-        self.requester.doom_newest(&self.settings, status);
+    pub fn fail_newest_send(&mut self, status: Status) {
+        self.requester.fail_newest(&self.settings, status);
     }
 
     pub fn take_back_sends(&mut self, count: usize) {
@@ -277,12 +277,12 @@ impl QueuePair {
         let outcome = if self.settings.setup.kind == QpKind::Ud {
             self.responder.handle_datagram(&self.settings, incoming, cx)
         } else {
-            let run = Run::new(incoming, self.mtu());
-            if run.headers.body.is_response() {
-                self.requester.handle_response(&self.settings, run, cx)
+            let burst = Burst::new(incoming, self.mtu());
+            if burst.headers.body.is_response() {
+                self.requester.handle_response(&self.settings, burst, cx)
             } else {
                 self.note_established(cx.resources);
-                self.responder.handle_request(&self.settings, run, cx)
+                self.responder.handle_request(&self.settings, burst, cx)
             }
         };
         match outcome {
@@ -319,7 +319,7 @@ impl QueuePair {
         self.responder.has_responses()
     }
 
-    /// Whether the next run is an ACK or a NAK, which has no payload.
+    /// Whether the next burst is an ACK or a NAK, which has no payload.
     pub fn owes_only_acknowledgement(&self) -> bool {
         self.responder.owes_only_acknowledgement()
     }
@@ -332,18 +332,18 @@ impl QueuePair {
         }
     }
 
-    /// The next run to send: a response if there is one, else a request. `spans` is scratch space.
+    /// The next burst to send: a response if there is one, else a request. `spans` is scratch space.
     #[inline]
     pub fn poll_transmit<'a, M: Memory>(
         &'a mut self,
-        allowance: Allowance,
+        budget: SendBudget,
         spans: &'a mut Vec<Span>,
         cx: &mut Context<'_, M>,
     ) -> Option<Transmit<'a>> {
         let (route, mtu) = (self.settings.attributes.route, self.mtu());
         while self.has_responses() {
             spans.clear();
-            match self.responder.poll_response(&self.settings, allowance, spans, cx) {
+            match self.responder.poll_response(&self.settings, budget, spans, cx) {
                 Ok(Some((headers, length))) => {
                     let source = Source::Spans(spans);
                     return Some(Transmit { route, headers, mtu, length, source });
@@ -356,9 +356,9 @@ impl QueuePair {
             return None;
         }
         spans.clear();
-        let request = match self.requester.must_mend() {
-            true => self.requester.poll_mending(&self.settings, allowance, spans, cx),
-            false => self.requester.poll_request(&self.settings, allowance, spans, cx),
+        let request = match self.requester.must_retransmit_one() {
+            true => self.requester.poll_selective(&self.settings, budget, spans, cx),
+            false => self.requester.poll_request(&self.settings, budget, spans, cx),
         };
         match request {
             Ok(request) => {

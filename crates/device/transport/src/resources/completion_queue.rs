@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
 use rustc_hash::FxHashMap;
 use softrdma_wire::Qpn;
 
-use super::Notice;
+use super::PendingEvent;
 use crate::{Arm, Completion, CqId, Event, Status, VerbError};
 
 /// Which completions raise the next notification. All parts of a queue share it, so one arming gives
@@ -79,7 +79,12 @@ impl CompletionQueue {
     }
 
     #[inline(always)]
-    pub fn push(&mut self, id: CqId, completion: Completion, solicited: bool) -> Option<Notice> {
+    pub fn push(
+        &mut self,
+        id: CqId,
+        completion: Completion,
+        solicited: bool,
+    ) -> Option<PendingEvent> {
         if self.overrun {
             return None;
         }
@@ -95,11 +100,11 @@ impl CompletionQueue {
             self.len() >= self.capacity as usize || self.entries.len() == self.entries.capacity();
         if is_full && !self.make_room() {
             self.overrun = true;
-            return Some(Notice::Event(Event::CqOverrun(id)));
+            return Some(PendingEvent::Event(Event::CqOverrun(id)));
         }
         self.entries.push(completion);
         let urgent = solicited || completion.status != Status::Success;
-        self.arming.fires(urgent).then_some(Notice::Completion(id))
+        self.arming.fires(urgent).then_some(PendingEvent::Completion(id))
     }
 
     #[inline(always)]
@@ -175,7 +180,7 @@ mod tests {
     use super::*;
     use crate::{Completed, WorkId};
 
-    fn push(queue: &mut CompletionQueue, qpn: u32, id: u64) -> Option<Notice> {
+    fn push(queue: &mut CompletionQueue, qpn: u32, id: u64) -> Option<PendingEvent> {
         let completion = Completion {
             id: WorkId(id),
             status: Status::Success,

@@ -5,7 +5,7 @@ mod keys;
 mod memory;
 mod receive_queue;
 mod registry;
-mod shelves;
+mod reorder_buffers;
 
 use std::sync::{Arc, Mutex, MutexGuard};
 
@@ -15,24 +15,24 @@ use softrdma_wire::{Key, Qpn, SrqNumber};
 use self::completion_queue::{Arming, CompletionQueue};
 pub(crate) use self::keys::Requestor;
 pub use self::keys::{KeyError, Span};
-pub(crate) use self::receive_queue::{Receive, ReceiveQueue};
+pub(crate) use self::receive_queue::{ReceiveQueue, ReceiveWqe};
 pub use self::registry::Census;
 pub(crate) use self::registry::Uses;
 use self::registry::{CQ, Registry, SRQ, srq_index};
-use self::shelves::Shelves;
-pub(crate) use self::shelves::User;
+use self::reorder_buffers::ReorderBuffers;
+pub(crate) use self::reorder_buffers::User;
 use crate::{
-    Arm, Completion, Countdown, CqId, Doom, Event, Incident, ReceiveRequest, Region, SrqAttributes,
-    SrqSetup, VerbError, lock,
+    Arm, Completion, Countdown, CqId, ErrorRecord, Event, InjectedError, ReceiveRequest, Region,
+    SrqAttributes, SrqSetup, VerbError, lock,
 };
 
 /// Something that the program must be told.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Notice {
+pub enum PendingEvent {
     /// An armed completion queue has a new entry.
     Completion(CqId),
     Event(Event),
-    /// The checker has work: see [`Resources::keep_incidents`].
+    /// The checker has work: see [`Resources::keep_error_records`].
     Check,
 }
 
@@ -86,10 +86,10 @@ pub struct Resources {
     cqs: Held<CompletionQueue>,
     srqs: Held<SharedQueue>,
     srqs_created: u64,
-    pub(crate) shelves: Shelves,
-    notices: Vec<Notice>,
-    incidents: Option<Vec<(Qpn, Incident)>>,
-    pub dooms: Countdown<Doom>,
+    pub(crate) reorder_buffers: ReorderBuffers,
+    pending_events: Vec<PendingEvent>,
+    error_records: Option<Vec<(Qpn, ErrorRecord)>>,
+    pub injected_errors: Countdown<InjectedError>,
 }
 
 impl Resources {
@@ -100,20 +100,20 @@ impl Resources {
 
     /// For another shard of the same device.
     pub fn sibling(&self) -> Self {
-        Self::around(Arc::clone(&self.registry), self.dooms.clone())
+        Self::around(Arc::clone(&self.registry), self.injected_errors.clone())
     }
 
-    fn around(registry: Arc<Mutex<Registry>>, dooms: Countdown<Doom>) -> Self {
+    fn around(registry: Arc<Mutex<Registry>>, injected_errors: Countdown<InjectedError>) -> Self {
         Self {
             registry,
             regions: FxHashMap::default(),
             cqs: Held::new(CQ),
             srqs: Held::new(SRQ),
             srqs_created: 0,
-            shelves: Shelves::default(),
-            notices: Vec::new(),
-            incidents: None,
-            dooms,
+            reorder_buffers: ReorderBuffers::default(),
+            pending_events: Vec::new(),
+            error_records: None,
+            injected_errors,
         }
     }
 
@@ -126,36 +126,36 @@ impl Resources {
     }
 
     #[inline]
-    pub fn has_notices(&self) -> bool {
-        !self.notices.is_empty()
+    pub fn has_pending_events(&self) -> bool {
+        !self.pending_events.is_empty()
     }
 
-    /// Moves the notices, oldest first, to the end of `into`.
-    pub fn take_notices(&mut self, into: &mut Vec<Notice>) {
-        into.append(&mut self.notices);
+    /// Moves the events, oldest first, to the end of `into`.
+    pub fn take_pending_events(&mut self, into: &mut Vec<PendingEvent>) {
+        into.append(&mut self.pending_events);
     }
 
     pub(crate) fn raise(&mut self, event: Event) {
-        self.notices.push(Notice::Event(event));
+        self.pending_events.push(PendingEvent::Event(event));
     }
 
-    /// From now on, each incident is kept until it is taken, and raises [`Notice::Check`].
-    pub fn keep_incidents(&mut self) {
-        self.incidents = Some(Vec::new());
+    /// From now on, each error record is kept until it is taken, and raises [`PendingEvent::Check`].
+    pub fn keep_error_records(&mut self) {
+        self.error_records = Some(Vec::new());
     }
 
-    pub fn take_incidents(&mut self) -> Vec<(Qpn, Incident)> {
-        self.incidents.as_mut().map(std::mem::take).unwrap_or_default()
+    pub fn take_error_records(&mut self) -> Vec<(Qpn, ErrorRecord)> {
+        self.error_records.as_mut().map(std::mem::take).unwrap_or_default()
     }
 
     pub fn ask_for_check(&mut self) {
-        self.notices.push(Notice::Check);
+        self.pending_events.push(PendingEvent::Check);
     }
 
     #[cold]
-    pub(crate) fn note(&mut self, qpn: Qpn, incident: Incident) {
-        if let Some(incidents) = &mut self.incidents {
-            incidents.push((qpn, incident));
+    pub(crate) fn note(&mut self, qpn: Qpn, error_record: ErrorRecord) {
+        if let Some(error_records) = &mut self.error_records {
+            error_records.push((qpn, error_record));
             self.ask_for_check();
         }
     }
@@ -222,9 +222,9 @@ impl Resources {
     pub(crate) fn complete(&mut self, cq: Option<CqId>, completion: Completion, solicited: bool) {
         if let Some(id) = cq
             && let Ok(queue) = self.cqs.get(id.0)
-            && let Some(notice) = queue.push(id, completion, solicited)
+            && let Some(event) = queue.push(id, completion, solicited)
         {
-            self.notices.push(notice);
+            self.pending_events.push(event);
         }
     }
 
@@ -308,7 +308,7 @@ impl Resources {
     }
 
     /// Moves the oldest receive of `srq` into `receive`, if there is one.
-    pub(crate) fn take_shared_receive(&mut self, srq: SrqNumber, receive: &mut Receive) -> bool {
+    pub(crate) fn take_shared_receive(&mut self, srq: SrqNumber, receive: &mut ReceiveWqe) -> bool {
         let Ok(queue) = self.srq(srq) else { return false };
         let taken = queue.receives.take(receive);
         if taken && queue.receives.len() < queue.limit {

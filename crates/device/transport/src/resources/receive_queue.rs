@@ -6,7 +6,7 @@ use crate::{ReceiveRequest, Sge, VerbError, WorkId};
 
 /// A receive that has left its queue. One value is used again and again, to save allocating.
 #[derive(Default)]
-pub(crate) struct Receive {
+pub(crate) struct ReceiveWqe {
     pub id: WorkId,
     pub list: Vec<Sge>,
 }
@@ -58,7 +58,7 @@ impl ReceiveQueue {
 
     /// Moves the oldest receive into `receive`, if there is one.
     #[inline]
-    pub fn take(&mut self, receive: &mut Receive) -> bool {
+    pub fn take(&mut self, receive: &mut ReceiveWqe) -> bool {
         let Some((id, count)) = self.requests.pop_front() else { return false };
         receive.id = id;
         receive.list.clear();

@@ -86,7 +86,7 @@ fn refusals(name: &str) -> Vec<Syndrome> {
 fn every_packet_encodes_to_the_bytes_it_was_parsed_from() {
     for datagram in every_datagram() {
         let mut bytes = datagram.packet().to_bytes();
-        datagram.icrc().seal(&mut bytes, datagram.identification);
+        datagram.icrc().write_icrc(&mut bytes, datagram.identification);
         assert_eq!(bytes, datagram.bytes, "{}", datagram.place);
     }
 }

@@ -5,7 +5,7 @@ use proptest::prelude::*;
 use softrdma_wire::{Flow, Icrc, MAX_PACKET_LENGTH};
 
 const BTH_BITS: usize = 12 * 8;
-/// The identifications of a train of UDP segments, which are all that softrdma sends.
+/// The identifications of a GSO batch of UDP segments, which are all that softrdma sends.
 const OWN_IDENTIFICATIONS: u16 = 64;
 
 fn icrc(source: &str, destination: &str, length: usize) -> Icrc {
@@ -25,7 +25,7 @@ fn ipv6(length: usize) -> Icrc {
 /// What each single-bit error after the base transport header makes of the identification.
 fn after_each_error(icrc: &Icrc, length: usize, identification: u16) -> Vec<Option<u16>> {
     let mut packet: Vec<_> = (0..length).map(|index| (index % 251) as u8).collect();
-    icrc.seal(&mut packet, identification);
+    icrc.write_icrc(&mut packet, identification);
     assert!(icrc.identify(&mut packet, 0).is_some());
     let identify = |bit: usize| {
         packet[bit / 8] ^= 1 << (bit % 8);
@@ -56,7 +56,7 @@ proptest! {
     #[test]
     fn any_identification_is_found_from_any_guess(mut packet in any_packet(), sent: u16, guess: u16) {
         for (icrc, expected) in [(ipv4(packet.len()), sent), (ipv6(packet.len()), 0)] {
-            icrc.seal(&mut packet, sent);
+            icrc.write_icrc(&mut packet, sent);
             prop_assert_eq!(icrc.identify(&mut packet, guess), Some(expected));
         }
     }
@@ -64,7 +64,7 @@ proptest! {
     #[test]
     fn switches_may_change_the_congestion_bits(mut packet in any_packet(), congestion: u8) {
         let icrc = ipv4(packet.len());
-        icrc.seal(&mut packet, 7);
+        icrc.write_icrc(&mut packet, 7);
         packet[4] = congestion;
         prop_assert_eq!(icrc.identify(&mut packet, 0), Some(7));
         prop_assert_eq!(packet[4], congestion);

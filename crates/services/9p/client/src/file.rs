@@ -10,7 +10,7 @@ use softrdma_ninep_protocol::{ChangeMask, Changes, Durability};
 use crate::{Client, Metadata};
 
 /// Bounds the memory of one call.
-const LONGEST_TRANSFER: usize = 8 << 20;
+const MAX_TRANSFER: usize = 8 << 20;
 
 /// An open file on the server. Dropping it closes it.
 ///
@@ -36,7 +36,7 @@ impl File {
     }
 
     fn read_with(&self, reader: &ReadAhead, bytes: &mut [u8], offset: u64) -> io::Result<usize> {
-        let length = bytes.len().min(LONGEST_TRANSFER);
+        let length = bytes.len().min(MAX_TRANSFER);
         let mut count = 0;
         for piece in self.client.wait(reader.read(&self.handle, offset, length, self.size))? {
             bytes[count..][..piece.len()].copy_from_slice(&piece);
@@ -47,8 +47,7 @@ impl File {
 
     /// Writes at `offset`, and gives the count, which may be short.
     pub fn write_at(&self, bytes: &[u8], offset: u64) -> io::Result<usize> {
-        let writing =
-            self.handle.start_write(offset, &bytes[..bytes.len().min(LONGEST_TRANSFER)])?;
+        let writing = self.handle.start_write(offset, &bytes[..bytes.len().min(MAX_TRANSFER)])?;
         self.change(writing.finish())
     }
 

@@ -32,7 +32,7 @@ type Amounts = [usize; RESOURCES.len()];
 const OWN_DESCRIPTORS: usize = 64;
 /// What a thread sleeps on, and what it opens for the length of one request.
 const DESCRIPTORS_PER_THREAD: usize = 4;
-const MOST_THREADS: usize = 1024;
+const MAX_THREADS: usize = 1024;
 
 impl Resource {
     fn most_for_one(self) -> usize {
@@ -70,7 +70,7 @@ pub struct Budget(Mutex<Amounts>);
 impl Budget {
     /// `descriptors` is how many the process may have open.
     pub fn new(descriptors: usize) -> Arc<Self> {
-        let threads = MOST_THREADS.min(descriptors / 4 / DESCRIPTORS_PER_THREAD);
+        let threads = MAX_THREADS.min(descriptors / 4 / DESCRIPTORS_PER_THREAD);
         let set_aside = OWN_DESCRIPTORS + threads * DESCRIPTORS_PER_THREAD;
         Arc::new(Self(Mutex::new(RESOURCES.map(|resource| match resource {
             Resource::Fids => 1 << 20,

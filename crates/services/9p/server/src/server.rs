@@ -20,7 +20,7 @@ use crate::export::{Export, Policy};
 use crate::files::{Files, Owners};
 use crate::session::{Session, Watchdog};
 
-const MOST_CLIENTS: NonZeroUsize = NonZeroUsize::new(256).unwrap();
+const MAX_CLIENTS: NonZeroUsize = NonZeroUsize::new(256).unwrap();
 /// Linux's client has so many requests in flight.
 const DEPTH: usize = 32;
 /// What a connection and its first thread take, with room to spare.
@@ -35,16 +35,12 @@ const NAP: Duration = Duration::from_millis(10);
 pub struct Options {
     pub policy: Policy,
     pub allowed: AllowList,
-    pub most_clients: NonZeroUsize,
+    pub max_clients: NonZeroUsize,
 }
 
 impl Default for Options {
     fn default() -> Self {
-        Self {
-            policy: Policy::default(),
-            allowed: AllowList::default(),
-            most_clients: MOST_CLIENTS,
-        }
+        Self { policy: Policy::default(), allowed: AllowList::default(), max_clients: MAX_CLIENTS }
     }
 }
 
@@ -108,9 +104,9 @@ impl Server {
         peer: SocketAddr,
         accept: impl FnOnce() -> io::Result<Connection>,
     ) -> io::Result<()> {
-        let most_clients = self.options.most_clients;
-        if self.watchdog.count() >= most_clients.get() {
-            return Err(io::Error::other(format!("{most_clients} clients are connected")));
+        let max_clients = self.options.max_clients;
+        if self.watchdog.count() >= max_clients.get() {
+            return Err(io::Error::other(format!("{max_clients} clients are connected")));
         }
         let account = self.budget.open_account();
         let account = account.ok_or_else(|| io::Error::other("too few descriptors are left"))?;

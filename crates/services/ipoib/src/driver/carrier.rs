@@ -9,7 +9,7 @@ use softrdma_host::is_ipoib;
 
 use crate::Error;
 use crate::error::failed_to;
-use crate::node::MOST_PEERS;
+use crate::node::MAX_PEERS;
 use crate::wire::groups;
 
 /// The device then leaves port 4791 of the host's other addresses to other users.
@@ -40,8 +40,8 @@ fn carried_addresses() -> io::Result<Vec<IpAddr>> {
 }
 
 pub fn choose_peers(peers: &[(String, Vec<IpAddr>)], own: IpAddr) -> Result<Vec<IpAddr>, Error> {
-    if peers.len() > MOST_PEERS {
-        return Err(Error::TooManyPeers(MOST_PEERS));
+    if peers.len() > MAX_PEERS {
+        return Err(Error::TooManyPeers(MAX_PEERS));
     }
     let choose = |(name, addresses): &(String, Vec<IpAddr>)| {
         let mut addresses = addresses.iter().map(IpAddr::to_canonical);

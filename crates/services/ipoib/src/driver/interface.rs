@@ -18,7 +18,7 @@ use super::routes::Routes;
 use super::station::{Station, StationSettings};
 use super::tun::Tun;
 use crate::error::failed_to;
-use crate::ip::{LEAST_IPV6_MTU, Packet};
+use crate::ip::{MIN_IPV6_MTU, Packet};
 use crate::wire::{CONNECTED_MTU, HEADER_LENGTH, groups};
 use crate::{Counter, Counters, Error};
 
@@ -26,7 +26,7 @@ const DESCRIPTORS: usize = 256;
 /// The kernel tells nobody of a redirect, and leaves some groups in silence.
 const REFRESH_INTERVAL: Duration = Duration::from_secs(5);
 /// However fast the kernel's state changes, it is read no more often than this.
-const LEAST_REFRESH_INTERVAL: Duration = Duration::from_millis(2);
+const MIN_REFRESH_INTERVAL: Duration = Duration::from_millis(2);
 /// Each is given once, when its counter first moves.
 const WARNINGS: [(Counter, &str); 2] = [
     (
@@ -73,7 +73,7 @@ impl Interface {
         let station = StationSettings { gid, is_connected, peers, descriptors: DESCRIPTORS };
         let station = Station::new(now, &device, station)?;
 
-        let datagram_mtu = LEAST_IPV6_MTU.max(device.limits().datagram_length - HEADER_LENGTH);
+        let datagram_mtu = MIN_IPV6_MTU.max(device.limits().datagram_length - HEADER_LENGTH);
         let mtu = if is_connected { CONNECTED_MTU } else { datagram_mtu };
         let mut netlink = Netlink::open(tun.index).map_err(failed_to("open a netlink socket"))?;
         netlink.add_name(ipoib_mark(tun.index)).map_err(failed_to("mark the interface"))?;
@@ -159,7 +159,7 @@ impl Interface {
     }
 
     fn refresh_soon(&mut self) {
-        self.refresh_at = self.refreshed + LEAST_REFRESH_INTERVAL;
+        self.refresh_at = self.refreshed + MIN_REFRESH_INTERVAL;
     }
 
     fn refresh(&mut self, now: Instant) -> Result<(), Error> {

@@ -1,13 +1,13 @@
 //! The I/O around a node, all on one thread.
 
 mod carrier;
-mod greetings;
+mod connections;
 mod interface;
 mod line;
 mod netlink;
+mod peer_discovery;
 mod routes;
 mod station;
-mod trunks;
 mod tun;
 
 pub use interface::{Interface, Settings};

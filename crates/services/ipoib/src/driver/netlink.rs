@@ -22,7 +22,7 @@ use rustix::net::{self, RecvFlags, SendFlags, SocketFlags, SocketType};
 use crate::node::Hop;
 
 /// The kernel sends no more at once.
-const LONGEST_DATAGRAM: usize = 32 << 10;
+const MAX_DATAGRAM: usize = 32 << 10;
 const ALIGNMENT: usize = 4;
 const CHANGES: [u32; 8] = [
     libc::RTNLGRP_LINK,
@@ -51,7 +51,7 @@ impl Netlink {
             net::bind(&socket, &SocketAddrNetlink::new(0, groups)).map(|()| socket)
         };
         let changes = open(CHANGES.iter().map(|group| 1 << (group - 1)).sum())?;
-        Ok(Self { interface, questions: open(0)?, changes, buffer: vec![0; LONGEST_DATAGRAM] })
+        Ok(Self { interface, questions: open(0)?, changes, buffer: vec![0; MAX_DATAGRAM] })
     }
 
     /// Readable when a link, an address, a route or a rule has changed since [`Self::clear_changes`].

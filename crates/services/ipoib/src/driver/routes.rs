@@ -7,7 +7,7 @@ use super::netlink::Netlink;
 use crate::ip::Packet;
 use crate::node::Hop;
 
-const MOST_REMEMBERED: usize = 4096;
+const MAX_REMEMBERED: usize = 4096;
 
 /// Answers by source and destination.
 #[derive(Default)]
@@ -15,7 +15,7 @@ pub struct Routes(HashMap<(IpAddr, IpAddr), Option<Hop>>);
 
 impl Routes {
     pub fn next_hop(&mut self, packet: &Packet<'_>, netlink: &mut Netlink) -> Option<Hop> {
-        if self.0.len() >= MOST_REMEMBERED {
+        if self.0.len() >= MAX_REMEMBERED {
             self.forget();
         }
         let (source, destination) = (packet.source, packet.destination);

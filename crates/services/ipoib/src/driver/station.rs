@@ -13,11 +13,11 @@ use rustix::io::Errno;
 use smallvec::SmallVec;
 use softrdma::{Channel, DatagramAddress, Destination, Device, Message, QueueOptions};
 
-use super::greetings::Greetings;
+use super::connections::Connections;
 use super::line::{Line, Turn, work};
-use super::trunks::Trunks;
+use super::peer_discovery::PeerDiscovery;
 use crate::error::failed_to;
-use crate::node::{Action, Config, MOST_NEIGHBOURS, Node, Way};
+use crate::node::{Action, Config, MAX_NEIGHBOURS, Node, Path};
 use crate::wire::{LinkAddress, PrivateData, groups};
 use crate::{Counter, Counters, Error};
 
@@ -44,8 +44,8 @@ pub struct Station {
     datagrams: Line,
     joined: BTreeSet<IpAddr>,
     destinations: HashMap<DatagramAddress, Destination>,
-    trunks: Trunks,
-    greetings: Greetings,
+    connections: Connections,
+    peer_discovery: PeerDiscovery,
     has_requests: bool,
 }
 
@@ -58,9 +58,9 @@ impl Station {
         let node = datagrams.channel.datagram_address()?;
         let own = LinkAddress { node, takes_connections: is_connected };
         let (counters, datagram_length) = (Arc::default(), device.limits().datagram_length);
-        let trunks = Trunks::new(device, own, descriptors, Arc::clone(&counters))?;
+        let connections = Connections::new(device, own, descriptors, Arc::clone(&counters))?;
         let greeting = PrivateData { node, receive_mtu: datagram_length };
-        let greetings = Greetings::new(device, greeting, !peers.is_empty())?;
+        let peer_discovery = PeerDiscovery::new(device, greeting, !peers.is_empty())?;
         let identification = RandomState::new().hash_one(node) as u32;
         let config = Config { own, datagram_length, peers, identification };
         Ok(Self {
@@ -70,8 +70,8 @@ impl Station {
             datagrams,
             joined: BTreeSet::new(),
             destinations: HashMap::new(),
-            trunks,
-            greetings,
+            connections,
+            peer_discovery,
             has_requests: false,
         })
     }
@@ -106,11 +106,11 @@ impl Station {
         timeout: Duration,
         others: [Option<BorrowedFd<'_>>; N],
     ) -> Result<[bool; N], Error> {
-        let listeners = [&self.trunks.listener, &self.greetings.listener];
+        let listeners = [&self.connections.listener, &self.peer_discovery.listener];
         let listeners = listeners.map(|listener| listener.as_ref().map(AsFd::as_fd));
-        let trunks = self.trunks.table.values().map(|trunk| &trunk.line);
-        let lines = [&self.datagrams].into_iter().chain(trunks);
-        let alarms = lines.chain(self.greetings.unanswered.values()).map(Line::alarm);
+        let connections = self.connections.table.values().map(|connection| &connection.line);
+        let lines = [&self.datagrams].into_iter().chain(connections);
+        let alarms = lines.chain(self.peer_discovery.unanswered.values()).map(Line::alarm);
         let is_idle = !self.node.has_actions() && alarms.clone().all(|alarm| alarm.is_some());
         let timeout = if is_idle { timeout } else { Duration::ZERO };
         let ready = readable(others.into_iter().chain(listeners).chain(alarms), timeout)?;
@@ -126,30 +126,30 @@ impl Station {
         self.node.handle_timeout(now);
         while let Some(action) = self.node.poll_action() {
             match action {
-                Action::Connect(peer) => self.trunks.connect(now, peer, &mut self.node),
-                Action::Disconnect(peer) => drop(self.trunks.table.remove(&peer)),
-                Action::Greet(host) => self.greetings.greet(now, host),
+                Action::Connect(peer) => self.connections.connect(now, peer, &mut self.node),
+                Action::Disconnect(peer) => drop(self.connections.table.remove(&peer)),
+                Action::Greet(host) => self.peer_discovery.greet(now, host),
                 Action::Deliver(packet) => deliver(&packet),
             }
         }
         if std::mem::take(&mut self.has_requests) {
-            self.trunks.answer(now, &mut self.node);
-            self.greetings.answer(now, &mut self.node);
+            self.connections.answer(now, &mut self.node);
+            self.peer_discovery.answer(now, &mut self.node);
         }
-        self.greetings.take_answers(now, &mut self.node);
-        let mut has_moved = self.trunks.turn(now, &mut self.node, &mut deliver);
+        self.peer_discovery.take_answers(now, &mut self.node);
+        let mut has_moved = self.connections.turn(now, &mut self.node, &mut deliver);
         has_moved |= self.datagrams.begin_turn(now)
             && self.datagrams.receive(now, |Message { data, arrival, .. }| {
                 let from = arrival.source.expect("a datagram has a source");
-                let way = if arrival.is_multicast { Way::Multicast } else { Way::Datagram };
-                self.node.handle_frame(now, from, way, &data).map(&mut deliver);
+                let path = if arrival.is_multicast { Path::Multicast } else { Path::Datagram };
+                self.node.handle_frame(now, from, path, &data).map(&mut deliver);
             })?;
         Ok(self.send_datagrams(now)? || has_moved)
     }
 
     fn send_datagrams(&mut self, now: Instant) -> softrdma::Result<bool> {
         let (channel, mut turn) = (&self.datagrams.channel, Turn::default());
-        if self.destinations.len() > 2 * MOST_NEIGHBOURS {
+        if self.destinations.len() > 2 * MAX_NEIGHBOURS {
             self.destinations.clear();
         }
         while turn.goes_on()
@@ -178,9 +178,10 @@ impl Station {
 
     /// In the order in which `wait` lists their alarms.
     fn lines(&mut self) -> impl Iterator<Item = &mut Line> {
-        let trunks = self.trunks.table.values_mut().map(|trunk| &mut trunk.line);
-        let lines = [&mut self.datagrams].into_iter().chain(trunks);
-        lines.chain(self.greetings.unanswered.values_mut())
+        let connections =
+            self.connections.table.values_mut().map(|connection| &mut connection.line);
+        let lines = [&mut self.datagrams].into_iter().chain(connections);
+        lines.chain(self.peer_discovery.unanswered.values_mut())
     }
 }
 

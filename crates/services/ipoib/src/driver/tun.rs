@@ -11,13 +11,13 @@ use crate::Error;
 use crate::error::failed_to;
 use crate::wire::HEADER_LENGTH;
 
-const LONGEST_NAME: usize = 15;
+const MAX_NAME: usize = 15;
 /// Linux refuses these.
 const RESERVED_NAMES: [&str; 5] = ["", ".", "..", "all", "default"];
 /// The user may raise the MTU this far.
-const LONGEST_PACKET: usize = u16::MAX as usize;
+const MAX_PACKET: usize = u16::MAX as usize;
 /// A frame this short is copied, so that it does not keep a long buffer while it waits.
-const LONGEST_COPIED: usize = 2048;
+const MAX_COPIED: usize = 2048;
 
 pub struct Tun {
     file: SyncDevice,
@@ -29,7 +29,7 @@ impl Tun {
     /// The interface starts down.
     pub fn create(name: &str) -> Result<Self, Error> {
         let is_plain = name.bytes().all(|it| it.is_ascii_alphanumeric() || b"._-".contains(&it));
-        if !is_plain || name.len() > LONGEST_NAME || RESERVED_NAMES.contains(&name) {
+        if !is_plain || name.len() > MAX_NAME || RESERVED_NAMES.contains(&name) {
             return Err(Error::BadName(name.into()));
         }
         // Attaching to a persistent TUN device would succeed, and leave it behind.
@@ -62,7 +62,7 @@ impl Tun {
     pub fn read(&mut self, device: &Device) -> Result<Option<Buffer>, Error> {
         let spare = match &mut self.spare {
             Some(spare) => spare,
-            None => self.spare.insert(device.allocate_dirty(HEADER_LENGTH + LONGEST_PACKET)?),
+            None => self.spare.insert(device.allocate_dirty(HEADER_LENGTH + MAX_PACKET)?),
         };
         let length = match self.file.recv(&mut spare[HEADER_LENGTH..]) {
             Ok(length) => HEADER_LENGTH + length,
@@ -70,7 +70,7 @@ impl Tun {
             Err(error) if error.raw_os_error() == Some(libc::EBADFD) => return Err(Error::Deleted),
             Err(error) => return Err(failed_to("read from the interface")(error)),
         };
-        if length <= LONGEST_COPIED {
+        if length <= MAX_COPIED {
             return Ok(Some(device.allocate_from(&spare[..length])?));
         }
         spare.truncate(length);

@@ -6,12 +6,12 @@ use etherparse::icmpv4::DestUnreachableHeader;
 use etherparse::icmpv6::DestUnreachableCode;
 use etherparse::{Icmpv4Type, Icmpv6Type, IpNumber, PacketBuilder};
 
-use super::{LEAST_IPV6_MTU, Packet};
+use super::{MIN_IPV6_MTU, Packet};
 
 const HOP_LIMIT: u8 = 64;
 /// What is quoted of the packet fills 576 bytes (RFC 1812, 4.3.2.3) or 1,280 (RFC 4443, 2.4).
 const IPV4_QUOTE: usize = 576 - 28;
-const IPV6_QUOTE: usize = LEAST_IPV6_MTU - 48;
+const IPV6_QUOTE: usize = MIN_IPV6_MTU - 48;
 const IPV4_ERRORS: [u8; 5] = [3, 4, 5, 11, 12];
 const FIRST_IPV6_INFORMATION: u8 = 128;
 

@@ -13,7 +13,7 @@ use etherparse::{
 pub use fragment::Fragmenter;
 
 /// Linux turns IPv6 off on an interface with a smaller MTU, and ignores reports of one.
-pub const LEAST_IPV6_MTU: usize = 1280;
+pub const MIN_IPV6_MTU: usize = 1280;
 const ROCE_PORT: u16 = 4791;
 const IPV6_NEXT_HEADER_AT: usize = 6;
 
@@ -107,7 +107,7 @@ impl<'a> Packet<'a> {
     pub fn mtu_to_report(&self, mtu: usize) -> Option<usize> {
         match &self.headers {
             Headers::V4(header) => header.dont_fragment().then_some(mtu),
-            Headers::V6(_) => Some(mtu.max(LEAST_IPV6_MTU)).filter(|mtu| self.bytes.len() > *mtu),
+            Headers::V6(_) => Some(mtu.max(MIN_IPV6_MTU)).filter(|mtu| self.bytes.len() > *mtu),
         }
     }
 

@@ -6,21 +6,21 @@ use std::time::{Duration, Instant};
 use softrdma::DatagramAddress;
 
 use super::context::{Action, Context, Pool};
-use super::neighbours::MOST_NEIGHBOURS;
+use super::neighbours::MAX_NEIGHBOURS;
 use super::outbox::{Frame, Outbox, Recipient};
 use crate::Counter;
 use crate::wire::{CONNECTED_MTU, HEADER_LENGTH, PrivateData, precedes};
 
-pub const MOST_CONNECTIONS: usize = 64;
+pub const MAX_CONNECTIONS: usize = 64;
 const SET_UP_TIME: Duration = Duration::from_secs(5);
 /// How far apart two requests that cross may arrive.
 const CROSSING_TIME: Duration = Duration::from_secs(1);
 const IDLE_TIME: Duration = Duration::from_secs(120);
 /// A full outbox that has not moved for this long stops holding the host back, and grows instead.
 const STALL_TIME: Duration = Duration::from_millis(2);
-/// How far it grows, unless the outboxes together hold [`MOST_STALLED_IN_ALL`].
-pub const MOST_STALLED: usize = 512;
-pub const MOST_STALLED_IN_ALL: usize = 1024;
+/// How far it grows, unless the outboxes together hold [`MAX_STALLED_IN_ALL`].
+pub const MAX_STALLED: usize = 512;
+pub const MAX_STALLED_IN_ALL: usize = 1024;
 /// How long a failure to connect is remembered.
 const SETBACK_TIME: Duration = Duration::from_secs(30);
 
@@ -88,7 +88,7 @@ impl<P: Pool> Connections<P> {
         if self.table.contains_key(&peer) {
             return true;
         }
-        let is_possible = self.table.len() < MOST_CONNECTIONS
+        let is_possible = self.table.len() < MAX_CONNECTIONS
             && !matches!(self.setbacks.get(&peer), Some((Setback::UseDatagrams, _)));
         if is_possible {
             self.table.insert(peer, Connection::new(now, State::Requested));
@@ -136,7 +136,7 @@ impl<P: Pool> Connections<P> {
 
     fn has_room(&self, outbox: &Outbox<P>) -> bool {
         let in_all = || self.table.values().map(|it| it.outbox.packets()).sum::<usize>();
-        !outbox.is_full() || outbox.packets() < MOST_STALLED && in_all() < MOST_STALLED_IN_ALL
+        !outbox.is_full() || outbox.packets() < MAX_STALLED && in_all() < MAX_STALLED_IN_ALL
     }
 
     pub fn note_use(&mut self, now: Instant, peer: DatagramAddress) {
@@ -145,7 +145,7 @@ impl<P: Pool> Connections<P> {
 
     /// Says whether to accept, in place of any other connection with `peer`.
     pub fn handle_request(&mut self, now: Instant, peer: DatagramAddress, cx: &Context<P>) -> bool {
-        let has_room = self.table.len() < MOST_CONNECTIONS;
+        let has_room = self.table.len() < MAX_CONNECTIONS;
         let Some(connection) = self.table.get_mut(&peer) else {
             self.table.extend(has_room.then(|| (peer, Connection::new(now, State::Accepted))));
             return has_room;
@@ -204,7 +204,7 @@ impl<P: Pool> Connections<P> {
             _ if self.setbacks.contains_key(&peer) => Setback::UseDatagrams,
             _ => Setback::FailedOnce,
         };
-        if self.setbacks.len() >= MOST_NEIGHBOURS {
+        if self.setbacks.len() >= MAX_NEIGHBOURS {
             self.setbacks.clear();
         }
         self.setbacks.insert(peer, (setback, now));

@@ -10,7 +10,7 @@ use super::peers::Peers;
 use crate::Counter;
 use crate::wire::{Discovery, groups};
 
-const MOST_DISCOVERY: usize = 1024;
+const MAX_DISCOVERY: usize = 1024;
 
 pub(super) struct Datagrams<P: Pool> {
     own: DatagramAddress,
@@ -34,7 +34,7 @@ impl<P: Pool> Datagrams<P> {
     /// Sends `message` to one node, or else to all whom it concerns.
     pub fn tell(&mut self, to: Option<DatagramAddress>, message: Discovery, cx: &Context<P>) {
         match self.discovery.len() {
-            ..MOST_DISCOVERY => self.discovery.push_back((message, to)),
+            ..MAX_DISCOVERY => self.discovery.push_back((message, to)),
             _ => cx.counters.count(Counter::DiscoveryOverflow),
         }
     }

@@ -15,11 +15,11 @@ use std::time::{Duration, Instant};
 
 use softrdma::DatagramAddress;
 
-pub use connections::{MOST_CONNECTIONS, MOST_STALLED, MOST_STALLED_IN_ALL};
+pub use connections::{MAX_CONNECTIONS, MAX_STALLED, MAX_STALLED_IN_ALL};
 pub use context::{Action, Pool};
-pub use neighbours::{MOST_NEIGHBOURS, MOST_UNRESOLVED};
-pub use outbox::{Frame, MOST_WAITING};
-pub use peers::MOST_PEERS;
+pub use neighbours::{MAX_NEIGHBOURS, MAX_UNRESOLVED};
+pub use outbox::{Frame, MAX_WAITING};
+pub use peers::MAX_PEERS;
 
 use self::connections::Connections;
 use self::context::Context;
@@ -54,7 +54,7 @@ pub enum Hop {
 
 /// How a frame arrived.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Way {
+pub enum Path {
     Datagram,
     Multicast,
     Connection,
@@ -129,14 +129,14 @@ impl<P: Pool> Node<P> {
         &mut self,
         now: Instant,
         from: DatagramAddress,
-        way: Way,
+        path: Path,
         frame: &'a [u8],
     ) -> Option<&'a [u8]> {
-        match way {
+        match path {
             // A group echoes our own frames, and a peer sends us a copy as well.
-            Way::Multicast if from == self.own.node || self.peers.contains(from) => return None,
-            Way::Multicast | Way::Datagram => self.cx.counters.count(Counter::ReceivedDatagram),
-            Way::Connection => {
+            Path::Multicast if from == self.own.node || self.peers.contains(from) => return None,
+            Path::Multicast | Path::Datagram => self.cx.counters.count(Counter::ReceivedDatagram),
+            Path::Connection => {
                 self.cx.counters.count(Counter::ReceivedConnected);
                 self.connections.note_use(now, from);
             }

@@ -7,18 +7,18 @@ use std::time::{Duration, Instant};
 use softrdma::DatagramAddress;
 
 use super::context::{Context, Pool};
-use super::outbox::MOST_WAITING;
+use super::outbox::MAX_WAITING;
 use crate::Counter;
 use crate::ip::icmp::Problem;
 use crate::wire::LinkAddress;
 
-pub const MOST_NEIGHBOURS: usize = 1024;
+pub const MAX_NEIGHBOURS: usize = 1024;
 /// While so many packets wait in all, a neighbour may have only one.
-pub const MOST_UNRESOLVED: usize = 512;
+pub const MAX_UNRESOLVED: usize = 512;
 /// These three are the defaults of RFC 4861, 10.
 const REACHABLE_TIME: Duration = Duration::from_secs(30);
 const PROBE_INTERVAL: Duration = Duration::from_secs(1);
-const MOST_PROBES: u8 = 3;
+const MAX_PROBES: u8 = 3;
 const UNUSED_TIME: Duration = Duration::from_secs(300);
 
 /// A question that is to be sent.
@@ -69,7 +69,7 @@ impl<P: Pool> Neighbours<P> {
         if let Some((link, _)) = neighbour.link {
             return Some((link, frame));
         }
-        let room = if self.waiting < MOST_UNRESOLVED { MOST_WAITING } else { 1 };
+        let room = if self.waiting < MAX_UNRESOLVED { MAX_WAITING } else { 1 };
         if neighbour.waiting.len() < room {
             neighbour.waiting.push_back(frame);
             self.waiting += 1;
@@ -84,7 +84,7 @@ impl<P: Pool> Neighbours<P> {
         if self.table.contains_key(&ip) {
             return;
         }
-        if self.table.len() >= MOST_NEIGHBOURS
+        if self.table.len() >= MAX_NEIGHBOURS
             && let Some((&oldest, _)) = self.table.iter().min_by_key(|(_, it)| it.used)
             && let Some(evicted) = self.table.remove(&oldest)
         {
@@ -117,7 +117,7 @@ impl<P: Pool> Neighbours<P> {
         self.table.retain(|&target, neighbour| match neighbour.probes {
             None => now < neighbour.used + UNUSED_TIME,
             Some((_, last)) if now < last + PROBE_INTERVAL => true,
-            Some((sent @ ..MOST_PROBES, _)) => {
+            Some((sent @ ..MAX_PROBES, _)) => {
                 neighbour.probes = Some((sent + 1, now));
                 self.probes.push_back(Probe { target, node: None });
                 true

@@ -12,7 +12,7 @@ use crate::ip::{Fragmenter, Packet};
 use crate::wire::{HEADER_LENGTH, header_for};
 
 /// With so many packets in an outbox, the host has to wait.
-pub const MOST_WAITING: usize = 64;
+pub const MAX_WAITING: usize = 64;
 
 /// One message to send.
 #[derive(Debug)]
@@ -57,7 +57,7 @@ impl<P: Pool> Outbox<P> {
     }
 
     pub fn is_full(&self) -> bool {
-        self.waiting.len() >= MOST_WAITING
+        self.waiting.len() >= MAX_WAITING
     }
 
     pub fn push(&mut self, to: Recipient, frame: P::Buffer) {

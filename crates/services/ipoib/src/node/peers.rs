@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use softrdma::DatagramAddress;
 
-pub const MOST_PEERS: usize = 256;
+pub const MAX_PEERS: usize = 256;
 const UNANSWERED_INTERVAL: Duration = Duration::from_secs(1);
 const ANSWERED_INTERVAL: Duration = Duration::from_secs(5);
 const LIFETIME: Duration = Duration::from_secs(20);
@@ -40,7 +40,7 @@ impl Peers {
         let strangers = self.known.keys().filter(|host| !self.named.contains_key(host)).count();
         if let Some(next) = self.named.get_mut(&host) {
             *next = now + ANSWERED_INTERVAL;
-        } else if !self.known.contains_key(&host) && self.named.len() + strangers >= MOST_PEERS {
+        } else if !self.known.contains_key(&host) && self.named.len() + strangers >= MAX_PEERS {
             return false;
         }
         self.known.insert(host, (node, now));

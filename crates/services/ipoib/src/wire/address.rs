@@ -12,7 +12,7 @@ const RC_FLAG: u8 = 0x80;
 /// The IETF's block, type 0 (RFC 4755, 3.5).
 const SERVICE_PREFIX: u64 = 0x01 << 56;
 /// The smallest datagram that a device may have.
-const LEAST_RECEIVE_MTU: usize = 256;
+const MIN_RECEIVE_MTU: usize = 256;
 
 /// Flags, the number of a datagram queue pair, and a GID (RFC 4391, 9.1.1).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -75,7 +75,7 @@ impl PrivateData {
     pub fn parse(host: IpAddr, bytes: &[u8]) -> Option<Self> {
         let (word, rest) = bytes.split_first_chunk()?;
         let receive_mtu = u32::from_be_bytes(*rest.first_chunk()?) as usize;
-        (receive_mtu >= LEAST_RECEIVE_MTU)
+        (receive_mtu >= MIN_RECEIVE_MTU)
             .then_some(Self { node: node_at(host, *word)?, receive_mtu })
     }
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 use softrdma::DatagramAddress;
 use softrdma_ipoib::Counter;
 use softrdma_ipoib::node::{
-    Action, MOST_CONNECTIONS, MOST_STALLED, MOST_STALLED_IN_ALL, MOST_WAITING, Way,
+    Action, MAX_CONNECTIONS, MAX_STALLED, MAX_STALLED_IN_ALL, MAX_WAITING, Path,
 };
 use softrdma_ipoib::wire::{PrivateData, Purpose};
 
@@ -77,7 +77,7 @@ fn of_two_requests_that_cross_the_smaller_address_accepts() {
 fn only_an_idle_connection_is_closed() {
     let (mut script, peer) = connected();
     script.pass(119_000);
-    script.node.handle_frame(script.now, peer, Way::Connection, &[]);
+    script.node.handle_frame(script.now, peer, Path::Connection, &[]);
     script.pass(119_000);
     assert_eq!(script.actions(), []);
     script.pass(1000);
@@ -128,7 +128,7 @@ fn a_neighbour_that_will_not_connect_gets_datagrams_for_a_while() {
 fn a_busy_neighbour_holds_the_host_back_and_a_stalled_one_does_not() {
     let (mut script, peer) = connected();
     let other = script.meet(3, DATAGRAM);
-    (0..MOST_WAITING).for_each(|_| script.send_to(ipv4(2), 100, 0));
+    (0..MAX_WAITING).for_each(|_| script.send_to(ipv4(2), 100, 0));
     for _ in 0..10 {
         script.pass(1);
         assert!(!script.node.accepts_packets(script.now));
@@ -139,14 +139,14 @@ fn a_busy_neighbour_holds_the_host_back_and_a_stalled_one_does_not() {
     assert_eq!(script.node.poll_timeout(script.now), script.now + Duration::from_millis(2));
     script.pass(2);
     assert!(script.node.poll_timeout(script.now) > script.now);
-    for mark in MOST_WAITING..MOST_STALLED + 2 {
+    for mark in MAX_WAITING..MAX_STALLED + 2 {
         assert!(script.node.accepts_packets(script.now));
         script.send_to(ipv4(2), 100, mark as u8);
     }
     script.send_to(ipv4(3), 100, 8);
     assert_eq!((script.marks(), script.count(Counter::Stalled)), (vec![(other, 8)], 2));
-    let kept = script.marks_for(peer).split_off(MOST_WAITING);
-    assert!(kept.into_iter().eq((MOST_WAITING..MOST_STALLED).map(|mark| mark as u8)));
+    let kept = script.marks_for(peer).split_off(MAX_WAITING);
+    assert!(kept.into_iter().eq((MAX_WAITING..MAX_STALLED).map(|mark| mark as u8)));
 }
 
 #[test]
@@ -157,7 +157,7 @@ fn stalled_neighbours_share_a_bound_and_leave_the_others_their_queues() {
         (0..1000).for_each(|_| script.send_to(ipv4(number), 100, 0));
         1000 - (script.count(Counter::Stalled) - before)
     });
-    assert_eq!(kept, [MOST_STALLED, MOST_STALLED_IN_ALL - MOST_STALLED, MOST_WAITING]);
+    assert_eq!(kept, [MAX_STALLED, MAX_STALLED_IN_ALL - MAX_STALLED, MAX_WAITING]);
 }
 
 #[test]
@@ -165,7 +165,7 @@ fn past_the_most_connections_neighbours_get_datagrams() {
     let mut script = Script::new(1, CONNECTED);
     let accepts =
         |number: &u16| script.node.handle_request(script.now, link(*number, CONNECTED).node);
-    assert_eq!((10..200).filter(accepts).count(), MOST_CONNECTIONS);
+    assert_eq!((10..200).filter(accepts).count(), MAX_CONNECTIONS);
     let peer = script.meet(2, CONNECTED);
     script.send_to(ipv4(2), 100, 7);
     assert_eq!((script.marks(), script.actions()), (vec![(peer, 7)], vec![]));

@@ -6,7 +6,7 @@ use proptest::collection::vec;
 use proptest::prelude::*;
 use softrdma::Address;
 use softrdma_ipoib::Counter;
-use softrdma_ipoib::node::Way;
+use softrdma_ipoib::node::Path;
 use softrdma_ipoib::wire::{
     Content, Discovery, LinkAddress, PrivateData, Purpose, groups, header_for,
 };
@@ -83,13 +83,13 @@ fn malformed_frames_are_counted_and_dropped() {
     let mut script = Script::new(2, DATAGRAM);
     let from = link(1, CONNECTED).node;
     for frame in malformed.iter().chain([&changed(packet.clone(), 0, 0x81)]) {
-        assert_eq!(script.node.handle_frame(script.now, from, Way::Datagram, frame), None);
+        assert_eq!(script.node.handle_frame(script.now, from, Path::Datagram, frame), None);
     }
     assert_eq!(script.count(Counter::Malformed), malformed.len());
     assert_eq!((script.count(Counter::UnknownType), script.datagrams()), (1, vec![]));
 
     let reserved = changed(packet, 3, 0xff);
-    let delivered = script.node.handle_frame(script.now, from, Way::Datagram, &reserved);
+    let delivered = script.node.handle_frame(script.now, from, Path::Datagram, &reserved);
     assert_eq!(delivered, Some(&reserved[4..]));
 }
 
@@ -131,7 +131,7 @@ proptest! {
         let mut script = Script::new(2, DATAGRAM);
         let from = script.meet(1, CONNECTED);
         for frame in frames {
-            script.node.handle_frame(script.now, from, Way::Datagram, &frame);
+            script.node.handle_frame(script.now, from, Path::Datagram, &frame);
             script.send(frame.get(4..).unwrap_or_default());
             script.pass(500);
             prop_assert!(script.datagrams().iter().all(|(_, frame)| frame.len() <= 1024));

@@ -2,9 +2,7 @@
 
 use softrdma::DatagramAddress;
 use softrdma_ipoib::Counter;
-use softrdma_ipoib::node::{
-    Action, MOST_NEIGHBOURS, MOST_PEERS, MOST_UNRESOLVED, MOST_WAITING, Way,
-};
+use softrdma_ipoib::node::{Action, MAX_NEIGHBOURS, MAX_PEERS, MAX_UNRESOLVED, MAX_WAITING, Path};
 use softrdma_ipoib::wire::{Purpose, header_for};
 
 use crate::support::*;
@@ -13,12 +11,12 @@ use crate::support::*;
 fn packets_wait_in_order_for_the_answer_up_to_a_bound() {
     for (target, audience) in [(ipv4(2), broadcast()), (ipv6(2), group("239.192.96.2"))] {
         let (mut script, peer) = (Script::new(1, DATAGRAM), link(2, DATAGRAM));
-        (0..MOST_WAITING + 3).for_each(|mark| script.send_to(target, 100, mark as u8));
+        (0..MAX_WAITING + 3).for_each(|mark| script.send_to(target, 100, mark as u8));
         assert_eq!(script.discovery(), [(audience, Purpose::Ask(target))]);
         assert!(script.node.accepts_packets(script.now));
         script.hear(peer, target, Purpose::Announce);
         assert!(
-            script.marks().into_iter().eq((0..MOST_WAITING as u8).map(|mark| (peer.node, mark)))
+            script.marks().into_iter().eq((0..MAX_WAITING as u8).map(|mark| (peer.node, mark)))
         );
         assert_eq!(script.count(Counter::UnresolvedOverflow), 3);
     }
@@ -76,13 +74,13 @@ fn an_announcement_moves_a_neighbour_but_makes_none() {
 #[test]
 fn a_scan_of_dead_addresses_is_bounded_and_leaves_room_for_a_live_one() {
     let mut script = Script::new(1, DATAGRAM);
-    let scanned = 2 * MOST_NEIGHBOURS;
+    let scanned = 2 * MAX_NEIGHBOURS;
     for number in 0..scanned as u16 {
         (0..4).for_each(|_| script.send_to(ipv4(100 + number), 100, 0));
         script.now += std::time::Duration::from_micros(1);
     }
     let dropped = script.count(Counter::UnresolvedOverflow) + script.count(Counter::Evicted);
-    assert!(4 * scanned - dropped <= MOST_UNRESOLVED + MOST_NEIGHBOURS);
+    assert!(4 * scanned - dropped <= MAX_UNRESOLVED + MAX_NEIGHBOURS);
     let questions = (script.discovery().len(), script.count(Counter::DiscoveryOverflow));
     assert_eq!(questions, (1024, scanned - 1024));
     script.send_to(ipv4(2), 100, 7);
@@ -99,7 +97,7 @@ fn a_full_table_forgets_the_neighbour_that_was_unused_longest() {
         script.hear(link(number, DATAGRAM), ipv4(number), Purpose::Ask(ipv4(1)));
         script.datagrams();
     };
-    (2..).take(MOST_NEIGHBOURS).for_each(|number| meet(&mut script, number));
+    (2..).take(MAX_NEIGHBOURS).for_each(|number| meet(&mut script, number));
     script.send_to(ipv4(2), 100, 0);
     meet(&mut script, 5000);
     [2, 4].into_iter().for_each(|number| script.send_to(ipv4(number), 100, 7));
@@ -122,9 +120,9 @@ fn a_peer_gets_copies_of_group_frames_for_as_long_as_it_answers() {
     script.send_to([224, 0, 0, 5].into(), 100, 7);
     assert_eq!(script.marks(), [(group("239.192.64.5"), 7), (peer, 7)]);
     let frame = [&header_for(ipv4(2))[..], &udp(ipv4(2), [224, 0, 0, 5].into(), 100, 0)].concat();
-    let mut hears = |from, way| script.node.handle_frame(script.now, from, way, &frame).is_some();
-    assert!(hears(peer, Way::Datagram) && hears(link(3, DATAGRAM).node, Way::Multicast));
-    assert!(!hears(peer, Way::Multicast) && !hears(link(1, DATAGRAM).node, Way::Multicast));
+    let mut hears = |from, path| script.node.handle_frame(script.now, from, path, &frame).is_some();
+    assert!(hears(peer, Path::Datagram) && hears(link(3, DATAGRAM).node, Path::Multicast));
+    assert!(!hears(peer, Path::Multicast) && !hears(link(1, DATAGRAM).node, Path::Multicast));
 
     script.pass(20_000);
     script.datagrams();
@@ -138,6 +136,6 @@ fn strangers_cannot_crowd_a_named_peer_out() {
     let named = link(2, DATAGRAM).node;
     let mut script = Script::with(1, DATAGRAM, 1024, vec![named.ip()]);
     let mut greet = |node: DatagramAddress| script.node.handle_greeting(script.now, node);
-    assert_eq!((10..1000).filter(|it| greet(link(*it, DATAGRAM).node)).count(), MOST_PEERS - 1);
+    assert_eq!((10..1000).filter(|it| greet(link(*it, DATAGRAM).node)).count(), MAX_PEERS - 1);
     assert!(greet(named));
 }

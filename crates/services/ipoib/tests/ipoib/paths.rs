@@ -1,7 +1,7 @@
 //! What becomes of a packet that is too long for its path, or that has no path.
 
 use softrdma_ipoib::Counter;
-use softrdma_ipoib::node::{Action, Hop, MOST_WAITING};
+use softrdma_ipoib::node::{Action, Hop, MAX_WAITING};
 use softrdma_ipoib::wire::Purpose;
 
 use crate::support::*;
@@ -65,13 +65,13 @@ fn the_route_chooses_the_neighbour() {
 fn a_full_datagram_queue_holds_the_host_back_but_not_arp() {
     let mut script = Script::new(1, DATAGRAM);
     script.meet(2, DATAGRAM);
-    for _ in 0..MOST_WAITING {
+    for _ in 0..MAX_WAITING {
         assert!(script.node.accepts_packets(script.now));
         script.send_to(ipv4(2), 100, 0);
     }
     assert!(!script.node.accepts_packets(script.now));
     script.hear(link(3, DATAGRAM), ipv4(3), Purpose::Ask(ipv4(1)));
     let datagrams = script.datagrams();
-    assert_eq!((datagrams[0].0, datagrams.len()), (link(3, DATAGRAM).node, 1 + MOST_WAITING));
+    assert_eq!((datagrams[0].0, datagrams.len()), (link(3, DATAGRAM).node, 1 + MAX_WAITING));
     assert!(script.node.accepts_packets(script.now));
 }

@@ -12,7 +12,7 @@ use crate::support::{CONNECTED, DATAGRAM, ipv4, udp};
 
 const DESCRIPTORS: usize = 3;
 const PACKETS: usize = 200;
-const PATIENCE: Duration = Duration::from_secs(90);
+const TIMEOUT: Duration = Duration::from_secs(90);
 
 struct End {
     device: Device,
@@ -58,7 +58,7 @@ fn packet(from: u16, to: u16, index: usize) -> Vec<u8> {
 fn run_until(ends: &mut [End; 2], mut is_done: impl FnMut(&mut [End; 2]) -> bool) {
     let start = Instant::now();
     while !is_done(ends) {
-        assert!(start.elapsed() < PATIENCE, "stuck, with {}", ends[0].station.counters());
+        assert!(start.elapsed() < TIMEOUT, "stuck, with {}", ends[0].station.counters());
         ends.iter_mut().for_each(End::turn);
     }
 }

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use etherparse::PacketBuilder;
 use proptest::test_runner::{Config as Cases, RngSeed};
 use softrdma::DatagramAddress;
-use softrdma_ipoib::node::{Action, Config, Frame, Hop, Node, Way};
+use softrdma_ipoib::node::{Action, Config, Frame, Hop, Node, Path};
 use softrdma_ipoib::wire::{Content, Discovery, LinkAddress, PrivateData, Purpose};
 use softrdma_ipoib::{Counter, Counters};
 
@@ -92,7 +92,7 @@ impl Script {
 
     pub fn hear(&mut self, link: LinkAddress, sender: IpAddr, purpose: Purpose) {
         let frame = Discovery { sender, link: Some(link), purpose }.to_frame(true);
-        assert_eq!(self.node.handle_frame(self.now, link.node, Way::Datagram, &frame), None);
+        assert_eq!(self.node.handle_frame(self.now, link.node, Path::Datagram, &frame), None);
     }
 
     /// Makes node `number` a resolved neighbour, and returns its place.

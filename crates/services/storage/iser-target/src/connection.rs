@@ -11,8 +11,8 @@ use softrdma_os::Spin;
 use softrdma_service::Workers;
 
 use crate::mover::{Buffer, Mover};
-use crate::seats::Seat;
 use crate::session::{Action, End, Finished, Job, Session};
+use crate::slots::ConnectionSlot;
 
 /// The PDUs that are taken between two looks at the workers, the orders and the clock.
 const PDUS_PER_TURN: usize = 16;
@@ -25,37 +25,37 @@ pub struct Connection<M: Mover> {
     finished: Vec<Finished<Buffer<M>>>,
     /// Jobs whose results the session has yet to get.
     unfinished: usize,
-    seat: Arc<Seat>,
+    slot: Arc<ConnectionSlot>,
     /// For the log.
     peer: String,
 }
 
 impl<M: Mover> Connection<M> {
-    pub fn new(seat: Arc<Seat>, mover: M, local: SocketAddr, peer: String) -> Self {
+    pub fn new(slot: Arc<ConnectionSlot>, mover: M, local: SocketAddr, peer: String) -> Self {
         let session = Session::new(
-            Arc::clone(&seat),
+            Arc::clone(&slot),
             mover.memory(),
             mover.capacity(),
             local,
             Instant::now(),
         );
-        let theirs = Arc::clone(&seat);
+        let theirs = Arc::clone(&slot);
         let workers = Workers::new("iser-disk", move || theirs.orders.bell.ring());
         let (jobs, finished) = Default::default();
-        Self { session, mover, workers, jobs, finished, unfinished: 0, seat, peer }
+        Self { session, mover, workers, jobs, finished, unfinished: 0, slot, peer }
     }
 
     pub fn run(mut self) {
         let Err(end) = self.serve();
-        let Self { session, mut mover, seat, peer, .. } = self;
+        let Self { session, mut mover, slot, peer, .. } = self;
         let is_worth_a_line = session.is_normal() || !matches!(end, End::Closed | End::LoggedOut);
         // The disks forget the session before the initiator can learn that it is over.
         drop(session);
         if end.has_last_words() {
-            mover.close(seat.seats.config.timeouts.logout);
+            mover.close(slot.slots.config.timeouts.logout);
         }
         if is_worth_a_line {
-            seat.seats.log.info(peer, end);
+            slot.slots.log.info(peer, end);
         }
     }
 
@@ -70,12 +70,12 @@ impl<M: Mover> Connection<M> {
                 // Not while there are jobs, since their workers may need this core.
                 hint::spin_loop();
             } else if !is_armed {
-                self.seat.orders.bell.arm();
+                self.slot.orders.bell.arm();
                 self.mover.arm();
                 is_armed = true;
             } else {
                 let timeout = self.session.poll_timeout().saturating_duration_since(now);
-                self.seat.orders.bell.sleep(|bell| self.mover.sleep(bell, timeout));
+                self.slot.orders.bell.sleep(|bell| self.mover.sleep(bell, timeout));
                 is_armed = false;
             }
         }
@@ -83,7 +83,7 @@ impl<M: Mover> Connection<M> {
 
     /// Does what is ready, and says whether anything was.
     fn turn(&mut self, now: Instant) -> Result<bool, End> {
-        let orders = &self.seat.orders;
+        let orders = &self.slot.orders;
         if let Some(&why) = orders.eviction.get() {
             return Err(End::Evicted(why));
         }
@@ -128,7 +128,7 @@ impl<M: Mover> Connection<M> {
                     self.mover.begin(&parameters);
                     self.peer = format!("{initiator} at {}", self.peer);
                     if self.session.is_normal() {
-                        self.seat.seats.log.info(&self.peer, "logged in");
+                        self.slot.slots.log.info(&self.peer, "logged in");
                     }
                 }
                 Action::Amend(parameters) => self.mover.begin(&parameters),

@@ -11,9 +11,9 @@ mod connection;
 mod memory;
 mod mover;
 mod replay;
-mod seats;
 mod server;
 mod session;
+mod slots;
 
 pub use config::{Allowed, Config, Timeouts};
 pub use replay::replay;
@@ -25,6 +25,6 @@ pub mod fuzzing {
     pub use softrdma_service::Job;
 
     pub use crate::memory::Memory;
-    pub use crate::seats::Seats;
     pub use crate::session::{Action, Capacity, Incoming, Outgoing, Session};
+    pub use crate::slots::ConnectionSlots;
 }

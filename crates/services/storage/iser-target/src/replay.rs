@@ -7,15 +7,15 @@ use softrdma_service::Job as _;
 use crate::Config;
 use crate::memory::Heap;
 use crate::mover::{Format, Input};
-use crate::seats::Seats;
 use crate::session::{Action, Capacity, Job, Session};
+use crate::slots::ConnectionSlots;
 
 /// Gives a session `stream` as if it had come over TCP, and says whether it logged in. Jobs finish
 /// one PDU late, and what the session sends is dropped. No stream may make this panic or hang.
 pub fn replay(config: Config, mut stream: &[u8]) -> bool {
-    let Ok(seat) = Seats::new(config).take() else { return false };
+    let Ok(slot) = ConnectionSlots::new(config).take() else { return false };
     let portal = ([127, 0, 0, 1], softrdma_iscsi::PORT).into();
-    let mut session = Session::new(seat, Heap, Capacity::Stream, portal, Instant::now());
+    let mut session = Session::new(slot, Heap, Capacity::Stream, portal, Instant::now());
     let (mut input, mut format, mut jobs) = (Input::default(), Format::LOGIN, Vec::<Job<_>>::new());
     while input.fill(format, &mut stream).is_ok() {
         while let Some(incoming) = input.next(format).transpose() {

@@ -10,10 +10,10 @@ use softrdma_service::{BindError, Caller, Link, Listeners, Stopper};
 use crate::Config;
 use crate::connection::Connection;
 use crate::mover::{Iser, Mover, Tcp};
-use crate::seats::Seats;
+use crate::slots::ConnectionSlots;
 
 pub struct Server {
-    seats: Arc<Seats>,
+    slots: Arc<ConnectionSlots>,
     address: SocketAddr,
     listeners: Listeners,
     stopper: Stopper,
@@ -32,7 +32,7 @@ impl Server {
             None => listeners.listen_tcp(address)?,
         };
         let stopper = Stopper::new().map_err(|error| BindError::Tcp(address, error))?;
-        Ok(Self { seats: Seats::new(config), address, listeners, stopper })
+        Ok(Self { slots: ConnectionSlots::new(config), address, listeners, stopper })
     }
 
     pub fn address(&self) -> SocketAddr {
@@ -45,31 +45,31 @@ impl Server {
 
     /// Serves until it is stopped. It then asks the initiators to log out, and flushes the disks.
     pub fn run(self) -> io::Result<()> {
-        let Self { seats, listeners, stopper, .. } = self;
+        let Self { slots, listeners, stopper, .. } = self;
         let admit = |Caller { peer, local, link }| match link {
-            Link::Tcp(stream) => start(&seats, local, format!("{peer} (TCP)"), || Tcp::new(stream)),
+            Link::Tcp(stream) => start(&slots, local, format!("{peer} (TCP)"), || Tcp::new(stream)),
             Link::Rdma(device, request) => {
                 let accept = move || Ok(Iser::accept(&device, request)?);
-                start(&seats, local, format!("{peer} (iSER)"), accept)
+                start(&slots, local, format!("{peer} (iSER)"), accept)
             }
         };
-        listeners.serve(&stopper, &seats.config.allowed_networks(), &seats.log, admit);
-        seats.empty();
-        seats.config.disks.flush()
+        listeners.serve(&stopper, &slots.config.allowed_networks(), &slots.log, admit);
+        slots.empty();
+        slots.config.disks.flush()
     }
 }
 
 /// Dropping `accept` turns the peer away.
 fn start<M: Mover>(
-    seats: &Arc<Seats>,
+    slots: &Arc<ConnectionSlots>,
     local: SocketAddr,
     peer: String,
     accept: impl FnOnce() -> io::Result<M> + Send + 'static,
 ) -> io::Result<()> {
-    let seat = seats.take()?;
+    let slot = slots.take()?;
     let serve = move || match accept() {
-        Ok(mover) => Connection::new(seat, mover, local, peer).run(),
-        Err(error) => seat.seats.log.warn(peer, format_args!("refused: {error}")),
+        Ok(mover) => Connection::new(slot, mover, local, peer).run(),
+        Err(error) => slot.slots.log.warn(peer, format_args!("refused: {error}")),
     };
     thread::Builder::new().name("iser-session".into()).spawn(serve).map(drop)
 }

@@ -6,7 +6,7 @@ use rustix::time::{ClockId, clock_gettime};
 
 /// How often timeouts are looked at, and so the longest that a session sleeps.
 pub const TICK: Duration = Duration::from_millis(500);
-const LONGEST_STEP: Duration = TICK.saturating_mul(4);
+const MAX_STEP: Duration = TICK.saturating_mul(4);
 
 /// A clock that all but stands still while nobody reads it. A session works only during calls, so a
 /// program that is busy elsewhere, or suspended, must not find its commands timed out.
@@ -23,7 +23,7 @@ impl Clock {
 
     pub fn now(&mut self) -> Instant {
         let real = Instant::now();
-        self.now += (real - std::mem::replace(&mut self.last_read, real)).min(LONGEST_STEP);
+        self.now += (real - std::mem::replace(&mut self.last_read, real)).min(MAX_STEP);
         self.now
     }
 }

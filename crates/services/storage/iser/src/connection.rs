@@ -7,7 +7,7 @@ use softrdma_iscsi::iser::{self, SteeringTag};
 use softrdma_iscsi::pdu::{self, Attribute};
 
 use crate::command::{Command, Verdict};
-use crate::initiator::Terms;
+use crate::initiator::Settings;
 use crate::protocol::{Ending, Flow, Keyed, Login, Progress, Tasks};
 use crate::wire::{Received, Wire};
 use crate::{Error, ErrorKind, Result};
@@ -41,12 +41,13 @@ pub struct Connection {
 }
 
 impl Connection {
-    pub fn start(now: Instant, terms: &Terms) -> Result<Self> {
-        let wire = Wire::connect(&terms.device, terms.portal, terms.depths)?;
-        let unexpected_limit = terms.depths.unexpected;
-        let (login, request, text) = Login::start(&terms.identity, unexpected_limit);
+    pub fn start(now: Instant, settings: &Settings) -> Result<Self> {
+        let wire = Wire::connect(&settings.device, settings.portal, settings.depths)?;
+        let unexpected_limit = settings.depths.unexpected;
+        let (login, request, text) = Login::start(&settings.identity, unexpected_limit);
         wire.send(request, &text)?;
-        let phase = Phase::Login { login: Box::new(login), deadline: now + terms.login_timeout() };
+        let phase =
+            Phase::Login { login: Box::new(login), deadline: now + settings.login_timeout() };
         Ok(Self { wire, phase, tasks: Tasks::default(), notifier: None, unexpected_limit })
     }
 
@@ -151,15 +152,15 @@ impl Connection {
         })
     }
 
-    /// A command may be outstanding for `patience`. A reset by another initiator, say, can end it
+    /// A command may be outstanding for `timeout`. A reset by another initiator, say, can end it
     /// without a word.
-    pub fn check_alive(&self, now: Instant, patience: Duration) -> Result<()> {
+    pub fn check_alive(&self, now: Instant, timeout: Duration) -> Result<()> {
         match &self.phase {
             Phase::Login { deadline, .. } if now >= *deadline => {
                 Err(Error::connection("the target does not answer"))
             }
             Phase::Login { .. } => Ok(()),
-            _ if self.tasks.has_one_older_than(patience, now) => {
+            _ if self.tasks.has_one_older_than(timeout, now) => {
                 Err(Error::connection("the target does not answer a command"))
             }
             Phase::FullFeature { flow, .. } => flow.check_alive(now),

@@ -6,8 +6,8 @@ use softrdma_iscsi::pdu::{LogoutRequest, Response, TextRequest};
 use softrdma_iscsi::text::Keys;
 use softrdma_iscsi::{Name, TransferTag};
 
-use crate::initiator::Terms;
-use crate::protocol::{Established, LOGOUT_PATIENCE, Login, Progress, SESSION_TAG, gather};
+use crate::initiator::Settings;
+use crate::protocol::{Established, LOGOUT_TIMEOUT, Login, Progress, SESSION_TAG, gather};
 use crate::wire::{Received, Wire};
 use crate::{Error, ErrorKind, Result};
 
@@ -16,10 +16,10 @@ struct Discovery {
     deadline: Instant,
 }
 
-pub fn targets(terms: &Terms) -> Result<Vec<String>> {
-    let wire = Wire::connect(&terms.device, terms.portal, terms.depths)?;
-    let discovery = Discovery { wire, deadline: Instant::now() + terms.login_timeout() };
-    let keys = discovery.send_targets(discovery.log_in(terms)?)?;
+pub fn targets(settings: &Settings) -> Result<Vec<String>> {
+    let wire = Wire::connect(&settings.device, settings.portal, settings.depths)?;
+    let discovery = Discovery { wire, deadline: Instant::now() + settings.login_timeout() };
+    let keys = discovery.send_targets(discovery.log_in(settings)?)?;
     let names = keys.iter().filter(|(key, _)| *key == "TargetName");
     let check =
         |(_, name)| Name::of_peer(name).map(|name| name.to_string()).map_err(Error::protocol);
@@ -27,9 +27,9 @@ pub fn targets(terms: &Terms) -> Result<Vec<String>> {
 }
 
 impl Discovery {
-    fn log_in(&self, terms: &Terms) -> Result<Established> {
+    fn log_in(&self, settings: &Settings) -> Result<Established> {
         let (mut login, mut request, mut text) =
-            Login::start(&terms.identity, terms.depths.unexpected);
+            Login::start(&settings.identity, settings.depths.unexpected);
         loop {
             self.wire.send(request, &text)?;
             let Received { response, data, .. } = self.receive()?;
@@ -73,7 +73,7 @@ impl Discovery {
     fn log_out(&self, &TextRequest { tag, cmd_sn, exp_stat_sn, .. }: &TextRequest) {
         let request =
             LogoutRequest { is_immediate: true, tag, cmd_sn, exp_stat_sn, ..Default::default() };
-        let _ = self.wire.send(request, &[]).and_then(|()| self.wire.receive(LOGOUT_PATIENCE));
+        let _ = self.wire.send(request, &[]).and_then(|()| self.wire.receive(LOGOUT_TIMEOUT));
     }
 
     fn receive(&self) -> Result<Received> {

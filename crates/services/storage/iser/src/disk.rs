@@ -43,7 +43,7 @@ impl Disk {
     pub(crate) fn new(mut session: Session, info: DiskInfo) -> Result<Self> {
         let (geometry, serial_number) = (info.geometry, info.serial_number.clone());
         session.fingerprint = Some(Fingerprint { geometry, serial_number });
-        let queue = Queue::new(geometry, session.terms.device.clone());
+        let queue = Queue::new(geometry, session.settings.device.clone());
         let events = epoll::create(epoll::CreateFlags::CLOEXEC).map_err(Error::other)?;
         Ok(Self { session, queue, info, events })
     }
@@ -55,7 +55,7 @@ impl Disk {
 
     /// The device to allocate the buffers of writes from.
     pub fn device(&self) -> &Device {
-        &self.session.terms.device
+        &self.session.settings.device
     }
 
     /// How often it has logged in, from 1.
@@ -186,7 +186,7 @@ impl AsFd for Disk {
 
 impl fmt::Debug for Disk {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let portal = &self.session.terms.portal;
+        let portal = &self.session.settings.portal;
         f.debug_struct("Disk").field("portal", portal).field("info", &self.info).finish()
     }
 }

@@ -16,7 +16,7 @@ use crate::{Disk, DiskInfo, Error, ErrorKind, Result, discovery, probe};
 
 const DEFAULT_NAME: &str = "iqn.2000-01.invalid.softrdma:initiator";
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(120);
-const LONGEST_TIMEOUT: Duration = Duration::from_secs(100 * 365 * 24 * 3600);
+const MAX_TIMEOUT: Duration = Duration::from_secs(100 * 365 * 24 * 3600);
 const LOGIN_TIMEOUT: Duration = Duration::from_secs(30);
 const DEFAULT_DEPTH: usize = 64;
 const MAX_DEPTH: usize = 1024;
@@ -36,7 +36,7 @@ pub struct Initiator {
 }
 
 /// All that it takes to connect and log in.
-pub struct Terms {
+pub struct Settings {
     pub device: Device,
     pub portal: SocketAddr,
     pub identity: Identity,
@@ -44,7 +44,7 @@ pub struct Terms {
     pub timeout: Duration,
 }
 
-impl Terms {
+impl Settings {
     pub fn login_timeout(&self) -> Duration {
         self.timeout.min(LOGIN_TIMEOUT)
     }
@@ -87,7 +87,7 @@ impl Initiator {
     /// other unfinished requests. One that has had no answer for half this time is sent again on a new
     /// connection. The default is two minutes.
     pub fn timeout(self, timeout: Duration) -> Self {
-        Self { timeout: timeout.min(LONGEST_TIMEOUT), ..self }
+        Self { timeout: timeout.min(MAX_TIMEOUT), ..self }
     }
 
     /// The most commands in flight, as far as the target's window and the device's queues allow. The
@@ -100,10 +100,10 @@ impl Initiator {
     ///
     /// Many targets want no secrets, or other ones, for this. So if ours fail, it tries without.
     pub fn targets(&self, portal: impl ToSocketAddrs) -> Result<Vec<String>> {
-        self.connect(portal, None, |mut terms| {
-            discovery::targets(&terms).or_else(|error| match terms.identity.secrets.take() {
+        self.connect(portal, None, |mut settings| {
+            discovery::targets(&settings).or_else(|error| match settings.identity.secrets.take() {
                 Some(_) if error.kind() == ErrorKind::Authentication => {
-                    discovery::targets(&terms).map_err(|_| error)
+                    discovery::targets(&settings).map_err(|_| error)
                 }
                 _ => Err(error),
             })
@@ -137,7 +137,7 @@ impl Initiator {
         &self,
         portal: impl ToSocketAddrs,
         target: Option<&str>,
-        attempt: impl Fn(Terms) -> Result<T>,
+        attempt: impl Fn(Settings) -> Result<T>,
     ) -> Result<T> {
         let parse = |name| {
             Name::of_peer(name).map_err(|error| {
@@ -152,7 +152,7 @@ impl Initiator {
         let unresolved = |error| Error::invalid(format_args!("cannot resolve the portal: {error}"));
         let mut first_error = None;
         for portal in portal.to_socket_addrs().map_err(unresolved)? {
-            let outcome = attempt(Terms {
+            let outcome = attempt(Settings {
                 device: self.device.clone(),
                 portal,
                 identity: identity.clone(),

@@ -12,12 +12,12 @@ use crate::session::Session;
 use crate::{Error, ErrorKind, Result};
 
 const MAX_BLOCK_SIZE: u32 = 64 << 10;
-const LONGEST_TRANSFER: u64 = 1 << 20;
+const MAX_TRANSFER: u64 = 1 << 20;
 /// For a target that states no limit. It is Linux's default, and all that tgt has buffers for.
 const SAFE_TRANSFER: u64 = 512 << 10;
 /// These two keep a command short on a target that does the work block by block.
-const LONGEST_WRITE_SAME: u64 = 32 << 20;
-const LONGEST_UNMAP: u64 = 1 << 30;
+const MAX_WRITE_SAME: u64 = 32 << 20;
+const MAX_UNMAP: u64 = 1 << 30;
 /// The header, and room for every LUN that has a number.
 const LUN_LIST_LENGTH: u32 = 8 * (Lun::MAX as u32 + 2);
 const MODE_DATA_LENGTH: u8 = 252;
@@ -132,14 +132,14 @@ fn geometry(
         block_size,
         is_read_only: is_write_protected(mode) == Some(true),
         has_fua: mode.get(2).is_some_and(|flags| flags & HAS_FUA != 0),
-        max_transfer: bytes(limits.max_transfer.into(), SAFE_TRANSFER, LONGEST_TRANSFER),
-        max_write_same: bytes(limits.max_write_same, LONGEST_WRITE_SAME, LONGEST_WRITE_SAME),
-        max_unmap: if thin.unmap { bytes(limits.max_unmap.into(), 0, LONGEST_UNMAP) } else { 0 },
+        max_transfer: bytes(limits.max_transfer.into(), SAFE_TRANSFER, MAX_TRANSFER),
+        max_write_same: bytes(limits.max_write_same, MAX_WRITE_SAME, MAX_WRITE_SAME),
+        max_unmap: if thin.unmap { bytes(limits.max_unmap.into(), 0, MAX_UNMAP) } else { 0 },
         zeroes_by_unmapping: thin.write_same && capacity.unmapped_reads_zeros,
     }
 }
 
 fn ask(session: &mut Session, lun: Lun, cdb: Cdb, length: usize) -> Result<Buffer> {
-    let command = Command::asking(&session.terms.device, lun, cdb, length)?;
+    let command = Command::asking(&session.settings.device, lun, cdb, length)?;
     Ok(session.run(command)?.expect("a command that succeeds has its buffer"))
 }

@@ -61,8 +61,8 @@ impl Wire {
             .receive_length(HEADERS_LENGTH + SEGMENT_LENGTH);
         let channel = Channel::reliable(device, &queues).map_err(Error::other)?;
         let private_data = PrivateData { invalidation: limits.invalidation }.encode();
-        let terms = ConnectOptions::new().private_data(private_data).read_depth(1);
-        channel.start_connect(portal, &terms).map_err(Error::connection)?;
+        let settings = ConnectOptions::new().private_data(private_data).read_depth(1);
+        channel.start_connect(portal, &settings).map_err(Error::connection)?;
         Ok(Self { channel })
     }
 

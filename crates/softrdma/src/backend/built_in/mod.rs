@@ -14,7 +14,7 @@ use softrdma_device::{
 };
 use softrdma_os::lock;
 
-use self::queues::Pair;
+use self::queues::BuiltInQueues;
 use super::{Adapter, Description, Extent, Keys, Listening, Path, Queues, Shape};
 use crate::{Address, Error, ErrorKind, Limits, Result};
 
@@ -115,7 +115,7 @@ impl Adapter for BuiltIn {
     unsafe fn destroy_path(&self, _: Path) {}
 
     fn create_queues(self: Arc<Self>, shape: &Shape) -> Result<Box<dyn Queues>> {
-        Ok(Box::new(Pair::new(self, shape)?))
+        Ok(Box::new(BuiltInQueues::new(self, shape)?))
     }
 
     fn listen(self: Arc<Self>, address: Address) -> Result<Box<dyn Listening>> {

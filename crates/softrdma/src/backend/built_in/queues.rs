@@ -21,7 +21,7 @@ use crate::backend::{
 };
 use crate::{Address, Error, Result, Status};
 
-pub struct Pair {
+pub struct BuiltInQueues {
     adapter: Arc<BuiltIn>,
     /// The adapter's, one load nearer.
     device: Device,
@@ -33,7 +33,7 @@ pub struct Pair {
     connection: Connection,
 }
 
-impl Pair {
+impl BuiltInQueues {
     pub(super) fn new(adapter: Arc<BuiltIn>, shape: &Shape) -> Result<Self> {
         static COOKIES: AtomicU64 = AtomicU64::new(0);
         let observer = || adapter.observer(COOKIES.fetch_add(1, Ordering::Relaxed));
@@ -117,7 +117,7 @@ fn details(completion: &Completion) -> Details {
     }
 }
 
-impl Queues for Pair {
+impl Queues for BuiltInQueues {
     fn number(&self) -> Qpn {
         self.qpn
     }
@@ -231,7 +231,7 @@ impl Queues for Pair {
     }
 }
 
-impl Drop for Pair {
+impl Drop for BuiltInQueues {
     fn drop(&mut self) {
         let _ = self.destroy();
         let _ = self.device.destroy_cq(self.cq);

@@ -14,7 +14,7 @@ use crate::backend::Description;
 use crate::{Device, Error, ErrorKind, Limits, Result};
 
 /// Address handles name a GID by one byte.
-const MOST_GIDS: c_int = 256;
+const MAX_GIDS: c_int = 256;
 const RXE_VENDOR: u32 = 0xff_ffff;
 
 /// # Safety
@@ -111,7 +111,7 @@ impl System {
 
     fn read_gids(&mut self, port: u8, count: c_int) {
         let (context, size) = (self.context.get(), size_of::<ibv_gid_entry>());
-        for index in 0..count.min(MOST_GIDS).cast_unsigned() {
+        for index in 0..count.min(MAX_GIDS).cast_unsigned() {
             let mut entry = ibv_gid_entry::default();
             // SAFETY: the context is open, and the entry has the size given. An empty one is an error.
             let code = unsafe {

@@ -18,7 +18,7 @@ use softrdma_verbs_sys::*;
 
 pub use self::discovery::{names, open};
 use self::library::{Owned, Verbs, created, provided, succeeded};
-use self::queues::Pair;
+use self::queues::SystemQueues;
 use super::{Adapter, Extent, Keys, Listening, Path, Shape};
 use crate::{Address, Error, Result};
 
@@ -122,7 +122,7 @@ impl Adapter for System {
     }
 
     fn create_queues(self: Arc<Self>, shape: &Shape) -> Result<Box<dyn super::Queues>> {
-        Ok(Box::new(Pair::new(self, shape)?))
+        Ok(Box::new(SystemQueues::new(self, shape)?))
     }
 
     fn listen(self: Arc<Self>, address: Address) -> Result<Box<dyn Listening>> {

@@ -22,7 +22,7 @@ use crate::{Address, Error, Result};
 /// No verb tells the limit, so a device that refuses this much gets none.
 const INLINE_BYTES: u32 = 64;
 
-pub struct Pair {
+pub struct SystemQueues {
     shape: Shape,
     number: Qpn,
     inline_bytes: u32,
@@ -39,9 +39,9 @@ pub struct Pair {
 }
 
 // SAFETY: the pointers in `list` are used only within the call that sets them.
-unsafe impl Send for Pair {}
+unsafe impl Send for SystemQueues {}
 
-impl Pair {
+impl SystemQueues {
     pub(super) fn new(system: Arc<System>, shape: &Shape) -> Result<Self> {
         let (verbs, context) = (system.verbs, system.context.get());
         let entries = (shape.send_depth + shape.receive_depth) as c_int;
@@ -143,7 +143,7 @@ fn membership(group: IpAddr, interface: u32) -> io::Result<Socket> {
     Ok(socket)
 }
 
-impl Queues for Pair {
+impl Queues for SystemQueues {
     fn number(&self) -> Qpn {
         self.number
     }

@@ -8,7 +8,7 @@ use libc::{c_long, iovec, pid_t};
 use crate::SharedBytes;
 
 /// The longest gather list that the device allows.
-const MOST_PIECES: usize = 32;
+const MAX_PIECES: usize = 32;
 /// Programs poll on the end of a write, so that much is copied apart, after the rest.
 const TAIL: usize = 8;
 /// Whether other cores see the kernel's two copies in their order, with no fence between them.
@@ -33,7 +33,7 @@ pub(super) unsafe fn through_kernel<'a>(
         iov_base: std::ptr::with_exposed_provenance_mut(start),
         iov_len,
     };
-    let mut local = [vector(0, 0); MOST_PIECES];
+    let mut local = [vector(0, 0); MAX_PIECES];
     let count = (local.iter_mut().zip(pieces))
         .map(|(entry, piece)| *entry = vector(piece.as_ptr().expose_provenance(), piece.len()))
         .count();

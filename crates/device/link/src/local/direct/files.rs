@@ -9,12 +9,12 @@ use libc::pid_t;
 use rustix::fs::{self, Mode, OFlags};
 
 use super::copy::Direction;
-use super::directory::Backing;
+use super::mr_table::Backing;
 use crate::SharedBytes;
 use crate::local::mapping::{Mapping, WRITABLE};
 
 /// Mapping a file keeps its pages in being, so only the most recent views stay.
-const MOST_VIEWS: usize = 64;
+const MAX_VIEWS: usize = 64;
 /// A file may be longer than the address space. Views of it start and end at multiples of this.
 const VIEW_STEP: u64 = 64 << 20;
 /// Making a view costs far more than a request on the ring. So when requests visit more places
@@ -98,14 +98,14 @@ impl Files {
 
     #[cold]
     fn add_view(&mut self, process: pid_t, backing: Backing, wanted: &Range<u64>) -> Option<&View> {
-        if self.debt >= MOST_VIEWS * MISSES_PER_VIEW {
+        if self.debt >= MAX_VIEWS * MISSES_PER_VIEW {
             return None;
         }
         self.debt += MISSES_PER_VIEW;
         let offsets =
             wanted.start / VIEW_STEP * VIEW_STEP..wanted.end.checked_next_multiple_of(VIEW_STEP)?;
         let mapping = map(process, backing, &offsets).ok();
-        self.views.truncate(MOST_VIEWS - 1);
+        self.views.truncate(MAX_VIEWS - 1);
         self.views.push_front(View { inode: backing.inode, offsets, mapping });
         self.views.front()
     }

@@ -4,12 +4,12 @@
 //! memory has no core for it. So it publishes what it would allow, and the initiator applies the
 //! same rules. Whatever is not plainly allowed takes the ring, and the responder's verdict.
 
-mod claim;
 mod copy;
-mod directory;
 mod files;
-mod note;
-mod pulse;
+mod hazard_pointer;
+mod liveness_futex;
+mod mr_table;
+mod psn_update;
 
 use std::io;
 use std::os::fd::AsFd;
@@ -18,27 +18,27 @@ use std::time::Instant;
 use libc::pid_t;
 use softrdma_transport::{Access, OneSided};
 
-pub(super) use self::claim::Claim;
-pub use self::claim::Revoked;
 use self::copy::{Direction, through_kernel};
-pub use self::directory::Backing;
-use self::directory::Directory;
-pub(super) use self::directory::Listing;
-pub use self::directory::Publisher;
 use self::files::Files;
-pub use self::note::Note;
-pub use self::pulse::Pulse;
+pub(super) use self::hazard_pointer::HazardPointer;
+pub use self::hazard_pointer::Revoked;
+pub use self::liveness_futex::LivenessFutex;
+pub use self::mr_table::Backing;
+pub(super) use self::mr_table::MrEntry;
+use self::mr_table::MrTable;
+pub use self::mr_table::Publisher;
+pub use self::psn_update::PsnUpdate;
 use crate::SharedBytes;
 
 /// A longer copy would hold the device's lock for too long.
-const LONGEST_COPY: u32 = 4 << 20;
+const MAX_COPY: u32 = 4 << 20;
 /// So many kernel copies with no pause between them are a stream. The ring is then faster, since
 /// it keeps two cores busy, and worth waking the responder for.
 const COPIES_IN_A_STREAM: u32 = 4;
 
 /// The initiator's means of reaching one process.
 pub(super) struct Reach {
-    directory: Directory,
+    mr_table: MrTable,
     process: pid_t,
     files: Files,
     is_kernel_willing: bool,
@@ -47,16 +47,16 @@ pub(super) struct Reach {
     stream: u32,
 }
 
-/// What [`Reach::copy`] needs of its lane.
+/// What [`Reach::copy`] needs of its ring.
 pub(super) struct Surroundings<'a> {
-    pub claim: &'a Claim,
+    pub hazard_pointer: &'a HazardPointer,
     pub responder_sleeps: bool,
 }
 
 impl Reach {
-    pub fn new(directory: impl AsFd, process: pid_t) -> io::Result<Self> {
+    pub fn new(mr_table: impl AsFd, process: pid_t) -> io::Result<Self> {
         Ok(Self {
-            directory: Directory::of_peer(directory)?,
+            mr_table: MrTable::of_peer(mr_table)?,
             process,
             files: Files::new(process),
             is_kernel_willing: true,
@@ -68,16 +68,16 @@ impl Reach {
     /// A quick look, which saves finding the local memory of a request that will take the ring.
     #[inline]
     pub fn is_worth_trying(&mut self, request: &OneSided, responder_sleeps: bool) -> bool {
-        let Some(listing) = self.directory.listing(request.remote.key) else { return false };
-        request.length <= LONGEST_COPY
-            && (listing.backing.is_some() || self.wants_kernel_copy(responder_sleeps))
+        let Some(mr_entry) = self.mr_table.mr_entry(request.remote.key) else { return false };
+        request.length <= MAX_COPY
+            && (mr_entry.backing.is_some() || self.wants_kernel_copy(responder_sleeps))
     }
 
     /// Whether `request` would be one `memcpy` just now.
     #[inline]
     pub fn is_mapped(&mut self, request: &OneSided) -> bool {
         let Some((_, Some(backing))) = self.admit(request) else { return false };
-        request.length <= LONGEST_COPY && self.files.locate(self.process, backing).is_some()
+        request.length <= MAX_COPY && self.files.locate(self.process, backing).is_some()
     }
 
     #[inline]
@@ -99,9 +99,9 @@ impl Reach {
         &mut self,
         request: &OneSided,
         pieces: impl Iterator<Item = SharedBytes<'a>> + Clone,
-        lane: Surroundings<'_>,
+        ring: Surroundings<'_>,
     ) -> bool {
-        if !pulse::beats(self.directory.pulse()) {
+        if !liveness_futex::beats(self.mr_table.liveness_futex()) {
             return false;
         }
         let direction = if request.access == Access::REMOTE_READ {
@@ -110,7 +110,7 @@ impl Reach {
             Direction::ToPeer
         };
         let length = request.length as usize;
-        lane.claim.hold(request.responder, request.remote.key, || {
+        ring.hazard_pointer.hold(request.responder, request.remote.key, || {
             let Some((address, backing)) = self.admit(request) else { return false };
             // SAFETY: as the caller promises.
             unsafe {
@@ -119,7 +119,7 @@ impl Reach {
                 }) {
                     return true;
                 }
-                self.wants_kernel_copy(lane.responder_sleeps)
+                self.wants_kernel_copy(ring.responder_sleeps)
                     && self.note_kernel_copy(
                         Instant::now(),
                         through_kernel((self.process, address, length), direction, pieces),
@@ -131,8 +131,8 @@ impl Reach {
     /// Where the request's first byte is, if the responder would carry it out.
     #[inline]
     fn admit(&self, request: &OneSided) -> Option<(u64, Option<Backing>)> {
-        let Listing { region, backing } = self.directory.listing(request.remote.key)?;
-        let address = self.directory.offer(request.responder)?.admit(request, &region)?;
+        let MrEntry { region, backing } = self.mr_table.mr_entry(request.remote.key)?;
+        let address = self.mr_table.offer(request.responder)?.admit(request, &region)?;
         Some((address, backing.and_then(|backing| backing.part(address, request.length.into()))))
     }
 

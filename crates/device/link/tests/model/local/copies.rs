@@ -5,10 +5,10 @@ use softrdma_transport::{Access, DomainId, Offer, OneSided, Region};
 use softrdma_wire::{Key, PathMtu, Psn, Qpn, RemoteAddress};
 
 use super::atomic::without_idle_stores;
-use super::direct::{Backing, Listing, Publisher, Revoked};
-use super::ends::lane;
-use super::label::Delivery;
-use super::lane::{Inbound, Outbound};
+use super::direct::{Backing, MrEntry, Publisher, Revoked};
+use super::ends::{Inbound, Outbound};
+use super::frame_header::Delivery;
+use super::setup::ring;
 use crate::SharedBytes;
 use crate::execution::{explore, reach, spawn};
 use crate::memory::{self, LINE};
@@ -17,13 +17,13 @@ const INITIATOR: Qpn = Qpn::new(0x4001);
 const RESPONDER: Qpn = Qpn::new(0x8001);
 const MTU: PathMtu = PathMtu::Bytes1024;
 const DOMAIN: DomainId = DomainId(1);
-/// Each opens the area of its index. The last has the first's place in the directory.
+/// Each opens the area of its index. The last has the first's place in the MR table.
 const KEYS: [Key; 3] = [Key(0x100), Key(0x200), Key(0x20_0100)];
 const COPIED: [u8; 8] = *b"copied!!";
 
 struct Owner {
     publisher: Publisher,
-    lane: Inbound,
+    ring: Inbound,
     areas: *mut u8,
 }
 
@@ -38,11 +38,11 @@ impl Owner {
         let region = Region { domain: DOMAIN, address, length: LINE as u64, iova: 0, access };
         let length = (KEYS.len() * LINE) as u64;
         let backing = Some(Backing { inode: 1, address: at(0), length, ..Backing::default() });
-        self.publisher.list(KEYS[index], Listing { region, backing });
+        self.publisher.list(KEYS[index], MrEntry { region, backing });
     }
 
     fn has_copy(&self, index: usize) -> bool {
-        // SAFETY: an area is longer than that, and lasts as long as the run.
+        // SAFETY: an area is longer than that, and lasts as long as the burst.
         memory::read(unsafe { SharedBytes::new(self.area(index), COPIED.len()) }) == COPIED
     }
 
@@ -55,7 +55,7 @@ impl Owner {
 
     /// Says whether it did.
     fn reuse_unless_claimed(&self, revoked: Revoked) -> bool {
-        let is_free = !self.lane.is_copying(revoked);
+        let is_free = !self.ring.is_copying(revoked);
         reach(if is_free { "free" } else { "claimed" });
         if is_free {
             self.reuse(0);
@@ -67,18 +67,18 @@ impl Owner {
 /// Runs `work` as the owner, who has listed the first two keys.
 fn as_owner(work: impl FnOnce(&mut Owner, Outbound)) {
     let publisher = Publisher::new().unwrap();
-    let (outbound, inbound) = lane(Some(publisher.file()));
+    let (outbound, inbound) = ring(Some(publisher.file()));
     let areas = memory::file(0, KEYS.len() * LINE);
-    let mut owner = Owner { publisher, lane: inbound, areas };
+    let mut owner = Owner { publisher, ring: inbound, areas };
     let offer = Offer { peer: INITIATOR, mtu: MTU, domain: DOMAIN, access: Access::REMOTE_WRITE };
     owner.publisher.set_offer(RESPONDER, Some(offer));
     (0..2).for_each(|index| owner.list(index));
     memory::watch(areas.addr());
-    owner.publisher.pulse().during(|| work(&mut owner, outbound));
+    owner.publisher.liveness_futex().during(|| work(&mut owner, outbound));
 }
 
 /// Starts an initiator that writes to each of `areas`, and says which writes it made.
-fn write_to<const N: usize>(mut lane: Outbound, areas: [usize; N]) -> JoinHandle<[bool; N]> {
+fn write_to<const N: usize>(mut ring: Outbound, areas: [usize; N]) -> JoinHandle<[bool; N]> {
     spawn(move || {
         std::array::from_fn(|number| {
             let request = OneSided {
@@ -92,36 +92,41 @@ fn write_to<const N: usize>(mut lane: Outbound, areas: [usize; N]) -> JoinHandle
             };
             let pieces = std::iter::once(COPIED[..].into());
             // SAFETY: this is no read.
-            let is_copied = unsafe { lane.copy(&request, pieces) };
+            let is_copied = unsafe { ring.copy(&request, pieces) };
             reach(if is_copied { "copied" } else { "refused" });
             is_copied
         })
     })
 }
 
-/// The second copy may join the first's note, just as the responder takes it.
+/// The second copy may join the first's PSN update, just as the responder takes it.
 pub fn notes_tell_of_each_copy_once() {
     explore(&["copied", "joined", "apart"], || {
         as_owner(|owner, outbound| {
-            assert!(owner.lane.prepare_to_sleep());
+            assert!(owner.ring.prepare_to_sleep());
             let initiator = write_to(outbound, [0, 1]);
             let mut told = 0;
             let mut look = |owner: &mut Owner| {
                 let deliver = &mut |delivery: Delivery<'_>| match delivery {
-                    Delivery::DirectCopy(note) => {
-                        assert_eq!((note.psn, note.packets), (Psn::new(told), note.requests));
-                        reach(if note.requests == 2 { "joined" } else { "apart" });
-                        for area in told..told + note.requests {
+                    Delivery::DirectCopy(psn_update) => {
+                        assert_eq!(
+                            (psn_update.psn, psn_update.packets),
+                            (Psn::new(told), psn_update.requests)
+                        );
+                        reach(if psn_update.requests == 2 { "joined" } else { "apart" });
+                        for area in told..told + psn_update.requests {
                             let start = owner.areas.wrapping_add(area as usize * LINE);
-                            // SAFETY: an area is longer than that, and lasts as long as the run.
+                            // SAFETY: an area is longer than that, and lasts as long as the burst.
                             let bytes = unsafe { SharedBytes::new(start, COPIED.len()) };
                             assert_eq!(memory::read(bytes), COPIED);
                         }
-                        told += note.requests;
+                        told += psn_update.requests;
                     }
-                    Delivery::Run(_) => panic!("nobody sent a run"),
+                    Delivery::Burst(_) => panic!("nobody sent a run"),
                 };
-                assert!(!owner.lane.ring.has_frame() || owner.lane.receive(true, deliver).is_ok());
+                assert!(
+                    !owner.ring.consumer.has_frame() || owner.ring.receive(true, deliver).is_ok()
+                );
             };
             look(owner);
             initiator.join().unwrap();
@@ -133,13 +138,13 @@ pub fn notes_tell_of_each_copy_once() {
 
 const ALL_OUTCOMES: &[&str] = &["copied", "refused", "free", "claimed"];
 
-/// A copy with another key comes before or after, and takes over the claim.
+/// A copy with another key comes before or after, and takes over the hazard pointer.
 pub fn no_copy_outlasts_its_key() {
     for areas in [[0, 1], [1, 0]] {
         explore(ALL_OUTCOMES, move || {
             as_owner(|owner, outbound| {
                 let initiator = write_to(outbound, areas);
-                owner.publisher.unlist(KEYS[0]);
+                owner.publisher.withdraw(KEYS[0]);
                 let is_reused = owner.reuse_unless_claimed(Revoked::Key(KEYS[0]));
                 initiator.join().unwrap();
                 assert!(!(is_reused && owner.has_copy(0)) && owner.has_copy(1));
@@ -179,7 +184,7 @@ pub fn listings_are_never_mixed() {
         explore(&["copied", "refused"], move || {
             as_owner(|owner, outbound| {
                 let initiator = write_to(outbound, [area]);
-                owner.publisher.unlist(KEYS[0]);
+                owner.publisher.withdraw(KEYS[0]);
                 owner.reuse(2);
                 without_idle_stores(|| owner.list(2));
                 let [is_copied] = initiator.join().unwrap();

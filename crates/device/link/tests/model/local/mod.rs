@@ -2,10 +2,10 @@
 
 #[path = "../../../src/local/direct/mod.rs"]
 mod direct;
-#[path = "../../../src/local/label.rs"]
-mod label;
-#[path = "../../../src/local/lane.rs"]
-mod lane;
+#[path = "../../../src/local/ends.rs"]
+mod ends;
+#[path = "../../../src/local/frame_header.rs"]
+mod frame_header;
 #[path = "../../../src/local/prefetch.rs"]
 mod prefetch;
 #[path = "../../../src/local/ring.rs"]
@@ -15,9 +15,9 @@ mod stores;
 
 mod atomic;
 mod copies;
-mod ends;
 mod frames;
 mod mapping;
+mod setup;
 
 use self::copies::*;
 use self::frames::*;

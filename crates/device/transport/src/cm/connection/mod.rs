@@ -12,7 +12,7 @@ use softrdma_wire::{Gid, Qpn, Route};
 
 use super::history::Origin;
 use super::retry::Retry;
-use super::{CmError, Event, Letter, Output, PATIENCE};
+use super::{CmError, Event, Output, RoutedMad, TIMEOUT};
 
 /// The time that a receipt asks for, 8.6 s. Each repeat of the message draws another.
 pub(super) const MORE_TIME: Timeout = Timeout(21);
@@ -66,8 +66,8 @@ pub(super) struct Connection {
 
 impl Connection {
     /// Sends `request`, a connection request or a lookup.
-    pub fn open(context: &mut Context, guid: [u8; 8], request: Letter) -> Self {
-        let Letter { route, mad } = request;
+    pub fn open(context: &mut Context, guid: [u8; 8], request: RoutedMad) -> Self {
+        let RoutedMad { route, mad } = request;
         context.outputs.push(Output::Transmit(request));
         Self {
             id: mad.message.sender(),
@@ -78,13 +78,13 @@ impl Connection {
             peer: CommId::UNKNOWN,
             own_qpn: requesting_qpn(&mad),
             peer_qpn: Qpn::default(),
-            state: State::Requesting(Retry::new(context.now, mad, PATIENCE)),
+            state: State::Requesting(Retry::new(context.now, mad, TIMEOUT)),
             released: false,
         }
     }
 
     /// Takes `request`, a connection request or a lookup.
-    pub fn admit(id: CommId, guid: [u8; 8], request: &Letter) -> Self {
+    pub fn admit(id: CommId, guid: [u8; 8], request: &RoutedMad) -> Self {
         Self {
             id,
             guid,
@@ -197,7 +197,7 @@ impl Connection {
     }
 
     /// What the peer must be told if this end vanishes now.
-    pub fn will(&self) -> Option<Letter> {
+    pub fn will(&self) -> Option<RoutedMad> {
         let mad = match self.state {
             State::Requesting(_) if self.is_looking_up() => return None,
             State::Requesting(_) => self.mad(self.rejection(Reason::TIMEOUT)),
@@ -212,7 +212,7 @@ impl Connection {
             }
             State::PeerLeft | State::TimeWait { .. } | State::Closed(_) => return None,
         };
-        Some(Letter { route: self.route, mad })
+        Some(RoutedMad { route: self.route, mad })
     }
 
     /// The peer's queue pair, for as long as no other connection may name it.
@@ -308,7 +308,7 @@ impl Connection {
 
     fn send_until_answered(&self, context: &mut Context, mad: Mad) -> Retry {
         self.send(context, mad);
-        Retry::new(context.now, mad, PATIENCE)
+        Retry::new(context.now, mad, TIMEOUT)
     }
 
     fn mad(&self, message: impl Into<Message>) -> Mad {
@@ -316,7 +316,7 @@ impl Connection {
     }
 
     fn send(&self, context: &mut Context, mad: Mad) {
-        context.outputs.push(Output::Transmit(Letter { route: self.route, mad }));
+        context.outputs.push(Output::Transmit(RoutedMad { route: self.route, mad }));
     }
 
     fn report(&self, context: &mut Context, event: Event) {

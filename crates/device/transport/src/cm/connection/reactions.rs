@@ -6,7 +6,7 @@ use softrdma_wire::cm::{
 
 use super::{Connection, Context, State};
 use crate::cm::retry::Retry;
-use crate::cm::{Event, Letter, Output};
+use crate::cm::{Event, Output, RoutedMad};
 
 impl Connection {
     /// The peer's queue pair has turned up in another connection, so this one is dead (12.9.8.3).
@@ -24,14 +24,14 @@ impl Connection {
         self.report(context, Event::Rejected(Reason::STALE_CONNECTION, PrivateData::default()));
     }
 
-    /// False if `letter` is not for this connection.
-    pub fn handle_letter(&mut self, context: &mut Context, letter: &Letter) -> bool {
-        let message = &letter.mad.message;
-        if letter.route.source != self.route.destination {
+    /// False if `routed` is not for this connection.
+    pub fn handle_mad(&mut self, context: &mut Context, routed: &RoutedMad) -> bool {
+        let message = &routed.mad.message;
+        if routed.route.source != self.route.destination {
             return false;
         }
         if let State::Requesting(_) = self.state {
-            return self.handle_answer(context, &letter.mad);
+            return self.handle_answer(context, &routed.mad);
         }
         if self.peer == CommId::UNKNOWN || message.sender() != self.peer {
             return false;
@@ -42,7 +42,7 @@ impl Connection {
             | (
                 Message::Request(_) | Message::LookupRequest(_) | Message::Reply(_),
                 State::Closed(Some(mad)),
-            ) => context.outputs.push(Output::Transmit(Letter { route: self.route, mad: *mad })),
+            ) => context.outputs.push(Output::Transmit(RoutedMad { route: self.route, mad: *mad })),
             (Message::Reply(_), State::Replied) => self.send_receipt(context, Subject::REPLY),
             (Message::Reply(_), State::Established) => self.send_ready(context),
             (Message::Receipt(receipt), State::Accepting { reply, .. }) => {
@@ -51,7 +51,7 @@ impl Connection {
             (Message::Ready(_), State::Accepting { .. }) => self.confirm(context),
             (Message::Reject(reject), _) => self.handle_reject(context, reject),
             (Message::DisconnectRequest(request), _) if request.recipient_qpn == self.own_qpn => {
-                self.handle_disconnect_request(context, letter);
+                self.handle_disconnect_request(context, routed);
             }
             (Message::DisconnectReply(_), State::Disconnecting(_)) => {
                 self.finish_disconnecting(context, false);
@@ -62,7 +62,7 @@ impl Connection {
             ) => {
                 context
                     .outputs
-                    .extend(letter.refusal(Reason::STALE_CONNECTION).map(Output::Transmit));
+                    .extend(routed.refusal(Reason::STALE_CONNECTION).map(Output::Transmit));
             }
             _ => {}
         }
@@ -105,9 +105,9 @@ impl Connection {
     }
 
     /// Answers at once. Linux waits for its program, which leaves the peer hanging if that is busy.
-    fn handle_disconnect_request(&mut self, context: &mut Context, letter: &Letter) {
+    fn handle_disconnect_request(&mut self, context: &mut Context, routed: &RoutedMad) {
         let reply = DisconnectReply { sender: self.id, recipient: self.peer };
-        context.outputs.push(Output::Transmit(letter.answer(reply)));
+        context.outputs.push(Output::Transmit(routed.answer(reply)));
         if let State::Accepting { then_disconnect, .. } = self.state {
             // Only an established peer disconnects, so its confirmation was lost or overtaken.
             self.report(context, Event::Established);

@@ -11,7 +11,7 @@ use softrdma_wire::cm::{
 use super::{gid, manager, reply, request, route_from};
 use crate::cm::manager::MAX_CONNECTIONS;
 use crate::cm::{
-    Admission, CmError, Event, Executor, LONGEST_WAIT, Letter, Manager, Output, PATIENCE,
+    Admission, CmError, Event, Executor, MAX_WAIT, Manager, Output, RoutedMad, TIMEOUT,
 };
 
 struct End {
@@ -20,7 +20,7 @@ struct End {
     admission: Admission,
     /// The connection made or admitted last.
     id: CommId,
-    wills: BTreeMap<CommId, Letter>,
+    wills: BTreeMap<CommId, RoutedMad>,
 }
 
 impl End {
@@ -35,17 +35,17 @@ impl End {
         }
     }
 
-    fn connect(&mut self, qpn: u32) -> Letter {
+    fn connect(&mut self, qpn: u32) -> RoutedMad {
         self.id = self.manager.connect(self.now, route_from(0), request(qpn), 0).unwrap();
         self.sends("REQ")
     }
 
-    fn accept(&mut self) -> Letter {
+    fn accept(&mut self) -> RoutedMad {
         self.manager.accept(self.now, self.id, reply(200), 0).unwrap();
         self.sends("REP")
     }
 
-    fn establish(&mut self) -> Letter {
+    fn establish(&mut self) -> RoutedMad {
         self.manager.establish(self.now, self.id).unwrap();
         self.sends("RTU")
     }
@@ -61,14 +61,14 @@ impl End {
     }
 
     #[track_caller]
-    fn admit(&mut self, request: &Letter) {
-        self.id = self.manager.handle_letter(self.now, request, self.admission).unwrap();
+    fn admit(&mut self, request: &RoutedMad) {
+        self.id = self.manager.handle_mad(self.now, request, self.admission).unwrap();
         self.does("");
     }
 
     #[track_caller]
-    fn feed(&mut self, letter: &Letter) -> &mut Self {
-        assert_eq!(self.manager.handle_letter(self.now, letter, self.admission), None);
+    fn feed(&mut self, routed: &RoutedMad) -> &mut Self {
+        assert_eq!(self.manager.handle_mad(self.now, routed, self.admission), None);
         self
     }
 
@@ -78,13 +78,13 @@ impl End {
         self
     }
 
-    fn outputs(&mut self) -> (String, Vec<Letter>) {
-        let (mut words, mut letters) = (Vec::new(), Vec::new());
+    fn outputs(&mut self) -> (String, Vec<RoutedMad>) {
+        let (mut words, mut mads) = (Vec::new(), Vec::new());
         for output in self.manager.take_outputs() {
             match output {
-                Output::Transmit(letter) => {
-                    words.push(message_name(&letter));
-                    letters.push(letter);
+                Output::Transmit(routed) => {
+                    words.push(message_name(&routed));
+                    mads.push(routed);
                 }
                 Output::Event(_, event) => words.push(event_name(&event)),
                 Output::Will(id, Some(will)) => _ = self.wills.insert(id, will),
@@ -92,28 +92,28 @@ impl End {
             }
         }
         assert_eq!(self.wills, self.manager.wills().collect());
-        (words.join(" "), letters)
+        (words.join(" "), mads)
     }
 
     #[track_caller]
-    fn does(&mut self, expected: &str) -> Vec<Letter> {
-        let (words, letters) = self.outputs();
+    fn does(&mut self, expected: &str) -> Vec<RoutedMad> {
+        let (words, mads) = self.outputs();
         assert_eq!(words, expected);
-        letters
+        mads
     }
 
     #[track_caller]
-    fn sends(&mut self, expected: &str) -> Letter {
+    fn sends(&mut self, expected: &str) -> RoutedMad {
         self.does(expected)[0]
     }
 
     /// Lets timers run, with `answer` fed after each repeat. Returns the time and the last words.
-    fn wait_out(&mut self, answer: Option<&Letter>) -> (Duration, String) {
+    fn wait_out(&mut self, answer: Option<&RoutedMad>) -> (Duration, String) {
         let start = self.now;
         loop {
             self.now = self.manager.poll_timeout().unwrap();
-            let (words, letters) = self.wait(0).outputs();
-            if letters.len() != 1 || words.contains(' ') {
+            let (words, mads) = self.wait(0).outputs();
+            if mads.len() != 1 || words.contains(' ') {
                 return (self.now - start, words);
             }
             if let Some(answer) = answer {
@@ -127,8 +127,8 @@ impl End {
     }
 }
 
-fn message_name(letter: &Letter) -> String {
-    match letter.mad.message {
+fn message_name(routed: &RoutedMad) -> String {
+    match routed.mad.message {
         Message::Request(_) => "REQ".into(),
         Message::Receipt(_) => "MRA".into(),
         Message::Reject(reject) => format!("REJ{}", reject.reason.0),
@@ -154,14 +154,14 @@ fn event_name(event: &Event) -> String {
     }
 }
 
-fn requested() -> (End, End, Letter) {
+fn requested() -> (End, End, RoutedMad) {
     let (mut client, mut server) = (End::new(0), End::new(1));
     let request = client.connect(100);
     server.admit(&request);
     (client, server, request)
 }
 
-fn connected() -> (End, End, Letter) {
+fn connected() -> (End, End, RoutedMad) {
     let (mut client, mut server, request) = requested();
     client.feed(&server.accept()).does("replied");
     server.feed(&client.establish()).does("established");
@@ -195,24 +195,24 @@ fn a_lost_request_is_repeated_soon_and_then_less_often() {
 #[test]
 fn silence_ends_each_wait_after_the_same_time() {
     let (mut client, mut server, _) = requested();
-    assert_eq!(client.wait_out(None), (PATIENCE, "REJ4 unreachable".into()));
+    assert_eq!(client.wait_out(None), (TIMEOUT, "REJ4 unreachable".into()));
     server.accept();
-    assert_eq!(server.wait_out(None), (PATIENCE, "REJ4 unreachable".into()));
+    assert_eq!(server.wait_out(None), (TIMEOUT, "REJ4 unreachable".into()));
     let (mut client, ..) = connected();
     client.disconnect().does("DREQ");
-    assert_eq!(client.wait_out(None), (PATIENCE, "timed_out".into()));
+    assert_eq!(client.wait_out(None), (TIMEOUT, "timed_out".into()));
 }
 
 #[test]
 fn a_slow_program_is_waited_for_but_not_for_ever() {
     let (mut client, mut server, request) = requested();
     let receipt = server.feed(&request).sends("MRA");
-    assert_eq!(client.wait_out(Some(&receipt)), (LONGEST_WAIT, "REJ4 unreachable".into()));
+    assert_eq!(client.wait_out(Some(&receipt)), (MAX_WAIT, "REJ4 unreachable".into()));
 
     let (mut client, mut server, _) = requested();
     let reply = server.accept();
     let receipt = client.feed(&reply).feed(&reply).sends("replied MRA");
-    assert_eq!(server.wait_out(Some(&receipt)).0, LONGEST_WAIT);
+    assert_eq!(server.wait_out(Some(&receipt)).0, MAX_WAIT);
 }
 
 #[test]
@@ -324,13 +324,13 @@ fn a_full_backlog_keeps_the_client_trying_and_a_missing_listener_does_not() {
 
 #[test]
 fn a_flood_of_requests_is_bounded() {
-    let (_, mut server, mut letter) = requested();
+    let (_, mut server, mut routed) = requested();
     let admitted = (1..MAX_CONNECTIONS as u32 + 10).filter(|&number| {
-        letter.mad.transaction = TransactionId(number.into());
-        letter.mad.message =
+        routed.mad.transaction = TransactionId(number.into());
+        routed.mad.message =
             softrdma_wire::cm::Request { sender: CommId(number), ..request(1000 + number) }.into();
         server.manager.take_outputs();
-        server.manager.handle_letter(server.now, &letter, Admission::Admit).is_some()
+        server.manager.handle_mad(server.now, &routed, Admission::Admit).is_some()
     });
     assert_eq!(admitted.count(), MAX_CONNECTIONS - 1);
 }
@@ -371,7 +371,7 @@ fn a_will_is_repeated_until_it_is_answered_or_given_up() {
     assert_eq!((last - start, executor.poll_transmit()), (Duration::from_secs(3), None));
 
     executor.execute(start, will);
-    assert!(executor.handle_letter(start, &server.feed(&will).sends("DREP disconnected")));
+    assert!(executor.handle_mad(start, &server.feed(&will).sends("DREP disconnected")));
     assert_eq!(executor.poll_timeout(), None);
 }
 

@@ -9,7 +9,7 @@ use rand::{Rng, SeedableRng};
 use softrdma_wire::cm::{CommId, Mad, Message, PrivateData, Reason};
 
 use super::{manager, reply, request, route_from};
-use crate::cm::{Admission, Event, Letter, Manager, Output};
+use crate::cm::{Admission, Event, Manager, Output, RoutedMad};
 
 const SEEDS: u64 = 400;
 const CONNECTIONS: u32 = 24;
@@ -52,7 +52,7 @@ enum Side {
 
 #[derive(Debug)]
 enum Step {
-    Arrive(Box<Letter>),
+    Arrive(Box<RoutedMad>),
     Connect(u32),
     Answer(CommId),
     Establish(CommId),
@@ -83,11 +83,11 @@ impl World {
     fn perform(&mut self, host: usize, step: Step) {
         let (now, manager) = (self.now, &mut self.hosts[host]);
         let done = match step {
-            Step::Arrive(letter) => {
+            Step::Arrive(routed) => {
                 let admission =
                     if self.random.random_bool(0.1) { Admission::Defer } else { Admission::Admit };
                 if let (Some(id), Message::Request(request)) =
-                    (manager.handle_letter(now, &letter, admission), letter.mad.message)
+                    (manager.handle_mad(now, &routed, admission), routed.mad.message)
                 {
                     self.ends.insert(id, (request.qpn.get(), Side::Server));
                     self.tell(id, "requested");
@@ -144,12 +144,12 @@ impl World {
         }
     }
 
-    fn transmit(&mut self, host: usize, letter: Letter) {
-        let letter = Letter { mad: Mad::parse(&letter.mad.to_bytes()).unwrap(), ..letter };
+    fn transmit(&mut self, host: usize, routed: RoutedMad) {
+        let routed = RoutedMad { mad: Mad::parse(&routed.mad.to_bytes()).unwrap(), ..routed };
         for _ in 0..1 + usize::from(self.random.random_bool(DUPLICATION)) {
             let most = if self.random.random_bool(0.1) { 2000 } else { 5 };
             if !self.random.random_bool(LOSS) {
-                self.later(1 - host, most, Step::Arrive(Box::new(letter)));
+                self.later(1 - host, most, Step::Arrive(Box::new(routed)));
             }
         }
     }
@@ -168,7 +168,7 @@ impl World {
                 self.hosts[host].handle_timeout(now);
                 for output in self.hosts[host].take_outputs() {
                     match output {
-                        Output::Transmit(letter) => self.transmit(host, letter),
+                        Output::Transmit(routed) => self.transmit(host, routed),
                         Output::Event(id, event) => self.react(host, id, event),
                         Output::Will(..) => {}
                     }

@@ -1,7 +1,7 @@
 //! The requester's part in a read or write that a link carries out.
 
 use super::Requester;
-use super::send_queue::Work;
+use super::send_queue::SendWqe;
 use crate::qp::Settings;
 use crate::{Access, Context, Memory, OneSided, Operation, Source, Span};
 
@@ -20,7 +20,7 @@ impl Requester {
     #[inline]
     pub fn one_sided_in_stream(&self, settings: &Settings) -> Option<OneSided> {
         let newest = self.queue.len().checked_sub(STREAM)?..self.queue.len();
-        let is_plain = |work: &Work| {
+        let is_plain = |work: &SendWqe| {
             matches!(
                 work.operation,
                 Operation::Write { immediate: None, .. } | Operation::Read { .. }

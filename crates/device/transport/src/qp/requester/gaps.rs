@@ -2,7 +2,7 @@
 //! missing ones need be asked for again, and they are placed when their turn comes.
 
 use super::Requester;
-use crate::context::Run;
+use crate::context::Burst;
 use crate::qp::{Failed, Settings};
 use crate::resources::User;
 use crate::{Context, Memory, Operation};
@@ -12,15 +12,19 @@ impl Requester {
     pub(super) fn keep_early_response<M: Memory>(
         &mut self,
         settings: &Settings,
-        run: &Run<M::Payload<'_>>,
+        burst: &Burst<M::Payload<'_>>,
         cx: &mut Context<'_, M>,
     ) {
-        let (user, shelves) = (User::Requester(settings.qpn), &mut cx.resources.shelves);
-        let own = if self.has_early_responses { shelves.take_own(user) } else { None };
-        let Some(mut shelf) = own.or_else(|| shelves.take_empty(user, cx.now)) else { return };
-        shelf.keep::<M>(run, self.psn(self.acknowledged), settings.mtu());
-        self.has_early_responses = !shelf.is_empty();
-        shelves.put_back(shelf, cx.now);
+        let (user, reorder_buffers) =
+            (User::Requester(settings.qpn), &mut cx.resources.reorder_buffers);
+        let own = if self.has_early_responses { reorder_buffers.take_own(user) } else { None };
+        let Some(mut reorder_buffer) = own.or_else(|| reorder_buffers.take_empty(user, cx.now))
+        else {
+            return;
+        };
+        reorder_buffer.keep::<M>(burst, self.psn(self.acknowledged), settings.mtu());
+        self.has_early_responses = !reorder_buffer.is_empty();
+        reorder_buffers.put_back(reorder_buffer, cx.now);
     }
 
     /// Places the kept responses that are next. Any that are left follow another gap.
@@ -32,15 +36,18 @@ impl Requester {
     ) -> Result<(), Failed> {
         self.has_early_responses = false;
         let user = User::Requester(settings.qpn);
-        let Some(mut shelf) = cx.resources.shelves.take_own(user) else { return Ok(()) };
+        let Some(mut reorder_buffer) = cx.resources.reorder_buffers.take_own(user) else {
+            return Ok(());
+        };
         let mut outcome = Ok(());
         while outcome.is_ok()
-            && let Some(run) = shelf.take::<M>(self.psn(self.acknowledged), settings.mtu())
+            && let Some(burst) =
+                reorder_buffer.take::<M>(self.psn(self.acknowledged), settings.mtu())
         {
-            outcome = self.accept_result(settings, &run, cx);
+            outcome = self.accept_result(settings, &burst, cx);
         }
-        self.has_early_responses = !shelf.is_empty();
-        cx.resources.shelves.put_back(shelf, cx.now);
+        self.has_early_responses = !reorder_buffer.is_empty();
+        cx.resources.reorder_buffers.put_back(reorder_buffer, cx.now);
         outcome
     }
 
@@ -52,8 +59,8 @@ impl Requester {
     ) -> Option<u32> {
         let work = self.queue.get(0).filter(|_| self.has_early_responses)?;
         let Operation::Read { .. } = work.operation else { return None };
-        let shelf = cx.resources.shelves.own(User::Requester(settings.qpn))?;
-        let missing = shelf.first_psn()?.since(self.psn(self.acknowledged));
+        let reorder_buffer = cx.resources.reorder_buffers.own(User::Requester(settings.qpn))?;
+        let missing = reorder_buffer.first_psn()?.since(self.psn(self.acknowledged));
         let asked_for = self.awaited.front()? - self.acknowledged;
         (1..=asked_for).contains(&missing.into()).then_some(missing)
     }

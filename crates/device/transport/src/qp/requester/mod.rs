@@ -2,10 +2,10 @@
 
 mod direct;
 mod gaps;
-mod mending;
 mod requests;
 mod responses;
 mod retry;
+mod selective;
 mod send_queue;
 
 use std::collections::VecDeque;
@@ -13,12 +13,12 @@ use std::time::Instant;
 
 use softrdma_wire::Psn;
 
-use self::mending::Mending;
-pub use self::retry::SHORTEST_ACK_TIMEOUT;
+pub use self::retry::MIN_ACK_TIMEOUT;
 use self::retry::{Cause, Retry, Verdict};
+use self::selective::SelectiveRetransmit;
 use self::send_queue::{SendQueue, Sequence};
-use super::{Failed, Setbacks, Settings};
-use crate::{Capacities, Context, Incident, Recipient, SendRequest, Status, VerbError};
+use super::{ErrorCounters, Failed, Settings};
+use crate::{Capacities, Context, ErrorRecord, Recipient, SendRequest, Status, VerbError};
 
 /// What a sender's window learns from a queue pair.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -39,11 +39,11 @@ pub(super) struct Requester {
     /// Where each outstanding read or atomic request ends.
     awaited: VecDeque<Sequence>,
     retry: Retry,
-    mending: Mending,
-    /// Read responses that have come early are on a shelf.
+    selective: SelectiveRetransmit,
+    /// Read responses that have come early are on a reorder buffer.
     has_early_responses: bool,
     feedback: Feedback,
-    pub setbacks: Setbacks,
+    pub error_counters: ErrorCounters,
 }
 
 impl Requester {
@@ -57,10 +57,10 @@ impl Requester {
             sent: 0,
             awaited: VecDeque::new(),
             retry: Retry::default(),
-            mending: Mending::default(),
+            selective: SelectiveRetransmit::default(),
             has_early_responses: false,
             feedback: Feedback::default(),
-            setbacks: Setbacks::default(),
+            error_counters: ErrorCounters::default(),
         }
     }
 
@@ -94,8 +94,8 @@ impl Requester {
         self.queue.post(settings, request)
     }
 
-    pub fn doom_newest(&mut self, settings: &Settings, status: Status) {
-        self.queue.doom_newest(settings, status);
+    pub fn fail_newest(&mut self, settings: &Settings, status: Status) {
+        self.queue.fail_newest(settings, status);
     }
 
     pub fn take_back(&mut self, count: usize) {
@@ -104,12 +104,13 @@ impl Requester {
 
     #[inline]
     pub fn has_unsent(&self) -> bool {
-        self.queue.get(self.cursor).is_some() && !self.retry.is_paused() || self.must_mend()
+        self.queue.get(self.cursor).is_some() && !self.retry.is_paused()
+            || self.must_retransmit_one()
     }
 
     #[inline]
-    pub fn must_mend(&self) -> bool {
-        self.mending.is_due
+    pub fn must_retransmit_one(&self) -> bool {
+        self.selective.is_due
     }
 
     pub fn unfinished(&self) -> usize {
@@ -160,9 +161,13 @@ impl Requester {
 
     fn count_retry(&mut self, cause: Cause, settings: &Settings) {
         let (count, cause) = match cause {
-            Cause::Timeout | Cause::EarlyTimeout => (&mut self.setbacks.timeouts, "no answer came"),
-            Cause::Gap => (&mut self.setbacks.gaps, "a packet was lost"),
-            Cause::NotReady => (&mut self.setbacks.waits_for_receiver, "the peer has no receive"),
+            Cause::Timeout | Cause::ProbeTimeout => {
+                (&mut self.error_counters.timeouts, "no answer came")
+            }
+            Cause::Gap => (&mut self.error_counters.gaps, "a packet was lost"),
+            Cause::NotReady => {
+                (&mut self.error_counters.waits_for_receiver, "the peer has no receive")
+            }
         };
         *count += 1;
         let psn = self.psn(self.acknowledged).get();
@@ -182,7 +187,7 @@ impl Requester {
                 self.resend(cause, settings, cx);
                 if cause == Cause::NotReady {
                     let unfinished = self.unfinished();
-                    cx.resources.note(settings.qpn, Incident::PeerNotReady { unfinished });
+                    cx.resources.note(settings.qpn, ErrorRecord::PeerNotReady { unfinished });
                 }
             }
             Verdict::Fail(status) => return Err(self.fail_oldest(settings, status, cx)),
@@ -204,9 +209,9 @@ impl Requester {
         cx: &mut Context<'_, M>,
     ) -> Failed {
         tracing::debug!("QP {}: a request fails with {status:?}", settings.qpn);
-        if self.queue.get(0).is_some_and(|work| work.doom.is_none()) {
+        if self.queue.get(0).is_some_and(|work| work.injected_error.is_none()) {
             let unfinished = self.unfinished();
-            cx.resources.note(settings.qpn, Incident::SendFailed { unfinished, status });
+            cx.resources.note(settings.qpn, ErrorRecord::SendFailed { unfinished, status });
         }
         self.queue.complete(settings, status, cx);
         Failed
@@ -222,6 +227,6 @@ impl Requester {
         self.awaited.clear();
         self.retry = Retry::default();
         self.has_early_responses = false;
-        self.mending.cancel();
+        self.selective.cancel();
     }
 }

@@ -1,18 +1,18 @@
-//! Turns the send queue into runs of request packets.
+//! Turns the send queue into bursts of request packets.
 
 use softrdma_wire::{Body, Deth, Headers, PathMtu, Position, Psn, Reth, Route};
 
 use super::Requester;
-use super::send_queue::{Sequence, Work};
+use super::send_queue::{SendWqe, Sequence};
 use crate::qp::{Failed, Settings};
 use crate::{
-    Access, Allowance, Context, Memory, Operation, QpState, Recipient, SendFlags, Source, Span,
+    Access, Context, Memory, Operation, QpState, Recipient, SendBudget, SendFlags, Source, Span,
     Status, Transmit,
 };
 
 /// Bounds both the window and one read request, which may overshoot the window. Together they stay
 /// within half the PSN circle, so old packets and new ones cannot be confused.
-const MOST_IN_FLIGHT: u32 = Psn::HALF / 2;
+const MAX_IN_FLIGHT: u32 = Psn::HALF / 2;
 
 pub(in crate::qp) struct Request {
     route: Route,
@@ -36,7 +36,7 @@ impl Requester {
     pub fn poll_request<M: Memory>(
         &mut self,
         settings: &Settings,
-        allowance: Allowance,
+        budget: SendBudget,
         spans: &mut Vec<Span>,
         cx: &mut Context<'_, M>,
     ) -> Result<Option<Request>, Failed> {
@@ -47,11 +47,11 @@ impl Requester {
             // in order and keeps a key valid while a retry may need it.
             let is_oldest = self.cursor == 0;
             let outcome = if !work.packets.is_empty() {
-                match self.prepare(settings, allowance, spans, cx) {
+                match self.prepare(settings, budget, spans, cx) {
                     Ok(request) => return Ok(request),
                     Err(status) => Err(status),
                 }
-            } else if is_oldest && let Some(status) = work.doom {
+            } else if is_oldest && let Some(status) = work.injected_error {
                 return Err(self.fail_oldest(settings, status, cx));
             } else if is_oldest {
                 do_locally(settings, work, cx)
@@ -83,7 +83,7 @@ impl Requester {
     }
 
     #[inline]
-    fn may_go(&self, settings: &Settings, work: &Work) -> bool {
+    fn may_go(&self, settings: &Settings, work: &SendWqe) -> bool {
         let attributes = &settings.attributes;
         let held = attributes.state == QpState::SendQueueDrain && work.packets.start >= self.sent;
         let fenced = work.flags.contains(SendFlags::FENCE)
@@ -98,21 +98,21 @@ impl Requester {
     fn prepare<M: Memory>(
         &mut self,
         settings: &Settings,
-        allowance: Allowance,
+        budget: SendBudget,
         spans: &mut Vec<Span>,
         cx: &mut Context<'_, M>,
     ) -> Result<Option<Request>, Status> {
-        let window = allowance.window.min(MOST_IN_FLIGHT.saturating_sub(self.in_flight()));
+        let window = budget.window.min(MAX_IN_FLIGHT.saturating_sub(self.in_flight()));
         let Some(work) = self.queue.get_mut(self.cursor).filter(|_| window > 0) else {
             return Ok(None);
         };
         if work.read_packets == 0 {
-            work.read_packets = allowance.read.min(MOST_IN_FLIGHT);
+            work.read_packets = budget.read.min(MAX_IN_FLIGHT);
         }
         let Some(work) = self.queue.get(self.cursor) else { return Ok(None) };
         let most_packets = match work.operation {
             Operation::Read { .. } => self.read_request_packets(work),
-            _ => allowance.run.min(window),
+            _ => budget.burst.min(window),
         };
         let part = next_part(work, self.next, most_packets, settings.mtu());
         let carries_data =
@@ -135,9 +135,9 @@ impl Requester {
     }
 
     /// The responses that the next request of a read asks for.
-    fn read_request_packets(&self, work: &Work) -> u32 {
+    fn read_request_packets(&self, work: &SendWqe) -> u32 {
         let done = (self.next - work.packets.start) as u32;
-        let missing = self.mending.missing_responses.filter(|_| self.next == self.acknowledged);
+        let missing = self.selective.missing_responses.filter(|_| self.next == self.acknowledged);
         missing.unwrap_or(work.read_packets - done % work.read_packets)
     }
 
@@ -147,7 +147,7 @@ impl Requester {
     fn gather<M: Memory>(
         &self,
         settings: &Settings,
-        work: &Work,
+        work: &SendWqe,
         part: &Part,
         spans: Option<&mut Vec<Span>>,
         cx: &mut Context<'_, M>,
@@ -188,7 +188,11 @@ impl Requester {
 }
 
 /// Carries out a request that has no packets.
-fn do_locally<M>(settings: &Settings, work: &Work, cx: &mut Context<'_, M>) -> Result<(), Status> {
+fn do_locally<M>(
+    settings: &Settings,
+    work: &SendWqe,
+    cx: &mut Context<'_, M>,
+) -> Result<(), Status> {
     match &work.operation {
         Operation::Bind(binding) => cx.resources.bind(settings.requestor(), binding),
         Operation::Invalidate(key) => cx.resources.invalidate(settings.setup.domain, *key, None),
@@ -198,7 +202,7 @@ fn do_locally<M>(settings: &Settings, work: &Work, cx: &mut Context<'_, M>) -> R
 }
 
 #[inline]
-fn next_part(work: &Work, next: Sequence, most_packets: u32, mtu: PathMtu) -> Part {
+fn next_part(work: &SendWqe, next: Sequence, most_packets: u32, mtu: PathMtu) -> Part {
     let done = (next - work.packets.start) as u32;
     let end = work.packets.end.min(next + Sequence::from(most_packets));
     let offset = done * mtu.bytes();
@@ -207,7 +211,7 @@ fn next_part(work: &Work, next: Sequence, most_packets: u32, mtu: PathMtu) -> Pa
 }
 
 #[inline]
-fn address(settings: &Settings, work: &Work, psn: Psn, part: &Part) -> (Route, Headers) {
+fn address(settings: &Settings, work: &SendWqe, psn: Psn, part: &Part) -> (Route, Headers) {
     let length = work.length.unwrap_or(0);
     let (body, may_solicit) = match work.operation {
         Operation::Send(trailer) => (Body::Send(trailer), true),

@@ -5,7 +5,7 @@ use softrdma_wire::{Body, Nak, Syndrome};
 use super::Requester;
 use super::retry::Verdict;
 use super::send_queue::Sequence;
-use crate::context::Run;
+use crate::context::Burst;
 use crate::qp::{Failed, Settings};
 use crate::{Context, Memory, Operation, Status};
 
@@ -14,11 +14,11 @@ impl Requester {
     pub fn handle_response<M: Memory>(
         &mut self,
         settings: &Settings,
-        run: Run<M::Payload<'_>>,
+        burst: Burst<M::Payload<'_>>,
         cx: &mut Context<'_, M>,
     ) -> Result<(), Failed> {
-        let Some((sequence, run)) = self.unseen_part(settings, run) else { return Ok(()) };
-        let syndrome = match run.headers.body {
+        let Some((sequence, burst)) = self.unseen_part(settings, burst) else { return Ok(()) };
+        let syndrome = match burst.headers.body {
             Body::Acknowledge(aeth) => Some(aeth.syndrome),
             _ => None,
         };
@@ -28,7 +28,7 @@ impl Requester {
         self.acknowledge(settings, covered, cx);
         let in_order = self.acknowledged == covered;
         if in_order && syndrome.is_none() {
-            self.accept_result(settings, &run, cx)?;
+            self.accept_result(settings, &burst, cx)?;
         }
         let has_progressed = self.acknowledged > before;
         if has_progressed {
@@ -36,12 +36,12 @@ impl Requester {
                 self.place_early_responses(settings, cx)?;
             }
             self.note_progress(settings, before, cx);
-            if self.mending.is_under_way() {
-                self.continue_mending(run.headers.body.is_ack());
+            if self.selective.is_under_way() {
+                self.continue_selective(burst.headers.body.is_ack());
             }
         }
-        if self.acknowledged < sequence && matches!(run.headers.body, Body::ReadResponse(_)) {
-            self.keep_early_response(settings, &run, cx);
+        if self.acknowledged < sequence && matches!(burst.headers.body, Body::ReadResponse(_)) {
+            self.keep_early_response(settings, &burst, cx);
         }
         let shows_next_gap = has_progressed && self.has_early_responses;
 
@@ -62,13 +62,17 @@ impl Requester {
 
     /// Where a response belongs, unless it is a duplicate or answers nothing that was sent.
     #[inline]
-    fn unseen_part<P: Copy>(&self, settings: &Settings, run: Run<P>) -> Option<(Sequence, Run<P>)> {
-        let lead = run.headers.psn.lead_over(self.psn(self.acknowledged));
-        let (sequence, run) = match u32::try_from(lead) {
-            Ok(lead) => (self.acknowledged + Sequence::from(lead), run),
-            Err(_) => (self.acknowledged, run.after(lead.unsigned_abs(), settings.mtu())?),
+    fn unseen_part<P: Copy>(
+        &self,
+        settings: &Settings,
+        burst: Burst<P>,
+    ) -> Option<(Sequence, Burst<P>)> {
+        let lead = burst.headers.psn.lead_over(self.psn(self.acknowledged));
+        let (sequence, burst) = match u32::try_from(lead) {
+            Ok(lead) => (self.acknowledged + Sequence::from(lead), burst),
+            Err(_) => (self.acknowledged, burst.after(lead.unsigned_abs(), settings.mtu())?),
         };
-        (sequence < self.sent).then_some((sequence, run))
+        (sequence < self.sent).then_some((sequence, burst))
     }
 
     /// Retires packets before `end`, but stops at a request that needs a response of its own.
@@ -94,11 +98,11 @@ impl Requester {
     pub(super) fn accept_result<M: Memory>(
         &mut self,
         settings: &Settings,
-        run: &Run<M::Payload<'_>>,
+        burst: &Burst<M::Payload<'_>>,
         cx: &mut Context<'_, M>,
     ) -> Result<(), Failed> {
         let packets = self
-            .take_result(settings, run, cx)
+            .take_result(settings, burst, cx)
             .map_err(|status| self.fail_oldest(settings, status, cx))?;
         self.retire(settings, self.acknowledged + Sequence::from(packets), cx);
         Ok(())
@@ -108,33 +112,33 @@ impl Requester {
     fn take_result<M: Memory>(
         &self,
         settings: &Settings,
-        run: &Run<M::Payload<'_>>,
+        burst: &Burst<M::Payload<'_>>,
         cx: &mut Context<'_, M>,
     ) -> Result<u32, Status> {
         let work = self.queue.get(0).ok_or(Status::BadResponse)?;
         let list = (settings.setup.domain, self.queue.list(work));
-        match (work.operation, run.headers.body) {
+        match (work.operation, burst.headers.body) {
             // The position is not checked: Linux replays the rest of a read without a First.
             (Operation::Read { .. }, Body::ReadResponse(_)) => {
                 let mtu = settings.mtu().bytes();
                 let offset = (self.acknowledged - work.packets.start) as u32 * mtu;
                 let left = work.length.unwrap_or(0) - offset;
-                let end = self.acknowledged + Sequence::from(run.packets);
-                let expected = left.min(run.packets.saturating_mul(mtu));
-                if !run.well_sized || run.length != expected || end > self.sent {
+                let end = self.acknowledged + Sequence::from(burst.packets);
+                let expected = left.min(burst.packets.saturating_mul(mtu));
+                if !burst.well_sized || burst.length != expected || end > self.sent {
                     return Err(Status::BadResponse);
                 }
-                cx.scatter(list, offset, run)
+                cx.scatter(list, offset, burst)
             }
             (Operation::Atomic { .. }, Body::AtomicAcknowledge { original, .. })
-                if run.length == 0 =>
+                if burst.length == 0 =>
             {
                 cx.scatter_bytes(list, &original.to_ne_bytes())
             }
-            (Operation::AtomicWrite { .. }, Body::ReadResponse(_)) if run.length == 0 => Ok(()),
+            (Operation::AtomicWrite { .. }, Body::ReadResponse(_)) if burst.length == 0 => Ok(()),
             _ => return Err(Status::BadResponse),
         }
-        .map(|()| run.packets)
+        .map(|()| burst.packets)
         .or(Err(Status::LocalProtection))
     }
 

@@ -9,16 +9,16 @@ use crate::{QpAttributes, RNR_RETRY_FOREVER, Status};
 
 /// Shorter ACK timeouts count as this one, 67 ms: the peer is a process that must first be
 /// scheduled. The specification leaves the least timeout to the adapter (9.7.6.1.3).
-pub const SHORTEST_ACK_TIMEOUT: u8 = 14;
+pub const MIN_ACK_TIMEOUT: u8 = 14;
 
-/// An early retry waits at least this long, and this many round trips.
-const SHORTEST_EARLY_WAIT: Duration = Duration::from_micros(500);
-const EARLY_WAIT_ROUND_TRIPS: u32 = 3;
+/// A tail-loss probe waits at least this long, and this many round trips.
+const MIN_PROBE_TIMEOUT: Duration = Duration::from_micros(500);
+const PROBE_ROUND_TRIPS: u32 = 3;
 /// One that sends a single packet may be in vain more often.
-const SHORTEST_WAIT_TO_MEND: Duration = Duration::from_micros(150);
+const MIN_SELECTIVE_PROBE_TIMEOUT: Duration = Duration::from_micros(150);
 /// Round trips that must have been measured first.
-const EARLY_RETRY_SAMPLES: u32 = 8;
-/// Early retries happen only this long after a loss, so a path without loss never sees one.
+const PROBE_SAMPLES: u32 = 8;
+/// Tail-loss probes happen only this long after a loss, so a path without loss never sees one.
 const LOSS_MEMORY: Duration = Duration::from_secs(10);
 
 /// What the requester must do.
@@ -34,7 +34,7 @@ pub(super) enum Verdict {
 pub(super) enum Cause {
     Gap,
     Timeout,
-    EarlyTimeout,
+    ProbeTimeout,
     NotReady,
 }
 
@@ -44,15 +44,15 @@ pub(super) struct Retry {
     rnr_retries_used: u8,
     /// A retry has started, and nothing has been acknowledged since.
     retrying: bool,
-    /// When the program's ACK timeout expires. Early retries do not move it.
+    /// When the program's ACK timeout expires. Tail-loss probes do not move it.
     timeout: Option<Instant>,
-    /// When the next early retry is due, and the wait that led to it.
+    /// When the next tail-loss probe is due, and the wait that led to it.
     early: Option<(Instant, Duration)>,
     paused_until: Option<Instant>,
     last_loss: Option<Instant>,
     round_trip: RoundTrip,
-    /// An early retry will be a single packet.
-    pub mends: bool,
+    /// A tail-loss probe will be a single packet.
+    pub is_selective: bool,
 }
 
 impl Retry {
@@ -66,8 +66,8 @@ impl Retry {
         self.paused_until.is_some()
     }
 
-    /// Whether the round trip is known well enough for early retries to follow a loss.
-    pub fn retries_early(&self) -> bool {
+    /// Whether the round trip is known well enough for tail-loss probes to follow a loss.
+    pub fn sends_probes(&self) -> bool {
         self.round_trip.estimate().is_some()
     }
 
@@ -143,9 +143,9 @@ impl Retry {
         let Some((_, wait)) = self.early.take_if(|(due, _)| *due <= now) else {
             return Verdict::Nothing;
         };
-        self.plan_early_retry(now, wait * 2);
+        self.plan_probe(now, wait * 2);
         (self.retrying, self.round_trip.probe) = (true, None);
-        Verdict::Resend(Cause::EarlyTimeout)
+        Verdict::Resend(Cause::ProbeTimeout)
     }
 
     fn spend_retry(&mut self, now: Instant, attributes: &QpAttributes, cause: Cause) -> Verdict {
@@ -169,19 +169,20 @@ impl Retry {
         if attributes.ack_timeout == 0 {
             return;
         }
-        let exponent = attributes.ack_timeout.max(SHORTEST_ACK_TIMEOUT);
+        let exponent = attributes.ack_timeout.max(MIN_ACK_TIMEOUT);
         self.timeout = Some(now + Duration::from_nanos(4096 << exponent));
-        // After a whole timeout's worth of early retries, more of them will not help.
+        // After a whole timeout's worth of tail-loss probes, more of them will not help.
         if self.last_loss.is_some_and(|loss| now < loss + LOSS_MEMORY)
             && self.retries_used <= 1
             && let Some(round_trip) = self.round_trip.estimate()
         {
-            let shortest = if self.mends { SHORTEST_WAIT_TO_MEND } else { SHORTEST_EARLY_WAIT };
-            self.plan_early_retry(now, (round_trip * EARLY_WAIT_ROUND_TRIPS).max(shortest));
+            let shortest =
+                if self.is_selective { MIN_SELECTIVE_PROBE_TIMEOUT } else { MIN_PROBE_TIMEOUT };
+            self.plan_probe(now, (round_trip * PROBE_ROUND_TRIPS).max(shortest));
         }
     }
 
-    fn plan_early_retry(&mut self, now: Instant, wait: Duration) {
+    fn plan_probe(&mut self, now: Instant, wait: Duration) {
         let due = now + wait;
         self.early = self.timeout.is_some_and(|timeout| due < timeout).then_some((due, wait));
     }
@@ -207,7 +208,6 @@ impl RoundTrip {
     }
 
     fn estimate(&self) -> Option<Duration> {
-        (self.samples >= EARLY_RETRY_SAMPLES)
-            .then(|| Duration::from_nanos(self.smoothed_nanoseconds))
+        (self.samples >= PROBE_SAMPLES).then(|| Duration::from_nanos(self.smoothed_nanoseconds))
     }
 }

@@ -15,7 +15,7 @@ use crate::{
 /// A packet's place among all that a queue pair has sent. Unlike a PSN, it never wraps.
 pub(super) type Sequence = u64;
 
-pub(super) struct Work {
+pub(super) struct SendWqe {
     pub id: WorkId,
     pub operation: Operation,
     pub flags: SendFlags,
@@ -29,12 +29,12 @@ pub(super) struct Work {
     pub read_packets: u32,
     pub is_inline: bool,
     /// The status that a fault rule has chosen for it.
-    pub doom: Option<Status>,
+    pub injected_error: Option<Status>,
     slot: u32,
     sge_count: u32,
 }
 
-impl Work {
+impl SendWqe {
     /// An ACK cannot complete it: only its own response can.
     pub fn awaits_response(&self) -> bool {
         use Operation::{Atomic, AtomicWrite, Read};
@@ -45,7 +45,7 @@ impl Work {
 const NO_MEMORY: VerbError = VerbError::Exhausted("send request");
 
 pub(super) struct SendQueue {
-    works: VecDeque<Work>,
+    works: VecDeque<SendWqe>,
     /// Each slot's part of these is as long as `capacities` allows. They grow as slots are used.
     sges: Vec<Sge>,
     inline: Vec<u8>,
@@ -89,24 +89,24 @@ impl SendQueue {
 
     /// Counted from the oldest unfinished request.
     #[inline]
-    pub fn get(&self, index: usize) -> Option<&Work> {
+    pub fn get(&self, index: usize) -> Option<&SendWqe> {
         self.works.get(index)
     }
 
     #[inline]
-    pub fn get_mut(&mut self, index: usize) -> Option<&mut Work> {
+    pub fn get_mut(&mut self, index: usize) -> Option<&mut SendWqe> {
         self.works.get_mut(index)
     }
 
     #[inline]
-    pub fn list(&self, work: &Work) -> &[Sge] {
+    pub fn list(&self, work: &SendWqe) -> &[Sge] {
         let start = self.list_start(work.slot);
         self.sges.get(start..start + work.sge_count as usize).unwrap_or_default()
     }
 
     /// Where `work`'s data starts, for [`Self::inline`].
     #[inline]
-    pub fn inline_start(&self, work: &Work) -> usize {
+    pub fn inline_start(&self, work: &SendWqe) -> usize {
         work.slot as usize * self.capacities.inline_bytes as usize
     }
 
@@ -117,7 +117,7 @@ impl SendQueue {
 
     /// The first `length` bytes of `work`'s inline data, if it has any.
     #[inline]
-    pub fn inline_part(&self, work: &Work, length: u32) -> &[u8] {
+    pub fn inline_part(&self, work: &SendWqe, length: u32) -> &[u8] {
         if work.is_inline { self.inline(self.inline_start(work), length) } else { &[] }
     }
 
@@ -151,7 +151,7 @@ impl SendQueue {
         self.end = packets.end;
         let (slot, is_inline) = (self.next_slot, matches!(data, Data::Inline(_)));
         self.next_slot = if slot + 1 == self.capacities.send_requests { 0 } else { slot + 1 };
-        self.works.push_back(Work {
+        self.works.push_back(SendWqe {
             id,
             operation,
             flags,
@@ -160,7 +160,7 @@ impl SendQueue {
             packets,
             read_packets: 0,
             is_inline,
-            doom: None,
+            injected_error: None,
             slot,
             sge_count,
         });
@@ -188,9 +188,9 @@ impl SendQueue {
     }
 
     /// The request sends nothing, unless a wrong key makes the peer itself give that status.
-    pub fn doom_newest(&mut self, settings: &Settings, status: Status) {
+    pub fn fail_newest(&mut self, settings: &Settings, status: Status) {
         let Some(work) = self.works.back_mut() else { return };
-        work.doom = Some(status);
+        work.injected_error = Some(status);
         if status == Status::RemoteAccess
             && settings.service().is_reliable()
             && work.length.is_some_and(|length| length > 0)

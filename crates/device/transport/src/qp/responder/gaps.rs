@@ -4,17 +4,17 @@
 use softrdma_wire::{Nak, Psn, Syndrome};
 
 use super::Responder;
-use crate::context::Run;
+use crate::context::Burst;
 use crate::qp::{Failed, Settings};
 use crate::resources::User;
 use crate::{Context, Memory};
 
 impl Responder {
     #[cold]
-    pub(super) fn handle_early<M: Memory>(
+    pub(super) fn handle_probe<M: Memory>(
         &mut self,
         settings: &Settings,
-        run: &Run<M::Payload<'_>>,
+        burst: &Burst<M::Payload<'_>>,
         cx: &mut Context<'_, M>,
     ) {
         if !self.has_refused {
@@ -23,13 +23,20 @@ impl Responder {
         if !self.may_keep {
             return;
         }
-        let (user, shelves) = (User::Responder(settings.qpn), &mut cx.resources.shelves);
-        let own =
-            if self.kept_since == Some(self.expected) { shelves.take_own(user) } else { None };
-        let Some(mut shelf) = own.or_else(|| shelves.take_empty(user, cx.now)) else { return };
-        shelf.keep::<M>(run, self.expected, settings.mtu());
-        self.kept_since = (!shelf.is_empty()).then_some(self.expected);
-        shelves.put_back(shelf, cx.now);
+        let (user, reorder_buffers) =
+            (User::Responder(settings.qpn), &mut cx.resources.reorder_buffers);
+        let own = if self.kept_since == Some(self.expected) {
+            reorder_buffers.take_own(user)
+        } else {
+            None
+        };
+        let Some(mut reorder_buffer) = own.or_else(|| reorder_buffers.take_empty(user, cx.now))
+        else {
+            return;
+        };
+        reorder_buffer.keep::<M>(burst, self.expected, settings.mtu());
+        self.kept_since = (!reorder_buffer.is_empty()).then_some(self.expected);
+        reorder_buffers.put_back(reorder_buffer, cx.now);
     }
 
     /// Carries out the kept requests that are next, now that the one at `filled` has come.
@@ -40,23 +47,25 @@ impl Responder {
         filled: Psn,
         cx: &mut Context<'_, M>,
     ) -> Result<(), Failed> {
-        // Direct copies pass the shelf by, perhaps for a whole circle of PSNs.
+        // Direct copies pass the reorder buffer by, perhaps for a whole circle of PSNs.
         let is_current = self.kept_since.take() == Some(filled);
-        let Some(mut shelf) = cx.resources.shelves.take_own(User::Responder(settings.qpn)) else {
+        let Some(mut reorder_buffer) =
+            cx.resources.reorder_buffers.take_own(User::Responder(settings.qpn))
+        else {
             return Ok(());
         };
         let (before, mut outcome) = (self.expected, Ok(()));
         while is_current
             && !self.has_refused
-            && let Some(run) = shelf.take::<M>(self.expected, settings.mtu())
+            && let Some(burst) = reorder_buffer.take::<M>(self.expected, settings.mtu())
         {
-            outcome = self.carry_out(settings, &run, cx);
+            outcome = self.carry_out(settings, &burst, cx);
         }
         if self.has_refused || !is_current {
-            shelf.clear();
+            reorder_buffer.clear();
         }
-        self.kept_since = (!shelf.is_empty()).then_some(self.expected);
-        cx.resources.shelves.put_back(shelf, cx.now);
+        self.kept_since = (!reorder_buffer.is_empty()).then_some(self.expected);
+        cx.resources.reorder_buffers.put_back(reorder_buffer, cx.now);
         // While a long gap fills, it is still the gap that was named.
         if self.kept_since.is_some() && self.expected != before {
             self.name_gap();

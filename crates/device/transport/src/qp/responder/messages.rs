@@ -5,11 +5,11 @@ use softrdma_wire::{Body, GRH_LENGTH, Headers, Qpn, RemoteAddress, Reth, SrqNumb
 
 use super::ATOMIC_LENGTH;
 use super::refusal::Refusal;
-use crate::context::{Run, total_length};
+use crate::context::{Burst, total_length};
 use crate::qp::Settings;
-use crate::resources::{Receive, ReceiveQueue, Requestor, SrqIdentity};
+use crate::resources::{ReceiveQueue, ReceiveWqe, Requestor, SrqIdentity};
 use crate::{
-    Access, Capacities, Completed, Completion, Context, CqId, DomainId, Incident,
+    Access, Capacities, Completed, Completion, Context, CqId, DomainId, ErrorRecord,
     MAX_MESSAGE_LENGTH, Memory, QpKind, ReceiveInHand, ReceiveRequest, Refused, Resources, Span,
     Status, VerbError, WorkKind,
 };
@@ -38,7 +38,7 @@ impl Origin {
 
 pub(in crate::qp) struct Messages {
     queue: ReceiveQueue,
-    receive: Receive,
+    receive: ReceiveWqe,
     /// Set while `receive` is in hand. An unreliable message that is dropped leaves it for the next.
     origin: Option<Origin>,
     /// The message that has started and not ended, and how much of it is placed.
@@ -50,7 +50,7 @@ impl Messages {
     pub fn new(capacities: &Capacities) -> Self {
         Self {
             queue: ReceiveQueue::new(capacities.receive_requests, capacities.receive_sges),
-            receive: Receive::default(),
+            receive: ReceiveWqe::default(),
             origin: None,
             current: None,
             placed: 0,
@@ -67,8 +67,8 @@ impl Messages {
     }
 
     /// Call before the message is dropped.
-    pub fn incident<P>(&self, run: &Run<P>, refusal: Refusal) -> Incident {
-        let target = match (self.current, run.headers.body) {
+    pub fn error_record<P>(&self, burst: &Burst<P>, refusal: Refusal) -> ErrorRecord {
+        let target = match (self.current, burst.headers.body) {
             (Some(Message::Write(target)), Body::Write { .. })
             | (
                 _,
@@ -80,10 +80,10 @@ impl Messages {
         let receive = self.origin.map(|origin| ReceiveInHand {
             id: self.receive.id,
             domain: origin.domain,
-            needed: u64::from(self.placed) + u64::from(run.length),
+            needed: u64::from(self.placed) + u64::from(burst.length),
             waiting: self.waiting(),
         });
-        Incident::Refused(Refused { refusal, headers: run.headers, target, receive })
+        ErrorRecord::Refused(Refused { refusal, headers: burst.headers, target, receive })
     }
 
     pub fn is_between_messages(&self) -> bool {
@@ -94,16 +94,16 @@ impl Messages {
         self.current = None;
     }
 
-    /// Takes the next run of a send or a write. After [`Refusal::NotReady`], nothing has changed.
+    /// Takes the next burst of a send or a write. After [`Refusal::NotReady`], nothing has changed.
     #[inline]
     pub fn accept<M: Memory>(
         &mut self,
         settings: &Settings,
-        run: &Run<M::Payload<'_>>,
+        burst: &Burst<M::Payload<'_>>,
         cx: &mut Context<'_, M>,
     ) -> Result<(), Refusal> {
-        let starts = run.headers.position.starts();
-        let message = match (self.current, run.headers.body) {
+        let starts = burst.headers.position.starts();
+        let message = match (self.current, burst.headers.body) {
             (None, Body::Send(_)) if starts => Message::Send,
             (None, Body::Write { target, .. }) if starts => Message::Write(target),
             (Some(message @ Message::Send), Body::Send(_))
@@ -114,17 +114,17 @@ impl Messages {
             }
             _ => return Err(Refusal::Opcode),
         };
-        if !run.well_sized {
+        if !burst.well_sized {
             return Err(Refusal::Length);
         }
         if starts {
             self.placed = 0;
         }
         match message {
-            Message::Send => self.accept_send(settings, run, cx)?,
-            Message::Write(target) => self.accept_write(settings, target, run, cx)?,
+            Message::Send => self.accept_send(settings, burst, cx)?,
+            Message::Write(target) => self.accept_write(settings, target, burst, cx)?,
         }
-        self.current = (!run.headers.position.ends()).then_some(message);
+        self.current = (!burst.headers.position.ends()).then_some(message);
         Ok(())
     }
 
@@ -132,22 +132,23 @@ impl Messages {
     fn accept_send<M: Memory>(
         &mut self,
         settings: &Settings,
-        run: &Run<M::Payload<'_>>,
+        burst: &Burst<M::Payload<'_>>,
         cx: &mut Context<'_, M>,
     ) -> Result<(), Refusal> {
-        let domain = self.hold_receive(settings, run.headers.shared_queue, cx.resources)?;
-        self.check_room(run.length)?;
-        cx.scatter((domain, &self.receive.list), self.placed, run).map_err(Refusal::ReceiveKey)?;
-        self.placed += run.length;
-        if let (true, Body::Send(trailer)) = (run.headers.position.ends(), run.headers.body) {
+        let domain = self.hold_receive(settings, burst.headers.shared_queue, cx.resources)?;
+        self.check_room(burst.length)?;
+        cx.scatter((domain, &self.receive.list), self.placed, burst)
+            .map_err(Refusal::ReceiveKey)?;
+        self.placed += burst.length;
+        if let (true, Body::Send(trailer)) = (burst.headers.position.ends(), burst.headers.body) {
             if let Trailer::Invalidate(key) = trailer {
-                let domain = requestor(settings, &run.headers, cx.resources)?.domain;
+                let domain = requestor(settings, &burst.headers, cx.resources)?.domain;
                 cx.resources
                     .invalidate(domain, key, Some(settings.qpn))
                     .map_err(Refusal::RemoteKey)?;
             }
             let completion = Completion { trailer, ..self.completion(settings.qpn, cx) };
-            self.complete(completion, run.headers.solicited, cx.resources);
+            self.complete(completion, burst.headers.solicited, cx.resources);
         }
         Ok(())
     }
@@ -157,21 +158,21 @@ impl Messages {
         &mut self,
         settings: &Settings,
         target: Reth,
-        run: &Run<M::Payload<'_>>,
+        burst: &Burst<M::Payload<'_>>,
         cx: &mut Context<'_, M>,
     ) -> Result<(), Refusal> {
-        let (headers, access) = (&run.headers, Access::REMOTE_WRITE);
+        let (headers, access) = (&burst.headers, Access::REMOTE_WRITE);
         let (ends, left) = (headers.position.ends(), target.length - self.placed);
-        if run.length > left || ends != (run.length == left) {
+        if burst.length > left || ends != (burst.length == left) {
             return Err(Refusal::Length);
         }
         let requestor = match headers.position.starts() {
             true => admit(settings, headers, target, access, cx.resources)?,
             false => requestor(settings, headers, cx.resources)?,
         };
-        // Each run is checked again, because the region may have gone since the first.
-        let range = (target.start.advance(self.placed), run.length);
-        let span = (run.length > 0).then(|| reach(requestor, range, access, cx)).transpose()?;
+        // Each burst is checked again, because the region may have gone since the first.
+        let range = (target.start.advance(self.placed), burst.length);
+        let span = (burst.length > 0).then(|| reach(requestor, range, access, cx)).transpose()?;
         let immediate = match headers.body {
             Body::Write { immediate, .. } if ends => immediate,
             _ => None,
@@ -179,8 +180,8 @@ impl Messages {
         if immediate.is_some() {
             self.hold_receive(settings, headers.shared_queue, cx.resources)?;
         }
-        span.inspect(|span| cx.memory.place(*span, run.payload, run.offset));
-        self.placed += run.length;
+        span.inspect(|span| cx.memory.place(*span, burst.payload, burst.offset));
+        self.placed += burst.length;
         if let Some(data) = immediate {
             let (operation, trailer) = (Completed::ReceiveWrite, Trailer::Immediate(data));
             let completion = Completion { operation, trailer, ..self.completion(settings.qpn, cx) };
@@ -193,23 +194,23 @@ impl Messages {
         &mut self,
         settings: &Settings,
         grh: &[u8; GRH_LENGTH],
-        run: &Run<M::Payload<'_>>,
+        burst: &Burst<M::Payload<'_>>,
         cx: &mut Context<'_, M>,
     ) -> Result<(), Refusal> {
-        let Body::Send(trailer) = run.headers.body else { return Err(Refusal::Opcode) };
-        let domain = self.hold_receive(settings, run.headers.shared_queue, cx.resources)?;
+        let Body::Send(trailer) = burst.headers.body else { return Err(Refusal::Opcode) };
+        let domain = self.hold_receive(settings, burst.headers.shared_queue, cx.resources)?;
         self.placed = GRH_LENGTH as u32;
-        self.check_room(run.length)?;
+        self.check_room(burst.length)?;
         let list = (domain, self.receive.list.as_slice());
         cx.scatter_bytes(list, grh).map_err(Refusal::ReceiveKey)?;
-        cx.scatter(list, self.placed, run).map_err(Refusal::ReceiveKey)?;
-        self.placed += run.length;
-        let datagram_source = Some(run.headers.datagram.source);
+        cx.scatter(list, self.placed, burst).map_err(Refusal::ReceiveKey)?;
+        self.placed += burst.length;
+        let datagram_source = Some(burst.headers.datagram.source);
         // An IPv4 header leaves the first half empty.
         let over_ipv4 = grh[0] == 0;
         let completion =
             Completion { trailer, datagram_source, over_ipv4, ..self.completion(settings.qpn, cx) };
-        self.complete(completion, run.headers.solicited, cx.resources);
+        self.complete(completion, burst.headers.solicited, cx.resources);
         Ok(())
     }
 
@@ -243,8 +244,8 @@ impl Messages {
         if !taken {
             return Err(Refusal::NotReady);
         }
-        let doom = resources.dooms.judge(settings.qpn, WorkKind::Receive);
-        doom.map_or(Ok(origin.domain), |status| Err(Refusal::Injected(status)))
+        let injected_error = resources.injected_errors.judge(settings.qpn, WorkKind::Receive);
+        injected_error.map_or(Ok(origin.domain), |status| Err(Refusal::Injected(status)))
     }
 
     #[inline]

@@ -13,12 +13,12 @@ use softrdma_wire::{
 use self::messages::{Messages, admit, reach};
 pub use self::refusal::Refusal;
 use self::replies::{Answer, Replies};
-use super::{Failed, Setbacks, Settings};
-use crate::context::Run;
+use super::{ErrorCounters, Failed, Settings};
+use crate::context::Burst;
 use crate::resources::Requestor;
 use crate::{
-    Access, Allowance, Capacities, Context, Event, Incident, Incoming, Memory, ReceiveRequest,
-    Refused, Span, Status, VerbError,
+    Access, Capacities, Context, ErrorRecord, Event, Incoming, Memory, ReceiveRequest, Refused,
+    SendBudget, Span, Status, VerbError,
 };
 
 const ATOMIC_LENGTH: u32 = 8;
@@ -34,11 +34,11 @@ pub(super) struct Responder {
     has_refused: bool,
     /// That NAK was for a gap, and what follows it is worth keeping.
     may_keep: bool,
-    /// While later requests are on a shelf: `expected` when that was last looked at.
+    /// While later requests are on a reorder buffer: `expected` when that was last looked at.
     kept_since: Option<Psn>,
     /// A request has been carried out, so the requester's PSNs agree with ours.
     is_in_step: bool,
-    pub setbacks: Setbacks,
+    pub error_counters: ErrorCounters,
 }
 
 impl Responder {
@@ -53,7 +53,7 @@ impl Responder {
             may_keep: false,
             kept_since: None,
             is_in_step: false,
-            setbacks: Setbacks::default(),
+            error_counters: ErrorCounters::default(),
         }
     }
 
@@ -113,91 +113,96 @@ impl Responder {
         incoming: &Incoming<'_, M::Payload<'_>>,
         cx: &mut Context<'_, M>,
     ) -> Result<(), Failed> {
-        let run = Run::new(incoming, settings.mtu());
-        let immediate = matches!(run.headers.body, Body::Send(Trailer::Immediate(_)));
+        let burst = Burst::new(incoming, settings.mtu());
+        let immediate = matches!(burst.headers.body, Body::Send(Trailer::Immediate(_)));
         let headers_length = if immediate { 24 } else { 20 };
-        let grh = incoming.route.grh(packet_length(headers_length, run.length as usize) as u16);
-        let outcome = self.messages.accept_datagram(settings, &grh, &run, cx);
-        outcome.or_else(|refusal| self.refuse_unreliably(settings, &run, refusal, cx))
+        let grh = incoming.route.grh(packet_length(headers_length, burst.length as usize) as u16);
+        let outcome = self.messages.accept_datagram(settings, &grh, &burst, cx);
+        outcome.or_else(|refusal| self.refuse_unreliably(settings, &burst, refusal, cx))
     }
 
     #[inline]
     pub fn handle_request<M: Memory>(
         &mut self,
         settings: &Settings,
-        run: Run<M::Payload<'_>>,
+        burst: Burst<M::Payload<'_>>,
         cx: &mut Context<'_, M>,
     ) -> Result<(), Failed> {
         if !settings.service().is_reliable() {
-            return self.handle_unreliable(settings, &run, cx);
+            return self.handle_unreliable(settings, &burst, cx);
         }
-        let run = match run.headers.psn.lead_over(self.expected) {
-            0 => run,
+        let burst = match burst.headers.psn.lead_over(self.expected) {
+            0 => burst,
             1.. => {
-                self.handle_early(settings, &run, cx);
+                self.handle_probe(settings, &burst, cx);
                 return Ok(());
             }
-            lead => match run.after(lead.unsigned_abs(), settings.mtu()) {
+            lead => match burst.after(lead.unsigned_abs(), settings.mtu()) {
                 Some(unseen) => unseen,
                 None => {
-                    self.handle_duplicate(settings, &run.headers, cx);
+                    self.handle_duplicate(settings, &burst.headers, cx);
                     return Ok(());
                 }
             },
         };
-        self.carry_out(settings, &run, cx)?;
-        if self.kept_since.is_some() { self.resume(settings, run.headers.psn, cx) } else { Ok(()) }
+        self.carry_out(settings, &burst, cx)?;
+        if self.kept_since.is_some() {
+            self.resume(settings, burst.headers.psn, cx)
+        } else {
+            Ok(())
+        }
     }
 
     #[inline]
     fn carry_out<M: Memory>(
         &mut self,
         settings: &Settings,
-        run: &Run<M::Payload<'_>>,
+        burst: &Burst<M::Payload<'_>>,
         cx: &mut Context<'_, M>,
     ) -> Result<(), Failed> {
-        self.execute(settings, run, cx).or_else(|refusal| self.refuse(settings, run, refusal, cx))
+        self.execute(settings, burst, cx)
+            .or_else(|refusal| self.refuse(settings, burst, refusal, cx))
     }
 
     /// A lost packet costs its message. The next message starts afresh, whatever its PSN (9.8.1).
     fn handle_unreliable<M: Memory>(
         &mut self,
         settings: &Settings,
-        run: &Run<M::Payload<'_>>,
+        burst: &Burst<M::Payload<'_>>,
         cx: &mut Context<'_, M>,
     ) -> Result<(), Failed> {
-        if run.headers.position.starts() || run.headers.psn != self.expected {
+        if burst.headers.position.starts() || burst.headers.psn != self.expected {
             self.messages.drop_message();
         }
-        self.expected = run.headers.psn.advance(run.packets);
-        let outcome = self.messages.accept(settings, run, cx);
-        outcome.or_else(|refusal| self.refuse_unreliably(settings, run, refusal, cx))
+        self.expected = burst.headers.psn.advance(burst.packets);
+        let outcome = self.messages.accept(settings, burst, cx);
+        outcome.or_else(|refusal| self.refuse_unreliably(settings, burst, refusal, cx))
     }
 
     #[inline]
     fn execute<M: Memory>(
         &mut self,
         settings: &Settings,
-        run: &Run<M::Payload<'_>>,
+        burst: &Burst<M::Payload<'_>>,
         cx: &mut Context<'_, M>,
     ) -> Result<(), Refusal> {
-        let packets = if let Body::Send(_) | Body::Write { .. } = run.headers.body {
-            self.messages.accept(settings, run, cx)?;
+        let packets = if let Body::Send(_) | Body::Write { .. } = burst.headers.body {
+            self.messages.accept(settings, burst, cx)?;
             // A NAK that has not left yet is out of date, but still owes its acknowledgement.
-            if run.headers.ack_request || self.acknowledgement.is_some() {
+            if burst.headers.ack_request || self.acknowledgement.is_some() {
                 self.acknowledgement =
-                    Some((self.expected.advance(run.packets - 1), Syndrome::ACK));
+                    Some((self.expected.advance(burst.packets - 1), Syndrome::ACK));
             }
-            run.packets
+            burst.packets
         } else {
-            let (packets, answer) = self.answer(settings, run, cx)?;
+            let (packets, answer) = self.answer(settings, burst, cx)?;
             self.replies.push(self.expected, packets, answer);
             self.acknowledgement = None;
             packets
         };
         self.expected = self.expected.advance(packets);
         (self.has_refused, self.is_in_step) = (false, true);
-        if run.headers.position.ends() {
+        if burst.headers.position.ends() {
             self.finished = self.finished.next();
         }
         Ok(())
@@ -207,10 +212,10 @@ impl Responder {
     fn answer<M: Memory>(
         &mut self,
         settings: &Settings,
-        run: &Run<M::Payload<'_>>,
+        burst: &Burst<M::Payload<'_>>,
         cx: &mut Context<'_, M>,
     ) -> Result<(u32, Answer), Refusal> {
-        let headers = &run.headers;
+        let headers = &burst.headers;
         if !self.messages.is_between_messages() {
             return Err(Refusal::Opcode);
         }
@@ -218,7 +223,7 @@ impl Responder {
             return Err(Refusal::TooManyReads);
         }
         self.replies.make_room()?;
-        match (headers.body, run.length) {
+        match (headers.body, burst.length) {
             (Body::ReadRequest(source), 0) => read_answer(settings, headers, source, cx),
             (Body::Atomic { target, operation }, 0) => {
                 let (_, at) = admit_atomic(settings, headers, target, Access::REMOTE_ATOMIC, cx)?;
@@ -227,7 +232,7 @@ impl Responder {
             (Body::AtomicWrite(Reth { start, length: ATOMIC_LENGTH }), ATOMIC_LENGTH) => {
                 let (requestor, at) =
                     admit_atomic(settings, headers, start, Access::REMOTE_WRITE, cx)?;
-                cx.memory.atomic_write(at, run.payload);
+                cx.memory.atomic_write(at, burst.payload);
                 Ok((1, Answer::Read { requestor, source: Reth::default(), has_started: false }))
             }
             _ => Err(Refusal::Length),
@@ -262,11 +267,11 @@ impl Responder {
     fn refuse<M, P>(
         &mut self,
         settings: &Settings,
-        run: &Run<P>,
+        burst: &Burst<P>,
         refusal: Refusal,
         cx: &mut Context<'_, M>,
     ) -> Result<(), Failed> {
-        cx.resources.note(settings.qpn, self.messages.incident(run, refusal));
+        cx.resources.note(settings.qpn, self.messages.error_record(burst, refusal));
         (self.has_refused, self.may_keep) = (true, false);
         if refusal == Refusal::NotReady {
             let timer = settings.attributes.rnr_timer;
@@ -293,7 +298,7 @@ impl Responder {
     ) -> Failed {
         let (headers, target) = (settings.headers(psn, Body::ReadRequest(source)), Some(source));
         let refused = Refused { refusal, headers, target, receive: None };
-        cx.resources.note(settings.qpn, Incident::Refused(refused));
+        cx.resources.note(settings.qpn, ErrorRecord::Refused(refused));
         self.abandon_replies();
         self.acknowledgement = Some((psn, Syndrome::Nak(refusal.nak())));
         cx.resources.raise(Event::Qp(settings.qpn, refusal.event()));
@@ -305,15 +310,15 @@ impl Responder {
     fn refuse_unreliably<M, P>(
         &mut self,
         settings: &Settings,
-        run: &Run<P>,
+        burst: &Burst<P>,
         refusal: Refusal,
         cx: &mut Context<'_, M>,
     ) -> Result<(), Failed> {
-        cx.resources.note(settings.qpn, self.messages.incident(run, refusal));
+        cx.resources.note(settings.qpn, self.messages.error_record(burst, refusal));
         self.messages.drop_message();
         match refusal {
-            Refusal::NotReady => self.setbacks.unreceived += 1,
-            _ => self.setbacks.refused += 1,
+            Refusal::NotReady => self.error_counters.unreceived += 1,
+            _ => self.error_counters.refused += 1,
         }
         tracing::debug!("QP {} drops what it has received: {refusal:?}", settings.qpn);
         if let Refusal::Overflow | Refusal::ReceiveKey(_) | Refusal::Injected(_) = refusal {
@@ -331,7 +336,7 @@ impl Responder {
     pub fn poll_response<M: Memory>(
         &mut self,
         settings: &Settings,
-        allowance: Allowance,
+        budget: SendBudget,
         spans: &mut Vec<Span>,
         cx: &mut Context<'_, M>,
     ) -> Result<Option<(Headers, u32)>, Failed> {
@@ -351,7 +356,7 @@ impl Responder {
                 return Ok(Some((settings.headers(psn, body), 0)));
             }
         };
-        let length = source.length.min(allowance.run.saturating_mul(settings.mtu().bytes()));
+        let length = source.length.min(budget.burst.saturating_mul(settings.mtu().bytes()));
         if length > 0 {
             match reach(requestor, (source.start, length), Access::REMOTE_READ, cx) {
                 Ok(span) => spans.push(span),
@@ -367,7 +372,7 @@ impl Responder {
         }
         *source = Reth { start: source.start.advance(length), length: source.length - length };
         let position = Position::new(!std::mem::replace(has_started, true), source.length == 0);
-        self.replies.advance((!position.ends()).then(|| psn.advance(allowance.run)));
+        self.replies.advance((!position.ends()).then(|| psn.advance(budget.burst)));
         Ok(Some((Headers { position, ..settings.headers(psn, Body::ReadResponse(ack)) }, length)))
     }
 }

@@ -128,7 +128,7 @@ impl<R: Rng> Subject<R> {
         due.advance(lead)
     }
 
-    /// A packet or a run, and the MTU of a run.
+    /// A packet or a burst, and the MTU of a burst.
     pub fn frame(&mut self) -> (Frame, Option<PathMtu>) {
         use Position::*;
         let mut length = self.pick(&LENGTHS);
@@ -148,10 +148,10 @@ impl<R: Rng> Subject<R> {
             shared_queue: SrqNumber::new(if self.rarely() { self.pick(&[0, 2]) } else { 1 }),
             ..Headers::new(plan.kind.service(), plan.qpn(), psn, body)
         };
-        let run_mtu = if self.rarely() { self.pick(&PathMtu::ALL) } else { plan.mtu };
+        let burst_mtu = if self.rarely() { self.pick(&PathMtu::ALL) } else { plan.mtu };
         let frame = Frame { headers, payload: vec![0xee; length as usize] };
         let damaged = self.rarely().then(|| self.damage(&frame)).flatten();
-        (damaged.unwrap_or(frame), self.pick(&[None, Some(run_mtu), Some(run_mtu)]))
+        (damaged.unwrap_or(frame), self.pick(&[None, Some(burst_mtu), Some(burst_mtu)]))
     }
 
     /// The frame with one byte of its encoding replaced, if that still parses.

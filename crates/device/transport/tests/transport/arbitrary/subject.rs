@@ -34,11 +34,18 @@ pub struct Subject<R> {
 }
 
 impl<R: Rng> Subject<R> {
-    pub fn new(kind: QpKind, shares_receives: bool, shelves: usize, random: R) -> Self {
+    pub fn new(kind: QpKind, shares_receives: bool, reorder_buffers: usize, random: R) -> Self {
         let shares_receives = shares_receives && kind != QpKind::XrcSend;
         let (send_psn, receive_psn) = (0xff_fff0, 0xff_fff0);
-        let plan =
-            Plan { kind, shares_receives, send_psn, receive_psn, retry_count: 2, shelves, ..RC };
+        let plan = Plan {
+            kind,
+            shares_receives,
+            send_psn,
+            receive_psn,
+            retry_count: 2,
+            reorder_buffers,
+            ..RC
+        };
         let mut node = Node::connected(plan, Arena::new(vec![0; 0x1_0000]));
         node.memory.unmapped = 0x3800..0x3900;
         let mut keys = AREAS.map(|(range, access)| node.register(range, access)).to_vec();
@@ -55,8 +62,8 @@ impl<R: Rng> Subject<R> {
     pub fn step(&mut self) {
         match self.random.random_range(0..40) {
             0..16 => {
-                let (frame, run_mtu) = self.frame();
-                self.packet(&frame, run_mtu);
+                let (frame, burst_mtu) = self.frame();
+                self.packet(&frame, burst_mtu);
             }
             16..22 => self.send(),
             22..27 => {
@@ -82,21 +89,21 @@ impl<R: Rng> Subject<R> {
         }
         assert!(self.node.memory.journal.is_empty(), "only a packet may change memory");
         assert!(self.node.qp.in_flight() <= Psn::HALF);
-        assert!(self.node.notices().len() <= 4);
+        assert!(self.node.pending_events().len() <= 4);
         for cq in [self.node.send_cq, self.node.receive_cq] {
             assert!(self.node.poll(cq).len() <= RC.capacities.send_requests as usize + 1);
         }
     }
 
-    pub fn packet(&mut self, frame: &Frame, run_mtu: Option<PathMtu>) {
-        _ = self.node.accept(frame, run_mtu);
+    pub fn packet(&mut self, frame: &Frame, burst_mtu: Option<PathMtu>) {
+        _ = self.node.accept(frame, burst_mtu);
         self.check_changes(frame);
     }
 
     pub fn check_changes(&mut self, frame: &Frame) {
         let needed = match frame.headers.body {
             // It may have filled a gap, and let in requests of other kinds.
-            _ if self.node.plan.shelves > 0 => Access::LOCAL_WRITE,
+            _ if self.node.plan.reorder_buffers > 0 => Access::LOCAL_WRITE,
             Body::Write { .. } | Body::AtomicWrite(_) => Access::REMOTE_WRITE,
             Body::Atomic { .. } => Access::REMOTE_ATOMIC,
             _ => Access::LOCAL_WRITE,
@@ -123,24 +130,24 @@ impl<R: Rng> Subject<R> {
     }
 
     fn transmit(&mut self) {
-        let [run, read] = [(); 2].map(|()| self.pick(&[1, 2, 64, u32::MAX]));
-        let allowance = Allowance { run, read, window: self.pick(&[0, 1, 64, u32::MAX]) };
+        let [burst, read] = [(); 2].map(|()| self.pick(&[1, 2, 64, u32::MAX]));
+        let budget = SendBudget { burst, read, window: self.pick(&[0, 1, 64, u32::MAX]) };
         for _ in 0..self.pick(&[1, 8]) {
-            self.transmit_run(allowance);
+            self.transmit_burst(budget);
         }
     }
 
-    fn transmit_run(&mut self, allowance: Allowance) -> bool {
+    fn transmit_burst(&mut self, budget: SendBudget) -> bool {
         self.node.with(|qp, cx| {
             let mut spans = Vec::new();
-            let Some(run) = qp.poll_transmit(allowance, &mut spans, cx) else { return false };
-            assert_eq!(cx.memory.payload(run.source).len(), run.length as usize);
-            let is_response = run.headers.body.is_response();
+            let Some(burst) = qp.poll_transmit(budget, &mut spans, cx) else { return false };
+            assert_eq!(cx.memory.payload(burst.source).len(), burst.length as usize);
+            let is_response = burst.headers.body.is_response();
             let needed = if is_response { Access::REMOTE_READ } else { Access::empty() };
-            if let Source::Spans(spans) = run.source {
+            if let Source::Spans(spans) = burst.source {
                 let may_read =
                     |span: &Span| is_open(&extent(span.address(), span.length()), needed);
-                assert!(spans.iter().all(may_read), "{run:x?}");
+                assert!(spans.iter().all(may_read), "{burst:x?}");
             }
             true
         })
@@ -148,8 +155,8 @@ impl<R: Rng> Subject<R> {
 
     /// However many requests came, only the remembered replies and one acknowledgement wait.
     fn check_responses_are_bounded(&mut self) {
-        let allowance = Allowance { run: u32::MAX, window: 0, read: 1 };
-        assert!((0..=MAX_READ_DEPTH + 1).any(|_| !self.transmit_run(allowance)));
+        let budget = SendBudget { burst: u32::MAX, window: 0, read: 1 };
+        assert!((0..=MAX_READ_DEPTH + 1).any(|_| !self.transmit_burst(budget)));
     }
 
     fn change_resources(&mut self) {

@@ -36,7 +36,7 @@ pub struct Endpoint {
     next_receive: Instant,
     /// The link was full before the queue pair had finished.
     was_cut_short: bool,
-    window: Window,
+    window: CongestionWindow,
     share: Share,
     last_progress: Instant,
     frames_until_silence: Option<u32>,
@@ -77,7 +77,7 @@ impl Endpoint {
             next_send: now,
             next_receive: now,
             was_cut_short: false,
-            window: Window::new(scenario.largest_window, now),
+            window: CongestionWindow::new(scenario.largest_window, now),
             share: Share::default(),
             last_progress: now,
             frames_until_silence: None,
@@ -111,14 +111,14 @@ impl Endpoint {
         posts.chain(link).chain(self.node.qp.poll_timeout()).min().filter(|_| !self.is_silent())
     }
 
-    pub fn accept(&mut self, now: Instant, frame: &Frame, run_mtu: Option<PathMtu>) {
+    pub fn accept(&mut self, now: Instant, frame: &Frame, burst_mtu: Option<PathMtu>) {
         if self.is_silent() {
             return;
         }
         self.frames_until_silence = self.frames_until_silence.map(|frames| frames - 1);
         self.node.now = now;
         let is_running = self.node.qp.state() != QpState::Error;
-        assert_eq!(self.node.accept(frame, run_mtu).is_ok(), is_running);
+        assert_eq!(self.node.accept(frame, burst_mtu).is_ok(), is_running);
         self.collect();
     }
 
@@ -140,16 +140,16 @@ impl Endpoint {
         self.post_sends(random);
         self.was_cut_short = true;
         for _ in 0..pick(random, &[1, 4, 1000]) {
-            let allowance = Allowance {
-                run: random.random_range(1..=scenario.longest_run),
+            let budget = SendBudget {
+                burst: random.random_range(1..=scenario.max_burst),
                 window: self.room(),
                 read: random.random_range(1..=scenario.longest_read),
             };
-            let Some(run) = self.node.transmit(allowance) else {
+            let Some(burst) = self.node.transmit(budget) else {
                 self.was_cut_short = false;
                 break;
             };
-            network.send(now, self.node.plan, run, random);
+            network.send(now, self.node.plan, burst, random);
         }
         // A completion makes room for another request.
         self.was_cut_short |= self.collect();
@@ -197,10 +197,10 @@ impl Endpoint {
         }
     }
 
-    /// What a write has left. Requests off a shelf may have overwritten it in the same step.
+    /// What a write has left. Requests off a reorder buffer may have overwritten it in the same step.
     fn left_by(&self, (address, stored): (u64, usize), length: u32) -> Vec<u8> {
         let Node { plan, memory, .. } = &self.node;
-        if plan.shelves == 0 || plan.kind != QpKind::Rc {
+        if plan.reorder_buffers == 0 || plan.kind != QpKind::Rc {
             return memory.read(address, length).to_vec();
         }
         let changes = memory.journal.iter().filter(|change| TARGET.contains(&change.address));

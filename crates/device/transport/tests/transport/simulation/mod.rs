@@ -22,7 +22,7 @@ use self::network::Network;
 use self::scenario::Scenario;
 
 /// Far more than any seed needs, so only a livelock gets there.
-const MOST_STEPS: u32 = 2_000_000;
+const MAX_STEPS: u32 = 2_000_000;
 
 #[test]
 fn rc_requests_take_effect_once_and_in_order_or_fail_with_the_right_status() {
@@ -87,7 +87,7 @@ fn simulate(scenario: &Scenario, mut random: StdRng) -> Vec<Status> {
 /// Jumps from one event to the next, until none is left.
 fn run(scenario: &Scenario, ends: &mut [Endpoint; 2], mut now: Instant, random: &mut StdRng) {
     let mut network = Network::new(scenario);
-    for _ in 0..MOST_STEPS {
+    for _ in 0..MAX_STEPS {
         network.is_calm = ends.iter().any(|end| end.is_running_out_of_retries(now));
         for end in ends.iter_mut() {
             end.work(now, scenario, &mut network, random);
@@ -96,8 +96,8 @@ fn run(scenario: &Scenario, ends: &mut [Endpoint; 2], mut now: Instant, random: 
         let Some(next) = wakeups.chain(network.next_arrival()).min() else { return };
         // An end that wakes late finds several packets waiting.
         now = now.max(next) + Duration::from_micros(random.random_range(0..=scenario.lateness));
-        while let Some((side, frame, run_mtu)) = network.take_arrival(now) {
-            ends[side].accept(now, &frame, run_mtu);
+        while let Some((side, frame, burst_mtu)) = network.take_arrival(now) {
+            ends[side].accept(now, &frame, burst_mtu);
         }
     }
     panic!("the traffic never ends");

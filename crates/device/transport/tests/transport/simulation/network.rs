@@ -15,7 +15,7 @@ const BASE_HEADER_LENGTH: usize = 12;
 #[derive(Clone)]
 enum Carried {
     Packet(Vec<u8>),
-    Run { headers: Vec<u8>, payload: Vec<u8> },
+    Burst { headers: Vec<u8>, payload: Vec<u8> },
 }
 
 pub struct Network<'a> {
@@ -32,16 +32,17 @@ impl<'a> Network<'a> {
         Self { scenario, travelling: BTreeMap::new(), count: 0, is_calm: false }
     }
 
-    pub fn send(&mut self, now: Instant, sender: Plan, run: Frame, random: &mut StdRng) {
-        if random.random_bool(self.scenario.whole_runs) {
+    pub fn send(&mut self, now: Instant, sender: Plan, burst: Frame, random: &mut StdRng) {
+        if random.random_bool(self.scenario.whole_bursts) {
             let mut headers = [0; MAX_HEADERS_LENGTH];
-            let length = run.headers.encode(run.payload.len(), &mut headers);
-            let run = Carried::Run { headers: headers[..length].to_vec(), payload: run.payload };
-            return self.carry(now, sender, &run, random);
+            let length = burst.headers.encode(burst.payload.len(), &mut headers);
+            let burst =
+                Carried::Burst { headers: headers[..length].to_vec(), payload: burst.payload };
+            return self.carry(now, sender, &burst, random);
         }
-        for Frame { headers, payload } in run.split(sender.mtu) {
+        for Frame { headers, payload } in burst.split(sender.mtu) {
             let mut bytes = Packet { headers, payload: &payload }.to_bytes();
-            icrc(sender.route(), &bytes).seal(&mut bytes, 0);
+            icrc(sender.route(), &bytes).write_icrc(&mut bytes, 0);
             self.carry(now, sender, &Carried::Packet(bytes), random);
         }
     }
@@ -74,13 +75,13 @@ impl<'a> Network<'a> {
         self.travelling.keys().next().map(|(time, _)| *time)
     }
 
-    /// The next intact frame that is due: its side, and its MTU if it is a whole run.
+    /// The next intact frame that is due: its side, and its MTU if it is a whole burst.
     pub fn take_arrival(&mut self, now: Instant) -> Option<(usize, Frame, Option<PathMtu>)> {
         while self.next_arrival()? <= now {
             let (_, (sender, carried)) = self.travelling.pop_first()?;
             let side = usize::from(1 - sender.side);
             match carried {
-                Carried::Run { headers, payload } => {
+                Carried::Burst { headers, payload } => {
                     let headers = Headers::parse(&headers).unwrap().headers;
                     return Some((side, Frame { headers, payload }, Some(sender.mtu)));
                 }

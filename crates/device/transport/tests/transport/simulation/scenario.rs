@@ -75,9 +75,9 @@ impl Mistake {
 pub struct Scenario {
     pub plans: [Plan; 2],
     pub faults: Faults,
-    /// The share of runs that travel whole, as on one host.
-    pub whole_runs: f64,
-    pub longest_run: u32,
+    /// The share of bursts that travel whole, as on one host.
+    pub whole_bursts: f64,
+    pub max_burst: u32,
     pub longest_read: u32,
     pub largest_window: u64,
     /// These three are in microseconds.
@@ -103,8 +103,8 @@ impl Scenario {
         Self {
             plans: plans(kind, random),
             faults: Faults { loss, duplication, reordering, corruption },
-            whole_runs: pick(random, &[0.0, 0.0, 0.5, 1.0]),
-            longest_run: pick(random, &[1, 3, 16, 64]),
+            whole_bursts: pick(random, &[0.0, 0.0, 0.5, 1.0]),
+            max_burst: pick(random, &[1, 3, 16, 64]),
             longest_read: pick(random, &[1, 4, 64, u32::MAX]),
             largest_window: pick(random, &[0, 64 << 10, 4 << 20]),
             latency: pick(random, &[1, 20, 2000]),
@@ -141,7 +141,7 @@ fn plans(kind: QpKind, random: &mut StdRng) -> [Plan; 2] {
         },
         shares_receives: random.random_bool(0.3),
         signal_all: random.random_bool(0.3),
-        shelves: pick(random, &[0, 1, 1]),
+        reorder_buffers: pick(random, &[0, 1, 1]),
         ..RC
     })
 }

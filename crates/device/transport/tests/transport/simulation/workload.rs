@@ -10,8 +10,8 @@ use softrdma_wire::{AtomicOperation, GRH_LENGTH, Immediate, Key, RemoteAddress, 
 use super::scenario::{Mistake, pick};
 use crate::support::{Arena, Node, Plan, READ_WRITE, extent, overlap};
 
-const MOST_REQUESTS: usize = 48;
-const LONGEST_MESSAGE: u32 = 20_000;
+const MAX_REQUESTS: usize = 48;
+const MAX_MESSAGE: u32 = 20_000;
 
 /// Never changes. Sends and writes take their data from here.
 const SOURCE: Range<u64> = 0x100..0x8000;
@@ -132,7 +132,7 @@ pub struct Generator<'a> {
 impl Generator<'_> {
     pub fn generate(mut self, peer_memory: &Arena, mistake: Option<Mistake>) -> Workload {
         let mut model = Arena::new(peer_memory.read(0, TARGET.end as u32).to_vec());
-        let count = self.random.random_range(1..=MOST_REQUESTS);
+        let count = self.random.random_range(1..=MAX_REQUESTS);
         let mistaken = self.random.random_range(0..count);
         let (mut requests, mut unfenced_reads) = (Vec::new(), Vec::new());
         let (mut unsignalled, mut is_bound) = (0, false);
@@ -158,7 +158,7 @@ impl Generator<'_> {
     }
 
     fn longest(&self) -> u32 {
-        if self.plan.kind == QpKind::Ud { self.plan.mtu.bytes() } else { LONGEST_MESSAGE }
+        if self.plan.kind == QpKind::Ud { self.plan.mtu.bytes() } else { MAX_MESSAGE }
     }
 
     fn length(&mut self) -> u32 {

@@ -33,7 +33,7 @@ pub struct Plan {
     pub shares_receives: bool,
     pub signal_all: bool,
     /// With none, it drops what follows a gap, as Linux and adapters do.
-    pub shelves: usize,
+    pub reorder_buffers: usize,
 }
 
 pub const RC: Plan = Plan {
@@ -43,7 +43,7 @@ pub const RC: Plan = Plan {
     send_psn: 0,
     receive_psn: 0,
     depth: 16,
-    ack_timeout: SHORTEST_ACK_TIMEOUT,
+    ack_timeout: MIN_ACK_TIMEOUT,
     retry_count: 7,
     rnr_retry_count: RNR_RETRY_FOREVER,
     access: REMOTE,
@@ -57,7 +57,7 @@ pub const RC: Plan = Plan {
     cq_entries: 1024,
     shares_receives: false,
     signal_all: true,
-    shelves: 0,
+    reorder_buffers: 0,
 };
 
 impl Plan {
@@ -109,7 +109,7 @@ pub fn to(state: QpState) -> QpChanges {
     QpChanges { state: Some(state), ..QpChanges::default() }
 }
 
-/// A packet or a run, with its bytes.
+/// A packet or a burst, with its bytes.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Frame {
     pub headers: Headers,
@@ -141,7 +141,8 @@ pub struct Node<M = Arena> {
 impl<M> Node<M> {
     pub fn in_reset(plan: Plan, memory: M) -> Self {
         let Plan { kind, capacities, signal_all, .. } = plan;
-        let mut resources = Resources::new([plan.side; 32]).with_shelves(plan.shelves);
+        let mut resources =
+            Resources::new([plan.side; 32]).with_reorder_buffers(plan.reorder_buffers);
         let domain = resources.create_domain();
         let [send_cq, receive_cq] = [(); 2].map(|()| resources.create_cq(plan.cq_entries));
         let xrc = (kind == QpKind::XrcReceive).then(|| (resources.create_domain(), receive_cq));
@@ -220,10 +221,10 @@ impl<M> Node<M> {
         completions
     }
 
-    pub fn notices(&mut self) -> Vec<Notice> {
-        let mut notices = Vec::new();
-        self.resources.take_notices(&mut notices);
-        notices
+    pub fn pending_events(&mut self) -> Vec<PendingEvent> {
+        let mut pending_events = Vec::new();
+        self.resources.take_pending_events(&mut pending_events);
+        pending_events
     }
 
     /// Hands over what the peer has sent.
@@ -231,31 +232,31 @@ impl<M> Node<M> {
         &mut self,
         headers: Headers,
         (payload, length): (M::Payload<'_>, u32),
-        run_mtu: Option<PathMtu>,
+        burst_mtu: Option<PathMtu>,
     ) -> Result<(), NotAdmitted>
     where
         M: Memory,
     {
         let route = &self.plan.route().reversed();
         self.with(|qp, cx| {
-            qp.handle_packet(&Incoming { route, headers, payload, length, run_mtu }, cx)
+            qp.handle_packet(&Incoming { route, headers, payload, length, burst_mtu }, cx)
         })
     }
 }
 
 impl Node {
-    pub fn accept(&mut self, frame: &Frame, run_mtu: Option<PathMtu>) -> Result<(), NotAdmitted> {
-        self.deliver(frame.headers, (&frame.payload, frame.payload.len() as u32), run_mtu)
+    pub fn accept(&mut self, frame: &Frame, burst_mtu: Option<PathMtu>) -> Result<(), NotAdmitted> {
+        self.deliver(frame.headers, (&frame.payload, frame.payload.len() as u32), burst_mtu)
     }
 
-    pub fn transmit(&mut self, allowance: Allowance) -> Option<Frame> {
+    pub fn transmit(&mut self, budget: SendBudget) -> Option<Frame> {
         self.with(|qp, cx| {
             let mut spans = Vec::new();
-            let run = qp.poll_transmit(allowance, &mut spans, cx)?;
-            let payload = cx.memory.payload(run.source);
-            assert_eq!(payload.len(), run.length as usize);
-            assert!(run.mtu.packets(run.length) <= allowance.run, "the run is too long");
-            Some(Frame { headers: run.headers, payload })
+            let burst = qp.poll_transmit(budget, &mut spans, cx)?;
+            let payload = cx.memory.payload(burst.source);
+            assert_eq!(payload.len(), burst.length as usize);
+            assert!(burst.mtu.packets(burst.length) <= budget.burst, "the run is too long");
+            Some(Frame { headers: burst.headers, payload })
         })
     }
 }

@@ -1,6 +1,6 @@
 //! Memory without bytes, for transfers that are too large to store or must not allocate.
 
-use softrdma_transport::{Allowance, Memory, Source, Span};
+use softrdma_transport::{Memory, SendBudget, Source, Span};
 use softrdma_wire::AtomicOperation;
 
 use super::Node;
@@ -51,14 +51,14 @@ impl Memory for Tally {
 pub fn pump(
     from: &mut Node<Tally>,
     to: &mut Node<Tally>,
-    allowance: Allowance,
+    budget: SendBudget,
     is_lost: bool,
 ) -> bool {
     let (mut spans, mut has_sent) = (std::mem::take(&mut from.memory.spans), false);
     while let Some((headers, payload)) = from.with(|qp, cx| {
-        let run = qp.poll_transmit(allowance, &mut spans, cx)?;
-        let Source::Spans(spans) = run.source else { unreachable!("nothing is inline") };
-        Some((run.headers, (spans.first().map_or(0, |span| span.address()), run.length)))
+        let burst = qp.poll_transmit(budget, &mut spans, cx)?;
+        let Source::Spans(spans) = burst.source else { unreachable!("nothing is inline") };
+        Some((burst.headers, (spans.first().map_or(0, |span| span.address()), burst.length)))
     }) {
         has_sent = true;
         if !is_lost {

@@ -6,27 +6,27 @@ fn solicited(psn: u32) -> Frame {
     small(psn).with(|headers| headers.solicited = true)
 }
 
-fn armed(arms: &[Arm]) -> (Script, Notice) {
+fn armed(arms: &[Arm]) -> (Script, PendingEvent) {
     let mut qp = Script::new(RC);
     let cq = qp.receives(3).receive_cq;
     arms.iter().for_each(|arm| qp.resources.arm_cq(cq, *arm).unwrap());
-    (qp, Notice::Completion(cq))
+    (qp, PendingEvent::Completion(cq))
 }
 
 #[test]
 fn arming_gives_one_notice_and_is_not_narrowed() {
-    let (mut qp, notice) = armed(&[Arm::Any, Arm::Solicited]);
-    assert_eq!(qp.feed(small(0)).notices(), [notice]);
-    assert_eq!(qp.feed(solicited(1)).notices(), []);
+    let (mut qp, event) = armed(&[Arm::Any, Arm::Solicited]);
+    assert_eq!(qp.feed(small(0)).pending_events(), [event]);
+    assert_eq!(qp.feed(solicited(1)).pending_events(), []);
 }
 
 #[test]
 fn arming_for_solicited_completions_waits_for_one_or_for_a_failure() {
-    let (mut qp, notice) = armed(&[Arm::Solicited]);
-    assert_eq!(qp.feed(small(0)).notices(), []);
-    assert_eq!(qp.feed(solicited(1)).notices(), [notice]);
-    let (mut qp, notice) = armed(&[Arm::Solicited]);
-    assert_eq!(qp.enter(QpState::Error).notices(), [notice]);
+    let (mut qp, event) = armed(&[Arm::Solicited]);
+    assert_eq!(qp.feed(small(0)).pending_events(), []);
+    assert_eq!(qp.feed(solicited(1)).pending_events(), [event]);
+    let (mut qp, event) = armed(&[Arm::Solicited]);
+    assert_eq!(qp.enter(QpState::Error).pending_events(), [event]);
 }
 
 #[test]
@@ -36,8 +36,8 @@ fn a_write_is_solicited_only_with_immediate_data() {
     qp.post_with(WRITE, 0, SendFlags::SOLICITED).post_with(with_immediate, 0, SendFlags::SOLICITED);
     let second = write_with_immediate(1, FAR, vec![]).with(|headers| headers.solicited = true);
     qp.emits([write(0, FAR, 0, vec![]), second.clone()]);
-    let (mut qp, notice) = armed(&[Arm::Solicited]);
-    assert_eq!(qp.feed(small(0)).feed(second).notices(), [notice]);
+    let (mut qp, event) = armed(&[Arm::Solicited]);
+    assert_eq!(qp.feed(small(0)).feed(second).pending_events(), [event]);
 }
 
 #[test]
@@ -45,7 +45,7 @@ fn an_overrun_is_raised_once_and_the_queue_gives_what_it_held_then_errors() {
     let mut qp = Script::new(Plan { cq_entries: 2, ..RC });
     let cq = qp.send_cq;
     qp.post_small(4).emits_count(4).feed(ack(3));
-    assert_eq!(qp.notices(), [Notice::Event(Event::CqOverrun(cq))]);
+    assert_eq!(qp.pending_events(), [PendingEvent::Event(Event::CqOverrun(cq))]);
     qp.completes(&[(0, Success), (1, Success)]);
     let error = qp.resources.poll_cq(cq, 1, |_| {}).unwrap_err();
     assert_eq!(error.to_string(), "the completion queue has overrun");

@@ -22,7 +22,7 @@ fn opens(qp: &mut Script, key: Key, address: u64) -> bool {
     qp.memory.journal.clear();
     qp.feed(write(psn, RemoteAddress { address, key }, 8, fresh(8)));
     let is_open = !qp.memory.journal.is_empty();
-    qp.emits([if is_open { ack(psn) } else { nak(psn, Nak::RemoteAccess) }]).notices();
+    qp.emits([if is_open { ack(psn) } else { nak(psn, Nak::RemoteAccess) }]).pending_events();
     qp.enter(QpState::Reset).connect();
     is_open
 }

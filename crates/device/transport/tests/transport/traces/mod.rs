@@ -2,22 +2,22 @@
 
 mod allocation;
 mod completions;
-mod early_retry;
 mod frames;
 mod keys;
 mod largest_message;
-mod mending;
 mod on_demand;
 mod receives;
 mod refusals;
+mod reorder_buffers;
 mod replay;
 mod requests;
 mod retry;
 mod rnr;
 mod script;
+mod selective;
 mod sequence;
-mod shelves;
 mod states;
+mod tail_loss_probe;
 mod unreliable;
 mod window;
 mod xrc;

@@ -24,7 +24,7 @@ fn a_peer_that_reaches_an_unmapped_page_gets_an_access_error() {
 fn a_read_is_answered_up_to_the_fault() {
     let mut qp = with_hole();
     let at = qp.at(256);
-    qp.allowance.run = 1;
+    qp.budget.burst = 1;
     qp.feed(read(0, at, 512)).feed(read(2, at, 8));
     qp.emits([response(0, original(256, 256)).at(First), nak(1, Nak::RemoteAccess)]);
 }
@@ -41,10 +41,10 @@ fn a_fault_in_a_replay_is_no_error() {
 fn an_unmapped_local_buffer_is_a_protection_error() {
     with_hole().post(SEND, 513).emits([]).completes(&[(0, LocalProtection)]);
     let mut qp = with_hole();
-    qp.post(READ, 513).emits_count(1).feed_run(response(0, fresh(513)));
+    qp.post(READ, 513).emits_count(1).feed_burst(response(0, fresh(513)));
     qp.completes(&[(0, LocalProtection)]);
     let mut qp = with_hole();
-    qp.receives(1).feed_run(send(0, fresh(513))).emits([nak(0, Nak::RemoteOperation)]);
+    qp.receives(1).feed_burst(send(0, fresh(513))).emits([nak(0, Nak::RemoteOperation)]);
     qp.completes_receives(&[(0, LocalProtection)]);
 }
 

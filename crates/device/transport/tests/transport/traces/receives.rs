@@ -12,9 +12,12 @@ fn sharing() -> (Script, SrqNumber) {
 fn the_limit_is_reached_once_when_fewer_receives_are_left() {
     let (mut qp, srq) = sharing();
     qp.receives(4).resources.modify_srq(srq, None, Some(3)).unwrap();
-    assert_eq!(qp.feed(small(0)).notices(), []);
-    assert_eq!(qp.feed(small(1)).notices(), [Notice::Event(Event::SrqLimitReached(srq))]);
-    assert_eq!(qp.feed(small(2)).notices(), []);
+    assert_eq!(qp.feed(small(0)).pending_events(), []);
+    assert_eq!(
+        qp.feed(small(1)).pending_events(),
+        [PendingEvent::Event(Event::SrqLimitReached(srq))]
+    );
+    assert_eq!(qp.feed(small(2)).pending_events(), []);
     assert_eq!(qp.resources.query_srq(srq).unwrap().limit, 0);
 }
 

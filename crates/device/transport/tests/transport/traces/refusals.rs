@@ -133,7 +133,7 @@ fn a_run_that_no_sender_could_make_is_refused() {
 fn only_a_send_or_a_write_can_overlap_the_expected_packet() {
     let mut qp = Script::new(RC);
     let at = qp.at(0);
-    qp.feed_run(atomic_write(0xff_ffff, at, fresh(256 + 8))).emits([]).is_untouched();
+    qp.feed_burst(atomic_write(0xff_ffff, at, fresh(256 + 8))).emits([]).is_untouched();
 }
 
 #[test]

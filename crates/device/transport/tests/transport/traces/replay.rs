@@ -19,7 +19,7 @@ fn a_duplicate_read_is_answered_from_where_it_asks() {
 fn a_duplicate_read_cuts_short_the_response_under_way() {
     let mut qp = Script::new(RC);
     let at = qp.at(0);
-    qp.feed(read(0, at, 1024)).transmit(Allowance { run: 2, ..PLENTY }).unwrap();
+    qp.feed(read(0, at, 1024)).transmit(SendBudget { burst: 2, ..PLENTY }).unwrap();
     qp.feed(read(1, at.advance(256), 768)).emits(response(1, original(256, 768)).split(RC.mtu));
 }
 
@@ -70,17 +70,17 @@ fn linux_may_resume_a_read_without_a_first_packet() {
 fn only_the_new_part_of_a_repeated_response_is_placed() {
     let mut qp = Script::new(RC);
     qp.post(READ, 600).emits_count(1).feed(response(0, vec![1; 256]).at(First));
-    qp.feed_run(response(0, vec![2; 600])).completes(&[(0, Success)]);
-    qp.feed_run(response(0, vec![3; 600])).holds(0, vec![1; 256]).holds(256, vec![2; 344]);
+    qp.feed_burst(response(0, vec![2; 600])).completes(&[(0, Success)]);
+    qp.feed_burst(response(0, vec![3; 600])).holds(0, vec![1; 256]).holds(256, vec![2; 344]);
 }
 
 #[test]
 fn a_long_read_is_split_and_a_retry_keeps_to_the_same_boundaries() {
     let mut qp = Script::new(RC);
-    qp.allowance.read = 4;
+    qp.budget.read = 4;
     let rest = [read(4, FAR.advance(1024), 1024), read(8, FAR.advance(2048), 52)];
     qp.post(READ, 2100).emits([read(0, FAR, 1024)].into_iter().chain(rest.clone()));
-    qp.allowance.read = 64;
+    qp.budget.read = 64;
     qp.feed(response(0, fresh(256)).at(First)).wait(TIMEOUT);
     qp.emits([read(1, FAR.advance(256), 768)].into_iter().chain(rest));
 }

@@ -25,9 +25,9 @@ fn a_list_is_gathered_into_packets_and_the_last_carries_the_flags() {
 fn the_window_holds_back_requests_but_not_responses() {
     let mut qp = Script::new(RC);
     qp.receives(1).post(SEND, 1024);
-    let run = qp.transmit(Allowance { window: 3, ..PLENTY }).unwrap();
-    assert_eq!((run.payload.len(), run.headers.ack_request), (768, true));
-    qp.allowance.window = 0;
+    let burst = qp.transmit(SendBudget { window: 3, ..PLENTY }).unwrap();
+    assert_eq!((burst.payload.len(), burst.headers.ack_request), (768, true));
+    qp.budget.window = 0;
     qp.feed(small(0)).emits([ack(0)]);
 }
 
@@ -66,7 +66,7 @@ fn a_local_error_sends_nothing_and_waits_for_earlier_requests() {
     ];
     for (operation, list, status) in cases {
         let mut qp = Script::new(RC);
-        qp.allowance.run = 1;
+        qp.budget.burst = 1;
         qp.post_small(1).post_list(operation, &list).post_small(1).emits([small(0)]).completes(&[]);
         qp.feed(ack(0)).emits([]).completes(&[(0, Success), (1, status), (2, Flushed)]);
     }

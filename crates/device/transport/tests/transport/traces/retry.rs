@@ -31,7 +31,7 @@ fn retry_storm_many_out_of_order_responses_start_one_retry() {
     }
     qp.feed(response(39, fresh(256)).at(Last)).feed(atomic_ack(40, 7)).feed(ack(41));
     qp.emits([]).completes(&[]);
-    qp.feed_run(response(1, fresh(39 * 256))).feed(atomic_ack(40, 7)).feed(ack(41)).emits([]);
+    qp.feed_burst(response(1, fresh(39 * 256))).feed(atomic_ack(40, 7)).feed(ack(41)).emits([]);
     qp.completes(&[(0, Success), (1, Success), (2, Success)]);
 }
 

@@ -5,15 +5,15 @@ use std::ops::{Deref, DerefMut};
 use super::prelude::*;
 
 pub const MEMORY_LENGTH: u64 = 0x1_0000;
-pub const TIMEOUT: Duration = Duration::from_nanos(4096 << SHORTEST_ACK_TIMEOUT);
+pub const TIMEOUT: Duration = Duration::from_nanos(4096 << MIN_ACK_TIMEOUT);
 pub const TICK: Duration = Duration::from_nanos(1);
-pub const PLENTY: Allowance = Allowance { run: 64, window: u32::MAX, read: u32::MAX };
+pub const PLENTY: SendBudget = SendBudget { burst: 64, window: u32::MAX, read: u32::MAX };
 
 pub struct Script {
     node: Node,
     /// Opens all of the memory, to everything.
     pub key: Key,
-    pub allowance: Allowance,
+    pub budget: SendBudget,
     /// Sends and receives each get ids from 0 on.
     sends: u64,
     receives: u64,
@@ -37,7 +37,7 @@ impl Script {
     pub fn in_reset(plan: Plan) -> Self {
         let mut node = Node::in_reset(plan, Arena::new(original(0, MEMORY_LENGTH as u32)));
         let key = node.register(0..MEMORY_LENGTH, READ_WRITE);
-        Self { node, key, allowance: PLENTY, sends: 0, receives: 0 }
+        Self { node, key, budget: PLENTY, sends: 0, receives: 0 }
     }
 
     pub fn new(plan: Plan) -> Self {
@@ -125,9 +125,9 @@ impl Script {
     }
 
     #[track_caller]
-    pub fn feed_run(&mut self, run: Frame) -> &mut Self {
-        let (run, mtu) = (self.addressed(run), self.plan.mtu);
-        self.accept(&run, Some(mtu)).unwrap();
+    pub fn feed_burst(&mut self, burst: Frame) -> &mut Self {
+        let (burst, mtu) = (self.addressed(burst), self.plan.mtu);
+        self.accept(&burst, Some(mtu)).unwrap();
         self
     }
 
@@ -141,9 +141,9 @@ impl Script {
 
     /// Every packet that the queue pair has to send.
     pub fn drain(&mut self) -> Vec<Frame> {
-        let (allowance, mtu) = (self.allowance, self.plan.mtu);
-        let runs: Vec<_> = std::iter::from_fn(|| self.transmit(allowance)).collect();
-        runs.iter().flat_map(|run| run.split(mtu)).collect()
+        let (budget, mtu) = (self.budget, self.plan.mtu);
+        let bursts: Vec<_> = std::iter::from_fn(|| self.transmit(budget)).collect();
+        bursts.iter().flat_map(|burst| burst.split(mtu)).collect()
     }
 
     #[track_caller]
@@ -178,9 +178,9 @@ impl Script {
 
     #[track_caller]
     pub fn raises(&mut self, expected: &[QpEvent]) -> &mut Self {
-        let notice = |event: &QpEvent| Notice::Event(Event::Qp(self.plan.qpn(), *event));
-        let expected: Vec<_> = expected.iter().map(notice).collect();
-        assert_eq!(self.notices(), expected);
+        let event = |event: &QpEvent| PendingEvent::Event(Event::Qp(self.plan.qpn(), *event));
+        let expected: Vec<_> = expected.iter().map(event).collect();
+        assert_eq!(self.pending_events(), expected);
         self
     }
 

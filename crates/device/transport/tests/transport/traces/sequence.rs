@@ -16,7 +16,7 @@ fn a_requester_counts_across_the_wrap() {
     let mut qp = Script::new(Plan { send_psn: 0xff_fffe, ..RC });
     qp.post_small(1).post(READ, 512).post_small(1);
     qp.emits([small(0xff_fffe), read(0xff_ffff, FAR, 512), small(1)]);
-    qp.feed_run(response(0xff_ffff, fresh(512))).feed(ack(1)).holds(0, fresh(512));
+    qp.feed_burst(response(0xff_ffff, fresh(512))).feed(ack(1)).holds(0, fresh(512));
     qp.completes(&[(0, Success), (1, Success), (2, Success)]);
     assert_eq!(qp.qp.attributes().send_psn, Psn::new(2));
 }
@@ -40,7 +40,7 @@ fn a_duplicate_is_acknowledged_but_not_carried_out() {
 #[test]
 fn only_the_new_part_of_an_overlapping_run_is_placed() {
     let mut qp = Script::new(RC);
-    qp.receives(1).feed_run(send(0, vec![1; 512]).at(First)).feed_run(send(0, fresh(700)));
+    qp.receives(1).feed_burst(send(0, vec![1; 512]).at(First)).feed_burst(send(0, fresh(700)));
     qp.emits([ack(2)]).holds(0, vec![1; 512]).holds(512, fresh(700).split_off(512));
     assert_eq!(qp.received()[0].length, 700);
 }
@@ -82,7 +82,7 @@ fn packets_of_another_sender_service_or_partition_are_not_admitted() {
     for route in [Route { source: other, ..inward }, Route { destination: other, ..inward }] {
         let headers = small(0).headers;
         let incoming =
-            Incoming { route: &route, headers, payload: &[][..], length: 0, run_mtu: None };
+            Incoming { route: &route, headers, payload: &[][..], length: 0, burst_mtu: None };
         assert_eq!(qp.with(|qp, cx| qp.handle_packet(&incoming, cx)), Err(NotAdmitted));
     }
     qp.emits([]).completes_receives(&[]);

@@ -110,7 +110,7 @@ fn a_reset_forgets_everything_without_completions() {
 #[test]
 fn draining_finishes_and_retries_what_has_started_and_holds_the_rest() {
     let mut qp = Script::new(RC);
-    qp.post(SEND, 600).post_small(1).transmit(Allowance { run: 1, ..PLENTY }).unwrap();
+    qp.post(SEND, 600).post_small(1).transmit(SendBudget { burst: 1, ..PLENTY }).unwrap();
     qp.modify(&DRAIN_AND_TELL()).unwrap();
     qp.emits_count(2).wait(TIMEOUT).emits_count(3).raises(&[]);
     assert!(qp.qp.attributes().draining);

@@ -10,14 +10,18 @@ const LOST: Feedback = Feedback { acknowledged_packets: 0, lost: true };
 
 struct Path {
     now: Instant,
-    window: Window,
+    window: CongestionWindow,
     shares: [Share; 2],
 }
 
 impl Path {
     fn new(largest_packets: u64) -> Self {
         let now = Instant::now();
-        Self { now, window: Window::new(largest_packets << 10, now), shares: Default::default() }
+        Self {
+            now,
+            window: CongestionWindow::new(largest_packets << 10, now),
+            shares: Default::default(),
+        }
     }
 
     fn report(&mut self, qp: usize, in_flight: u32, feedback: Feedback) -> &mut Self {

@@ -9,9 +9,9 @@ use crate::session::call::{Call, Response, fields};
 use crate::session::{Handle, bad_reply};
 
 /// Linux's limit for a value, and for the list of names.
-const LONGEST_ATTRIBUTE: u64 = 64 << 10;
+const MAX_ATTRIBUTE: u64 = 64 << 10;
 /// However small a server's unit is. The rest of a write is left for the next.
-const MOST_PARTS: usize = 4096;
+const MAX_PARTS: usize = 4096;
 
 /// Writes that are in flight together.
 pub struct Writing(Vec<(Call, usize)>);
@@ -80,7 +80,7 @@ impl Handle {
             let request = Request::Write { fid: self.fid, offset, data: Data(part) };
             Ok((Call::start(&self.session, &request)?, part.len()))
         };
-        let parts = bytes.chunks(self.io_size as usize).take(MOST_PARTS).enumerate();
+        let parts = bytes.chunks(self.io_size as usize).take(MAX_PARTS).enumerate();
         parts.map(start).collect::<io::Result<_>>().map(Writing)
     }
 
@@ -102,7 +102,7 @@ impl Handle {
         let reader = Self::unbound(&self.session, self.qid());
         let request = Request::XattrWalk { fid: self.fid, new_fid: reader.fid, name };
         let size = fields!(self.call(request).await?, Reply::XattrWalk { size } => size);
-        if size > LONGEST_ATTRIBUTE {
+        if size > MAX_ATTRIBUTE {
             return Err(Errno::TOOBIG.into());
         }
         let mut value = Vec::new();

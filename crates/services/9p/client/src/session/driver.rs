@@ -16,12 +16,12 @@ use softrdma_os::lock;
 use crate::session::requests::{CallId, Requests, Transmit};
 use crate::session::silence::{Silence, Verdict};
 use crate::session::waiting::Waiters;
-use crate::session::{Handle, Terms, bad_reply};
+use crate::session::{Handle, Settings, bad_reply};
 
 /// Where a message has its tag.
 const TAG_FIELD: std::ops::Range<usize> = 5..7;
 /// How often a sleeping thread looks at the clock.
-const LONGEST_SLEEP: Duration = Duration::from_millis(250);
+const MAX_SLEEP: Duration = Duration::from_millis(250);
 /// How long a client that is leaving waits for its last replies.
 const FAREWELL: Duration = Duration::from_secs(1);
 
@@ -56,26 +56,31 @@ impl State {
 
 impl Session {
     /// Agrees on the version, and attaches as this process's user. Gives the export's root.
-    pub fn attach(connection: Connection, terms: &Terms) -> io::Result<Handle> {
+    pub fn attach(connection: Connection, settings: &Settings) -> io::Result<Handle> {
         let state = State {
             requests: Requests::new(connection.depth()),
-            silence: Silence::new(terms.timeout),
+            silence: Silence::new(settings.timeout),
             failure: None,
             is_leaving: false,
         };
         let session = Arc::new(Self {
-            msize: negotiate(&connection, terms)?,
+            msize: negotiate(&connection, settings)?,
             connection,
-            timeout: terms.timeout,
+            timeout: settings.timeout,
             state: Mutex::new(state),
             waiters: Waiters::default(),
             lacks_at_requests: AtomicBool::new(false),
             chunks_read_ahead: AtomicUsize::new(0),
         });
-        session.wait(Handle::attach(&session, &terms.aname), Some(terms.timeout)).map_err(|error| {
-            let aname = terms.aname.escape_ascii();
-            io::Error::new(error.kind(), format!("cannot attach to the aname \"{aname}\": {error}"))
-        })
+        session.wait(Handle::attach(&session, &settings.aname), Some(settings.timeout)).map_err(
+            |error| {
+                let aname = settings.aname.escape_ascii();
+                io::Error::new(
+                    error.kind(),
+                    format!("cannot attach to the aname \"{aname}\": {error}"),
+                )
+            },
+        )
     }
 
     pub fn msize(&self) -> u32 {
@@ -100,12 +105,12 @@ impl Session {
     /// Waits up to `timeout` for one reply, wakes its caller, and says whether there was one. Only
     /// one thread at a time may take turns.
     pub fn turn(&self, timeout: Duration) -> bool {
-        self.take(self.connection.receive(Some(timeout.min(LONGEST_SLEEP))))
+        self.take(self.connection.receive(Some(timeout.min(MAX_SLEEP))))
     }
 
     /// The same, but it may return early, and does so when `other` is readable.
     pub fn turn_beside(&self, other: BorrowedFd<'_>, timeout: Duration) -> bool {
-        self.take(self.connection.receive_or_sleep(other, Some(timeout.min(LONGEST_SLEEP))))
+        self.take(self.connection.receive_or_sleep(other, Some(timeout.min(MAX_SLEEP))))
     }
 
     /// Sends nothing more, and waits briefly for the replies that are due: a server that writes to a
@@ -248,13 +253,13 @@ fn encode(connection: &Connection, tag: Tag, request: &Request) -> io::Result<Fr
     Ok(frame)
 }
 
-fn negotiate(connection: &Connection, terms: &Terms) -> io::Result<u32> {
-    let request = Request::Version { msize: terms.msize, version: VERSION };
-    connection.send(encode(connection, Tag::NONE, &request)?, Some(terms.timeout))?;
-    let frame = connection.receive(Some(terms.timeout))?.ok_or(no_answer(terms.timeout))?;
+fn negotiate(connection: &Connection, settings: &Settings) -> io::Result<u32> {
+    let request = Request::Version { msize: settings.msize, version: VERSION };
+    connection.send(encode(connection, Tag::NONE, &request)?, Some(settings.timeout))?;
+    let frame = connection.receive(Some(settings.timeout))?.ok_or(no_answer(settings.timeout))?;
     match Reply::parse(&frame).map_err(bad_reply)?.1 {
         Reply::Version { msize, version: VERSION } if msize >= MIN_MSIZE => {
-            Ok(msize.min(terms.msize))
+            Ok(msize.min(settings.msize))
         }
         Reply::Version { msize, version: VERSION } => {
             Err(bad_reply(format_args!("its msize, {msize}, is below {MIN_MSIZE}")))

@@ -13,8 +13,8 @@ mod handle;
 mod listing;
 mod read_ahead;
 mod requests;
+mod settings;
 mod silence;
-mod terms;
 mod time;
 mod tree;
 mod waiting;
@@ -26,7 +26,7 @@ pub use driver::Session;
 pub use handle::{Handle, is};
 pub use listing::Listing;
 pub use read_ahead::{Piece, ReadAhead};
-pub use terms::Terms;
+pub use settings::Settings;
 pub use time::{from_system_time, to_system_time};
 
 /// The error for a reply that breaks the protocol.

@@ -22,10 +22,10 @@ const LEAD: u64 = 1 << 20;
 /// After a read that had to wait this long, the lead is doubled.
 const LONG_WAIT: Duration = Duration::from_millis(1);
 /// Half of the tags, so that other requests find some.
-const MOST_CHUNKS_OF_A_FILE: usize = 16;
-const MOST_CHUNKS_OF_A_SESSION: usize = 256;
+const MAX_CHUNKS_OF_A_FILE: usize = 16;
+const MAX_CHUNKS_OF_A_SESSION: usize = 256;
 /// Each holds a receive buffer, however few bytes a server has put in it.
-const MOST_PIECES: usize = 128;
+const MAX_PIECES: usize = 128;
 /// Another client may have written since.
 const SHELF_LIFE: Duration = Duration::from_secs(1);
 
@@ -131,7 +131,7 @@ impl ReadAhead {
             let (piece, is_short) = take(chunk, file, position..end).await?;
             position += piece.len() as u64;
             let is_last = piece.is_empty() || (is_short && position == size);
-            if pieces.len() == MOST_PIECES {
+            if pieces.len() == MAX_PIECES {
                 pieces = vec![Piece::join(&pieces)];
             }
             pieces.push(piece);
@@ -214,9 +214,9 @@ impl Window {
 
     fn has_room(&self, file: &Handle, is_needed: bool) -> bool {
         if is_needed {
-            return self.chunks.len() < MOST_PIECES;
+            return self.chunks.len() < MAX_PIECES;
         }
-        self.chunks.len() < MOST_CHUNKS_OF_A_FILE
-            && file.session.chunks_read_ahead.load(Ordering::Relaxed) < MOST_CHUNKS_OF_A_SESSION
+        self.chunks.len() < MAX_CHUNKS_OF_A_FILE
+            && file.session.chunks_read_ahead.load(Ordering::Relaxed) < MAX_CHUNKS_OF_A_SESSION
     }
 }

@@ -12,7 +12,7 @@ use softrdma_ninep::{Client, Options};
 use softrdma_ninep_protocol::transport::Frame;
 use softrdma_ninep_protocol::{Header, Reply, Request};
 
-use crate::peer::{MSIZE, PATIENCE, Peer, Transport, open};
+use crate::peer::{MSIZE, Peer, TIMEOUT, Transport, open};
 
 /// Of the 32 tags, two are for flushes and probes.
 const DEPTH: usize = 30;
@@ -20,7 +20,7 @@ const DEPTH: usize = 30;
 type Call = JoinHandle<std::io::Result<softrdma_ninep::Metadata>>;
 
 fn patient() -> Options {
-    Options::new().server_timeout(10 * PATIENCE)
+    Options::new().server_timeout(10 * TIMEOUT)
 }
 
 /// Starts `count` calls, and holds the first request of each. Other requests are answered.
@@ -174,7 +174,7 @@ fn a_client_leaves_when_its_last_replies_have_come_or_soon_after() {
     let (client, peer) = Peer::connect(None, patient());
     let (start, leaving) = (Instant::now(), thread::spawn(|| drop(client)));
     assert!(matches!(Request::parse(&peer.next()), Ok((_, Request::Clunk { .. }))));
-    assert!(peer.0.receive(Some(PATIENCE)).is_err());
+    assert!(peer.0.receive(Some(TIMEOUT)).is_err());
     assert!(start.elapsed() >= Duration::from_secs(1), "it did not wait for Rclunk");
     leaving.join().unwrap();
 }

@@ -10,7 +10,7 @@ use softrdma_ninep_protocol::transport::{Capacity, Connection, Frame};
 use softrdma_ninep_protocol::{Attributes, Qid, Reply, Request, Tag};
 
 /// It is there to catch hangs, and measures nothing.
-pub const PATIENCE: Duration = Duration::from_secs(90);
+pub const TIMEOUT: Duration = Duration::from_secs(90);
 pub const MSIZE: u32 = 8192;
 const CAPACITY: Capacity = Capacity { message_length: MSIZE as usize, depth: 32 };
 
@@ -53,10 +53,7 @@ impl Peer {
                     let listener = Listener::bind(&own, ([127, 0, 0, 1], 0)).unwrap();
                     let address = ("127.0.0.1", listener.address().port().unwrap());
                     let client = scope.spawn(move || Client::connect(device, address, &options));
-                    (
-                        client,
-                        Connection::accept(&own, listener.request(PATIENCE).unwrap(), CAPACITY),
-                    )
+                    (client, Connection::accept(&own, listener.request(TIMEOUT).unwrap(), CAPACITY))
                 }
                 None => {
                     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
@@ -72,7 +69,7 @@ impl Peer {
     }
 
     pub fn next(&self) -> Frame {
-        self.0.receive(Some(PATIENCE)).unwrap().expect("no request came")
+        self.0.receive(Some(TIMEOUT)).unwrap().expect("no request came")
     }
 
     /// Answers as usual up to the request that is wanted, and gives its tag.
@@ -99,7 +96,7 @@ impl Peer {
     pub fn send(&self, bytes: &[u8]) {
         let mut frame = self.0.allocate(bytes.len()).unwrap();
         frame.copy_from_slice(bytes);
-        self.0.send(frame, Some(PATIENCE)).ok();
+        self.0.send(frame, Some(TIMEOUT)).ok();
     }
 }
 

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use softrdma_ninep_protocol::transport::{Capacity, Connection};
 
-use crate::peer::PATIENCE;
+use crate::peer::TIMEOUT;
 
 #[test]
 fn two_ends_that_both_send_first_do_not_deadlock() {
@@ -27,7 +27,7 @@ fn two_ends_that_both_send_first_do_not_deadlock() {
             connection.send(frame, Some(Duration::ZERO)).unwrap();
         }
         for number in 0..32 {
-            assert!(connection.receive(Some(PATIENCE)).unwrap().unwrap()[..] == message(number));
+            assert!(connection.receive(Some(TIMEOUT)).unwrap().unwrap()[..] == message(number));
         }
         // Its own sends go on only while it receives.
         finished.fetch_add(1, Ordering::Relaxed);

@@ -20,7 +20,7 @@ use crate::locks::Wish;
 use crate::tasks::OnSignal::{self, Cancel, Finish};
 use answers::Answer;
 
-const LONGEST_WRITE: u32 = 1 << 20;
+const MAX_WRITE: u32 = 1 << 20;
 const BACKGROUND_REQUESTS: u16 = 64;
 /// The kernel asks for it before each write. It has no effect on a `nosuid` mount.
 const CAPABILITIES: &[u8] = b"security.capability";
@@ -61,7 +61,7 @@ impl Filesystem for Requests {
         let can_map = offered.contains(InitFlags::FUSE_DIRECT_IO_ALLOW_MMAP);
         self.0.can_map_uncached.store(can_map, Ordering::Relaxed);
         let is_taken = config.add_capabilities(offered).is_ok()
-            && config.set_max_write(LONGEST_WRITE).is_ok()
+            && config.set_max_write(MAX_WRITE).is_ok()
             && config.set_max_background(BACKGROUND_REQUESTS).is_ok();
         is_taken.then_some(()).ok_or(io::Error::other("FUSE refuses the mount's settings"))
     }

@@ -9,7 +9,7 @@ use softrdma_os::lock;
 
 /// Shorter frames are cheap to get from the heap.
 const WORTH_KEEPING: usize = 16 << 10;
-const MOST_SPARES: usize = 16;
+const MAX_SPARES: usize = 16;
 
 /// How far into its memory a frame of `length` bytes starts.
 ///
@@ -91,7 +91,7 @@ pub(super) struct HeapFrame {
 impl Drop for HeapFrame {
     fn drop(&mut self) {
         let spares = self.home.as_ref().map(|home| lock(&home.0));
-        if let Some(mut spares) = spares.filter(|spares| spares.len() < MOST_SPARES) {
+        if let Some(mut spares) = spares.filter(|spares| spares.len() < MAX_SPARES) {
             spares.push(mem::take(&mut self.bytes));
         }
     }

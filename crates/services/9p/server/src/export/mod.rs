@@ -27,7 +27,7 @@ use crate::Result;
 /// What a client is told of anything outside the export, as `RESOLVE_BENEATH` has it.
 const OUTSIDE: Errno = Errno::XDEV;
 /// As deep as a path of `PATH_MAX` bytes can go.
-const MOST_DEPTH: usize = 2048;
+const MAX_DEPTH: usize = 2048;
 /// The kernel gives up on a path with `..` if anything on the machine is renamed meanwhile.
 const OPEN_ATTEMPTS: usize = 1024;
 const PATH_ONLY: OFlags = OFlags::PATH.union(OFlags::CLOEXEC);
@@ -154,7 +154,7 @@ impl Export {
 
     fn measure_depth(&self, directory: &Node) -> Result<usize> {
         let mut ancestor: Option<Node> = None;
-        for depth in 1..=MOST_DEPTH {
+        for depth in 1..=MAX_DEPTH {
             let child = ancestor.as_ref().unwrap_or(directory);
             match Node::new(parent_of(child)?, 0)?.0 {
                 parent if parent.id == self.root.id => return Ok(depth),

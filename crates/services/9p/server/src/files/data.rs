@@ -18,7 +18,7 @@ use crate::session::Call;
 
 const LISTING_BUFFER: usize = 32 << 10;
 /// Holds the kernel's entry for any name.
-const LEAST_LISTING_BUFFER: usize = 2048;
+const MIN_LISTING_BUFFER: usize = 2048;
 /// From `st_mode` to `d_type`.
 const TYPE_SHIFT: u32 = 12;
 
@@ -80,7 +80,7 @@ impl Files {
 
     fn fill_entries(&self, directory: &Node, file: &OpenFile, out: &mut [u8]) -> Result<usize> {
         let mut buffer = [MaybeUninit::uninit(); LISTING_BUFFER];
-        let wanted = out.len().clamp(LEAST_LISTING_BUFFER, LISTING_BUFFER);
+        let wanted = out.len().clamp(MIN_LISTING_BUFFER, LISTING_BUFFER);
         let (mut found, mut length) = (RawDir::new(file, &mut buffer[..wanted]), 0);
         while let Some(found) = found.next() {
             let found = match found {

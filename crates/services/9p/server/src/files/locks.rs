@@ -21,8 +21,8 @@ use crate::session::Call;
 
 /// After this a client is told `Blocked`, and asks again. Waiting on would let its waiters fill
 /// its queue, and keep out the very request that unlocks.
-const LONGEST_WAIT: Duration = Duration::from_secs(2);
-const LONGEST_CLIENT_NAME: usize = 255;
+const MAX_WAIT: Duration = Duration::from_secs(2);
+const MAX_CLIENT_NAME: usize = 255;
 
 impl Files {
     pub(super) fn set_lock(
@@ -45,7 +45,7 @@ impl Files {
         let listing = self.account.take(Resource::Locks, usize::from(kind != LockKind::Unlock))?;
         let start = Instant::now();
         let outcome = call.wait_for(None, || {
-            let is_over = !flags.contains(LockFlags::BLOCK) || start.elapsed() >= LONGEST_WAIT;
+            let is_over = !flags.contains(LockFlags::BLOCK) || start.elapsed() >= MAX_WAIT;
             let granted = owner.apply(range)?.then_some(LockStatus::Granted);
             Ok(granted.or(is_over.then_some(LockStatus::Blocked)))
         });
@@ -88,7 +88,7 @@ impl Files {
     }
 
     fn identity(&self, lock: &Lock) -> Result<Identity> {
-        if lock.client.len() > LONGEST_CLIENT_NAME {
+        if lock.client.len() > MAX_CLIENT_NAME {
             return Err(Errno::NAMETOOLONG);
         }
         // An owner keeps the account alive, so no other connection can have this address.

@@ -14,8 +14,8 @@ use crate::budget::{Held, Resource};
 use crate::export::{Node, Policy};
 
 /// Linux's limit on a value, and on a list of names.
-const LONGEST_VALUE: usize = 64 << 10;
-const LONGEST_NAME: usize = 255;
+const MAX_VALUE: usize = 64 << 10;
+const MAX_NAME: usize = 255;
 
 /// An attribute on its way from Txattrcreate to Tclunk.
 pub struct NewAttribute {
@@ -58,7 +58,7 @@ impl Files {
     /// Returns the value's size.
     pub(super) fn fetch_attribute(&self, fid: Fid, new_fid: Fid, name: &[u8]) -> Result<usize> {
         let handle = self.fids.get(fid)?;
-        let mut value = Vec::with_capacity(LONGEST_VALUE);
+        let mut value = Vec::with_capacity(MAX_VALUE);
         let size = match name {
             b"" => fs::listxattr(handle.node.path(), spare_capacity(&mut value))?,
             _ => fs::getxattr(handle.node.path(), name, spare_capacity(&mut value))?,
@@ -75,9 +75,9 @@ impl Files {
         flags: XattrFlags,
     ) -> Result<()> {
         let handle = self.fids.get_unopened(fid)?;
-        let size = usize::try_from(size).ok().filter(|&size| size <= LONGEST_VALUE);
+        let size = usize::try_from(size).ok().filter(|&size| size <= MAX_VALUE);
         let size = size.ok_or(Errno::TOOBIG)?;
-        if name.is_empty() || name.len() > LONGEST_NAME {
+        if name.is_empty() || name.len() > MAX_NAME {
             return Err(Errno::RANGE);
         }
         let charge = self.account.take(Resource::AttributeBytes, name.len() + size)?;

@@ -11,13 +11,13 @@ use softrdma_ninep_protocol::{EmitError, Reply, Tag};
 use softrdma_os::lock;
 
 use super::Session;
-use super::crew::Ticket;
+use super::worker_pool::Ticket;
 use crate::Result;
 use crate::budget::Resource;
 
 /// A wait looks again after naps that double from the first to the longest.
 const FIRST_NAP: Duration = Duration::from_micros(250);
-const LONGEST_NAP: Duration = Duration::from_millis(32);
+const MAX_NAP: Duration = Duration::from_millis(32);
 
 pub struct Call<'a> {
     pub(super) session: &'a Arc<Session>,
@@ -73,8 +73,8 @@ impl Call<'_> {
         loop {
             // However it ends, we look again.
             let _ = poll(sign.as_mut_slice(), Timespec::try_from(nap).ok().as_ref());
-            nap = LONGEST_NAP.min(2 * nap);
-            if lock(&self.session.flights).is_cancelled(self.tag) {
+            nap = MAX_NAP.min(2 * nap);
+            if lock(&self.session.in_flight).is_cancelled(self.tag) {
                 return Err(Errno::INTR);
             }
             if let Some(outcome) = attempt()? {

@@ -4,9 +4,9 @@
 //! receives and of its requests in step.
 
 mod call;
-mod crew;
-mod flights;
+mod in_flight;
 mod watchdog;
+mod worker_pool;
 
 use std::net::SocketAddr;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -20,9 +20,9 @@ use softrdma_ninep_protocol::{Header, MAX_MSIZE, ParseError, Reply, Request, Tag
 use softrdma_os::lock;
 
 pub use self::call::Call;
-use self::crew::{Crew, Ticket};
-use self::flights::Flights;
+use self::in_flight::InFlightRequests;
 pub use self::watchdog::Watchdog;
+use self::worker_pool::{Ticket, WorkerPool};
 use crate::Result;
 use crate::budget::{Account, Held, Resource};
 use crate::files::Files;
@@ -30,7 +30,7 @@ use crate::files::Files;
 /// A client that has agreed on no version by then is only taking up a place.
 const GREETING_TIME: Duration = Duration::from_secs(30);
 /// Holds any reply of a fixed size, and the longest Rwalk.
-const LEAST_MSIZE: u32 = 256;
+const MIN_MSIZE: u32 = 256;
 const SETTLING_NAP: Duration = Duration::from_millis(2);
 
 pub struct Session {
@@ -39,10 +39,10 @@ pub struct Session {
     files: Files,
     account: Arc<Account>,
     watchdog: Arc<Watchdog>,
-    crew: Crew,
+    worker_pool: WorkerPool,
     /// Held while a reply is sent, so that to the client a tag is free just when it is free here,
     /// and no Rflush overtakes the reply that it follows.
-    flights: Mutex<Flights>,
+    in_flight: Mutex<InFlightRequests>,
     /// 0 until a version is agreed.
     msize: AtomicUsize,
     /// When the client was admitted, or last asked for a version.
@@ -58,21 +58,30 @@ impl Session {
         account: Arc<Account>,
         watchdog: Arc<Watchdog>,
     ) -> io::Result<()> {
-        let (crew, flights, msize) = Default::default();
+        let (worker_pool, in_flight, msize) = Default::default();
         let greeted = Mutex::new(Instant::now());
-        let session =
-            Self { connection, peer, files, account, watchdog, crew, flights, msize, greeted };
+        let session = Self {
+            connection,
+            peer,
+            files,
+            account,
+            watchdog,
+            worker_pool,
+            in_flight,
+            msize,
+            greeted,
+        };
         let session = Arc::new(session);
         session.watchdog.watch(&session);
-        session.crew.join_spares();
+        session.worker_pool.join_spares();
         session.spawn()
     }
 
     /// Disconnects. Requests in progress end by themselves, and the last takes the session along.
     pub fn end(&self) {
         self.connection.close();
-        self.crew.disband();
-        lock(&self.flights).cancel_all();
+        self.worker_pool.disband();
+        lock(&self.in_flight).cancel_all();
         self.files.clear();
     }
 
@@ -83,7 +92,7 @@ impl Session {
 
     /// Says whether the lead has passed from the request of `ticket`.
     fn relieve(self: &Arc<Self>, ticket: Ticket) -> bool {
-        self.crew.relieve(ticket, || {
+        self.worker_pool.relieve(ticket, || {
             let charge = self.account.take(Resource::Threads, 1)?;
             self.spawn().and(Ok(charge))
         })
@@ -92,19 +101,19 @@ impl Session {
     /// Serves one request, and says whether this thread still has the lead.
     fn serve_next(self: &Arc<Self>) -> io::Result<bool> {
         let msize = self.msize.load(Ordering::Relaxed);
-        let patience =
+        let timeout =
             (msize == 0).then(|| GREETING_TIME.saturating_sub(lock(&self.greeted).elapsed()));
-        let message = self.connection.receive(patience)?.ok_or(io::ErrorKind::TimedOut)?;
+        let message = self.connection.receive(timeout)?.ok_or(io::ErrorKind::TimedOut)?;
         let tag = Header::peek(&message).map_or(Tag::NONE, |header| header.tag);
-        let mut flights = lock(&self.flights);
-        if !flights.begin(tag) {
+        let mut in_flight = lock(&self.in_flight);
+        if !in_flight.begin(tag) {
             return self.send(tag, Err(Errno::PROTO)).and(Ok(true));
         }
         let parsed = Request::parse(&message).map(|(_, request)| request);
-        if matches!(parsed, Ok(Request::Flush { old_tag }) if flights.flush(tag, old_tag)) {
+        if matches!(parsed, Ok(Request::Flush { old_tag }) if in_flight.flush(tag, old_tag)) {
             return Ok(true);
         }
-        drop(flights);
+        drop(in_flight);
         let mut leads = true;
         let outcome = match parsed {
             Ok(Request::Flush { .. }) => self.encode(tag, &Reply::Flush),
@@ -112,11 +121,11 @@ impl Session {
             Ok(_) if msize == 0 => Err(Errno::PROTO),
             Ok(_) if message.len() > msize => Err(Errno::MSGSIZE),
             Ok(request) => {
-                let ticket = self.crew.begin_request();
+                let ticket = self.worker_pool.begin_request();
                 self.watchdog.alert();
                 let outcome =
                     self.files.execute(request, &Call { session: self, tag, ticket, msize });
-                leads = self.crew.redeem(ticket);
+                leads = self.worker_pool.redeem(ticket);
                 outcome
             }
             Err(ParseError::Kind(_)) => Err(Errno::OPNOTSUPP),
@@ -127,8 +136,8 @@ impl Session {
 
     /// version(5): all that is in progress ends, and every fid is clunked.
     fn negotiate(&self, tag: Tag, msize: u32, version: &[u8]) -> Result<Frame> {
-        lock(&self.flights).cancel_all();
-        while lock(&self.flights).count() > 1 {
+        lock(&self.in_flight).cancel_all();
+        while lock(&self.in_flight).count() > 1 {
             thread::sleep(SETTLING_NAP);
         }
         self.files.clear();
@@ -139,7 +148,7 @@ impl Session {
         if version != VERSION {
             return self.encode(tag, &Reply::Version { msize, version: b"unknown" });
         }
-        if msize < LEAST_MSIZE {
+        if msize < MIN_MSIZE {
             return Err(Errno::MSGSIZE);
         }
         self.msize.store(msize as usize, Ordering::Relaxed);
@@ -147,8 +156,8 @@ impl Session {
     }
 
     fn answer(&self, tag: Tag, outcome: Result<Frame>) -> io::Result<()> {
-        let mut flights = lock(&self.flights);
-        let flushes = flights.end(tag);
+        let mut in_flight = lock(&self.in_flight);
+        let flushes = in_flight.end(tag);
         self.send(tag, outcome)?;
         flushes
             .into_iter()
@@ -179,7 +188,7 @@ struct Worker(Arc<Session>);
 impl Worker {
     fn run(&self) {
         let session = &self.0;
-        while session.crew.await_lead() {
+        while session.worker_pool.await_lead() {
             loop {
                 match session.serve_next() {
                     Ok(true) => continue,
@@ -189,7 +198,7 @@ impl Worker {
                         session.end();
                     }
                 }
-                break session.crew.join_spares();
+                break session.worker_pool.join_spares();
             }
         }
     }

@@ -9,7 +9,7 @@ use std::time::Duration;
 use softrdma_os::lock;
 
 use super::Session;
-use super::crew::Progress;
+use super::worker_pool::Progress;
 
 /// A request holds up the next for at most two of these.
 const TICK: Duration = Duration::from_millis(2);
@@ -60,7 +60,7 @@ impl Watchdog {
         let mut is_busy = false;
         for (session, seen) in lock(&self.watched).iter_mut() {
             let Some(session) = session.upgrade() else { continue };
-            let progress = session.crew.progress();
+            let progress = session.worker_pool.progress();
             if let Some(ticket) = progress.request().filter(|_| progress == *seen) {
                 session.relieve(ticket);
             }

@@ -59,8 +59,7 @@ fn past_the_cap_on_waits_a_client_is_still_served() {
 
 #[test]
 fn a_client_past_the_cap_is_refused_until_another_leaves() {
-    let served =
-        Served::with(Options { most_clients: 2.try_into().unwrap(), ..Options::default() });
+    let served = Served::with(Options { max_clients: 2.try_into().unwrap(), ..Options::default() });
     let [_staying, leaving] = served.clients();
     start_waiting(&leaving, Tag(1), "fifo", READ);
     assert!(served.connect_rdma().is_err());

@@ -22,7 +22,7 @@ use softrdma_ninep_protocol::*;
 use softrdma_ninep_server::{Options, Server, Stopper};
 use tempfile::TempDir;
 
-use crate::peer::{CAPACITY, PATIENCE, Peer};
+use crate::peer::{CAPACITY, Peer, TIMEOUT};
 
 static DEVICE: LazyLock<Device> =
     LazyLock::new(|| DeviceOptions::new().address([127, 0, 0, 1]).open().unwrap());
@@ -59,7 +59,7 @@ impl Served {
     }
 
     fn connect_rdma(&self) -> std::io::Result<Peer> {
-        Connection::connect(&DEVICE, self.rdma, CAPACITY, PATIENCE).map(Peer::new)
+        Connection::connect(&DEVICE, self.rdma, CAPACITY, TIMEOUT).map(Peer::new)
     }
 
     fn connect_tcp(&self) -> Peer {
@@ -138,7 +138,7 @@ fn requests_with_name(directory: Fid, name: &[u8], other: Fid) -> Vec<Request<'_
 fn eventually(mut condition: impl FnMut() -> bool) {
     let start = Instant::now();
     while !condition() {
-        assert!(start.elapsed() < PATIENCE, "it never came about");
+        assert!(start.elapsed() < TIMEOUT, "it never came about");
         thread::sleep(Duration::from_millis(5));
     }
 }

@@ -10,7 +10,7 @@ use softrdma_ninep_protocol::*;
 
 pub const CAPACITY: Capacity = Capacity { message_length: MAX_MSIZE as usize, depth: 32 };
 /// It is there to catch hangs, and measures nothing.
-pub const PATIENCE: Duration = Duration::from_secs(90);
+pub const TIMEOUT: Duration = Duration::from_secs(90);
 pub const ROOT: Fid = Fid(0);
 pub const READ: OpenFlags = OpenFlags::empty();
 pub const WRITE: OpenFlags = OpenFlags::READ_WRITE;
@@ -46,7 +46,7 @@ impl Peer {
     pub fn send_bytes(&self, bytes: &[u8]) {
         let mut frame = self.connection.allocate(bytes.len()).unwrap();
         frame.copy_from_slice(bytes);
-        self.connection.send(frame, Some(PATIENCE)).unwrap();
+        self.connection.send(frame, Some(TIMEOUT)).unwrap();
     }
 
     pub fn send(&self, tag: Tag, request: Request) {
@@ -54,7 +54,7 @@ impl Peer {
     }
 
     pub fn receive(&self) -> (Tag, Result<Reply<'static>>) {
-        let frame = self.connection.receive(Some(PATIENCE)).unwrap().expect("no reply has come");
+        let frame = self.connection.receive(Some(TIMEOUT)).unwrap().expect("no reply has come");
         match Reply::parse(frame.to_vec().leak()).unwrap() {
             (tag, Reply::Error { errno }) => (tag, Err(Errno::from_raw_os_error(errno as i32))),
             (tag, reply) => (tag, Ok(reply)),
@@ -156,7 +156,7 @@ impl Peer {
 
     #[track_caller]
     pub fn assert_disconnected(&self) {
-        assert!(self.connection.receive(Some(PATIENCE)).is_err());
+        assert!(self.connection.receive(Some(TIMEOUT)).is_err());
     }
 }
 

@@ -187,7 +187,7 @@ impl Mover for Iser {
         self.notifier.wait(bell, timeout);
     }
 
-    fn close(&mut self, patience: Duration) {
-        _ = self.channel.flush(patience);
+    fn close(&mut self, timeout: Duration) {
+        _ = self.channel.flush(timeout);
     }
 }

@@ -48,5 +48,5 @@ pub trait Mover {
     fn sleep(&mut self, bell: BorrowedFd<'_>, timeout: Duration);
 
     /// Gives the peer this long to take what was sent.
-    fn close(&mut self, patience: Duration);
+    fn close(&mut self, timeout: Duration);
 }

@@ -193,8 +193,8 @@ impl Mover for Tcp {
         let _ = poll(watched, Timespec::try_from(timeout).ok().as_ref());
     }
 
-    fn close(&mut self, patience: Duration) {
-        let deadline = Instant::now() + patience;
+    fn close(&mut self, timeout: Duration) {
+        let deadline = Instant::now() + timeout;
         // A call with a timeout is not restarted after a signal.
         while self.linger(deadline).is_err_and(|error| error.kind() == ErrorKind::Interrupted) {}
     }

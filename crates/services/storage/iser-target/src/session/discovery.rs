@@ -52,7 +52,7 @@ impl<M: Memory> Session<M> {
     }
 
     fn send_targets(&self, value: &str, answer: &mut Keys) {
-        let name = &self.seat.seats.config.name;
+        let name = &self.slot.slots.config.name;
         if ["All", ""].contains(&value) || Name::of_peer(value).as_ref() == Ok(name) {
             answer.push("TargetName", name);
             answer.push("TargetAddress", format_args!("{},{PORTAL_GROUP}", self.portal));

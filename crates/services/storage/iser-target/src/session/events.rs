@@ -13,7 +13,7 @@ use softrdma_scsi::{Management, Nexus, Outcome, Sense, Task, Transfer};
 
 use super::login::Refusal;
 use crate::memory::Leased;
-use crate::seats::Eviction;
+use crate::slots::Eviction;
 
 /// A PDU from the initiator.
 pub struct Incoming<'a> {

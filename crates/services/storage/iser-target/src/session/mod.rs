@@ -32,7 +32,7 @@ use timers::Timers;
 use unasked::{Notice, Unasked};
 
 use crate::memory::{Allowance, Memory};
-use crate::seats::Seat;
+use crate::slots::ConnectionSlot;
 
 const PORTAL_GROUP: u16 = 1;
 
@@ -43,7 +43,7 @@ type Violation = &'static str;
 /// gives, in order. Call `start_waiting_command` whenever a buffer or a job has come back, and
 /// `handle_time` after PDUs and by `poll_timeout`.
 pub struct Session<M: Memory> {
-    seat: Arc<Seat>,
+    slot: Arc<ConnectionSlot>,
     capacity: Capacity,
     /// Our address, as the initiator reaches it.
     portal: SocketAddr,
@@ -71,16 +71,16 @@ enum Phase {
 
 impl<M: Memory> Session<M> {
     pub fn new(
-        seat: Arc<Seat>,
+        slot: Arc<ConnectionSlot>,
         memory: M,
         capacity: Capacity,
         portal: SocketAddr,
         now: Instant,
     ) -> Self {
         Self {
-            phase: Phase::Login(Box::new(Login::new(&seat.seats.config, capacity))),
-            allowance: Allowance::new(memory, Arc::clone(&seat.seats.leased)),
-            seat,
+            phase: Phase::Login(Box::new(Login::new(&slot.slots.config, capacity))),
+            allowance: Allowance::new(memory, Arc::clone(&slot.slots.leased)),
+            slot,
             capacity,
             portal,
             connection_id: 0,
@@ -148,9 +148,9 @@ impl<M: Memory> Session<M> {
         }
         let LoginRequest { stage, next_stage, isid, tag, .. } = *request;
         let mut response = LoginResponse { isid, tag, ..LoginResponse::default() };
-        let reply = login.step(&self.seat.seats.config, request, data).and_then(|reply| {
+        let reply = login.step(&self.slot.slots.config, request, data).and_then(|reply| {
             if let Some((Identity { initiator, is_discovery: false }, _)) = &reply.result {
-                let nexus = self.seat.log_in(initiator, isid).ok_or(Refusal::TooManySessions)?;
+                let nexus = self.slot.log_in(initiator, isid).ok_or(Refusal::TooManySessions)?;
                 self.nexus = Some(Arc::new(nexus));
             }
             Ok(reply)
@@ -164,7 +164,7 @@ impl<M: Memory> Session<M> {
                 let begin = reply.result.map(|(Identity { initiator, .. }, parameters)| {
                     (self.phase, self.parameters) = (Phase::FullFeature, parameters);
                     self.numbers.window = self.capacity.window(&parameters);
-                    response.tsih = self.seat.number;
+                    response.tsih = self.slot.number;
                     Action::Begin { initiator, parameters }
                 });
                 (reply.text, begin)
@@ -248,6 +248,6 @@ impl<M: Memory> Session<M> {
 
 impl<M: Memory> Drop for Session<M> {
     fn drop(&mut self) {
-        self.seat.log_out();
+        self.slot.log_out();
     }
 }

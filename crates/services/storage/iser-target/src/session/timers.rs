@@ -49,7 +49,7 @@ impl<M: Memory> Session<M> {
     }
 
     pub fn poll_timeout(&self) -> Instant {
-        let (timers, timeouts) = (&self.timers, &self.seat.seats.config.timeouts);
+        let (timers, timeouts) = (&self.timers, &self.slot.slots.config.timeouts);
         let due = match self.is_normal() {
             false => timers.started + timeouts.login,
             true if timers.has_pinged => timers.silent_since + timeouts.ping,
@@ -63,7 +63,7 @@ impl<M: Memory> Session<M> {
         if !self.is_normal() {
             self.end(End::Closed);
         } else if self.timers.logout_due.is_none() {
-            let time = self.seat.seats.config.timeouts.logout;
+            let time = self.slot.slots.config.timeouts.logout;
             self.timers.logout_due = Some(now + time);
             self.notify(Notice::LogoutRequest { seconds: time.as_secs() as u16 });
         }

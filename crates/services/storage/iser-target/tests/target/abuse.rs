@@ -145,8 +145,8 @@ fn an_initiator_that_takes_no_sends_is_no_longer_listened_to() {
     let refusal = (0..20_000).position(|_| {
         most = rig.device.buffers_in_use().max(most);
         let is_refused =
-            channel.send(channel.device().allocate_from(&ping).unwrap(), rig::PATIENCE).is_err();
-        is_refused || channel.flush(rig::PATIENCE).is_err()
+            channel.send(channel.device().allocate_from(&ping).unwrap(), rig::TIMEOUT).is_err();
+        is_refused || channel.flush(rig::TIMEOUT).is_err()
     });
     // Its receives, as many unread messages, and the sends.
     assert!(refusal.is_some() && most <= 2 * 401 + 512 + 16, "it held {most} buffers");

@@ -14,7 +14,7 @@ use softrdma_scsi::{Properties, Storage};
 pub const TARGET: &str = "iqn.2000-01.com.example:disk";
 pub const DISK_SIZE: usize = 8 << 20;
 /// It is there to catch hangs, and measures nothing.
-pub const PATIENCE: Duration = Duration::from_secs(60);
+pub const TIMEOUT: Duration = Duration::from_secs(60);
 
 #[derive(Default)]
 pub struct Disk {
@@ -81,7 +81,7 @@ pub fn config() -> (Config, [Arc<Disk>; 2]) {
     let mut config = Config::new(TARGET.parse().unwrap(), storage).unwrap();
     // No deadline passes unless a test wants it to.
     let timeouts = &mut config.timeouts;
-    [timeouts.login, timeouts.idle, timeouts.ping, timeouts.logout] = [10 * PATIENCE; 4];
+    [timeouts.login, timeouts.idle, timeouts.ping, timeouts.logout] = [10 * TIMEOUT; 4];
     (config, disks)
 }
 
@@ -122,7 +122,7 @@ impl Drop for Rig {
 
 #[track_caller]
 pub fn wait_until(condition: impl Fn() -> bool) {
-    let deadline = Instant::now() + PATIENCE;
+    let deadline = Instant::now() + TIMEOUT;
     while !condition() {
         assert!(Instant::now() < deadline, "gave up waiting");
         thread::sleep(Duration::from_millis(1));

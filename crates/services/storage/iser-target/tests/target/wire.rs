@@ -7,7 +7,7 @@ use softrdma::{Channel, ConnectOptions, QueueOptions};
 use softrdma_iscsi::iser::{self, Message, PrivateData};
 use softrdma_iscsi::pdu::{self, Lengths, Response};
 
-use crate::rig::{self, PATIENCE, Rig};
+use crate::rig::{self, Rig, TIMEOUT};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Transport {
@@ -34,14 +34,14 @@ impl Wire {
     pub fn connect(rig: &Rig, transport: Transport) -> Self {
         if transport == Transport::Tcp {
             let stream = TcpStream::connect(rig.address).unwrap();
-            stream.set_read_timeout(Some(PATIENCE)).and(stream.set_nodelay(true)).unwrap();
+            stream.set_read_timeout(Some(TIMEOUT)).and(stream.set_nodelay(true)).unwrap();
             return Self::Tcp(stream);
         }
         let queues = QueueOptions::new().receive_length(9000).receive_depth(256).descriptors(4096);
         let channel = Channel::reliable(&rig::device().open().unwrap(), &queues).unwrap();
         let terms = PrivateData { invalidation: transport == Transport::Iser }.encode();
         let options = ConnectOptions::new().private_data(terms).receiver_retries(0);
-        channel.connect(rig.address, &options, PATIENCE).unwrap();
+        channel.connect(rig.address, &options, TIMEOUT).unwrap();
         Self::Iser(channel)
     }
 
@@ -58,7 +58,7 @@ impl Wire {
         match self {
             Self::Tcp(stream) => _ = stream.write_all(bytes),
             Self::Iser(channel) => {
-                _ = channel.send(channel.device().allocate_from(bytes).unwrap(), PATIENCE);
+                _ = channel.send(channel.device().allocate_from(bytes).unwrap(), TIMEOUT);
             }
         }
     }
@@ -80,7 +80,7 @@ impl Wire {
             }
             Self::Iser(channel) => {
                 let timed_out = softrdma::ErrorKind::TimedOut;
-                let outcome = channel.receive(PATIENCE);
+                let outcome = channel.receive(TIMEOUT);
                 let message =
                     outcome.inspect_err(|error| assert_ne!(error.kind(), timed_out)).ok()?;
                 let Message { basic, data, .. } = Message::parse(&message.data).unwrap();

@@ -11,7 +11,7 @@ use super::{Change, Geometry};
 use crate::command::Command;
 use crate::{Error, ErrorKind, Result};
 
-const LONGEST_READ: u64 = 1 << 30;
+const MAX_READ: u64 = 1 << 30;
 
 /// What a command does for its job.
 pub struct Part {
@@ -54,7 +54,7 @@ impl Job {
         };
         let rest = match operation {
             Operation::Flush => offset..offset,
-            Operation::Read if length > LONGEST_READ => {
+            Operation::Read if length > MAX_READ => {
                 return Err(Error::invalid("a read may be at most 1 GiB long"));
             }
             Operation::Read if length == 0 => offset..offset,

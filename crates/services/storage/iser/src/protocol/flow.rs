@@ -18,7 +18,7 @@ const PING_AFTER: Duration = Duration::from_secs(5);
 /// The silence after which the connection counts as dead.
 const DEAD_AFTER: Duration = Duration::from_secs(35);
 /// How long a logout may take, with the commands that it waits for, unless the target says.
-pub const LOGOUT_PATIENCE: Duration = Duration::from_secs(10);
+pub const LOGOUT_TIMEOUT: Duration = Duration::from_secs(10);
 /// An unasked PDU is outstanding until our ExpStatSN passes its StatSN (RFC 7145 8.1.2). A NOP-In does
 /// not use its number up, so the answer to one ping must, and a second ping then acknowledges that.
 const PINGS_TO_RETIRE: u8 = 2;
@@ -113,7 +113,7 @@ impl Flow {
         let (cmd_sn, exp_stat_sn) = (self.cmd_sn, self.exp_stat_sn);
         match self.logout {
             Logout::Wanted(deadline) if is_idle || now >= deadline => {
-                self.logout = Logout::Sent(now + LOGOUT_PATIENCE);
+                self.logout = Logout::Sent(now + LOGOUT_TIMEOUT);
                 let (is_immediate, tag) = (true, SESSION_TAG);
                 Some(
                     LogoutRequest { is_immediate, tag, cmd_sn, exp_stat_sn, ..Default::default() }

@@ -5,7 +5,7 @@ mod flow;
 mod login;
 mod tasks;
 
-pub use flow::{Flow, LOGOUT_PATIENCE};
+pub use flow::{Flow, LOGOUT_TIMEOUT};
 pub use login::{Established, Identity, Login, Progress, SEGMENT_LENGTH, gather};
 use softrdma_iscsi::TaskTag;
 pub use tasks::{Ending, Keyed, Tasks};

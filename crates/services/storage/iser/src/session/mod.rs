@@ -22,15 +22,15 @@ use crate::blocks::Journal;
 use crate::clock::{Clock, TICK};
 use crate::command::{Command, Verdict};
 use crate::connection::{Connection, Event};
-use crate::initiator::Terms;
-use crate::protocol::LOGOUT_PATIENCE;
+use crate::initiator::Settings;
+use crate::protocol::LOGOUT_TIMEOUT;
 use crate::{Error, ErrorKind, Result};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(2);
-const LONGEST_PAUSE: Duration = Duration::from_secs(1);
+const MAX_PAUSE: Duration = Duration::from_secs(1);
 
 pub struct Session {
-    pub terms: Terms,
+    pub settings: Settings,
     /// Checked after each new login, before any other command goes out.
     pub fingerprint: Option<Fingerprint>,
     pub finished: VecDeque<(Command, Result<()>)>,
@@ -55,12 +55,12 @@ pub struct Session {
 
 impl Session {
     /// Logs in, with one attempt.
-    pub fn open(terms: Terms) -> Result<Self> {
+    pub fn open(settings: Settings) -> Result<Self> {
         let mut clock = Clock::new();
         let now = clock.now();
         let mut session = Self {
-            connection: Some(Connection::start(now, &terms)?),
-            terms,
+            connection: Some(Connection::start(now, &settings)?),
+            settings,
             fingerprint: None,
             finished: VecDeque::new(),
             waiting: VecDeque::new(),
@@ -86,7 +86,7 @@ impl Session {
     }
 
     fn is_below_depth(&self) -> bool {
-        self.in_flight() + self.waiting.len() < self.terms.depths.commands
+        self.in_flight() + self.waiting.len() < self.settings.depths.commands
     }
 
     fn in_flight(&self) -> usize {
@@ -143,7 +143,7 @@ impl Session {
         (self.fingerprint, self.recovery) = (None, None);
         let now = self.clock.now();
         self.connection.take_if(|connection| !connection.is_logged_in());
-        self.connection.iter_mut().for_each(|connection| connection.log_out(now + LOGOUT_PATIENCE));
+        self.connection.iter_mut().for_each(|connection| connection.log_out(now + LOGOUT_TIMEOUT));
         self.transmit(now)?;
         while self.connection.is_some() {
             self.try_step(TICK)?;
@@ -191,7 +191,7 @@ impl Session {
         self.flush_if_due(now);
         let may_start = now >= self.paused_until;
         if self.connection.is_none() && may_start && !self.waiting.is_empty() {
-            self.connection = Some(Connection::start(now, &self.terms)?);
+            self.connection = Some(Connection::start(now, &self.settings)?);
         }
         while may_start
             && self.connection.as_ref().is_some_and(Connection::admits_command)
@@ -219,7 +219,7 @@ impl Session {
             }
             Event::LoggedOut => {
                 if self.fingerprint.is_some() {
-                    tracing::info!("logged out, as {} asked", self.terms.portal);
+                    tracing::info!("logged out, as {} asked", self.settings.portal);
                 }
                 self.disconnect();
             }
@@ -247,7 +247,7 @@ impl Session {
     }
 
     fn check_timeouts(&mut self, now: Instant) -> Result<()> {
-        let timeout = self.terms.timeout;
+        let timeout = self.settings.timeout;
         let in_flight = self.connection.iter().flat_map(Connection::commands);
         let oldest = in_flight.chain(&self.waiting).filter_map(|command| command.since).min();
         if oldest.is_some_and(|since| now >= since + timeout) {
@@ -264,7 +264,7 @@ impl Session {
     #[cold]
     fn lose(&mut self, error: Error) {
         if self.failures == 0 {
-            tracing::warn!("lost the session with {}: {error}", self.terms.portal);
+            tracing::warn!("lost the session with {}: {error}", self.settings.portal);
         }
         // The same secrets would only be refused again.
         if error.kind() == ErrorKind::Authentication {
@@ -305,5 +305,5 @@ impl Session {
 /// The first retry follows at once, and then the pause doubles.
 fn pause(retries: u32) -> Duration {
     let doubled = |times| FIRST_PAUSE.saturating_mul(2u32.saturating_pow(times));
-    retries.checked_sub(1).map_or(Duration::ZERO, doubled).min(LONGEST_PAUSE)
+    retries.checked_sub(1).map_or(Duration::ZERO, doubled).min(MAX_PAUSE)
 }

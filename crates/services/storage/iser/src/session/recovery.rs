@@ -17,7 +17,7 @@ pub enum Recovery {
 impl Session {
     pub(super) fn start_check(&mut self, check: Check) -> Result<()> {
         if let Some(fingerprint) = &self.fingerprint {
-            self.waiting.push_front(fingerprint.command(check, &self.terms.device)?);
+            self.waiting.push_front(fingerprint.command(check, &self.settings.device)?);
             self.recovery = Some(Recovery::Checking(check));
         }
         Ok(())
@@ -28,7 +28,7 @@ impl Session {
         let (Some(recovery), Some(fingerprint)) = (self.recovery, &self.fingerprint) else {
             return Ok(None);
         };
-        if self.in_flight() >= self.terms.depths.commands {
+        if self.in_flight() >= self.settings.depths.commands {
             return Ok(None);
         }
         let disk = fingerprint.geometry;
@@ -36,7 +36,8 @@ impl Session {
         if waiting.is_some() || matches!(recovery, Recovery::Checking(_)) {
             return Ok(waiting);
         }
-        let repeat = self.journal.next_repeat(&disk, &self.terms.device).map_err(Error::other)?;
+        let repeat =
+            self.journal.next_repeat(&disk, &self.settings.device).map_err(Error::other)?;
         if repeat.is_none() && self.in_flight() == 0 {
             self.recovery = None;
         }
@@ -59,10 +60,10 @@ impl Session {
     }
 
     fn start_replay(&mut self) {
-        tracing::info!("logged in to {} again", self.terms.portal);
+        tracing::info!("logged in to {} again", self.settings.portal);
         // The session's own clock stands still while its program is stopped or busy elsewhere, and
         // other initiators may have written since.
-        let timeout = self.terms.timeout;
+        let timeout = self.settings.timeout;
         if self.journal.age(since_boot).is_some_and(|age| age > FLUSH_DELAY + timeout) {
             let message = format_args!("there was no new login within {timeout:?}");
             self.abandon_changes(

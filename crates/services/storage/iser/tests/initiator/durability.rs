@@ -11,7 +11,7 @@ use softrdma_scsi::{Cdb, Status};
 use crate::memory::Memory;
 use crate::script::{Pdu, Portal};
 use crate::served::Served;
-use crate::{PATIENCE, TARGET, device, random_bytes};
+use crate::{TARGET, TIMEOUT, device, random_bytes};
 
 fn is_flush(pdu: &Pdu) -> bool {
     pdu.command().cdb == Cdb::synchronize_cache().0
@@ -67,7 +67,7 @@ fn a_flush_does_not_cover_a_write_that_it_has_passed() {
     disk.submit(1, Request::write(0, disk.device().allocate_from(&[1; 512]).unwrap()));
     let [flush, write] = [script.next_command(), script.next_command()];
     [write, flush].iter().for_each(|pdu| script.answer(pdu));
-    (0..2).for_each(|_| drop(disk.complete(PATIENCE).unwrap().result.unwrap()));
+    (0..2).for_each(|_| drop(disk.complete(TIMEOUT).unwrap().result.unwrap()));
     portal.memory.contents().bytes[..512].fill(0);
     drop(script);
     after_restart(&portal, disk, |disk| assert_eq!(disk.read(0, 512).unwrap()[..], [1; 512]));
@@ -125,12 +125,12 @@ fn writes_wait_for_a_flush_at_the_bound() {
     let served = Served::start(&device, &[&memory], None);
     let mut disk = Initiator::new(&device).open(served.address, TARGET, 0).unwrap();
     let (bytes, gate) = (random_bytes(MEBIBYTE), memory.flush_gate.lock().unwrap());
-    let mut write = |index: u64, patience| {
+    let mut write = |index: u64, timeout| {
         disk.submit(index, Request::write(index << 20, device.allocate_from(&bytes).unwrap()));
-        disk.complete(patience).map(|done| done.result.unwrap())
+        disk.complete(timeout).map(|done| done.result.unwrap())
     };
-    (0..64).for_each(|index| assert!(write(index, PATIENCE).is_some()));
+    (0..64).for_each(|index| assert!(write(index, TIMEOUT).is_some()));
     assert!(write(64, Duration::from_millis(300)).is_none());
     drop(gate);
-    (65..200).for_each(|index| assert!(write(index, PATIENCE).is_some()));
+    (65..200).for_each(|index| assert!(write(index, TIMEOUT).is_some()));
 }

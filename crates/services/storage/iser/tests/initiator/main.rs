@@ -14,7 +14,7 @@ use softrdma::{Device, DeviceOptions, Link, Profile};
 
 const TARGET: &str = "iqn.2000-01.com.example:disk";
 /// It is there to catch hangs, and measures nothing.
-const PATIENCE: Duration = Duration::from_secs(90);
+const TIMEOUT: Duration = Duration::from_secs(90);
 
 fn device(profile: Option<Profile>, link: Link) -> Device {
     let options = DeviceOptions::new().address([127, 0, 0, 1]).link(link);

@@ -11,7 +11,7 @@ use softrdma_scsi::Status;
 
 use crate::memory::Memory;
 use crate::script::{Pdu, Portal, SIZE, Script, remote};
-use crate::{PATIENCE, TARGET, random_bytes};
+use crate::{TARGET, TIMEOUT, random_bytes};
 
 /// Runs `target` while a read of the first block is under way, and returns how that went.
 fn read_during(
@@ -32,7 +32,7 @@ fn serve_again(portal: &Portal) -> Script {
         let pdu = script.next_command();
         script.answer(&pdu);
         if pdu.command().expected_length == 512 {
-            script.channel.flush(PATIENCE).unwrap();
+            script.channel.flush(TIMEOUT).unwrap();
             return script;
         }
     }
@@ -51,7 +51,7 @@ fn commands_fill_the_window_and_wait_while_it_is_closed() {
             (closed.max_cmd_sn, closed.max_cmd_sn);
         script.send(response, &[]);
     }
-    (0..3).for_each(|_| drop(disk.complete(PATIENCE).unwrap().result.unwrap()));
+    (0..3).for_each(|_| drop(disk.complete(TIMEOUT).unwrap().result.unwrap()));
 
     // The answer to a ping follows whatever the initiator sent before, and `next` checks the window.
     let ping = NopIn {
@@ -102,14 +102,14 @@ fn a_key_opens_one_commands_buffer_one_way_until_its_response() {
             let pdu = script.next_command();
             if has_finished {
                 script.answer(&pdu);
-                disk.complete(PATIENCE).unwrap().result.unwrap();
+                disk.complete(TIMEOUT).unwrap().result.unwrap();
             }
             let place = remote(pdu.header.write.xor(pdu.header.read).unwrap(), LENGTH + 1);
             let place = place.slice(offset, LENGTH as u64).unwrap();
             let buffer = script.channel.device().allocate(LENGTH).unwrap();
             let work =
                 if target_writes { Work::write(buffer, place) } else { Work::read(buffer, place) };
-            let outcome = script.channel.submit(work, PATIENCE).unwrap().wait(PATIENCE);
+            let outcome = script.channel.submit(work, TIMEOUT).unwrap().wait(TIMEOUT);
             assert_eq!(outcome.unwrap_err().status(), Some(WorkStatus::RemoteAccess));
         }
     }
@@ -145,13 +145,10 @@ fn what_a_lost_connection_left_unfinished_is_sent_again_in_the_same_session() {
 fn a_target_that_breaks_the_protocol_costs_only_the_connection() {
     let violations: [fn(&mut Script, &Pdu); 5] = [
         |script, _| {
-            script.channel.send(script.channel.device().allocate(40).unwrap(), PATIENCE).unwrap()
+            script.channel.send(script.channel.device().allocate(40).unwrap(), TIMEOUT).unwrap()
         },
         |script, _| {
-            script
-                .channel
-                .send(script.channel.device().allocate(20_000).unwrap(), PATIENCE)
-                .unwrap()
+            script.channel.send(script.channel.device().allocate(20_000).unwrap(), TIMEOUT).unwrap()
         },
         |script, pdu| {
             script.send(DataIn { tag: pdu.command().tag, ..DataIn::default() }, &[0; 512])
@@ -192,9 +189,9 @@ fn a_response_may_invalidate_only_its_own_key() {
         let work = script
             .prepare(response.into(), &[])
             .invalidating(commands[closed].header.read.unwrap().key);
-        script.channel.submit(work, PATIENCE).unwrap();
+        script.channel.submit(work, TIMEOUT).unwrap();
     }
-    assert!(disk.complete(PATIENCE).unwrap().result.is_ok());
+    assert!(disk.complete(TIMEOUT).unwrap().result.is_ok());
     let ending = thread::spawn(move || script.await_disconnection());
     while !ending.is_finished() {
         assert!(disk.complete(Duration::from_millis(10)).is_none());

@@ -20,7 +20,7 @@ use softrdma_iser::{Disk, Initiator};
 use softrdma_scsi::{Cdb, Nexus, Outcome, Target, Transfer};
 
 use crate::memory::Memory;
-use crate::{PATIENCE, TARGET, device};
+use crate::{TARGET, TIMEOUT, device};
 
 pub const SIZE: usize = 4 << 20;
 /// The least that a target may declare.
@@ -56,7 +56,7 @@ pub struct Script {
 impl Portal {
     /// The profile is the initiator's.
     pub fn new(profile: Option<Profile>, link: Link) -> Self {
-        let initiator = Initiator::new(&device(profile, link)).timeout(PATIENCE);
+        let initiator = Initiator::new(&device(profile, link)).timeout(TIMEOUT);
         let device = device(None, link);
         let listener = Listener::bind(&device, ([127, 0, 0, 1], 0)).unwrap();
         Self { memory: Memory::random(SIZE), initiator, device, listener }
@@ -83,8 +83,8 @@ impl Portal {
         let queues = QueueOptions::new().receive_length(9000).receive_depth(256).descriptors(1024);
         let channel = Channel::reliable(&self.device, &queues).unwrap();
         let private_data = PrivateData { invalidation: true }.encode();
-        let terms = ConnectOptions::new().receiver_retries(0).private_data(private_data);
-        channel.accept(self.listener.request(PATIENCE).unwrap(), &terms, PATIENCE).unwrap();
+        let settings = ConnectOptions::new().receiver_retries(0).private_data(private_data);
+        channel.accept(self.listener.request(TIMEOUT).unwrap(), &settings, TIMEOUT).unwrap();
         let nexus =
             Target::new(TARGET, vec![self.memory.boxed()]).unwrap().connect("initiator", [0; 6]);
         // The numbers wrap early in every test.
@@ -140,7 +140,7 @@ impl Script {
 
     pub fn send(&mut self, response: impl Into<Response>, data: &[u8]) {
         let work = self.prepare(response.into(), data);
-        self.channel.submit(work, PATIENCE).unwrap();
+        self.channel.submit(work, TIMEOUT).unwrap();
     }
 
     pub fn prepare(&mut self, response: Response, data: &[u8]) -> Work {
@@ -150,7 +150,7 @@ impl Script {
     }
 
     pub fn next(&mut self) -> Pdu {
-        self.poll(PATIENCE).expect("the initiator is silent")
+        self.poll(TIMEOUT).expect("the initiator is silent")
     }
 
     /// Answers pings until a command comes.
@@ -234,7 +234,7 @@ impl Script {
     }
 
     pub fn await_disconnection(&self) {
-        let end = std::iter::repeat_with(|| self.channel.receive(PATIENCE)).find_map(Result::err);
+        let end = std::iter::repeat_with(|| self.channel.receive(TIMEOUT)).find_map(Result::err);
         assert_ne!(end.unwrap().kind(), softrdma::ErrorKind::TimedOut);
     }
 
@@ -256,8 +256,7 @@ impl Script {
             |task| {
                 let data_out = pdu.header.write.map_or(pdu.data.clone(), |tag| {
                     let work = Work::read(device.allocate(length).unwrap(), remote(tag, length));
-                    self.channel.submit(work, PATIENCE).unwrap().finish(PATIENCE).unwrap()[0]
-                        .to_vec()
+                    self.channel.submit(work, TIMEOUT).unwrap().finish(TIMEOUT).unwrap()[0].to_vec()
                 });
                 let Outcome::Done(done) = task.run(&data_out, &mut data_in) else { unreachable!() };
                 done
@@ -265,7 +264,7 @@ impl Script {
         );
         if let Some(tag) = pdu.header.read.filter(|_| done.data_in > 0) {
             data_in.truncate(done.data_in);
-            self.channel.submit(Work::write(data_in, remote(tag, length)), PATIENCE).unwrap();
+            self.channel.submit(Work::write(data_in, remote(tag, length)), TIMEOUT).unwrap();
         }
         let sense = [&[0, done.sense.len() as u8], &done.sense[..]].concat();
         let response = CommandResponse {

@@ -9,7 +9,7 @@ use softrdma_iser::{ErrorKind, Initiator, Request};
 use softrdma_iser_target::{Config, Server, Stopper};
 
 use crate::memory::Memory;
-use crate::{PATIENCE, TARGET, device, random_bytes};
+use crate::{TARGET, TIMEOUT, device, random_bytes};
 
 const MEBIBYTE: usize = 1 << 20;
 const ONE_WAY: &str = "initiator ann a-secret-of-anns";
@@ -60,7 +60,7 @@ fn both_ends_move_one_mebibyte_commands_under_every_profile() {
             for (offset, chunk) in (0..).step_by(MEBIBYTE).zip(bytes.chunks(MEBIBYTE)) {
                 disk.submit(offset, Request::write(offset, device.allocate_from(chunk).unwrap()));
             }
-            (0..COMMANDS).for_each(|_| drop(disk.complete(PATIENCE).unwrap().result.unwrap()));
+            (0..COMMANDS).for_each(|_| drop(disk.complete(TIMEOUT).unwrap().result.unwrap()));
             assert!(memory.contents().bytes == bytes);
             assert!(disk.read(0, bytes.len()).unwrap()[..] == bytes);
             let contents = memory.contents();

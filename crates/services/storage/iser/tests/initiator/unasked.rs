@@ -8,7 +8,7 @@ use softrdma_iscsi::pdu::{AsyncEvent, AsyncMessage, LogoutReason, NopIn, Request
 use softrdma_iscsi::{StatSn, TaskTag, TransferTag};
 use softrdma_iser::{Disk, Request};
 
-use crate::PATIENCE;
+use crate::TIMEOUT;
 use crate::script::{Portal, SIZE, Script};
 
 const PDUS: u32 = 10_000;
@@ -113,14 +113,14 @@ fn the_posted_receives_hold_every_response_and_a_full_burst_but_not_much_more() 
             script.answer(&pdu);
         }
         (0..script.limit).for_each(|_| _ = send_unasked(&mut script, 0));
-        script.channel.flush(PATIENCE).unwrap();
+        script.channel.flush(TIMEOUT).unwrap();
 
         let nop = NopIn { tag: TaskTag::RESERVED, ..NopIn::default() };
         for _ in 0..8 {
             let work = script.prepare(nop.into(), &[]);
-            let _ = script.channel.submit(work, PATIENCE);
+            let _ = script.channel.submit(work, TIMEOUT);
         }
-        let end = std::iter::repeat_with(|| script.channel.receive(PATIENCE)).find_map(Result::err);
+        let end = std::iter::repeat_with(|| script.channel.receive(TIMEOUT)).find_map(Result::err);
         assert_eq!(end.unwrap().status(), Some(Status::ReceiverNotReady));
     }
 }

@@ -10,7 +10,7 @@ use softrdma_scsi::{Properties, Storage, Target};
 use crate::session::{BLOCK, TARGET};
 
 /// There to catch hangs.
-const PATIENCE: Duration = Duration::from_secs(60);
+const TIMEOUT: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Call {
@@ -72,7 +72,7 @@ impl Memory {
         state: MutexGuard<'a, State>,
         condition: fn(&mut State) -> bool,
     ) -> MutexGuard<'a, State> {
-        let (state, wait) = self.0.1.wait_timeout_while(state, PATIENCE, condition).unwrap();
+        let (state, wait) = self.0.1.wait_timeout_while(state, TIMEOUT, condition).unwrap();
         assert!(!wait.timed_out());
         state
     }

@@ -54,7 +54,7 @@ fn a_logout_does_not_wait_for_commands_past_half_the_targets_time() {
     assert!(!flow.admits_command());
     assert_eq!(flow.poll_transmit(after(1), false), None);
     assert!(matches!(flow.poll_transmit(after(2), false), Some(Request::LogoutRequest(_))));
-    assert!(flow.check_alive(after(2) + LOGOUT_PATIENCE).is_err());
+    assert!(flow.check_alive(after(2) + LOGOUT_TIMEOUT).is_err());
 }
 
 #[test]

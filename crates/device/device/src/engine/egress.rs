@@ -1,0 +1,294 @@
+//! The way out: which link a queue pair uses, and how much that link can take now.
+
+use std::time::Instant;
+
+use softrdma_host::Slot;
+use softrdma_link::{LocalLink, Room, UdpLink};
+use softrdma_transport::{CongestionWindow, SendBudget, Source, Transmit};
+use softrdma_wire::{Gid, PathMtu, Qpn, Route, Service};
+
+use super::Neighbours;
+use super::peers::{Need, Path, Peer, Peers, WaitQueue};
+use super::qp_table::QpEntry;
+use crate::counters::LinkDrops;
+use crate::error::failed_to;
+use crate::{Result, careful, memory};
+
+/// A larger window only pushes packets out of the receiver's cache before it reads them.
+const LARGEST_WINDOW: u64 = 1 << 20;
+/// A ring limits requests by itself, so there only reads count against a window. Without it, a read's timer would
+/// run out while the responder served thousands of others.
+const LOCAL_WINDOW: u64 = 4 << 20;
+/// With fewer in flight, the path is nearly idle, and a request leaves at once.
+const PACKETS_BEFORE_BATCHING: u64 = 4;
+/// What one read request asks for on the local link.
+const LOCAL_READ: u32 = 1 << 20;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Link {
+    Local,
+    Udp,
+    /// The process at the other end of a local connection is gone, or the port is down.
+    Nowhere,
+}
+
+pub(super) struct LinkBudget {
+    pub link: Link,
+    pub budget: SendBudget,
+    /// Requests have no room because of other queue pairs, so this one must get in line.
+    pub is_crowded: bool,
+}
+
+pub(crate) struct Egress {
+    pub udp: UdpLink,
+    pub local: Option<LocalLink>,
+    pub is_port_down: bool,
+    neighbours: Neighbours,
+    pub(super) peers: Peers,
+    pub(super) drops: LinkDrops,
+    /// With the checker, each payload passes through here.
+    pub(super) payload_copy: Option<Vec<u8>>,
+}
+
+impl Egress {
+    pub fn new(udp: UdpLink, local: Option<LocalLink>, neighbours: Neighbours) -> Self {
+        Self {
+            udp,
+            local,
+            is_port_down: false,
+            neighbours,
+            peers: Peers::default(),
+            drops: LinkDrops::default(),
+            payload_copy: None,
+        }
+    }
+
+    /// The local link, if it may lead to `destination`.
+    fn local_to(&mut self, destination: Gid, now: Instant) -> Option<&mut LocalLink> {
+        (self.local.as_mut()).filter(|_| {
+            !self.udp.has_faults()
+                && (self.udp.receives_on(destination) || self.neighbours.contains(destination, now))
+        })
+    }
+
+    /// Decides the link for a connection, which keeps it until the packet faults change.
+    pub(super) fn choose_path(&mut self, route: &Route, peer: Qpn, now: Instant) -> Result<Path> {
+        let slot = Slot::of(peer);
+        self.neighbours.forget();
+        if self.local_to(route.destination, now).is_some_and(|local| local.reaches(slot, now)) {
+            return Ok(Path::Local(slot));
+        }
+        self.udp.prepare(route, slot).map_err(failed_to("open a UDP socket"))?;
+        Ok(Path::Udp(route.destination, slot))
+    }
+
+    pub(super) fn attach(&mut self, entry: &mut QpEntry, path: Path, now: Instant) {
+        if entry.peer.is_none_or(|id| self.peers[id].path != path) {
+            entry.log_path(path);
+        }
+        let window = match path {
+            Path::Local(_) => CongestionWindow::fixed(LOCAL_WINDOW, now),
+            // The peer's buffer is unknown, so take it for ours. The kernel's overhead can fill half.
+            Path::Udp(..) => {
+                CongestionWindow::new(LARGEST_WINDOW.min(self.udp.receive_buffer() as u64 / 2), now)
+            }
+        };
+        self.peers.attach(entry, path, window, now);
+    }
+
+    /// Tells the window what has become of `entry`'s packets.
+    #[inline(always)]
+    pub(super) fn account(&mut self, entry: &mut QpEntry, now: Instant) {
+        let Some(id) = entry.peer else { return };
+        let Peer { path, window, .. } = &mut self.peers[id];
+        if matches!(path, Path::Udp(..)) || entry.qp.awaits_responses() || !entry.share.is_empty() {
+            let (own, feedback) = (entry.qp.in_flight(), entry.qp.take_feedback());
+            window.update(now, &mut entry.share, own, entry.qp.mtu(), feedback);
+        }
+    }
+
+    /// Whether so much is in flight over UDP to `entry`'s peer that an ACK will soon come. New requests
+    /// can then wait for that, and leave together.
+    #[inline(always)]
+    pub(super) fn expects_ack(&self, entry: &QpEntry) -> bool {
+        entry.peer.is_some_and(|id| {
+            let Peer { path, window, .. } = &self.peers[id];
+            matches!(path, Path::Udp(..))
+                && window.packets_in_flight(entry.qp.mtu()) >= PACKETS_BEFORE_BATCHING
+        })
+    }
+
+    /// What `entry` may send now, or `None` if its ring is full. Unless it `has_turn`, its requests
+    /// go behind those that wait already.
+    #[inline]
+    pub(super) fn clear(
+        &mut self,
+        entry: &mut QpEntry,
+        has_turn: bool,
+        now: Instant,
+    ) -> Option<LinkBudget> {
+        if self.is_port_down | self.udp.has_faults() {
+            return self.clear_hindered(entry, has_turn, now);
+        }
+        self.clear_link(entry, has_turn, now)
+    }
+
+    #[inline(always)]
+    pub(super) fn clear_link(
+        &mut self,
+        entry: &mut QpEntry,
+        has_turn: bool,
+        now: Instant,
+    ) -> Option<LinkBudget> {
+        let (mtu, service) = (entry.qp.mtu(), entry.qp.setup().kind.service());
+        if service == Service::Ud {
+            return self.clear_datagram(entry, now);
+        }
+        let Some(id) = entry.peer else { return Some(LinkBudget::open(Link::Nowhere, mtu)) };
+        let peer = &self.peers[id];
+        let link = match (peer.path, &mut self.local) {
+            (Path::Local(slot), Some(local)) => match local.room(slot, now) {
+                Room::Yes => Link::Local,
+                Room::NoRing => return Some(self.clear_without_ring(entry, slot, now)),
+                // Other queue pairs' data must not hold up an acknowledgement: the program can see
+                // the completion already, and may be about to end.
+                Room::Full { .. } => {
+                    let may_pass =
+                        entry.qp.owes_only_acknowledgement() && local.has_room_for_headers(slot);
+                    return may_pass.then(|| LinkBudget::open(Link::Local, mtu).within(0, true));
+                }
+            },
+            _ => Link::Udp,
+        };
+        let (open, window, own) = (LinkBudget::open(link, mtu), &peer.window, entry.qp.in_flight());
+        Some(if service.is_reliable() && window.is_silent(now) {
+            // Each queue pair must try for itself, or its retries would run at the pace of the line.
+            open.within(u32::from(own == 0), false)
+        } else if !has_turn && peer.has_waiters() {
+            open.within(0, true)
+        } else if service.is_reliable() {
+            let room = window.room(own, mtu);
+            open.within(room, room == 0 && window.room(0, mtu) == 0)
+        } else {
+            // Nothing acknowledges UC, so nothing can pace it.
+            open
+        })
+    }
+
+    #[cold]
+    fn clear_without_ring(&mut self, entry: &mut QpEntry, slot: Slot, now: Instant) -> LinkBudget {
+        if !self.local.as_mut().is_some_and(|local| local.has_refused(slot)) {
+            return LinkBudget::open(Link::Nowhere, entry.qp.mtu());
+        }
+        self.attach(entry, Path::Udp(entry.qp.attributes().route.destination, slot), now);
+        self.publish(entry);
+        LinkBudget::open(Link::Udp, entry.qp.mtu())
+    }
+
+    fn clear_datagram(&mut self, entry: &mut QpEntry, now: Instant) -> Option<LinkBudget> {
+        let (route, qpn) = entry.qp.next_datagram()?;
+        let slot = Slot::of(qpn);
+        match self
+            .local_to(route.destination, now)
+            .map_or(Room::NoRing, |local| local.room(slot, now))
+        {
+            Room::Yes => Some(LinkBudget::open(Link::Local, entry.qp.mtu())),
+            Room::NoRing => Some(LinkBudget::open(Link::Udp, entry.qp.mtu())),
+            Room::Full { .. } => {
+                self.attach(entry, Path::Local(slot), now);
+                None
+            }
+        }
+    }
+
+    #[inline]
+    pub(super) fn send(&mut self, link: Link, burst: &Transmit<'_>, now: Instant) {
+        let pieces = memory::pieces(match (&mut self.payload_copy, burst.source) {
+            (Some(room), Source::Spans(spans)) => Source::Inline(careful::gather(spans, room)),
+            (_, source) => source,
+        });
+        let is_sent = match (link, &mut self.local) {
+            (Link::Local, Some(local)) => local.send(burst, pieces),
+            (Link::Udp, _) => {
+                // The answer will come to the socket of that address.
+                self.udp.warm(burst.route.source, now);
+                return self.udp.send(now, burst, pieces);
+            }
+            _ => {
+                drop(pieces);
+                false
+            }
+        };
+        if !is_sent {
+            self.lose(burst, link == Link::Local);
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn flush(&mut self, now: Instant, may_batch: bool) {
+        self.local.as_mut().map(LocalLink::flush);
+        match may_batch {
+            _ if self.udp.is_idle() => {}
+            true => self.udp.flush_if_full(now),
+            false => self.udp.flush(now),
+        }
+    }
+
+    /// `None` if the first in a line can go now; else when to look again at the latest.
+    pub(super) fn blocked_until(&mut self, (id, need): WaitQueue, now: Instant) -> Option<Instant> {
+        if let Some(until) = self.udp.paced_until(now) {
+            return Some(until);
+        }
+        let Peer { path, window, .. } = &mut self.peers[id];
+        if let (Path::Local(slot), Some(local)) = (*path, &mut self.local)
+            && let Room::Full { until } = local.room(slot, now)
+        {
+            return Some(until);
+        }
+        if need == Need::Ring || window.room(0, PathMtu::Bytes4096) > 0 || window.is_silent(now) {
+            return None;
+        }
+        if now < window.stalls_at() {
+            return Some(window.stalls_at());
+        }
+        window.write_off(now);
+        None
+    }
+
+    /// When the links next need the engine, if no packet or doorbell comes first. Asks for the
+    /// doorbell of each full ring.
+    #[inline]
+    pub(super) fn deadline(&mut self) -> Option<Instant> {
+        let sweep = self.local.as_ref().and_then(LocalLink::deadline);
+        let mut deadline = self.udp.deadline().into_iter().chain(sweep).min();
+        for index in 0..self.peers.blocked.len() {
+            let wait_queue @ (id, _) = self.peers.blocked[index];
+            if let (Path::Local(slot), Some(local)) = (self.peers[id].path, &mut self.local) {
+                local.ask_for_room(slot);
+            }
+            let now = Instant::now();
+            let until = self.blocked_until(wait_queue, now).unwrap_or(now);
+            deadline = Some(deadline.map_or(until, |earlier| earlier.min(until)));
+        }
+        deadline
+    }
+}
+
+impl LinkBudget {
+    #[inline]
+    pub(super) fn within(self, window: u32, is_crowded: bool) -> Self {
+        Self { budget: SendBudget { window, ..self.budget }, is_crowded, ..self }
+    }
+
+    #[inline]
+    fn open(link: Link, mtu: PathMtu) -> Self {
+        let (burst, read) = match link {
+            // A read's responses are not paced, so it asks for no more than one burst.
+            Link::Udp => (UdpLink::max_burst(mtu), UdpLink::max_burst(mtu)),
+            Link::Local | Link::Nowhere => {
+                (mtu.packets(LocalLink::MAX_BURST), mtu.packets(LOCAL_READ))
+            }
+        };
+        Self { link, budget: SendBudget { burst, window: u32::MAX, read }, is_crowded: false }
+    }
+}

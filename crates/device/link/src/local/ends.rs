@@ -1,0 +1,258 @@
+//! The two ends of a ring: a ring that carries bursts of packets from one process to another, and a
+//! socket that carries its doorbells and tells of the other end's death.
+//!
+//! The sender's first message brings the ring, and the receiver's first brings its MR table, if it
+//! has one. Every other message is a doorbell.
+
+use std::io;
+use std::iter;
+use std::os::fd::{AsFd, BorrowedFd};
+
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::io::Errno;
+use rustix::net::{self, RecvFlags, SocketAddrUnix, SocketType};
+use softrdma_host::{Connection, Slot, abstract_name, unix_socket};
+use softrdma_os::{PrivateFd, leaves_descriptors};
+use softrdma_transport::{OneSided, Transmit};
+use softrdma_wire::Route;
+
+use super::direct::{PsnUpdate, Reach, Revoked, Surroundings};
+use super::frame_header::{self, Delivery};
+use super::ring::{Consumer, Corrupt, Producer};
+use crate::SharedBytes;
+
+/// Changes with the layout of rings, frames or MR tables. Builds that differ then talk over UDP.
+const VERSION: u32 = 7;
+
+/// Rings leave the program a quarter of its descriptors. Further peers are reached over UDP.
+pub(super) const PROGRAMS_SHARE: u64 = 4;
+/// The most that one ring delivers at a time, so that acknowledgements and other rings get a turn.
+const FRAMES_PER_TURN: usize = 32;
+const BYTES_PER_TURN: usize = 64 << 10;
+/// PSN updates of direct copies wake nobody, except often enough to keep them from filling the ring.
+const PSN_UPDATES_PER_DOORBELL: u32 = 2048;
+
+pub(super) fn name(slot: Slot) -> SocketAddrUnix {
+    abstract_name(format_args!("lanes/{VERSION}/{slot}"))
+}
+
+fn ring_doorbell(socket: &Connection, files: &[BorrowedFd<'_>]) {
+    // A full socket has doorbells enough, and a closed one is noticed by reading.
+    let _ = socket.send(&0u8, files);
+}
+
+/// Takes a message off the socket, and returns any file that it brought.
+fn answer_doorbell(socket: &Connection) -> Result<Option<PrivateFd>, Gone> {
+    match socket.receive::<u8>(RecvFlags::empty()) {
+        Ok((_, mut files)) => Ok(files.pop()),
+        Err(Errno::AGAIN | Errno::MFILE) => Ok(None),
+        Err(_) => Err(Gone),
+    }
+}
+
+/// The process at the other end.
+pub(super) struct Gone;
+
+pub struct Outbound {
+    pub(super) socket: Connection,
+    pub(super) producer: Producer,
+    route: Option<Route>,
+    reach: Option<Reach>,
+    /// The latest, which may still grow.
+    psn_update: Option<PsnUpdate>,
+    quiet_psn_updates: u32,
+    /// The other process has answered, so it has the ring.
+    pub(super) is_accepted: bool,
+}
+
+impl Outbound {
+    /// Never waits: frames can be sent before the other process has accepted the ring.
+    pub fn connect(slot: Slot) -> io::Result<Self> {
+        let socket = Connection(unix_socket(SocketType::SEQPACKET)?);
+        if !leaves_descriptors(&socket, PROGRAMS_SHARE) {
+            return Err(Errno::MFILE.into());
+        }
+        net::connect(&socket, &name(slot))?;
+        if socket.other_user()?.is_some() {
+            return Err(io::ErrorKind::PermissionDenied.into());
+        }
+        Self::over(socket)
+    }
+
+    pub(super) fn over(socket: Connection) -> io::Result<Self> {
+        let (producer, file, salt) = Producer::new()?;
+        socket.send(&salt, &[file.as_fd()])?;
+        Ok(Self {
+            socket,
+            producer,
+            route: None,
+            reach: None,
+            psn_update: None,
+            quiet_psn_updates: 0,
+            is_accepted: false,
+        })
+    }
+
+    pub fn is_open(&self) -> bool {
+        poll(&mut [PollFd::new(&self.socket, PollFlags::RDHUP)], Some(&Timespec::default()))
+            != Ok(1)
+    }
+
+    pub(super) fn answer_doorbell(&mut self, allows_direct: bool) -> Result<(), Gone> {
+        let file = answer_doorbell(&self.socket)?;
+        self.is_accepted = true;
+        if let Some(mr_table) = file.filter(|_| allows_direct) {
+            self.reach =
+                self.socket.peer_process().and_then(|process| Reach::new(mr_table, process).ok());
+        }
+        Ok(())
+    }
+
+    #[inline]
+    pub fn send<'a>(
+        &mut self,
+        burst: &Transmit<'_>,
+        pieces: impl Iterator<Item = SharedBytes<'a>>,
+    ) {
+        self.follow(&burst.route);
+        self.producer.push(&frame_header::of_burst(burst), burst.length as usize, pieces);
+    }
+
+    #[inline(always)]
+    pub fn has_room(&mut self) -> bool {
+        self.producer.has_room()
+    }
+
+    #[inline(always)]
+    fn follow(&mut self, route: &Route) {
+        if self.route.as_ref() != Some(route) {
+            self.change_route(route);
+        }
+    }
+
+    #[cold]
+    fn change_route(&mut self, route: &Route) {
+        self.route = Some(*route);
+        self.producer.push(&frame_header::of_route(route), 0, iter::empty());
+    }
+
+    #[inline(always)]
+    pub fn flush(&self) {
+        if self.producer.owes_doorbell() {
+            ring_doorbell(&self.socket, &[]);
+        }
+    }
+
+    #[inline]
+    pub fn is_worth_trying(&mut self, request: &OneSided) -> bool {
+        self.reach
+            .as_mut()
+            .is_some_and(|reach| reach.is_worth_trying(request, self.producer.consumer_sleeps()))
+    }
+
+    #[inline]
+    pub fn is_mapped(&mut self, request: &OneSided) -> bool {
+        self.reach.as_mut().is_some_and(|reach| reach.is_mapped(request))
+    }
+
+    /// Carries out `request` on `pieces`. False if it must take the ring instead. Make sure of the
+    /// room first.
+    ///
+    /// # Safety
+    /// For a read, `pieces` must be valid for writing.
+    #[inline]
+    pub unsafe fn copy<'a>(
+        &mut self,
+        request: &OneSided,
+        pieces: impl Iterator<Item = SharedBytes<'a>> + Clone,
+    ) -> bool {
+        let ring = Surroundings {
+            hazard_pointer: self.producer.hazard_pointer(),
+            responder_sleeps: self.producer.consumer_sleeps(),
+        };
+        let Some(reach) = &mut self.reach else { return false };
+        // SAFETY: as the caller promises.
+        if !unsafe { reach.copy(request, pieces, ring) } {
+            return false;
+        }
+        self.tell(PsnUpdate::of(request));
+        true
+    }
+
+    /// A responder that sleeps gets one PSN update for many copies. One that polls would have taken the
+    /// last PSN update already, and its cache line with it.
+    #[inline]
+    fn tell(&mut self, psn_update: PsnUpdate) {
+        if self.producer.consumer_sleeps()
+            && let Some(last) = &mut self.psn_update
+            && let Some(both) = last.joined(psn_update)
+            && self.producer.change_tally(last.tally(), both.tally())
+        {
+            *last = both;
+            return;
+        }
+        self.psn_update = Some(psn_update);
+        self.producer
+            .push_with_tally(&frame_header::of_psn_update(&psn_update), psn_update.tally());
+        self.quiet_psn_updates = (self.quiet_psn_updates + 1) % PSN_UPDATES_PER_DOORBELL;
+        if self.quiet_psn_updates == 0 {
+            self.flush();
+        }
+    }
+}
+
+pub(super) struct Inbound {
+    pub socket: Connection,
+    pub consumer: Consumer,
+    route: Route,
+    /// The sender is gone. What it left in the ring is still delivered.
+    pub is_orphaned: bool,
+}
+
+impl Inbound {
+    /// The ring that the sender's first message brings.
+    pub fn read_handshake(socket: &Connection) -> io::Result<Consumer> {
+        let (salt, files) = socket.receive(RecvFlags::empty())?;
+        Consumer::new(files.first().ok_or(io::ErrorKind::InvalidData)?, salt)
+    }
+
+    pub fn new(socket: Connection, consumer: Consumer, mr_table: Option<BorrowedFd<'_>>) -> Self {
+        ring_doorbell(&socket, mr_table.as_slice());
+        Self { socket, consumer, route: Route::default(), is_orphaned: false }
+    }
+
+    /// Asks for the doorbell. False if there is work already.
+    pub fn prepare_to_sleep(&self) -> bool {
+        self.consumer.ask_for_doorbell();
+        !self.consumer.has_frame() && !self.is_orphaned
+    }
+
+    pub fn answer_doorbell(&mut self) -> Result<(), Gone> {
+        answer_doorbell(&self.socket).map(drop).inspect_err(|Gone| self.is_orphaned = true)
+    }
+
+    /// Delivers one frame, or in a stream a turn's.
+    #[inline]
+    pub fn receive(
+        &mut self,
+        is_stream: bool,
+        deliver: &mut impl FnMut(Delivery<'_>),
+    ) -> Result<(), Corrupt> {
+        let mut bytes = 0;
+        for _ in 0..FRAMES_PER_TURN {
+            bytes +=
+                self.consumer.pop(|frame| frame_header::read(frame, &mut self.route, deliver))?;
+            if !is_stream || bytes >= BYTES_PER_TURN || !self.consumer.has_frame() {
+                break;
+            }
+        }
+        if self.consumer.owes_doorbell() {
+            ring_doorbell(&self.socket, &[]);
+        }
+        Ok(())
+    }
+
+    pub fn is_copying(&self, revoked: Revoked) -> bool {
+        !self.is_orphaned && self.consumer.hazard_pointer().concerns(revoked)
+    }
+}
