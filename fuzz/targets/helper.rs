@@ -1,4 +1,4 @@
-//! The helper's messages, and what it does with claims, wills and the network's letters.
+//! The helper's messages, and what it does with claims, wills and the network's MADs.
 
 #![no_main]
 

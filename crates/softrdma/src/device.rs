@@ -81,6 +81,11 @@ impl Device {
         &self.0.description.name
     }
 
+    /// Whether it is softrdma's own, and not an adapter of the system.
+    pub fn is_built_in(&self) -> bool {
+        self.0.adapter.is_built_in()
+    }
+
     /// What it can do.
     #[inline]
     pub fn limits(&self) -> &Limits {

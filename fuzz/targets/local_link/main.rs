@@ -4,9 +4,9 @@
 
 #![no_main]
 
-mod mr_table;
 #[path = "../../../crates/device/transport/tests/transport/arbitrary/inputs.rs"]
 mod inputs;
+mod mr_table;
 #[path = "../../../crates/device/transport/tests/transport/arbitrary/subject.rs"]
 mod subject;
 #[allow(dead_code, unused_imports, reason = "the transport's other tests use the rest")]
@@ -54,7 +54,8 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
 fn write_frame(subject: &mut Subject<Dice>, ring: &BareRing) {
     let (Frame { headers, payload }, burst_mtu) = subject.frame();
     let (dice, plan) = (&mut subject.random, subject.node.plan);
-    let (mtu, qpn, psn) = (burst_mtu.unwrap_or(plan.mtu).code(), plan.qpn().get(), headers.psn.get());
+    let (mtu, qpn, psn) =
+        (burst_mtu.unwrap_or(plan.mtu).code(), plan.qpn().get(), headers.psn.get());
     let words =
         |words: &[u32]| words.iter().flat_map(|word| word.to_le_bytes()).collect::<Vec<_>>();
     let frame_header = match dice.below(8) {
@@ -73,7 +74,8 @@ fn write_frame(subject: &mut Subject<Dice>, ring: &BareRing) {
     let mut position = [0; 8];
     ring.file.read_exact_at(&mut position, 0).unwrap();
     let position = u64::from_ne_bytes(position);
-    let line = [&(ring.salt ^ position).to_ne_bytes()[..], &lengths.to_ne_bytes(), &frame_header].concat();
+    let line =
+        [&(ring.salt ^ position).to_ne_bytes()[..], &lengths.to_ne_bytes(), &frame_header].concat();
     let mut line = dice.rarely_damage(line);
     // The line ends with the tally of a direct copy.
     line.resize(line.len().max(LINE - size_of::<u64>()), 0);
@@ -94,8 +96,10 @@ fn read_frame(subject: &mut Subject<Dice>, ring: &mut BareRing) -> bool {
     };
     ring.receive(|delivery| match delivery {
         Delivery::Burst(burst) => {
-            subject
-                .packet(&Frame { headers: burst.headers, payload: copy(burst.payload) }, burst.burst_mtu);
+            subject.packet(
+                &Frame { headers: burst.headers, payload: copy(burst.payload) },
+                burst.burst_mtu,
+            );
         }
         Delivery::DirectCopy(psn_update) => {
             subject.node.qp.pass_over(psn_update.psn, psn_update.packets, psn_update.requests)

@@ -138,7 +138,8 @@ impl Peer {
         let (mut expected_local, mut expected_remote) = (local.clone(), remote());
         // Memory beyond the request's length is offered too, and must be left alone.
         if initiator.copy(&request, &mut local[GUARD..], piece_length) {
-            let liveness_futex = bytes_at(&self.mr_table, 8 * LIVENESS_FUTEX, 4).try_into().unwrap();
+            let liveness_futex =
+                bytes_at(&self.mr_table, 8 * LIVENESS_FUTEX, 4).try_into().unwrap();
             assert!(u32::from_ne_bytes(liveness_futex) << 2 != 0, "a copy to the dead");
             if request.access == Access::REMOTE_READ {
                 expected_local[GUARD..][..length].copy_from_slice(&pattern(128));

@@ -13,14 +13,14 @@ use softrdma_host::{HostAddress, set_option};
 use super::{Finding, place_of};
 
 const SEGMENT: usize = 256;
-const TRAIN: usize = 8 * SEGMENT;
+const GSO_BATCH: usize = 8 * SEGMENT;
 const TIMEOUT: Duration = Duration::from_secs(2);
 
 pub fn offloads(own: &HostAddress) -> Finding {
     const SLOWER: &str =
         "Between hosts, each packet then crosses the kernel by itself, which is slower.";
     match send_train(own) {
-        Ok(TRAIN) => Finding::good("a train of packets was sent as one and received as one"),
+        Ok(GSO_BATCH) => Finding::good("a train of packets was sent as one and received as one"),
         Ok(_) => Finding::warning(
             "a train of packets was sent as one, but arrived singly",
             format_args!(
@@ -40,8 +40,8 @@ fn send_train(own: &HostAddress) -> io::Result<usize> {
     set_option(receiver.as_fd(), libc::SOL_UDP, libc::UDP_GRO, 1)?;
     set_option(sender.as_fd(), libc::SOL_UDP, libc::UDP_SEGMENT, SEGMENT as i32)?;
     receiver.set_read_timeout(Some(TIMEOUT))?;
-    sender.send_to(&[0; TRAIN], receiver.local_addr()?)?;
-    receiver.recv(&mut [0; TRAIN])
+    sender.send_to(&[0; GSO_BATCH], receiver.local_addr()?)?;
+    receiver.recv(&mut [0; GSO_BATCH])
 }
 
 pub fn buffers(config: &Config) -> Finding {

@@ -30,7 +30,7 @@ pub fn register(suite: &mut Suite) {
     add("read_only_home", &[], read_only_home);
     add("port_is_taken", &[], port_is_taken);
     add("pid_namespaces", &[], pid_namespaces);
-    add("another_build::lanes", &["ibv_rc_pingpong"], another_builds_lanes);
+    add("another_build::rings", &["ibv_rc_pingpong"], another_builds_rings);
     add("another_build::helper", &[], another_builds_helper);
     add("another_build::control", &[], another_builds_control);
 }
@@ -192,7 +192,7 @@ fn pid_namespaces() {
 
 /// The version of the shared memory's layout is in the name of a socket, so a library in which
 /// that name is changed behaves as one of another version does.
-fn another_builds_lanes() {
+fn another_builds_rings() {
     let host = Host::loopback_only();
     host.user("mkdir other").finish();
     let other = format!("env XDG_CACHE_HOME={}/other softrdma run --", host.directory().display());
@@ -200,7 +200,7 @@ fn another_builds_lanes() {
     let library = preload.split(':').next().unwrap();
     let mut bytes = fs::read(library).unwrap();
     let places: Vec<_> =
-        (0..bytes.len()).filter(|at| bytes[*at..].starts_with(b"lanes/")).collect();
+        (0..bytes.len()).filter(|at| bytes[*at..].starts_with(b"rings/")).collect();
     places.into_iter().for_each(|at| bytes[at] = b'L');
     fs::write(library, bytes).unwrap();
 

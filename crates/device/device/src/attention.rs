@@ -1,8 +1,9 @@
-//! Decides whether the background thread watches the links or leaves them to the program.
+//! Chooses between interrupt mode, where a packet wakes the background thread, and polling mode, where
+//! the program finds it.
 //!
-//! Watching is always correct, but then every message wakes the thread, which takes a core from a
-//! program that would have found the message by itself. So while the program polls hard, the thread
-//! only naps, and looks in now and then to see that it still does. The cost is one late answer when
+//! Interrupt mode is always correct, but takes a core from a program that would have found the message
+//! by itself. So while the program polls hard, the thread only naps, and looks in now and then to see
+//! that it still does. The cost is one late answer when
 //! a program stops polling without arming a completion queue, as one that spins on its memory does.
 //! Each time that happens, the thread asks for more evidence before it naps again.
 

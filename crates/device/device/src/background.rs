@@ -1,4 +1,4 @@
-//! The thread that bursts a shard's engine while the program does not.
+//! The thread that runs a shard's engine while the program does not.
 
 use std::os::fd::AsFd;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
@@ -115,6 +115,10 @@ impl Background {
         }
         let mut state = shard.lock();
         state.thread = Thread::Awake;
+        // More has come while the program is still busy with its last notification. It will poll soon,
+        // and take many messages at once, so this thread stays off its core for one nap.
+        let is_behind =
+            !self.causes.is_empty() && std::mem::take(&mut state.engine.observers.awaits_arming);
         let egress = &mut state.engine.egress;
         for cause in &self.causes {
             match (cause, &mut egress.local) {
@@ -129,7 +133,7 @@ impl Background {
             state = self.work(shard, state, now);
         }
         // An arming that came since the decision above did not wake us, as we were not napping yet.
-        self.prepare_to_sleep(&mut state, naps && !shard.was_armed.load(Relaxed))
+        self.prepare_to_sleep(&mut state, (naps || is_behind) && !shard.was_armed.load(Relaxed))
     }
 
     /// Runs the engine until there is nothing to do, or the program does so itself.

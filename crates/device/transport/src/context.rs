@@ -50,7 +50,7 @@ pub struct Incoming<'a, P> {
 /// [`Headers::packets`] splits it; either way at once, before the queue pair is used again.
 #[derive(Debug)]
 pub struct Transmit<'a> {
-    pub route: Route,
+    pub route: &'a Route,
     pub headers: Headers,
     pub mtu: PathMtu,
     pub length: u32,
@@ -87,7 +87,7 @@ pub(crate) struct Burst<P> {
 }
 
 impl<P: Copy> Burst<P> {
-    #[inline]
+    #[inline(always)]
     pub fn new(incoming: &Incoming<'_, P>, mtu: PathMtu) -> Self {
         let &Incoming { headers, payload, length, burst_mtu, .. } = incoming;
         let packets = burst_mtu.map_or(1, |sender_mtu| sender_mtu.packets(length));
@@ -129,7 +129,7 @@ impl<M: Memory> Context<'_, M> {
 
     /// Visits the memory behind `length` bytes of `list`, from `offset` on, with each piece's
     /// distance from that offset.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn walk(
         &mut self,
         (domain, list): (DomainId, &[Sge]),
@@ -155,7 +155,7 @@ impl<M: Memory> Context<'_, M> {
     }
 
     /// Copies a burst's payload into `list`, from `offset` on.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn scatter(
         &mut self,
         list: (DomainId, &[Sge]),

@@ -1,4 +1,4 @@
-//! Rules that strike the Nth of something, and the work requests that they doom.
+//! Rules that strike the Nth of something, and the work requests that they fail.
 
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
@@ -131,7 +131,7 @@ impl Countdown<InjectedError> {
         lock(&self.0.list).iter().any(|counting| counting.rule.kind == WorkKind::Receive)
     }
 
-    /// Counts a request, and returns its status if it is to fail.
+    /// Counts a request, and returns its status if a rule fails it.
     #[inline]
     pub fn judge(&self, qpn: Qpn, kind: impl Into<WorkKind>) -> Option<Status> {
         if self.is_empty() {

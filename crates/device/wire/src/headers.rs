@@ -135,7 +135,7 @@ impl Headers {
     }
 
     /// Reads the headers at the start of `bytes`.
-    #[inline]
+    #[inline(always)]
     pub fn parse(bytes: &[u8]) -> Result<Parsed, ParseError> {
         let mut reader = Reader { rest: bytes, header: "base transport header" };
         let [opcode, flags, partition @ ..] = reader.bytes::<4>()?;
@@ -186,15 +186,15 @@ impl Headers {
     }
 
     /// Writes the headers for a payload of `payload_length` bytes, and returns their length.
-    #[inline]
+    #[inline(always)]
     pub fn encode(&self, payload_length: usize, out: &mut [u8; MAX_HEADERS_LENGTH]) -> usize {
         let operation = self.operation();
         let mut writer = Writer { out, length: 0 };
         let flags = u8::from(self.solicited) << 7
             | u8::from(self.migrated) << 6
             | (padding(payload_length) as u8) << 4;
-        writer.bytes([opcode::encode(self.service, operation, self.position), flags]);
-        writer.bytes(self.partition.0.to_be_bytes());
+        let opcode = opcode::encode(self.service, operation, self.position);
+        writer.u32(u32::from(opcode) << 24 | u32::from(flags) << 16 | u32::from(self.partition.0));
         writer.u32(self.destination.get());
         writer.u32(u32::from(self.ack_request) << 31 | self.psn.get());
         if self.service == Service::Ud {
@@ -207,6 +207,7 @@ impl Headers {
         writer.length
     }
 
+    #[inline(always)]
     fn operation(&self) -> Operation {
         let ends = self.position.ends();
         match self.body {
@@ -267,7 +268,7 @@ impl Reader<'_> {
         Ok(Aeth { syndrome, msn: Msn::new(word) })
     }
 
-    #[inline]
+    #[inline(always)]
     fn body(&mut self, operation: Operation, position: Position) -> Result<Body, ParseError> {
         Ok(match operation {
             Operation::Send => Body::Send(Trailer::None),
@@ -336,7 +337,7 @@ impl Writer<'_> {
         self.u32(u32::from(aeth.syndrome.encode()) << 24 | aeth.msn.get());
     }
 
-    #[inline]
+    #[inline(always)]
     fn body(&mut self, body: &Body, position: Position) {
         match *body {
             Body::Send(Trailer::Immediate(data)) if position.ends() => self.bytes(data.0),

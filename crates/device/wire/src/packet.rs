@@ -36,7 +36,7 @@ impl<'a> Packet<'a> {
         Ok(Self { headers: parsed.headers, payload })
     }
 
-    /// The UDP payload, with room for [`Icrc::seal`](crate::Icrc::seal) to fill.
+    /// The UDP payload, with room for [`Icrc::write_icrc`](crate::Icrc::write_icrc) to fill.
     pub fn to_bytes(&self) -> Vec<u8> {
         let mut headers = [0; MAX_HEADERS_LENGTH];
         let length = self.headers.encode(self.payload.len(), &mut headers);

@@ -140,6 +140,10 @@ impl AdapterId {
 }
 
 pub trait Adapter: Send + Sync {
+    fn is_built_in(&self) -> bool {
+        false
+    }
+
     fn add_rules(&self, _text: &str) -> Result<()> {
         Err(Error::fixed(ErrorKind::Unsupported, "only the built-in device follows fault rules"))
     }

@@ -55,7 +55,6 @@ fn full_queues_refuse_and_closing_completes_everything(world: &World) {
     assert_fails(near.poll(), ErrorKind::Closed, "closed");
 }
 
-/// The last of an even number waits in the built-in device's tray.
 fn receives_take_messages_in_order_with_no_further_call(world: &World) {
     let [near, far] = pairs(world);
     for count in 1..=DEPTH {

@@ -128,27 +128,7 @@ unsafe fn post_one(
 ) -> Result<(), VerbError> {
     // SAFETY: the caller's promise.
     unsafe {
-        match (kind, given.opcode) {
-            // The commonest request gets its own copy of the code, with the constants folded.
-            (QpKind::Rc, IBV_WR_SEND) => {
-                post_as(batch, QpKind::Rc, Operation::Send(Trailer::None), given)
-            }
-            _ => post_as(batch, kind, operation_of(given)?, given),
-        }
-    }
-}
-
-/// # Safety
-/// As for [`post_one`].
-#[inline(always)]
-unsafe fn post_as(
-    batch: &mut SendBatch<'_>,
-    kind: QpKind,
-    operation: Operation,
-    given: &ibv_send_wr,
-) -> Result<(), VerbError> {
-    // SAFETY: the caller's promise.
-    unsafe {
+        let operation = operation_of(given)?;
         let list = match operation {
             Operation::Bind(_) | Operation::Invalidate(_) => &[],
             _ => array(given.sg_list, given.num_sge).ok_or(BAD_LIST)?,

@@ -162,7 +162,7 @@ impl Egress {
         };
         let (open, window, own) = (LinkBudget::open(link, mtu), &peer.window, entry.qp.in_flight());
         Some(if service.is_reliable() && window.is_silent(now) {
-            // Each queue pair must try for itself, or its retries would run at the pace of the line.
+            // Each queue pair must try for itself, or its retries would run at the pace of the wait queue.
             open.within(u32::from(own == 0), false)
         } else if !has_turn && peer.has_waiters() {
             open.within(0, true)
@@ -201,7 +201,7 @@ impl Egress {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn send(&mut self, link: Link, burst: &Transmit<'_>, now: Instant) {
         let pieces = memory::pieces(match (&mut self.payload_copy, burst.source) {
             (Some(room), Source::Spans(spans)) => Source::Inline(careful::gather(spans, room)),

@@ -73,6 +73,8 @@ pub(crate) struct Observers {
     pub contexts: Vec<Weak<EventQueue<AsyncEvent>>>,
     /// The program has been woken for a completion.
     pub has_notified: bool,
+    /// And has yet to arm a queue again.
+    pub awaits_arming: bool,
     scratch: Vec<PendingEvent>,
 }
 
@@ -120,7 +122,7 @@ impl Engine {
             PendingEvent::Completion(cq) => {
                 if let Some(CqObserver { observer, channel: Some(channel) }) = cqs.get(&cq) {
                     channel.events.push(observer.cookie);
-                    self.observers.has_notified = true;
+                    (self.observers.has_notified, self.observers.awaits_arming) = (true, true);
                 }
             }
             PendingEvent::Check => self.run_checker(now),

@@ -102,7 +102,7 @@ impl Queues {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn deliver_local(&mut self, delivery: Delivery<'_>, now: Instant) {
         match delivery {
             Delivery::Burst(arrival) => self.deliver(arrival, now),

@@ -62,11 +62,8 @@ impl Engine {
         let cx =
             &mut Context { now, resources: &mut self.queues.resources, memory: &mut ProcessMemory };
         let mut spent = 0;
-        loop {
-            self.egress.account(entry, now);
-            if !entry.qp.wants_to_transmit() || spent >= BYTES_PER_TURN {
-                break;
-            }
+        self.egress.account(entry, now);
+        while entry.qp.wants_to_transmit() && spent < BYTES_PER_TURN {
             let Some(mut link_budget) = self.egress.clear(entry, has_turn, now) else {
                 self.egress.peers.enqueue(entry, Need::Ring);
                 break;
@@ -81,18 +78,26 @@ impl Engine {
             if link_budget.link == Link::Local && self.egress.is_direct_worth_waiting(entry) {
                 link_budget = link_budget.within(0, false);
             }
-            let Some(burst) = entry.qp.poll_transmit(link_budget.budget, &mut self.spans, cx)
-            else {
+            let sent = entry.qp.poll_transmit(
+                link_budget.budget,
+                &mut self.spans,
+                cx,
+                #[inline(always)]
+                |burst| {
+                    entry.counters.count_sent(qpn, &burst);
+                    self.egress.send(link_budget.link, &burst, now);
+                    burst.length
+                },
+            );
+            self.egress.account(entry, now);
+            let Some(length) = sent else {
                 // If it is not crowded out, it waits for an answer or a timer, which make it ready.
                 if link_budget.is_crowded && entry.qp.wants_to_transmit() {
                     self.egress.peers.enqueue(entry, Need::Window);
                 }
-                self.egress.account(entry, now);
                 break;
             };
-            spent += burst.length.max(MIN_BURST_COST);
-            entry.counters.count_sent(qpn, &burst);
-            self.egress.send(link_budget.link, &burst, now);
+            spent += length.max(MIN_BURST_COST);
         }
         if let Some(due) = entry.qp.poll_timeout() {
             entry.wake_by(due, &mut self.timers);

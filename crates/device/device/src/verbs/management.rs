@@ -12,7 +12,7 @@ impl Device {
     pub fn send_management(&self, route: Route, mad: &[u8; 256]) -> Result<()> {
         let headers = Headers::management();
         let (mtu, source) = (PathMtu::Bytes256, Source::Inline(mad));
-        let burst = Transmit { route, headers, mtu, length: mtu.bytes(), source };
+        let burst = Transmit { route: &route, headers, mtu, length: mtu.bytes(), source };
         self.shared()?.first().change(|engine, now| {
             if engine.egress.is_port_down {
                 return Ok(());

@@ -104,6 +104,7 @@ impl Shard {
     fn expect_sleep(&self, cq: CqId) {
         let mut state = self.lock();
         state.engine.send_batch();
+        state.engine.observers.awaits_arming = false;
         state.idleness.end();
         self.yield_is_due.store(false, Relaxed);
         let channel = state.engine.observers.cqs.get(&cq).and_then(|it| it.channel.as_ref());

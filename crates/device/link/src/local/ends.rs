@@ -1,5 +1,5 @@
-//! The two ends of a ring: a ring that carries bursts of packets from one process to another, and a
-//! socket that carries its doorbells and tells of the other end's death.
+//! The two ends of a ring. It carries bursts of packets from one process to another, and a
+//! socket carries its doorbells and tells of the other end's death.
 //!
 //! The sender's first message brings the ring, and the receiver's first brings its MR table, if it
 //! has one. Every other message is a doorbell.
@@ -33,7 +33,7 @@ const BYTES_PER_TURN: usize = 64 << 10;
 const PSN_UPDATES_PER_DOORBELL: u32 = 2048;
 
 pub(super) fn name(slot: Slot) -> SocketAddrUnix {
-    abstract_name(format_args!("lanes/{VERSION}/{slot}"))
+    abstract_name(format_args!("rings/{VERSION}/{slot}"))
 }
 
 fn ring_doorbell(socket: &Connection, files: &[BorrowedFd<'_>]) {
@@ -108,13 +108,13 @@ impl Outbound {
         Ok(())
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn send<'a>(
         &mut self,
         burst: &Transmit<'_>,
         pieces: impl Iterator<Item = SharedBytes<'a>>,
     ) {
-        self.follow(&burst.route);
+        self.follow(burst.route);
         self.producer.push(&frame_header::of_burst(burst), burst.length as usize, pieces);
     }
 

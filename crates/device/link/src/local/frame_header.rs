@@ -1,5 +1,5 @@
-//! What a frame's frame header says. Its first byte is one of the kinds below, or else the sender's path
-//! MTU, with a burst's transport headers after it.
+//! What a frame's header says. Its first word is one of the kinds below, or else the sender's path MTU,
+//! with a burst's transport headers after it.
 
 use softrdma_transport::Transmit;
 use softrdma_wire::{Headers, PathMtu, Psn, Qpn, Route};
@@ -8,6 +8,7 @@ use super::direct::PsnUpdate;
 use super::ring::{Corrupt, Frame, FrameHeader};
 use crate::Arrival;
 
+const KIND: usize = 4;
 /// A routing header follows, which holds for the frames after it.
 const ROUTE: u8 = 0;
 /// Starts four words: the kind, the queue pair, the first PSN and the direction. A tally has the rest.
@@ -24,9 +25,9 @@ pub enum Delivery<'a> {
 
 #[inline(always)]
 fn with(kind: u8, rest: &[u8]) -> FrameHeader {
-    let mut frame_header = FrameHeader::of_length(1 + rest.len());
-    frame_header.bytes[0] = kind;
-    frame_header.bytes[1..=rest.len()].copy_from_slice(rest);
+    let mut frame_header = FrameHeader::of_length(KIND + rest.len());
+    frame_header.bytes[..KIND].copy_from_slice(&u32::from(kind).to_le_bytes());
+    frame_header.bytes[KIND..][..rest.len()].copy_from_slice(rest);
     frame_header
 }
 
@@ -43,18 +44,19 @@ pub(super) fn of_psn_update(psn_update: &PsnUpdate) -> FrameHeader {
         psn_update.psn.get(),
         u32::from(psn_update.is_read),
     ];
-    with(DIRECT_COPY, &words.map(u32::to_le_bytes).as_flattened()[1..])
+    with(DIRECT_COPY, &words.map(u32::to_le_bytes).as_flattened()[KIND..])
 }
 
-#[inline]
+#[inline(always)]
 pub(super) fn of_burst(burst: &Transmit<'_>) -> FrameHeader {
     let mut frame_header = with(burst.mtu.code(), &[]);
-    let room = frame_header.bytes[1..].first_chunk_mut().expect("a label has room for any headers");
+    let room =
+        frame_header.bytes[KIND..].first_chunk_mut().expect("a frame has room for any headers");
     frame_header.length += burst.headers.encode(burst.length as usize, room);
     frame_header
 }
 
-#[inline]
+#[inline(always)]
 pub(super) fn read(
     frame @ Frame { frame_header, payload, .. }: Frame<'_>,
     route: &mut Route,
@@ -62,7 +64,8 @@ pub(super) fn read(
 ) -> Result<(), Corrupt> {
     let words =
         || Ok(frame_header.as_chunks().0.first_chunk().ok_or(Corrupt)?.map(u32::from_le_bytes));
-    match frame_header.split_first().ok_or(Corrupt)? {
+    let ([kind, ..], rest) = frame_header.split_first_chunk::<KIND>().ok_or(Corrupt)?;
+    match (kind, rest) {
         (&ROUTE, rest) => *route = rest.first_chunk().and_then(Route::from_grh).ok_or(Corrupt)?,
         (&DIRECT_COPY, _) => {
             let [_, qpn, psn, is_read] = words()?;

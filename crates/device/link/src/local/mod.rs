@@ -162,7 +162,7 @@ impl LocalLink {
     }
 
     /// Sends a burst that there is room for, and says whether it did. Follow with [`Self::flush`].
-    #[inline]
+    #[inline(always)]
     pub fn send<'a>(
         &mut self,
         burst: &Transmit<'_>,

@@ -34,6 +34,9 @@ const PREFIX: usize = 12;
 /// The longest frame header, which says what the frame is. It shares the first line with the prefix.
 const MAX_FRAME_HEADER: usize = LINE - PREFIX;
 
+/// Those of a send or an ACK.
+const USUAL_WORDS: usize = 5;
+
 pub(super) struct FrameHeader {
     pub bytes: [u8; MAX_FRAME_HEADER],
     pub length: usize,
@@ -148,7 +151,7 @@ pub(super) struct Producer {
 impl Producer {
     /// Also returns the file and the salt, for [`Consumer::new`].
     pub fn new() -> io::Result<(Self, OwnedFd, u64)> {
-        let file = sealed_file("softrdma-lane", MAPPING_LENGTH)?;
+        let file = sealed_file("softrdma-ring", MAPPING_LENGTH)?;
         // Positions are even, so with an odd salt no stamp is the zero that a new ring holds.
         let salt = u64::from_ne_bytes(softrdma_os::random_bytes()?) | 1;
         Ok((
@@ -188,31 +191,35 @@ impl Producer {
     }
 
     /// Make sure of the room first. The payload is `pieces`, cut to `payload_length`.
-    #[inline]
+    #[inline(always)]
     pub fn push<'a>(
         &mut self,
-        frame_header: &FrameHeader,
+        header: &FrameHeader,
         payload_length: usize,
         pieces: impl Iterator<Item = SharedBytes<'a>>,
     ) {
-        assert!(frame_header.length <= MAX_FRAME_HEADER && payload_length <= MAX_PAYLOAD);
-        let (start, length) = layout(frame_header.length, payload_length);
+        assert!(header.length <= MAX_FRAME_HEADER && payload_length <= MAX_PAYLOAD);
+        let (start, length) = layout(header.length, payload_length);
         let frame = self.mapping.frame(self.produced);
         // The consumer polls the first line and takes it away with each look, so a payload on other
-        // lines goes first, and the first line is written in one burst.
+        // lines goes first, and the first line is written at once.
         let write_first_line = || {
-            // SAFETY: the prefix and a whole frame header make one line.
-            unsafe {
-                frame.add(8).cast::<u32>().write(lengths(frame_header.length, payload_length));
-                match frame_header.bytes.first_chunk::<SHORT_FRAME_HEADER>() {
-                    Some(short) if frame_header.length <= SHORT_FRAME_HEADER => {
-                        frame.add(PREFIX).cast::<[u8; SHORT_FRAME_HEADER]>().write(*short);
-                    }
-                    _ => {
-                        frame.add(PREFIX).cast::<[u8; MAX_FRAME_HEADER]>().write(frame_header.bytes)
-                    }
-                }
-            }
+            // Word by word, as it was written: a wider load would have to wait for those stores.
+            let words = header.bytes.as_chunks::<4>().0;
+            let copy = |index: usize| {
+                // SAFETY: the prefix and a whole frame header make one line.
+                unsafe {
+                    frame
+                        .add(PREFIX)
+                        .cast::<u32>()
+                        .add(index)
+                        .write_volatile(u32::from_ne_bytes(words[index]))
+                };
+            };
+            (0..USUAL_WORDS).for_each(copy);
+            (USUAL_WORDS..header.length.div_ceil(4)).for_each(copy);
+            // SAFETY: the word is part of the prefix.
+            unsafe { frame.add(8).cast::<u32>().write(lengths(header.length, payload_length)) };
         };
         if start < LINE {
             write_first_line();

@@ -33,20 +33,20 @@ pub(super) fn inspect(
 
     if let Some(start) = ack_behind_requests(bytes, segment) {
         let (requests, ack) = bytes.split_at_mut(start);
-        let mut seals = Seals::new(flow, ACK_LENGTH, (start / segment) as u16);
-        seals.open(ack, drops).inspect(|ack| deliver(*ack, None));
+        let mut icrcs = IcrcChecker::new(flow, ACK_LENGTH, (start / segment) as u16);
+        icrcs.open(ack, drops).inspect(|ack| deliver(*ack, None));
         bytes = requests;
     }
-    let (mut seals, mut start) = (Seals::new(flow, segment, 0), 0);
+    let (mut icrcs, mut start) = (IcrcChecker::new(flow, segment, 0), 0);
     while start < bytes.len() {
         let mut next = bytes.len().min(start + segment);
-        if let Some(packet) = seals.open(&mut bytes[start..next], drops) {
+        if let Some(packet) = icrcs.open(&mut bytes[start..next], drops) {
             match mtu_of_middle(&packet, next - start) {
                 None => deliver(packet, None),
                 Some(mtu) => {
                     let mut headers = packet.headers;
                     let payload;
-                    (payload, next) = join(&mut headers, mtu, bytes, start..next, &mut seals);
+                    (payload, next) = join(&mut headers, mtu, bytes, start..next, &mut icrcs);
                     deliver(Packet { headers, payload: &bytes[payload] }, Some(mtu));
                 }
             }
@@ -88,7 +88,7 @@ fn join(
     mtu: PathMtu,
     bytes: &mut [u8],
     first: Range<usize>,
-    seals: &mut Seals,
+    icrcs: &mut IcrcChecker,
 ) -> (Range<usize>, usize) {
     let (segment, mtu) = (first.len(), mtu.bytes() as usize);
     let base = *bytes[first.start..].first_chunk().expect("it has been parsed");
@@ -96,7 +96,7 @@ fn join(
     let (mut next, mut psn) = (first.end, headers.psn.advance(1));
     while let Some(packet) = bytes.get_mut(next..next + segment)
         && let Some(ack_request) = Headers::repeats(&base, packet, psn)
-        && seals.is_intact(packet)
+        && icrcs.is_intact(packet)
     {
         let start = next + Headers::BASE_LENGTH;
         bytes.copy_within(start..start + mtu, payload.end);
@@ -107,7 +107,7 @@ fn join(
 }
 
 /// Checks the CRCs of one datagram's packets, in their order.
-struct Seals {
+struct IcrcChecker {
     flow: Flow,
     length: usize,
     icrc: Icrc,
@@ -115,7 +115,7 @@ struct Seals {
     guess: u16,
 }
 
-impl Seals {
+impl IcrcChecker {
     #[inline]
     fn new(flow: Flow, length: usize, guess: u16) -> Self {
         Self { flow, length, icrc: Icrc::new(&flow, length as u16), guess }

@@ -170,7 +170,7 @@ impl UdpLink {
         burst: &Transmit<'_>,
         pieces: impl Iterator<Item = SharedBytes<'a>>,
     ) {
-        let Ok(track) = self.track(&burst.route, Slot::of(burst.headers.destination)) else {
+        let Ok(track) = self.track(burst.route, Slot::of(burst.headers.destination)) else {
             self.outbox.unsent += u64::from(burst.mtu.packets(burst.length));
             return;
         };

@@ -138,19 +138,21 @@ impl Outbox {
         }) else {
             return 0;
         };
-        let (mut made, mut unsealed) = (0, None);
+        let (mut made, mut without_icrc) = (0, None);
         while made < most && gso_batch.has_room(length) && gso_batch.end <= CAPACITY {
             made += 1;
             if write(&mut self.bytes[gso_batch.end..][..length]) {
                 // One packet behind, the processor works on a copy and a CRC at the same time.
-                if let Some((start, place)) = unsealed.replace((gso_batch.end, gso_batch.packets)) {
+                if let Some((start, place)) =
+                    without_icrc.replace((gso_batch.end, gso_batch.packets))
+                {
                     gso_batch.icrc.write_icrc(&mut self.bytes[start..][..length], place);
                 }
                 (gso_batch.end, gso_batch.packets) =
                     (gso_batch.end + length, gso_batch.packets + 1);
             }
         }
-        if let Some((start, place)) = unsealed {
+        if let Some((start, place)) = without_icrc {
             gso_batch.icrc.write_icrc(&mut self.bytes[start..][..length], place);
         }
         made

@@ -1,4 +1,4 @@
-//! Turns runs into packets in the outbox.
+//! Turns bursts into packets in the outbox.
 
 use std::time::Instant;
 

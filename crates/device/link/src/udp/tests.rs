@@ -40,7 +40,7 @@ impl Loop {
         let (message, now) = (message(), Instant::now());
         let (route, headers, length) = (self.route, Self::headers(), message.len() as u32);
         let source = Source::Inline(&message);
-        let burst = Transmit { route, headers, mtu: PathMtu::Bytes1024, length, source };
+        let burst = Transmit { route: &route, headers, mtu: PathMtu::Bytes1024, length, source };
         self.link.send(now, &burst, message.chunks(5000).map(SharedBytes::from));
         self.link.flush(now);
         self.collect(64)
@@ -50,7 +50,7 @@ impl Loop {
         let headers = Headers { psn: Psn::new(psn), body, ..Self::headers() };
         let (length, source) = (payload.len() as u32, Source::Inline(payload));
         let burst =
-            Transmit { route: self.route, headers, mtu: PathMtu::Bytes1024, length, source };
+            Transmit { route: &self.route, headers, mtu: PathMtu::Bytes1024, length, source };
         self.link.send(now, &burst, [payload.into()].into_iter());
     }
 
@@ -241,7 +241,7 @@ fn a_held_ack_goes_ahead_of_a_management_datagram() {
     let (mut test, _) = Loop::delayed_acks(9, now);
     let (headers, source) = (Headers::management(), Source::Inline(&[0; 256]));
     let burst =
-        Transmit { route: test.route, headers, mtu: PathMtu::Bytes256, length: 256, source };
+        Transmit { route: &test.route, headers, mtu: PathMtu::Bytes256, length: 256, source };
     test.link.send(now, &burst, [[0; 256][..].into()].into_iter());
     assert_eq!(test.datagrams(now), [[1], [0]]);
 }

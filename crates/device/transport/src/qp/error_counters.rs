@@ -14,7 +14,7 @@ pub struct ErrorCounters {
     pub waits_for_receiver: u64,
     /// Unreliable messages that found no receive.
     pub unreceived: u64,
-    /// Unreliable runs that were turned down for any other reason.
+    /// Unreliable bursts that were turned down for any other reason.
     pub refused: u64,
 }
 

@@ -67,7 +67,7 @@ struct Failed;
 pub struct NotAdmitted;
 
 /// After any call that takes a [`Context`], call [`Self::poll_transmit`] until it gives `None` or
-/// the link is full, then look at [`Self::poll_timeout`] and at the resources' notices.
+/// the link is full, then look at [`Self::poll_timeout`] and at the resources' pending events.
 pub struct QueuePair {
     settings: Settings,
     port_mtu: PathMtu,
@@ -265,7 +265,7 @@ impl QueuePair {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn handle_packet<M: Memory>(
         &mut self,
         incoming: &Incoming<'_, M::Payload<'_>>,
@@ -293,7 +293,7 @@ impl QueuePair {
     }
 
     /// Whether a packet is for this queue pair, in this state, from that sender.
-    #[inline]
+    #[inline(always)]
     pub fn admits(&self, route: &Route, headers: &Headers) -> bool {
         let Settings { setup, attributes, .. } = &self.settings;
         let from_peer = match setup.kind {
@@ -332,21 +332,27 @@ impl QueuePair {
         }
     }
 
-    /// The next burst to send: a response if there is one, else a request. `spans` is scratch space.
-    #[inline]
-    pub fn poll_transmit<'a, M: Memory>(
+    /// Hands the next burst to `send`: a response if there is one, else a request. `spans` is scratch space.
+    #[inline(always)]
+    pub fn poll_transmit<'a, M: Memory, T>(
         &'a mut self,
         budget: SendBudget,
         spans: &'a mut Vec<Span>,
         cx: &mut Context<'_, M>,
-    ) -> Option<Transmit<'a>> {
-        let (route, mtu) = (self.settings.attributes.route, self.mtu());
+        send: impl FnOnce(Transmit<'a>) -> T,
+    ) -> Option<T> {
         while self.has_responses() {
             spans.clear();
             match self.responder.poll_response(&self.settings, budget, spans, cx) {
                 Ok(Some((headers, length))) => {
-                    let source = Source::Spans(spans);
-                    return Some(Transmit { route, headers, mtu, length, source });
+                    let (route, source) = (&self.settings.attributes.route, Source::Spans(spans));
+                    return Some(send(Transmit {
+                        route,
+                        headers,
+                        mtu: self.mtu(),
+                        length,
+                        source,
+                    }));
                 }
                 Ok(None) => {}
                 Err(Failed) => self.enter_error(cx),
@@ -356,14 +362,15 @@ impl QueuePair {
             return None;
         }
         spans.clear();
-        let request = match self.requester.must_retransmit_one() {
-            true => self.requester.poll_selective(&self.settings, budget, spans, cx),
-            false => self.requester.poll_request(&self.settings, budget, spans, cx),
-        };
-        match request {
+        let detour = self.requester.must_retransmit_one().then(|| self.requester.go_to_gap());
+        let budget = if detour.is_some() { SendBudget { window: 1, ..budget } } else { budget };
+        match self.requester.poll_request(&self.settings, budget, spans, cx) {
             Ok(request) => {
+                if let Some(place) = detour {
+                    self.requester.come_back(place);
+                }
                 self.note_drained(cx.resources);
-                Some(self.requester.transmit(request?, mtu, spans))
+                Some(send(self.requester.transmit(request?, &self.settings, spans)))
             }
             Err(Failed) => {
                 self.fail_sending(cx);

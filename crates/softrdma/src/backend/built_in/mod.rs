@@ -73,6 +73,10 @@ fn keys(key: Key) -> Keys {
 }
 
 impl Adapter for BuiltIn {
+    fn is_built_in(&self) -> bool {
+        true
+    }
+
     fn add_rules(&self, text: &str) -> Result<()> {
         let rules = text.parse().map_err(|reason| {
             Error::new(

@@ -1,6 +1,6 @@
 //! How an initiator says that it is copying, and how the memory's owner sees that.
 //!
-//! The initiator hazard pointers, then reads the MR table. The owner changes the MR table, then reads the
+//! The initiator sets its hazard pointer, then reads the MR table. The owner changes the MR table, then reads the
 //! hazard pointer. With a full fence between the two steps on each side, at least one sees the other.
 
 use softrdma_wire::{Key, Qpn};

@@ -31,8 +31,13 @@ impl Writer {
         let (route, mtu, psn) = (Route::default(), PathMtu::Bytes4096, Psn::new(self.sent));
         let headers = Headers::new(Service::Rc, Qpn::new(7), psn, Body::Send(Trailer::None));
         let bytes = payload(self.sent, length);
-        let burst =
-            Transmit { route, headers, mtu, length: length as u32, source: Source::Inline(bytes) };
+        let burst = Transmit {
+            route: &route,
+            headers,
+            mtu,
+            length: length as u32,
+            source: Source::Inline(bytes),
+        };
         self.ring.send(&burst, [bytes.into()].into_iter());
         self.sent += 1;
     }

@@ -11,7 +11,7 @@ mod send_queue;
 use std::collections::VecDeque;
 use std::time::Instant;
 
-use softrdma_wire::Psn;
+use softrdma_wire::{Psn, Route};
 
 pub use self::retry::MIN_ACK_TIMEOUT;
 use self::retry::{Cause, Retry, Verdict};
@@ -40,8 +40,10 @@ pub(super) struct Requester {
     awaited: VecDeque<Sequence>,
     retry: Retry,
     selective: SelectiveRetransmit,
-    /// Read responses that have come early are on a reorder buffer.
+    /// Read responses that have come early are in a reorder buffer.
     has_early_responses: bool,
+    /// That of the latest datagram, whose WQE is gone when it leaves.
+    datagram_route: Option<Route>,
     feedback: Feedback,
     pub error_counters: ErrorCounters,
 }
@@ -59,6 +61,7 @@ impl Requester {
             retry: Retry::default(),
             selective: SelectiveRetransmit::default(),
             has_early_responses: false,
+            datagram_route: None,
             feedback: Feedback::default(),
             error_counters: ErrorCounters::default(),
         }

@@ -1,6 +1,6 @@
 //! Turns the send queue into bursts of request packets.
 
-use softrdma_wire::{Body, Deth, Headers, PathMtu, Position, Psn, Reth, Route};
+use softrdma_wire::{Body, Deth, Headers, PathMtu, Position, Psn, Reth};
 
 use super::Requester;
 use super::send_queue::{SendWqe, Sequence};
@@ -15,7 +15,6 @@ use crate::{
 const MAX_IN_FLIGHT: u32 = Psn::HALF / 2;
 
 pub(in crate::qp) struct Request {
-    route: Route,
     headers: Headers,
     length: u32,
     inline_start: Option<usize>,
@@ -32,7 +31,7 @@ struct Part {
 
 impl Requester {
     /// Fills `spans` unless the request is inline.
-    #[inline]
+    #[inline(always)]
     pub fn poll_request<M: Memory>(
         &mut self,
         settings: &Settings,
@@ -67,22 +66,23 @@ impl Requester {
         Ok(None)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn transmit<'a>(
         &'a self,
         request: Request,
-        mtu: PathMtu,
+        settings: &'a Settings,
         spans: &'a [Span],
     ) -> Transmit<'a> {
-        let Request { route, headers, length, inline_start } = request;
+        let Request { headers, length, inline_start } = request;
+        let route = self.datagram_route.as_ref().unwrap_or(&settings.attributes.route);
         let source = match inline_start {
             Some(start) => Source::Inline(self.queue.inline(start, length)),
             None => Source::Spans(spans),
         };
-        Transmit { route, headers, mtu, length, source }
+        Transmit { route, headers, mtu: settings.mtu(), length, source }
     }
 
-    #[inline]
+    #[inline(always)]
     fn may_go(&self, settings: &Settings, work: &SendWqe) -> bool {
         let attributes = &settings.attributes;
         let held = attributes.state == QpState::SendQueueDrain && work.packets.start >= self.sent;
@@ -94,7 +94,7 @@ impl Requester {
         !(self.retry.is_paused() || held || fenced || too_deep)
     }
 
-    #[inline]
+    #[inline(always)]
     fn prepare<M: Memory>(
         &mut self,
         settings: &Settings,
@@ -118,10 +118,11 @@ impl Requester {
         let carries_data =
             !matches!(work.operation, Operation::Read { .. } | Operation::Atomic { .. });
         self.gather(settings, work, &part, carries_data.then_some(spans), cx)?;
-        let (route, headers) = address(settings, work, self.psn(self.next), &part);
+        if let Recipient::Datagram { route, .. } = work.recipient {
+            self.datagram_route = Some(route);
+        }
         let request = Request {
-            route,
-            headers,
+            headers: headers_of(settings, work, self.psn(self.next), &part),
             length: if carries_data { part.length } else { 0 },
             inline_start: work
                 .is_inline
@@ -143,7 +144,7 @@ impl Requester {
 
     /// Finds the part's data for `spans`; without `spans`, the list is where a response will go.
     /// The whole list is checked first, so a request with a bad key has no effect at all.
-    #[inline]
+    #[inline(always)]
     fn gather<M: Memory>(
         &self,
         settings: &Settings,
@@ -201,7 +202,7 @@ fn do_locally<M>(
     .or(Err(Status::WindowBind))
 }
 
-#[inline]
+#[inline(always)]
 fn next_part(work: &SendWqe, next: Sequence, most_packets: u32, mtu: PathMtu) -> Part {
     let done = (next - work.packets.start) as u32;
     let end = work.packets.end.min(next + Sequence::from(most_packets));
@@ -210,8 +211,8 @@ fn next_part(work: &SendWqe, next: Sequence, most_packets: u32, mtu: PathMtu) ->
     Part { offset, length, end, position: Position::new(done == 0, end == work.packets.end) }
 }
 
-#[inline]
-fn address(settings: &Settings, work: &SendWqe, psn: Psn, part: &Part) -> (Route, Headers) {
+#[inline(always)]
+fn headers_of(settings: &Settings, work: &SendWqe, psn: Psn, part: &Part) -> Headers {
     let length = work.length.unwrap_or(0);
     let (body, may_solicit) = match work.operation {
         Operation::Send(trailer) => (Body::Send(trailer), true),
@@ -236,11 +237,10 @@ fn address(settings: &Settings, work: &SendWqe, psn: Psn, part: &Part) -> (Route
     match work.recipient {
         Recipient::Peer => {}
         Recipient::SharedQueue(number) => headers.shared_queue = number,
-        Recipient::Datagram { route, qpn, qkey } => {
+        Recipient::Datagram { qpn, qkey, .. } => {
             let qkey = if qkey.is_controlled() { settings.attributes.qkey } else { qkey };
             (headers.destination, headers.datagram) = (qpn, Deth { qkey, source: settings.qpn });
-            return (route, headers);
         }
     }
-    (settings.attributes.route, headers)
+    headers
 }

@@ -10,7 +10,7 @@ use crate::qp::{Failed, Settings};
 use crate::{Context, Memory, Operation, Status};
 
 impl Requester {
-    #[inline]
+    #[inline(always)]
     pub fn handle_response<M: Memory>(
         &mut self,
         settings: &Settings,
@@ -61,7 +61,7 @@ impl Requester {
     }
 
     /// Where a response belongs, unless it is a duplicate or answers nothing that was sent.
-    #[inline]
+    #[inline(always)]
     fn unseen_part<P: Copy>(
         &self,
         settings: &Settings,

@@ -47,7 +47,7 @@ pub(super) struct Retry {
     /// When the program's ACK timeout expires. Tail-loss probes do not move it.
     timeout: Option<Instant>,
     /// When the next tail-loss probe is due, and the wait that led to it.
-    early: Option<(Instant, Duration)>,
+    next_probe: Option<(Instant, Duration)>,
     paused_until: Option<Instant>,
     last_loss: Option<Instant>,
     round_trip: RoundTrip,
@@ -58,7 +58,7 @@ pub(super) struct Retry {
 impl Retry {
     #[inline]
     pub fn deadline(&self) -> Option<Instant> {
-        self.paused_until.or(self.early.map(|(due, _)| due)).or(self.timeout)
+        self.paused_until.or(self.next_probe.map(|(due, _)| due)).or(self.timeout)
     }
 
     #[inline]
@@ -81,7 +81,7 @@ impl Retry {
         is_new: bool,
     ) {
         if is_new {
-            self.round_trip.probe.get_or_insert((end, now));
+            self.round_trip.timed.get_or_insert((end, now));
         }
         if self.timeout.is_none() {
             self.start_timers(now, attributes);
@@ -99,7 +99,7 @@ impl Retry {
     ) {
         self.round_trip.sample(now, acknowledged);
         (self.retries_used, self.rnr_retries_used, self.retrying) = (0, 0, false);
-        (self.timeout, self.early, self.paused_until) = (None, None, None);
+        (self.timeout, self.next_probe, self.paused_until) = (None, None, None);
         if is_waiting {
             self.start_timers(now, attributes);
         }
@@ -140,11 +140,11 @@ impl Retry {
         if self.timeout.is_some_and(|timeout| timeout <= now) {
             return self.spend_retry(now, attributes, Cause::Timeout);
         }
-        let Some((_, wait)) = self.early.take_if(|(due, _)| *due <= now) else {
+        let Some((_, wait)) = self.next_probe.take_if(|(due, _)| *due <= now) else {
             return Verdict::Nothing;
         };
         self.plan_probe(now, wait * 2);
-        (self.retrying, self.round_trip.probe) = (true, None);
+        (self.retrying, self.round_trip.timed) = (true, None);
         Verdict::Resend(Cause::ProbeTimeout)
     }
 
@@ -160,8 +160,8 @@ impl Retry {
 
     /// The timers start again with the next packet sent, which may have to wait for the link.
     fn restart(&mut self) {
-        (self.retrying, self.timeout, self.early) = (true, None, None);
-        self.round_trip.probe = None;
+        (self.retrying, self.timeout, self.next_probe) = (true, None, None);
+        self.round_trip.timed = None;
     }
 
     #[inline]
@@ -184,14 +184,14 @@ impl Retry {
 
     fn plan_probe(&mut self, now: Instant, wait: Duration) {
         let due = now + wait;
-        self.early = self.timeout.is_some_and(|timeout| due < timeout).then_some((due, wait));
+        self.next_probe = self.timeout.is_some_and(|timeout| due < timeout).then_some((due, wait));
     }
 }
 
 /// Times one packet at a time, and never one that was sent twice.
 #[derive(Default)]
 struct RoundTrip {
-    probe: Option<(Sequence, Instant)>,
+    timed: Option<(Sequence, Instant)>,
     smoothed_nanoseconds: u64,
     samples: u32,
 }
@@ -199,7 +199,7 @@ struct RoundTrip {
 impl RoundTrip {
     #[inline]
     fn sample(&mut self, now: Instant, acknowledged: Sequence) {
-        if let Some((_, sent)) = self.probe.take_if(|(end, _)| *end <= acknowledged) {
+        if let Some((_, sent)) = self.timed.take_if(|(end, _)| *end <= acknowledged) {
             let sample = now.saturating_duration_since(sent).as_nanos() as u64;
             let before = if self.samples == 0 { sample } else { self.smoothed_nanoseconds };
             self.smoothed_nanoseconds = before - before / 8 + sample / 8;

@@ -3,12 +3,13 @@
 //! RoCEv2 has no word for such a peer, so it is known by its answer: one that leaps past the packet
 //! that was sent again. After any other answer the retry goes on with all that is outstanding.
 
+use std::collections::VecDeque;
+
 use super::Requester;
-use super::requests::Request;
 use super::retry::Cause;
 use super::send_queue::Sequence;
-use crate::qp::{Failed, Settings};
-use crate::{Context, Memory, SendBudget, Span};
+use crate::Context;
+use crate::qp::Settings;
 
 /// Ordinary retries before a peer is first tried, and before it is tried again. Trying one that
 /// keeps nothing costs a round trip.
@@ -16,8 +17,8 @@ const RETRIES_BEFORE_TRIAL: u8 = 3;
 const RETRIES_BETWEEN_TRIALS: u8 = 32;
 /// Answers in a row without a leap, before a peer that has leapt is doubted.
 const FULL_TRUST: u8 = 3;
-/// Repaired selectively gaps are taken for congestion if they come oftener than one in so many packets, beyond a
-/// burst of so many. A socket that overflows loses whole trains, which are never repaired selectively.
+/// Gaps that are repaired selectively are taken for congestion if they come oftener than one in so many packets, beyond a
+/// burst of so many. A socket that overflows loses whole GSO batches, which are never repaired selectively.
 const PACKETS_PER_GAP: Sequence = 32;
 const BURST_OF_GAPS: Sequence = 16;
 
@@ -88,6 +89,13 @@ impl SelectiveRetransmit {
     }
 }
 
+/// Where the requester was in its queue.
+pub(in crate::qp) struct Place {
+    cursor: usize,
+    next: Sequence,
+    awaited: VecDeque<Sequence>,
+}
+
 impl Requester {
     /// Starts a retry: with the oldest packet alone, if that is likely to do.
     pub(super) fn resend<M>(&mut self, cause: Cause, settings: &Settings, cx: &mut Context<'_, M>) {
@@ -132,20 +140,18 @@ impl Requester {
         }
     }
 
-    /// The packet that is due. It has its place in the window already.
+    /// Makes the missing packet the next to go. Follow with [`Self::come_back`].
     #[cold]
-    pub fn poll_selective<M: Memory>(
-        &mut self,
-        settings: &Settings,
-        budget: SendBudget,
-        spans: &mut Vec<Span>,
-        cx: &mut Context<'_, M>,
-    ) -> Result<Option<Request>, Failed> {
-        let place = (self.cursor, self.next, std::mem::take(&mut self.awaited));
+    pub fn go_to_gap(&mut self) -> Place {
+        let awaited = std::mem::take(&mut self.awaited);
+        let place = Place { cursor: self.cursor, next: self.next, awaited };
         (self.cursor, self.next, self.selective.is_due) = (0, self.acknowledged, false);
-        let request = self.poll_request(settings, SendBudget { window: 1, ..budget }, spans, cx)?;
-        (self.cursor, self.next, self.awaited) = place;
-        Ok(request)
+        place
+    }
+
+    #[cold]
+    pub fn come_back(&mut self, place: Place) {
+        Place { cursor: self.cursor, next: self.next, awaited: self.awaited } = place;
     }
 
     /// A lost request for a read or an atomic is never repaired selectively.

@@ -11,7 +11,7 @@ use crate::{Context, Memory};
 
 impl Responder {
     #[cold]
-    pub(super) fn handle_probe<M: Memory>(
+    pub(super) fn handle_early<M: Memory>(
         &mut self,
         settings: &Settings,
         burst: &Burst<M::Payload<'_>>,

@@ -95,7 +95,7 @@ impl Messages {
     }
 
     /// Takes the next burst of a send or a write. After [`Refusal::NotReady`], nothing has changed.
-    #[inline]
+    #[inline(always)]
     pub fn accept<M: Memory>(
         &mut self,
         settings: &Settings,
@@ -128,7 +128,7 @@ impl Messages {
         Ok(())
     }
 
-    #[inline]
+    #[inline(always)]
     fn accept_send<M: Memory>(
         &mut self,
         settings: &Settings,
@@ -215,7 +215,7 @@ impl Messages {
     }
 
     /// Makes sure that a receive is in hand, and returns the domain of its keys.
-    #[inline]
+    #[inline(always)]
     fn hold_receive(
         &mut self,
         settings: &Settings,
@@ -273,7 +273,7 @@ impl Messages {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn complete(&mut self, completion: Completion, solicited: bool, resources: &mut Resources) {
         let cq = self.origin.take().and_then(|origin| origin.cq);
         resources.complete(cq, completion, solicited);

@@ -34,7 +34,7 @@ pub(super) struct Responder {
     has_refused: bool,
     /// That NAK was for a gap, and what follows it is worth keeping.
     may_keep: bool,
-    /// While later requests are on a reorder buffer: `expected` when that was last looked at.
+    /// While later requests are in a reorder buffer: `expected` when that was last looked at.
     kept_since: Option<Psn>,
     /// A request has been carried out, so the requester's PSNs agree with ours.
     is_in_step: bool,
@@ -121,7 +121,7 @@ impl Responder {
         outcome.or_else(|refusal| self.refuse_unreliably(settings, &burst, refusal, cx))
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn handle_request<M: Memory>(
         &mut self,
         settings: &Settings,
@@ -134,7 +134,7 @@ impl Responder {
         let burst = match burst.headers.psn.lead_over(self.expected) {
             0 => burst,
             1.. => {
-                self.handle_probe(settings, &burst, cx);
+                self.handle_early(settings, &burst, cx);
                 return Ok(());
             }
             lead => match burst.after(lead.unsigned_abs(), settings.mtu()) {
@@ -153,7 +153,7 @@ impl Responder {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn carry_out<M: Memory>(
         &mut self,
         settings: &Settings,
@@ -179,7 +179,7 @@ impl Responder {
         outcome.or_else(|refusal| self.refuse_unreliably(settings, burst, refusal, cx))
     }
 
-    #[inline]
+    #[inline(always)]
     fn execute<M: Memory>(
         &mut self,
         settings: &Settings,
@@ -332,7 +332,7 @@ impl Responder {
 
     /// The next response and the length of its payload, which `spans` then holds. `None` only
     /// means that this call found nothing; [`Self::has_responses`] says whether to ask again.
-    #[inline]
+    #[inline(always)]
     pub fn poll_response<M: Memory>(
         &mut self,
         settings: &Settings,

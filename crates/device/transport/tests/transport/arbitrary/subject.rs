@@ -140,7 +140,9 @@ impl<R: Rng> Subject<R> {
     fn transmit_burst(&mut self, budget: SendBudget) -> bool {
         self.node.with(|qp, cx| {
             let mut spans = Vec::new();
-            let Some(burst) = qp.poll_transmit(budget, &mut spans, cx) else { return false };
+            let Some(burst) = qp.poll_transmit(budget, &mut spans, cx, |burst| burst) else {
+                return false;
+            };
             assert_eq!(cx.memory.payload(burst.source).len(), burst.length as usize);
             let is_response = burst.headers.body.is_response();
             let needed = if is_response { Access::REMOTE_READ } else { Access::empty() };

@@ -252,7 +252,7 @@ impl Node {
     pub fn transmit(&mut self, budget: SendBudget) -> Option<Frame> {
         self.with(|qp, cx| {
             let mut spans = Vec::new();
-            let burst = qp.poll_transmit(budget, &mut spans, cx)?;
+            let burst = qp.poll_transmit(budget, &mut spans, cx, |burst| burst)?;
             let payload = cx.memory.payload(burst.source);
             assert_eq!(payload.len(), burst.length as usize);
             assert!(burst.mtu.packets(burst.length) <= budget.burst, "the run is too long");

@@ -18,11 +18,11 @@ impl Memory for Tally {
     type Payload<'a> = u64;
 
     fn copy_payload(_: u64, _: u32, _: &mut [u8]) {
-        unreachable!("there are no shelves")
+        unreachable!("there are no reorder buffers")
     }
 
     fn payload_of(_: &[u8]) -> u64 {
-        unreachable!("there are no shelves")
+        unreachable!("there are no reorder buffers")
     }
 
     fn is_mapped(&self, _: Span, _: bool) -> bool {
@@ -56,7 +56,7 @@ pub fn pump(
 ) -> bool {
     let (mut spans, mut has_sent) = (std::mem::take(&mut from.memory.spans), false);
     while let Some((headers, payload)) = from.with(|qp, cx| {
-        let burst = qp.poll_transmit(budget, &mut spans, cx)?;
+        let burst = qp.poll_transmit(budget, &mut spans, cx, |burst| burst)?;
         let Source::Spans(spans) = burst.source else { unreachable!("nothing is inline") };
         Some((burst.headers, (spans.first().map_or(0, |span| span.address()), burst.length)))
     }) {

@@ -48,7 +48,7 @@ fn another_stack_may_read_it_all_in_one_request_and_ask_again() {
     for _ in 0..2 {
         qp.deliver(request, (0, 0), None).unwrap();
         let burst = qp.with(|qp, cx| {
-            qp.poll_transmit(budget, &mut Vec::new(), cx)
+            qp.poll_transmit(budget, &mut Vec::new(), cx, |burst| burst)
                 .map(|burst| (burst.headers.psn, burst.length))
         });
         assert_eq!(burst, Some((Psn::new(0), MAX_MESSAGE_LENGTH)));

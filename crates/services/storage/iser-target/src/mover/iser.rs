@@ -5,8 +5,8 @@ use std::os::fd::BorrowedFd;
 use std::time::Duration;
 
 use softrdma::{
-    Buffer, BufferList, Channel, ConnectOptions, ConnectRequest, Device, Notifier, QueueOptions,
-    RemoteBuffer, Transfer, Work,
+    Buffer, BufferList, Channel, ConnectOptions, ConnectRequest, Device, Notifier, Peer,
+    QueueOptions, RemoteBuffer, Transfer, Work,
 };
 use softrdma_iscsi::TaskTag;
 use softrdma_iscsi::iser::{self, Message, PrivateData, SteeringTag};
@@ -24,8 +24,13 @@ const ADDITIONAL_HEADERS: usize = 256;
 const SGES: usize = 2;
 /// With so many sends and reads unfinished, no PDU is taken.
 const CONGESTED: usize = 512;
-/// More than those, and what the commands that the session holds can still add.
-const DESCRIPTORS: usize = 4 * CONGESTED;
+/// Over UDP, one trip through the kernel takes packets of one length, and a write's first packet is
+/// longer than the rest. So a short read's data goes as writes of one packet each, and the data of
+/// many reads then takes one trip.
+const PIECE: usize = 1 << 10;
+const MAX_PIECES: usize = 8;
+/// More than those with their writes, and what the commands that the session holds can still add.
+const DESCRIPTORS: usize = (4 + MAX_PIECES) * CONGESTED;
 /// Work is held back for a batch until it weighs this much. With longer batches the two ends would
 /// take turns instead of working at once.
 const BATCH_WEIGHT: usize = 64 << 10;
@@ -37,6 +42,9 @@ pub struct Iser {
     notifier: Notifier,
     receives: usize,
     invalidates: bool,
+    is_over_udp: bool,
+    /// Sends and reads wait until the writes of their whole batch have been submitted.
+    batch: Vec<(Work, Purpose)>,
     /// In the order in which they finish.
     unfinished: VecDeque<(Transfer, Purpose)>,
     batch_weight: usize,
@@ -67,9 +75,20 @@ impl Iser {
         let invalidates = device.limits().invalidation
             && PrivateData::parse(&request.peer().private_data).invalidation;
         let answer = PrivateData { invalidation: invalidates }.encode();
+        let Peer { address, local_address, .. } = request.peer();
+        let is_over_udp = device.is_built_in() && address.ip() != local_address.ip();
         channel.start_accept(request, &ConnectOptions::new().private_data(answer))?;
-        let unfinished = VecDeque::new();
-        Ok(Self { channel, notifier, receives, invalidates, unfinished, batch_weight: 0 })
+        let (batch, unfinished) = Default::default();
+        Ok(Self {
+            channel,
+            notifier,
+            receives,
+            invalidates,
+            is_over_udp,
+            batch,
+            unfinished,
+            batch_weight: 0,
+        })
     }
 
     fn message(&self, pdu: Response, data: &[u8]) -> softrdma::Result<Work> {
@@ -86,14 +105,31 @@ impl Iser {
 
     fn submit(&mut self, work: Work, weight: usize, purpose: Purpose) -> softrdma::Result<()> {
         self.batch_weight += weight;
-        let work = if self.batch_weight < BATCH_WEIGHT {
-            work.more()
-        } else {
-            self.batch_weight = 0;
-            work
-        };
-        self.unfinished.push_back((self.channel.submit(work, Duration::ZERO)?, purpose));
+        self.batch.push((work, purpose));
+        if self.batch_weight < BATCH_WEIGHT { Ok(()) } else { self.send_batch() }
+    }
+
+    fn send_batch(&mut self) -> softrdma::Result<()> {
+        self.batch_weight = 0;
+        let count = self.batch.len();
+        for ((work, purpose), number) in self.batch.drain(..).zip(1..) {
+            let work = if number < count { work.more() } else { work };
+            self.unfinished.push_back((self.channel.submit(work, Duration::ZERO)?, purpose));
+        }
         Ok(())
+    }
+
+    fn write(&mut self, mut bytes: Buffer, mut to: SteeringTag) -> softrdma::Result<()> {
+        let is_short = self.is_over_udp && bytes.len() <= MAX_PIECES * PIECE;
+        let submit = |bytes: Buffer, to| {
+            let to = remote(to, &bytes);
+            self.channel.submit(Work::write(bytes, to).more(), Duration::ZERO).map(drop)
+        };
+        while is_short && bytes.len() > PIECE {
+            submit(bytes.split_to(PIECE), to)?;
+            to.address = to.address.wrapping_add(PIECE as u64);
+        }
+        Ok(submit(bytes, to)?)
     }
 }
 
@@ -117,14 +153,10 @@ impl Mover for Iser {
     fn begin(&mut self, _: &Parameters) {}
 
     fn receive(&mut self, session: &mut Session<Device>) -> Result<bool, End> {
-        if self.unfinished.len() >= CONGESTED {
+        if self.unfinished.len() + self.batch.len() >= CONGESTED {
             return Ok(false);
         }
-        let Some(message) = self.channel.try_receive()? else {
-            // Finding nothing has polled the channel, and so sent the batch.
-            self.batch_weight = 0;
-            return Ok(false);
-        };
+        let Some(message) = self.channel.try_receive()? else { return Ok(false) };
         let Message { header, basic, data, .. } = Message::parse(&message.data)?;
         session.handle_pdu(Incoming { header: basic, data, steering: header, is_intact: true });
         Ok(true)
@@ -141,9 +173,7 @@ impl Mover for Iser {
                 if let Some((Leased { mut bytes, lease }, length)) = data {
                     let to = steering.read.ok_or(End::Violation("a read has no steering tag"))?;
                     bytes.truncate(length);
-                    let to = remote(to, &bytes);
-                    let write = Work::write(bytes, to).more();
-                    self.channel.submit(write, Duration::ZERO).map_err(softrdma::Error::from)?;
+                    self.write(bytes, to)?;
                     (weight, _lease) = (weight + length, Some(lease));
                 }
                 let mut work = self.message(response.into(), &segment)?;
@@ -165,6 +195,7 @@ impl Mover for Iser {
     }
 
     fn flush(&mut self, session: &mut Session<Device>) -> Result<bool, End> {
+        self.send_batch()?;
         let count = self.unfinished.len();
         while let Some((transfer, purpose)) = self.unfinished.pop_front_if(|it| it.0.is_finished())
         {
@@ -188,6 +219,6 @@ impl Mover for Iser {
     }
 
     fn close(&mut self, timeout: Duration) {
-        _ = self.channel.flush(timeout);
+        _ = self.send_batch().and_then(|()| self.channel.flush(timeout));
     }
 }
