@@ -100,7 +100,8 @@ static void *write_through_a_changing_key(void *unused)
 			CHECK_EQ(post_write(queue.qp, 0, storm.source, storm.target, storm.rkey), 0);
 			while (!ibv_poll_cq(queue.send_cq, 1, &completion))
 				take_common_completions();
-			CHECK(completion.status == IBV_WC_SUCCESS || completion.status == IBV_WC_REM_ACCESS_ERR);
+			/* A queue pair that refuses its own write flushes it. */
+			CHECK(completion.status == IBV_WC_SUCCESS || completion.status == IBV_WC_WR_FLUSH_ERR);
 			*(completion.status == IBV_WC_SUCCESS ? &storm.landed : &storm.refused) += 1;
 		}
 		int posted = ++storm.posted;

@@ -255,11 +255,11 @@ fn start_thread(
     let mut liveness_futex = (shard.index == 0).then(liveness_futex).flatten();
     let helper = duplicate(&*lock(&shard.membership)).map_err(&failed)?;
     let mut background = Background::new(Arc::clone(shared), shard, helper, control);
-    let burst = move || match liveness_futex.take() {
+    let run = move || match liveness_futex.take() {
         Some(liveness_futex) => liveness_futex.during(|| background.run()),
         None => background.run(),
     };
-    spawn_background(c"softrdma", burst).map_err(failed)
+    spawn_background(c"softrdma", run).map_err(failed)
 }
 
 impl Drop for Open {

@@ -57,6 +57,7 @@ extern "C" fn in_parent() {
 
 extern "C" fn in_child() {
     FORKS.fetch_add(1, Ordering::Relaxed);
+    crate::thread::RUNNING.store(0, Ordering::Relaxed);
     if let Ok(Some(mut descriptors)) = HELD.try_with(Cell::take)
         && !std::mem::replace(&mut descriptors.are_closed, true)
     {

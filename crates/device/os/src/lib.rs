@@ -33,8 +33,8 @@ pub use per_process::PerProcess;
 pub use ready::{ready_in, sleep_on};
 pub use spin::Spin;
 pub use thread::{
-    BackgroundThread, is_interrupted_during, spawn_background, without_cancellation,
-    without_signals,
+    BackgroundThread, background_threads, is_interrupted_during, spawn_background,
+    without_cancellation, without_signals,
 };
 
 /// Locks `mutex` even if a thread panicked with it: one failed call must not fail all later ones.

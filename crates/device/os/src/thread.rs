@@ -3,10 +3,19 @@
 use std::ffi::{CStr, c_int, c_void};
 use std::mem::{ManuallyDrop, MaybeUninit};
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::{io, ptr};
 
 const PTHREAD_CANCEL_DISABLE: c_int = 1;
 const STACK_BYTES: usize = 2 << 20;
+
+/// A forked child sets it to zero.
+pub(crate) static RUNNING: AtomicU64 = AtomicU64::new(0);
+
+/// How many of this process's threads came from [`spawn_background`].
+pub fn background_threads() -> u64 {
+    RUNNING.load(SeqCst)
+}
 
 unsafe extern "C" {
     fn pthread_setcancelstate(state: c_int, previous: *mut c_int) -> c_int;
@@ -59,6 +68,7 @@ pub fn spawn_background<W: FnMut() + Send + 'static>(
     work: W,
 ) -> io::Result<BackgroundThread> {
     let work = Box::into_raw(Box::new((name, work)));
+    RUNNING.fetch_add(1, SeqCst);
     let (mut id, mut attributes) = (0, MaybeUninit::uninit());
     // SAFETY: the attributes are initialised before their use, and `run` gets what it expects.
     let error = without_signals(|| unsafe {
@@ -72,6 +82,7 @@ pub fn spawn_background<W: FnMut() + Send + 'static>(
         if error == libc::EINVAL { start(ptr::null()) } else { error }
     });
     if error != 0 {
+        RUNNING.fetch_sub(1, SeqCst);
         // SAFETY: no thread has taken it.
         drop(unsafe { Box::from_raw(work) });
         return Err(io::Error::from_raw_os_error(error));
@@ -89,6 +100,7 @@ extern "C" fn run<W: FnMut()>(work: *mut c_void) -> *mut c_void {
         let (_, work) = &mut *work;
         work();
     }));
+    RUNNING.fetch_sub(1, SeqCst);
     ptr::null_mut()
 }
 

@@ -35,7 +35,7 @@ pub(super) enum Link {
 pub(super) struct LinkBudget {
     pub link: Link,
     pub budget: SendBudget,
-    /// Requests have no room because of other queue pairs, so this one must get in line.
+    /// Requests have no room because of other queue pairs, so this one must join the wait queue.
     pub is_crowded: bool,
 }
 
@@ -234,7 +234,7 @@ impl Egress {
         }
     }
 
-    /// `None` if the first in a line can go now; else when to look again at the latest.
+    /// `None` if the first in a wait queue can go now; else when to look again at the latest.
     pub(super) fn blocked_until(&mut self, (id, need): WaitQueue, now: Instant) -> Option<Instant> {
         if let Some(until) = self.udp.paced_until(now) {
             return Some(until);

@@ -1,4 +1,4 @@
-//! The processes that queue pairs send to, and the lines of those that wait for room to each.
+//! The processes that queue pairs send to, and the queues of those that wait for room to each.
 
 use std::collections::VecDeque;
 use std::ops::{Index, IndexMut};
@@ -49,7 +49,7 @@ impl Peer {
 pub(super) struct Peers {
     all: Slab<Peer>,
     by_path: FxHashMap<Path, PeerId>,
-    /// The lines that are not empty.
+    /// The wait queues that are not empty.
     pub blocked: Vec<WaitQueue>,
 }
 

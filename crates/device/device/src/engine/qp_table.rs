@@ -26,7 +26,7 @@ pub(crate) struct QpEntry {
     /// Whether it had an offer then, on whichever link.
     pub(super) had_offer: bool,
     pub(super) is_ready: bool,
-    /// Whether it is in each of its peer's lines.
+    /// Whether it is in each of its peer's wait queues.
     pub(super) is_waiting: [bool; 2],
     /// Its entry among the timers, which may be earlier than it now needs.
     pub(super) timer: Option<Instant>,

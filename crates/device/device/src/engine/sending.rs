@@ -30,7 +30,7 @@ impl Engine {
 
     fn serve_wait_queues(&mut self, now: Instant) -> bool {
         let mut any = false;
-        // Serving changes the list. A line that is missed because of that comes next time.
+        // Serving changes the list. A wait queue that is missed because of that comes next time.
         for index in (0..self.egress.peers.blocked.len()).rev() {
             let Some(&wait_queue @ (_, need)) = self.egress.peers.blocked.get(index) else {
                 continue;
@@ -49,7 +49,7 @@ impl Engine {
                 any = true;
             }
         }
-        // Two lines share a ring, so each must sometimes be first.
+        // Two wait queues share a ring, so each must sometimes be first.
         if any && !self.egress.peers.blocked.is_empty() {
             self.egress.peers.blocked.rotate_right(1);
         }

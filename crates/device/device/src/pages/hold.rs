@@ -21,8 +21,6 @@ use super::layout::Status;
 
 const USERFAULTFD_IOC_NEW: libc::Ioctl = libc::_IO(USERFAULTFD_IOC, 0);
 const UFFDIO_WRITEPROTECT_MODE_WP: u64 = 1;
-/// The caller, and the device's own, which the device's lock keeps off registered memory.
-const KNOWN_THREADS: u64 = 2;
 /// More than the frames of a move need, and than the C library's record of a thread.
 const OWN_STACK: u64 = 16 << 10;
 const OWN_RECORD: u64 = 4 << 10;
@@ -66,7 +64,7 @@ impl Holder {
         let (record, errno) = unsafe { (libc::pthread_self(), libc::__errno_location() as u64) };
         let own =
             [frame - OWN_STACK..frame + OWN_STACK, record..record + OWN_RECORD, errno..errno + 1];
-        (self.holds_kernel || status.threads <= KNOWN_THREADS)
+        (self.holds_kernel || status.threads <= 1 + softrdma_os::background_threads())
             && own.iter().all(|own| own.end <= range.start || range.end <= own.start)
     }
 

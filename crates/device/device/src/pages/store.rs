@@ -24,7 +24,7 @@ const MAX_EXTENTS: usize = 8192;
 /// Looking through one extent's mappings costs no more than moving this many bytes.
 const COST_OF_A_LOOK: u64 = 4096;
 
-/// One region's hold on a burst of whole pages.
+/// One region's hold on a run of whole pages.
 pub(super) struct Lease {
     offsets: Range<u64>,
     pub backing: Backing,
@@ -71,7 +71,7 @@ impl Store {
         Ok(Self { mover, areas, extents, abandoned, abandoned_bytes: 0 })
     }
 
-    /// Shares the first burst of pages that can be shared, among those wholly in `region`. The rest
+    /// Shares the first run of pages that can be shared, among those wholly in `region`. The rest
     /// of a page at its edge is someone else's, who expects nothing to happen to it.
     ///
     /// # Safety
@@ -88,17 +88,17 @@ impl Store {
             Some(index) => index,
             None => self.add_area(pages.start)?,
         };
-        let (mut burst, mut refusal) = (None::<Range<u64>>, io::ErrorKind::NotFound.into());
+        let (mut run, mut refusal) = (None::<Range<u64>>, io::ErrorKind::NotFound.into());
         'mappings: for mapping in &mappings {
             let addresses = mapping.within(&pages).addresses;
             for start in addresses.clone().step_by(MAX_EXTENT as usize) {
                 let piece = start..addresses.end.min(start + MAX_EXTENT);
-                if burst.as_ref().is_some_and(|burst| burst.end != start) {
+                if run.as_ref().is_some_and(|run| run.end != start) {
                     break 'mappings;
                 }
                 // SAFETY: as the caller promises.
                 match unsafe { self.take_in(index, mapping, &piece, pause) } {
-                    Ok(()) => burst.get_or_insert(piece.clone()).end = piece.end,
+                    Ok(()) => run.get_or_insert(piece.clone()).end = piece.end,
                     Err(error) => {
                         refusal = error;
                         break;
@@ -107,16 +107,16 @@ impl Store {
             }
         }
         self.areas[index].leases += 1;
-        let Some(burst) = burst else {
+        let Some(run) = run else {
             self.leave_area(index, 0);
             return Err(refusal);
         };
         let (offsets, (descriptor, inode)) =
-            (shifted(&burst, self.areas[index].shift), self.mover.file());
+            (shifted(&run, self.areas[index].shift), self.mover.file());
         self.split_at(offsets.start);
         self.split_at(offsets.end);
         self.extents.range_mut(offsets.clone()).for_each(|(_, extent)| extent.leases += 1);
-        let (address, length, offset) = (burst.start, burst.end - burst.start, offsets.start);
+        let (address, length, offset) = (run.start, run.end - run.start, offsets.start);
         Ok(Lease { offsets, backing: Backing { descriptor, inode, offset, address, length } })
     }
 

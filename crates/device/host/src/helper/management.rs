@@ -1,4 +1,4 @@
-//! Queue pair 1: the helper's input and output for [`CmRouter`](crate::cm::Exchange).
+//! Queue pair 1: the helper's input and output for [`CmRouter`](crate::cm::CmRouter).
 
 use std::time::Instant;
 

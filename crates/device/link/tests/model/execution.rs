@@ -18,12 +18,12 @@ thread_local! {
 pub trait Model: Fn() + Copy + Send + Sync + 'static {}
 impl<T: Fn() + Copy + Send + Sync + 'static> Model for T {}
 
-/// Fails also if `outcomes` are not those that the bursts [`reach`] between them.
+/// Fails also if `outcomes` are not those that the runs [`reach`] between them.
 pub fn explore(outcomes: &[&'static str], model: impl Model) {
     run(loom::model::Builder::new(), outcomes, model);
 }
 
-/// Leaves out the bursts that interrupt threads more often. `LOOM_MAX_PREEMPTIONS` overrides that.
+/// Leaves out the runs that interrupt threads more often. `LOOM_MAX_PREEMPTIONS` overrides that.
 pub fn explore_within(preemptions: usize, outcomes: &[&'static str], model: impl Model) {
     let mut loom = loom::model::Builder::new();
     loom.preemption_bound.get_or_insert(preemptions);

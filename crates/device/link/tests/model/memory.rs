@@ -39,7 +39,7 @@ pub fn reset() {
     MEMORY.set(Memory { unused_words, ..Memory::default() });
 }
 
-/// Zeroed memory on a page's start, which lasts for this burst. It is the same for the same `inode`.
+/// Zeroed memory on a page's start, which lasts for this run. It is the same for the same `inode`.
 pub fn file(inode: u64, length: usize) -> *mut u8 {
     MEMORY.with_borrow_mut(|memory| {
         let bytes = memory.files.entry(inode).or_insert_with(|| vec![0; length + PAGE]);

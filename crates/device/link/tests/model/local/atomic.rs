@@ -14,7 +14,7 @@ thread_local! {
     static SKIPS_IDLE_STORES: Cell<bool> = const { Cell::new(false) };
 }
 
-/// Leaves out the relaxed stores in `work` that change nothing, each of which would double the bursts.
+/// Leaves out the relaxed stores in `work` that change nothing, each of which would double the runs.
 /// Only for words that no other thread writes.
 pub fn without_idle_stores(work: impl FnOnce()) {
     SKIPS_IDLE_STORES.set(true);
@@ -61,7 +61,7 @@ impl<T: Into<u64> + TryFrom<u64, Error: std::fmt::Debug> + Copy> Atomic<T> {
         if std::thread::panicking() {
             return;
         }
-        // SAFETY: no other thread writes the word, and loom would fail the burst if one did.
+        // SAFETY: no other thread writes the word, and loom would fail the run if one did.
         let is_idle = || unsafe { self.word().unsync_load() } == value.into();
         if !(SKIPS_IDLE_STORES.get() && order == Ordering::Relaxed && is_idle()) {
             self.swap(value, order);

@@ -42,7 +42,7 @@ impl Owner {
     }
 
     fn has_copy(&self, index: usize) -> bool {
-        // SAFETY: an area is longer than that, and lasts as long as the burst.
+        // SAFETY: an area is longer than that, and lasts as long as the run.
         memory::read(unsafe { SharedBytes::new(self.area(index), COPIED.len()) }) == COPIED
     }
 
@@ -116,13 +116,13 @@ pub fn notes_tell_of_each_copy_once() {
                         reach(if psn_update.requests == 2 { "joined" } else { "apart" });
                         for area in told..told + psn_update.requests {
                             let start = owner.areas.wrapping_add(area as usize * LINE);
-                            // SAFETY: an area is longer than that, and lasts as long as the burst.
+                            // SAFETY: an area is longer than that, and lasts as long as the run.
                             let bytes = unsafe { SharedBytes::new(start, COPIED.len()) };
                             assert_eq!(memory::read(bytes), COPIED);
                         }
                         told += psn_update.requests;
                     }
-                    Delivery::Burst(_) => panic!("nobody sent a run"),
+                    Delivery::Burst(_) => panic!("nobody sent a burst"),
                 };
                 assert!(
                     !owner.ring.consumer.has_frame() || owner.ring.receive(true, deliver).is_ok()

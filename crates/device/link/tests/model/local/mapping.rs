@@ -40,7 +40,7 @@ impl Mapping {
     }
 
     pub fn words(&self) -> &[AtomicU64] {
-        // SAFETY: the memory is aligned, and lasts as long as the burst.
+        // SAFETY: the memory is aligned, and lasts as long as the run.
         unsafe { std::slice::from_raw_parts(self.start().cast(), self.length / 8) }
     }
 }

@@ -96,13 +96,18 @@ fn queue_pairs_share_the_reorder_buffers_and_an_abandoned_one_is_taken() {
 #[test]
 fn only_the_lost_read_responses_are_asked_for_again() {
     let mut qp = Script::new(KEEPING);
-    qp.post(READ, 8 * 256).emits([read(0, FAR, 8 * 256)]);
+    // The round trip must be known, for a tail-loss probe to follow a repair that is lost too.
+    for psn in 0..8 {
+        qp.post_small(1).emits([small(psn)]);
+        qp.wait(Duration::from_millis(1)).feed(ack(psn)).completes(&[(psn.into(), Success)]);
+    }
+    qp.post(READ, 8 * 256).emits([read(8, FAR, 8 * 256)]);
     let data = fresh(8 * 256);
-    let part = |psn: u32| response(psn, data[psn as usize * 256..][..256].to_vec());
+    let part = |index: u32| response(8 + index, data[index as usize * 256..][..256].to_vec());
     qp.feed(part(0).at(First)).feed(part(3).at(Middle));
-    qp.emits([read(1, FAR.advance(256), 2 * 256)]);
+    qp.emits([read(9, FAR.advance(256), 2 * 256)]);
     qp.feed(part(4).at(Middle)).feed(part(6).at(Middle)).feed(part(7).at(Last)).emits([]);
     qp.feed(part(1).at(First)).feed(part(2).at(Last)).completes(&[]);
-    qp.emits([read(5, FAR.advance(5 * 256), 256)]);
-    qp.feed(part(5)).emits([]).completes(&[(0, Success)]).holds(0, data.clone());
+    qp.emits([read(13, FAR.advance(5 * 256), 256)]);
+    qp.feed(part(5)).emits([]).completes(&[(8, Success)]).holds(0, data.clone());
 }

@@ -62,5 +62,5 @@ fn no_flush_succeeds_after_one_has_failed() {
 fn sense_reads_as_text() {
     let text = |data: &str| Sense::parse(&hex(data)).unwrap().to_string();
     assert_eq!(text("72 07 2707"), "no space left on the target (data protect, 27/07)");
-    assert_eq!(text("70 00 04 00000000 0a 00000000 4400"), "hardware error (44/00)");
+    assert_eq!(text("70 00 04 00000000 0a 00000000 4500"), "hardware error (45/00)");
 }
