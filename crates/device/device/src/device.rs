@@ -76,7 +76,11 @@ impl Device {
         let device = Self(Arc::new(Open {
             shares_pages: config.wants_shared_pages() && crate::pages::start(&shared),
             shared,
-            placement: Mutex::new(Placement { max_shards: max_shards(config), threads }),
+            placement: Mutex::new(Placement {
+                max_shards: max_shards(config),
+                failed_at: None,
+                threads,
+            }),
             owner: Process::current(),
             config: config.clone(),
             port,

@@ -6,6 +6,7 @@
 
 use std::sync::atomic::AtomicU8;
 use std::sync::atomic::Ordering::{Acquire, Release};
+use std::time::{Duration, Instant};
 
 use softrdma_host::Slot;
 use softrdma_os::BackgroundThread;
@@ -16,6 +17,7 @@ use crate::shared::Shared;
 use crate::{Device, Result};
 
 pub(crate) const MAX_SHARDS: usize = 8;
+const RETRY_PAUSE: Duration = Duration::from_secs(10);
 /// Enough for each completion queue, and for each number of a shared receive queue.
 const MAX_HOMES: usize = (1 << 16) + 1;
 
@@ -108,6 +110,8 @@ impl Numbers {
 /// Locked while a queue is placed, before any shard.
 pub(crate) struct Placement {
     pub max_shards: usize,
+    /// When adding a shard last failed.
+    pub failed_at: Option<Instant>,
     pub threads: Vec<BackgroundThread>,
 }
 
@@ -131,7 +135,10 @@ impl Device {
         let loads = shared.all().map(|shard| (shard.lock().engine.observers.load(), shard.index));
         let (load, index) = loads.min().unwrap_or_default();
         let next = shared.all().count();
-        if load > 0 && next < placement.max_shards {
+        if load > 0
+            && next < placement.max_shards
+            && placement.failed_at.is_none_or(|at| at.elapsed() > RETRY_PAUSE)
+        {
             match self.add_shard(next) {
                 Ok(thread) => {
                     placement.threads.push(thread);
@@ -139,7 +146,7 @@ impl Device {
                 }
                 Err(error) => {
                     tracing::debug!("the device stays at {next} shard(s): {error}");
-                    placement.max_shards = next;
+                    placement.failed_at = Some(Instant::now());
                 }
             }
         }

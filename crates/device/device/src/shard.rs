@@ -2,7 +2,7 @@
 
 use std::os::fd::AsFd;
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::{Arc, Mutex, MutexGuard, TryLockError};
 use std::time::Instant;
 
 use softrdma_host::{Drops, Membership, Slot};
@@ -92,11 +92,17 @@ impl Shard {
 
     #[inline(always)]
     pub fn lock(&self) -> MutexGuard<'_, State> {
-        self.state.try_lock().unwrap_or_else(|_| self.contend())
+        self.try_lock().unwrap_or_else(|| self.contend())
     }
 
+    /// After a panic the device has failed, but its program must still be able to clean up.
+    #[inline(always)]
     pub fn try_lock(&self) -> Option<MutexGuard<'_, State>> {
-        self.state.try_lock().ok()
+        match self.state.try_lock() {
+            Ok(state) => Some(state),
+            Err(TryLockError::Poisoned(poisoned)) => Some(poisoned.into_inner()),
+            Err(TryLockError::WouldBlock) => None,
+        }
     }
 
     /// For calls that may leave work for the background thread.

@@ -7,7 +7,9 @@ use std::sync::{Arc, Barrier};
 use std::time::{Duration, Instant};
 
 use softrdma_device::control::{Remote, Reply, Request};
-use softrdma_device::{Agent, Config, Device, Event, EventQueue};
+use softrdma_device::{
+    Agent, Capacities, Config, Device, Event, EventQueue, Observer, QpKind, QpSetup,
+};
 use softrdma_os::{PrivateFd, sleep_on};
 use softrdma_transport::DeviceEvent;
 use softrdma_wire::Qpn;
@@ -51,6 +53,30 @@ fn a_panic_raises_the_fatal_event() {
     assert!(sleep_on([events.as_fd()], Some(TIMEOUT)));
     assert_eq!(events.try_take().unwrap().event, Event::Device(DeviceEvent::Fatal));
     assert!(device.has_failed());
+}
+
+#[test]
+fn a_panic_under_a_shards_lock_raises_it_too_and_lets_the_program_clean_up() {
+    let (device, events) = (open(), Arc::new(EventQueue::new().unwrap()));
+    device.observe(&events).unwrap();
+    let observer = |cookie| Observer { events: Arc::clone(&events), cookie };
+    let cq = Some(device.create_cq(1, observer(0), None).unwrap());
+    let setup = QpSetup {
+        kind: QpKind::Rc,
+        domain: device.create_domain().unwrap(),
+        send_cq: cq,
+        receive_cq: cq,
+        shared_queue: None,
+        capacities: Capacities::default(),
+        signal_all: false,
+    };
+    let ((qpn, _), theirs) = (device.create_qp(&setup, observer(1)).unwrap(), device.clone());
+    let _agent = attach(&device, move || {
+        _ = theirs.post_sends(qpn, |_| panic!("the test has asked for this"))
+    });
+    assert!(sleep_on([events.as_fd()], Some(TIMEOUT)));
+    assert_eq!(events.try_take().unwrap().event, Event::Device(DeviceEvent::Fatal));
+    device.destroy_qp(qpn).unwrap();
 }
 
 #[test]

@@ -134,6 +134,15 @@ impl Connection {
         Self::dial()?.map(Self::greeted).transpose()
     }
 
+    /// False if there is a helper, and it does not greet at once.
+    pub(crate) fn helper_is_prompt() -> bool {
+        const PATIENCE: Duration = Duration::from_millis(200);
+        let greets = |helper| {
+            poll(&mut [PollFd::new(&helper, PollFlags::IN)], Some(&timespec(PATIENCE))) != Ok(0)
+        };
+        Self::dial().is_ok_and(|helper| helper.is_none_or(greets))
+    }
+
     pub(crate) fn tell(
         &self,
         request: &Request,

@@ -43,8 +43,11 @@ impl Membership {
     }
 
     /// For a further shard of the device that has the slot `first`. These get only the lowest slots, so
-    /// that most stay for processes.
+    /// that most stay for processes. The device can do without, so this does not wait for a stopped helper.
     pub fn join_beside(program: HelperProgram, first: Slot) -> Result<Self, HostError> {
+        if !Connection::helper_is_prompt() {
+            return Err(HostError::Unresponsive);
+        }
         Self::with(program, Slot::claim(SLOTS_FOR_SHARDS)?, Some(first))
     }
 

@@ -39,7 +39,7 @@ pub(super) fn delay(text: &str) -> Result<Duration, String> {
         .ok_or_else(|| "expected a time of up to 60s, such as 500us or 2ms".into())
 }
 
-/// A time such as `2ms` or `1min 30s`, in any MAD case.
+/// A time such as `2ms` or `1min 30s`, in any letter case.
 pub fn duration(text: &str, longest: Duration) -> Option<Duration> {
     humantime::parse_duration(&modest(text)?.to_lowercase()).ok().filter(|time| *time <= longest)
 }

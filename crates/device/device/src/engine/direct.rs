@@ -20,10 +20,9 @@ impl Engine {
     #[cold]
     pub(super) fn update_offer(&mut self, qpn: Qpn) {
         let Ok(entry) = self.queues.qps.get(qpn) else { return };
-        let was_published = entry.offer.is_some();
         self.egress.publish(entry);
-        if was_published
-            && entry.qp.state() == QpState::Error
+        if entry.qp.state() == QpState::Error
+            && !self.failed_in_a_copy.contains(&qpn)
             && self.egress.is_copying(Revoked::Qp(qpn))
         {
             for cq in completion_queues(entry) {

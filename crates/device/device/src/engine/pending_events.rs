@@ -101,6 +101,7 @@ impl Engine {
 
     #[inline(always)]
     pub(super) fn announce(&mut self, now: Instant) {
+        self.queues.resources.end_window_use();
         if self.queues.resources.has_pending_events() {
             self.announce_all(now);
         }
@@ -125,6 +126,7 @@ impl Engine {
                     (self.observers.has_notified, self.observers.awaits_arming) = (true, true);
                 }
             }
+            PendingEvent::OverrunElsewhere(cq) => self.fail_users(cq, now),
             PendingEvent::Check => self.run_checker(now),
             PendingEvent::Event(event @ Event::SrqLimitReached(srq)) => {
                 _ = srqs.get(&srq).map(|srq| srq.tell(event))

@@ -161,7 +161,7 @@ fn parse_action(words: &mut Words<'_>, clauses: &mut Clauses<'_>) -> Result<Acti
             let status = words.next_or(Status::General, names::status)?;
             Action::Complete(which, InjectedError { kind, qpn: clauses.qpn()?, status })
         }
-        // A share has no MAD at its end.
+        // A share has no letter at its end.
         "drop" if words.0.last().is_none_or(|last| last.ends_with(char::is_alphabetic)) => {
             Action::Drop(words.which(NEXT)?, names::packet_kind(words.next())?)
         }

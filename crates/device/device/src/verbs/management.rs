@@ -13,7 +13,13 @@ impl Device {
         let headers = Headers::management();
         let (mtu, source) = (PathMtu::Bytes256, Source::Inline(mad));
         let burst = Transmit { route: &route, headers, mtu, length: mtu.bytes(), source };
-        self.shared()?.first().change(|engine, now| {
+        let shared = self.shared()?;
+        // A disconnect must not overtake an ACK that another shard has delayed.
+        shared
+            .all()
+            .skip(1)
+            .for_each(|it| it.change(|engine, _| engine.egress.udp.send_delayed_ack()));
+        shared.first().change(|engine, now| {
             if engine.egress.is_port_down {
                 return Ok(());
             }

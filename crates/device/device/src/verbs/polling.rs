@@ -102,14 +102,14 @@ impl Shared {
         let mut parts: SmallVec<[_; MAX_SHARDS]> = self.cq_homes.get(cq.0).iter().collect();
         let turn = self.turns.fetch_add(1, Relaxed).checked_rem(parts.len()).unwrap_or(0);
         parts.rotate_left(turn);
-        let mut count = 0;
+        let (mut count, mut outcome) = (0, Ok(0));
         for index in parts {
             match self.poll(self.shard(index), cq, most - count, &mut each) {
-                Err(error) if count == 0 => return Err(error),
-                polled => count += polled.unwrap_or(0),
+                Ok(polled) => count += polled,
+                error => outcome = error,
             }
         }
-        Ok(count)
+        if count > 0 { Ok(count) } else { outcome }
     }
 
     #[inline(always)]

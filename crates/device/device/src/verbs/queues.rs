@@ -7,6 +7,7 @@ use softrdma_wire::SrqNumber;
 
 use crate::engine::{CqObserver, Engine};
 use crate::limits::room_for;
+use crate::shard::Shard;
 use crate::{CompletionChannel, Device, Observer, Result, Verb};
 
 impl Device {
@@ -31,11 +32,12 @@ impl Device {
         self.called(Verb::ResizeCq)?;
         self.limits().check_cq(entries)?;
         let shared = self.shared()?;
-        // Those that hold completions go first, since they may refuse.
-        let holders = shared.cq_homes.get(cq.0).iter().map(|index| shared.shard(index));
-        for shard in holders.chain([shared.first()]) {
-            shard.lock().engine.queues.resources.resize_cq(cq, entries)?;
-        }
+        let mut states: Vec<_> = shared.all().map(Shard::lock).collect();
+        let mut parts: Vec<_> =
+            states.iter_mut().map(|it| &mut it.engine.queues.resources).collect();
+        let held = parts.iter_mut().map(|part| part.held_completions(cq)).sum();
+        parts.iter_mut().try_for_each(|part| part.resize_cq(cq, entries, held))?;
+        drop(states);
         self.check(|checker, _| checker.cq_sized(cq, entries));
         Ok(())
     }

@@ -39,6 +39,8 @@ use crate::SharedBytes;
 const MAX_INBOUND: usize = 2048;
 /// How long a failure to reach a process is remembered.
 const ABSENCE: Duration = Duration::from_millis(100);
+/// A refusal is remembered for longer than retries last, or each would go into another doomed ring.
+const REFUSAL: Duration = Duration::from_secs(60);
 /// A ring that stays full this long loses what is sent to it, as a network would. Otherwise a
 /// stopped process would hold up its senders for ever.
 const TIMEOUT: Duration = Duration::from_millis(250);
@@ -317,7 +319,7 @@ impl LocalLink {
         if let Destination::Ring { ring, .. } = std::mem::take(self.destination(slot)) {
             if !ring.is_accepted {
                 *self.destination(slot) =
-                    Destination::Absent { until: Instant::now() + ABSENCE, has_refused: true };
+                    Destination::Absent { until: Instant::now() + REFUSAL, has_refused: true };
             }
             self.forget(&ring.socket);
         }

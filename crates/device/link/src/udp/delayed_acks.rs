@@ -20,6 +20,12 @@ impl UdpLink {
         Parting::new(file).map(|parting| self.parting = Some(parting))
     }
 
+    pub fn send_delayed_ack(&mut self) {
+        if self.is_delaying_ack {
+            self.flush_with_delayed_ack(Instant::now(), true);
+        }
+    }
+
     pub(super) fn offer_ack(&mut self, now: Instant, track: Track, headers: Headers) {
         // Behind other packets, a delayed ACK could come to overtake a response.
         let may_hold = self.outbox.is_empty() && self.parting.is_some();
@@ -45,7 +51,7 @@ impl UdpLink {
             None => self.outbox.flush(),
         }
         // Only now, so that an ACK is always either sent or on the page.
-        self.parting.as_ref().inspect(|parting| parting.set(self.acks.held()));
+        self.parting.iter_mut().for_each(|parting| parting.set(self.acks.held()));
         self.is_delaying_ack = self.acks.held().is_some();
     }
 

@@ -8,17 +8,18 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use softrdma_host::PartingAck;
+use softrdma_os::PerProcess;
 
 use super::acks::Ack;
 use crate::local::mapping::{Mapping, WRITABLE};
 
-/// This process's id while it holds an ACK. A forked child's copy is not the child's id.
-static HOLDER: AtomicU32 = AtomicU32::new(0);
+/// How many shards hold an ACK.
+static HOLDERS: PerProcess<AtomicU32> = PerProcess::new();
 
 /// The page from which the helper sends.
 pub(super) struct Parting {
     page: Mapping,
-    process: u32,
+    is_holder: bool,
 }
 
 impl Parting {
@@ -27,16 +28,20 @@ impl Parting {
         // SAFETY: the handler is a plain function, and the C library forgets it if we are unloaded.
         WATCH.call_once(|| _ = unsafe { libc::atexit(wait_for_delayed_ack) });
         let page = Mapping::new(file, PartingAck::LENGTH, WRITABLE)?;
-        Ok(Self { page, process: std::process::id() })
+        Ok(Self { page, is_holder: false })
     }
 
-    pub fn set(&self, ack: Option<&Ack>) {
+    pub fn set(&mut self, ack: Option<&Ack>) {
         let PartingAck(bytes) =
             ack.map_or(PartingAck::NONE, |ack| PartingAck::new(&ack.track.route, &ack.headers));
         for (word, bytes) in self.page.words().iter().zip(bytes.as_chunks().0) {
             word.store(u64::from_ne_bytes(*bytes), Relaxed);
         }
-        HOLDER.store(if ack.is_some() { self.process } else { 0 }, Relaxed);
+        match (std::mem::replace(&mut self.is_holder, ack.is_some()), ack) {
+            (false, Some(_)) => _ = HOLDERS.get().fetch_add(1, Relaxed),
+            (true, None) => _ = HOLDERS.get().fetch_sub(1, Relaxed),
+            _ => {}
+        }
     }
 }
 
@@ -44,7 +49,7 @@ impl Parting {
 /// the background thread the time to send the ACK.
 extern "C" fn wait_for_delayed_ack() {
     const MAX_PAUSES: u32 = 50;
-    for _ in (0..MAX_PAUSES).take_while(|_| HOLDER.load(Relaxed) == std::process::id()) {
+    for _ in (0..MAX_PAUSES).take_while(|_| HOLDERS.get().load(Relaxed) > 0) {
         std::thread::sleep(Duration::from_millis(1));
     }
 }

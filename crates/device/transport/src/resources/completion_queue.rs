@@ -1,7 +1,7 @@
 //! One completion queue: its entries, its arming and its overrun.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU8, Ordering::Relaxed};
 
 use rustc_hash::FxHashMap;
 use softrdma_wire::Qpn;
@@ -9,12 +9,15 @@ use softrdma_wire::Qpn;
 use super::PendingEvent;
 use crate::{Arm, Completion, CqId, Event, Status, VerbError};
 
-/// Which completions raise the next notification. All parts of a queue share it, so one arming gives
-/// one notification. The shards' locks order it against their entries.
-#[derive(Clone, Default)]
-pub(super) struct Arming(Arc<AtomicU8>);
+/// What all parts of a queue share.
+#[derive(Default)]
+pub(super) struct Common {
+    /// Which completions raise the next notification. The shards' locks order it against their entries.
+    arming: AtomicU8,
+    has_overrun: AtomicBool,
+}
 
-impl Arming {
+impl Common {
     const NONE: u8 = 0;
     const SOLICITED: u8 = 1;
     const ANY: u8 = 2;
@@ -22,7 +25,7 @@ impl Arming {
     #[inline(always)]
     fn fires(&self, is_urgent: bool) -> bool {
         let needed = if is_urgent { Self::SOLICITED } else { Self::ANY };
-        self.0.load(Relaxed) >= needed && self.0.swap(Self::NONE, Relaxed) != Self::NONE
+        self.arming.load(Relaxed) >= needed && self.arming.swap(Self::NONE, Relaxed) != Self::NONE
     }
 }
 
@@ -36,28 +39,26 @@ pub(super) struct CompletionQueue {
     /// quadratic to destroy many queue pairs.
     withdrawn: FxHashMap<Qpn, usize>,
     withheld: FxHashMap<Qpn, Vec<Completion>>,
-    capacity: u32,
-    arming: Arming,
-    overrun: bool,
+    pub capacity: u32,
+    common: Arc<Common>,
+    has_lost_entries: bool,
 }
 
 impl CompletionQueue {
-    pub fn new(capacity: u32, arming: Arming) -> Self {
+    pub fn new(capacity: u32, common: Arc<Common>) -> Self {
         let (entries, withdrawn, withheld) = Default::default();
-        Self { entries, spent: 0, withdrawn, withheld, capacity, arming, overrun: false }
+        Self { entries, spent: 0, withdrawn, withheld, capacity, common, has_lost_entries: false }
     }
 
-    pub fn resize(&mut self, capacity: u32) -> Result<(), VerbError> {
+    pub fn held(&mut self) -> usize {
         self.compact();
-        VerbError::at_most("the number of completions held", self.len() as u64, capacity)?;
-        self.capacity = capacity;
-        Ok(())
+        self.len()
     }
 
     /// Asking for solicited completions does not narrow a request for any (11.4.2.2).
     pub fn arm(&mut self, arm: Arm) {
-        let level = if arm == Arm::Any { Arming::ANY } else { Arming::SOLICITED };
-        self.arming.0.fetch_max(level, Relaxed);
+        let level = if arm == Arm::Any { Common::ANY } else { Common::SOLICITED };
+        self.common.arming.fetch_max(level, Relaxed);
     }
 
     pub fn withdraw(&mut self, qpn: Qpn) {
@@ -85,8 +86,8 @@ impl CompletionQueue {
         completion: Completion,
         solicited: bool,
     ) -> Option<PendingEvent> {
-        if self.overrun {
-            return None;
+        if self.common.has_overrun.load(Relaxed) {
+            return self.lose_entry(id);
         }
         if !self.withheld.is_empty()
             && let Some(withheld) = self.withheld.get_mut(&completion.qpn)
@@ -99,12 +100,11 @@ impl CompletionQueue {
         let is_full =
             self.len() >= self.capacity as usize || self.entries.len() == self.entries.capacity();
         if is_full && !self.make_room() {
-            self.overrun = true;
-            return Some(PendingEvent::Event(Event::CqOverrun(id)));
+            return self.lose_entry(id);
         }
         self.entries.push(completion);
         let urgent = solicited || completion.status != Status::Success;
-        self.arming.fires(urgent).then_some(PendingEvent::Completion(id))
+        self.common.fires(urgent).then_some(PendingEvent::Completion(id))
     }
 
     #[inline(always)]
@@ -114,7 +114,7 @@ impl CompletionQueue {
         mut each: impl FnMut(&Completion),
     ) -> Result<usize, VerbError> {
         if self.len() == 0 {
-            return match self.overrun {
+            return match self.common.has_overrun.load(Relaxed) {
                 true => Err(VerbError::Invalid("the completion queue has overrun")),
                 false => Ok(0),
             };
@@ -136,6 +136,15 @@ impl CompletionQueue {
             self.compact();
         }
         Ok(count)
+    }
+
+    #[cold]
+    fn lose_entry(&mut self, id: CqId) -> Option<PendingEvent> {
+        let is_first_here = !std::mem::replace(&mut self.has_lost_entries, true);
+        is_first_here.then(|| match self.common.has_overrun.swap(true, Relaxed) {
+            false => PendingEvent::Event(Event::CqOverrun(id)),
+            true => PendingEvent::OverrunElsewhere(id),
+        })
     }
 
     /// With the void entries.
@@ -204,7 +213,7 @@ mod tests {
     #[test]
     fn withdrawn_entries_take_no_room_and_later_ones_stay() {
         for polls_first in [false, true] {
-            let mut queue = CompletionQueue::new(4, Arming::default());
+            let mut queue = CompletionQueue::new(4, Arc::default());
             (0..4).for_each(|id| _ = push(&mut queue, 2 + id as u32 % 2, id));
             queue.withdraw(Qpn::new(2));
             if polls_first {
@@ -216,8 +225,22 @@ mod tests {
     }
 
     #[test]
+    fn one_parts_overrun_is_the_whole_queues_and_raises_one_event() {
+        let common = Arc::<Common>::default();
+        let [mut one, mut other] =
+            [1, 1].map(|size| CompletionQueue::new(size, Arc::clone(&common)));
+        let overrun = Some(PendingEvent::Event(Event::CqOverrun(CqId(0))));
+        assert_eq!([0, 1, 2].map(|id| push(&mut one, 2, id)), [None, overrun, None]);
+        assert!(other.poll(1, |_| {}).is_err());
+        assert_eq!(
+            [3, 4].map(|id| push(&mut other, 3, id)),
+            [Some(PendingEvent::OverrunElsewhere(CqId(0))), None]
+        );
+    }
+
+    #[test]
     fn withheld_entries_let_others_pass() {
-        let mut queue = CompletionQueue::new(8, Arming::default());
+        let mut queue = CompletionQueue::new(8, Arc::default());
         push(&mut queue, 2, 0);
         queue.withhold(Qpn::new(2));
         push(&mut queue, 2, 1);

@@ -3,8 +3,10 @@
 
 use softrdma_wire::{Key, Qpn, RemoteAddress};
 
+use super::keys::KeyTable;
+use super::window_users::Users;
 use super::{KeyError, Requestor, Resources, Span};
-use crate::{Access, DomainId, Region, Sge, VerbError, WindowBinding, WindowKind};
+use crate::{Access, DomainId, Region, Sge, VerbError, WindowBinding, WindowKind, lock};
 
 impl Resources {
     pub fn create_domain(&mut self) -> DomainId {
@@ -73,7 +75,7 @@ impl Resources {
         access: Access,
     ) -> Result<Span, KeyError> {
         let region = self.region(requestor.domain, start.key);
-        let view = region.or_else(|_| self.registry().keys.window(requestor, start.key))?;
+        let view = region.or_else(|_| self.use_window(requestor, start.key))?;
         view.span(start.address, length, access)
     }
 
@@ -82,7 +84,7 @@ impl Resources {
         requestor: Requestor,
         binding: &WindowBinding,
     ) -> Result<(), KeyError> {
-        self.registry().keys.bind(requestor, binding)
+        self.change_window(binding.key, |keys| keys.bind(requestor, binding))
     }
 
     pub(crate) fn invalidate(
@@ -91,7 +93,36 @@ impl Resources {
         key: Key,
         by_peer_of: Option<Qpn>,
     ) -> Result<(), KeyError> {
-        self.registry().keys.invalidate(domain, key, by_peer_of)
+        self.change_window(key, |keys| keys.invalidate(domain, key, by_peer_of))
+    }
+
+    /// Call when no span is in use any more, before the shard's lock is given up.
+    #[inline(always)]
+    pub fn end_window_use(&mut self) {
+        self.window_use = None;
+    }
+
+    #[inline(never)]
+    fn use_window(&mut self, requestor: Requestor, key: Key) -> Result<Region, KeyError> {
+        let mut registry = lock(&self.registry);
+        let view = registry.keys.window(requestor, key)?;
+        self.window_use = Some(registry.window_users.add(key));
+        Ok(view)
+    }
+
+    /// Returns when no other shard copies through the window's earlier binding.
+    fn change_window(
+        &mut self,
+        key: Key,
+        change: impl FnOnce(&mut KeyTable) -> Result<(), KeyError>,
+    ) -> Result<(), KeyError> {
+        self.end_window_use();
+        let mut registry = self.registry();
+        change(&mut registry.keys)?;
+        let users = registry.window_users.take(key);
+        drop(registry);
+        users.into_iter().for_each(Users::wait_out);
+        Ok(())
     }
 
     #[inline(always)]

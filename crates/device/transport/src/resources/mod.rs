@@ -6,13 +6,14 @@ mod memory;
 mod receive_queue;
 mod registry;
 mod reorder_buffers;
+mod window_users;
 
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use rustc_hash::FxHashMap;
 use softrdma_wire::{Key, Qpn, SrqNumber};
 
-use self::completion_queue::{Arming, CompletionQueue};
+use self::completion_queue::{Common, CompletionQueue};
 pub(crate) use self::keys::Requestor;
 pub use self::keys::{KeyError, Span};
 pub(crate) use self::receive_queue::{ReceiveQueue, ReceiveWqe};
@@ -21,6 +22,7 @@ pub(crate) use self::registry::Uses;
 use self::registry::{CQ, Registry, SRQ, srq_index};
 use self::reorder_buffers::ReorderBuffers;
 pub(crate) use self::reorder_buffers::User;
+use self::window_users::WindowUse;
 use crate::{
     Arm, Completion, Countdown, CqId, ErrorRecord, Event, InjectedError, ReceiveRequest, Region,
     SrqAttributes, SrqSetup, VerbError, lock,
@@ -32,6 +34,8 @@ pub enum PendingEvent {
     /// An armed completion queue has a new entry.
     Completion(CqId),
     Event(Event),
+    /// A completion is lost, because the queue has overrun in another shard.
+    OverrunElsewhere(CqId),
     /// The checker has work: see [`Resources::keep_error_records`].
     Check,
 }
@@ -82,6 +86,7 @@ pub(crate) struct SrqIdentity(u64);
 pub struct Resources {
     registry: Arc<Mutex<Registry>>,
     regions: FxHashMap<Key, Region>,
+    window_use: Option<WindowUse>,
     /// A completion queue has a part in each shard that completes work on it.
     cqs: Held<CompletionQueue>,
     srqs: Held<SharedQueue>,
@@ -107,6 +112,7 @@ impl Resources {
         Self {
             registry,
             regions: FxHashMap::default(),
+            window_use: None,
             cqs: Held::new(CQ),
             srqs: Held::new(SRQ),
             srqs_created: 0,
@@ -169,24 +175,29 @@ impl Resources {
     }
 
     pub fn create_cq(&mut self, entries: u32) -> CqId {
-        let arming = Arming::default();
-        let index = self.registry().cqs.insert((entries, arming.clone()));
-        self.cqs.insert(index, CompletionQueue::new(entries, arming));
+        let common = Arc::<Common>::default();
+        let index = self.registry().cqs.insert((entries, Arc::clone(&common)));
+        self.cqs.insert(index, CompletionQueue::new(entries, common));
         CqId(index)
     }
 
     /// Gives this shard a part of a completion queue that another has created.
     pub fn join_cq(&mut self, cq: CqId) -> Result<(), VerbError> {
         if self.cqs.peek(cq.0).is_none() {
-            let (entries, arming) = self.registry().cqs.get(cq.0)?.clone();
-            self.cqs.insert(cq.0, CompletionQueue::new(entries, arming));
+            let (entries, common) = self.registry().cqs.get(cq.0)?.clone();
+            self.cqs.insert(cq.0, CompletionQueue::new(entries, common));
         }
         Ok(())
     }
 
-    /// Each other shard must do the same.
-    pub fn resize_cq(&mut self, cq: CqId, entries: u32) -> Result<(), VerbError> {
-        self.cqs.get(cq.0).map_or(Ok(()), |part| part.resize(entries))?;
+    pub fn held_completions(&mut self, cq: CqId) -> usize {
+        self.cqs.get(cq.0).map_or(0, CompletionQueue::held)
+    }
+
+    /// Each other shard must do the same. `held` is the sum of their [`Self::held_completions`].
+    pub fn resize_cq(&mut self, cq: CqId, entries: u32, held: usize) -> Result<(), VerbError> {
+        VerbError::at_most("the number of completions held", held as u64, entries)?;
+        _ = self.cqs.get(cq.0).map(|part| part.capacity = entries);
         self.registry().cqs.get(cq.0)?.0 = entries;
         Ok(())
     }

@@ -1,10 +1,13 @@
 //! What all shards of a device share: which objects exist, who uses them, and the key table.
 
+use std::sync::Arc;
+
 use slab::Slab;
 use softrdma_wire::{Key, SrqNumber};
 
-use super::completion_queue::Arming;
+use super::completion_queue::Common;
 use super::keys::KeyTable;
+use super::window_users::WindowUsers;
 use crate::{CqId, DomainId, Region, SrqSetup, VerbError, WindowKind};
 
 pub(super) const CQ: &str = "completion queue";
@@ -84,8 +87,9 @@ pub struct Census {
 pub(super) struct Registry {
     pub domains: Table<()>,
     pub keys: KeyTable,
+    pub window_users: WindowUsers,
     /// Each with its capacity.
-    pub cqs: Table<(u32, Arming)>,
+    pub cqs: Table<(u32, Arc<Common>)>,
     pub srqs: Table<()>,
 }
 
@@ -94,6 +98,7 @@ impl Registry {
         Self {
             domains: Table::new("domain"),
             keys: KeyTable::new(seed),
+            window_users: WindowUsers::default(),
             cqs: Table::new(CQ),
             srqs: Table::new(SRQ),
         }
@@ -150,6 +155,7 @@ impl Registry {
     }
 
     pub fn destroy_window(&mut self, key: Key) -> Result<(), VerbError> {
+        self.window_users.take(key);
         self.keys.remove_window(key).map(|domain| self.release(domain.into()))
     }
 }

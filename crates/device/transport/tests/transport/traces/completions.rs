@@ -58,8 +58,9 @@ fn resizing_keeps_the_entries_and_cannot_drop_any() {
     let mut qp = Script::new(Plan { cq_entries: 2, ..RC });
     let cq = qp.send_cq;
     qp.post_small(3).emits_count(3).feed(ack(1));
-    assert!(matches!(qp.resources.resize_cq(cq, 1), Err(VerbError::TooLarge { .. })));
-    qp.resources.resize_cq(cq, 3).unwrap();
+    let held = qp.resources.held_completions(cq);
+    assert!(matches!(qp.resources.resize_cq(cq, 1, held), Err(VerbError::TooLarge { .. })));
+    qp.resources.resize_cq(cq, 3, held).unwrap();
     assert_eq!(qp.feed(ack(2)).resources.poll_cq(cq, 1, |_| {}), Ok(1));
     qp.completes(&[(1, Success), (2, Success)]);
 }
