@@ -4,7 +4,6 @@
 use softrdma_wire::{Key, Qpn, RemoteAddress};
 
 use super::keys::KeyTable;
-use super::window_users::Users;
 use super::{KeyError, Requestor, Resources, Span};
 use crate::{Access, DomainId, Region, Sge, VerbError, WindowBinding, WindowKind, lock};
 
@@ -99,14 +98,17 @@ impl Resources {
     /// Call when no span is in use any more, before the shard's lock is given up.
     #[inline(always)]
     pub fn end_window_use(&mut self) {
-        self.window_use = None;
+        if let Some(ended) = self.window_use.take() {
+            self.window_users.end(ended);
+        }
     }
 
     #[inline(never)]
     fn use_window(&mut self, requestor: Requestor, key: Key) -> Result<Region, KeyError> {
-        let mut registry = lock(&self.registry);
+        self.end_window_use();
+        let registry = lock(&self.registry);
         let view = registry.keys.window(requestor, key)?;
-        self.window_use = Some(registry.window_users.add(key));
+        self.window_use = Some(self.window_users.begin(key));
         Ok(view)
     }
 
@@ -117,11 +119,8 @@ impl Resources {
         change: impl FnOnce(&mut KeyTable) -> Result<(), KeyError>,
     ) -> Result<(), KeyError> {
         self.end_window_use();
-        let mut registry = self.registry();
-        change(&mut registry.keys)?;
-        let users = registry.window_users.take(key);
-        drop(registry);
-        users.into_iter().for_each(Users::wait_out);
+        change(&mut self.registry().keys)?;
+        self.window_users.wait_out(key);
         Ok(())
     }
 

@@ -22,7 +22,7 @@ pub(crate) use self::registry::Uses;
 use self::registry::{CQ, Registry, SRQ, srq_index};
 use self::reorder_buffers::ReorderBuffers;
 pub(crate) use self::reorder_buffers::User;
-use self::window_users::WindowUse;
+use self::window_users::{WindowUse, WindowUsers};
 use crate::{
     Arm, Completion, Countdown, CqId, ErrorRecord, Event, InjectedError, ReceiveRequest, Region,
     SrqAttributes, SrqSetup, VerbError, lock,
@@ -86,6 +86,7 @@ pub(crate) struct SrqIdentity(u64);
 pub struct Resources {
     registry: Arc<Mutex<Registry>>,
     regions: FxHashMap<Key, Region>,
+    window_users: Arc<WindowUsers>,
     window_use: Option<WindowUse>,
     /// A completion queue has a part in each shard that completes work on it.
     cqs: Held<CompletionQueue>,
@@ -105,13 +106,18 @@ impl Resources {
 
     /// For another shard of the same device.
     pub fn sibling(&self) -> Self {
-        Self::around(Arc::clone(&self.registry), self.injected_errors.clone())
+        let window_users = Arc::clone(&self.window_users);
+        Self {
+            window_users,
+            ..Self::around(Arc::clone(&self.registry), self.injected_errors.clone())
+        }
     }
 
     fn around(registry: Arc<Mutex<Registry>>, injected_errors: Countdown<InjectedError>) -> Self {
         Self {
             registry,
             regions: FxHashMap::default(),
+            window_users: Arc::default(),
             window_use: None,
             cqs: Held::new(CQ),
             srqs: Held::new(SRQ),

@@ -7,7 +7,6 @@ use softrdma_wire::{Key, SrqNumber};
 
 use super::completion_queue::Common;
 use super::keys::KeyTable;
-use super::window_users::WindowUsers;
 use crate::{CqId, DomainId, Region, SrqSetup, VerbError, WindowKind};
 
 pub(super) const CQ: &str = "completion queue";
@@ -87,7 +86,6 @@ pub struct Census {
 pub(super) struct Registry {
     pub domains: Table<()>,
     pub keys: KeyTable,
-    pub window_users: WindowUsers,
     /// Each with its capacity.
     pub cqs: Table<(u32, Arc<Common>)>,
     pub srqs: Table<()>,
@@ -98,7 +96,6 @@ impl Registry {
         Self {
             domains: Table::new("domain"),
             keys: KeyTable::new(seed),
-            window_users: WindowUsers::default(),
             cqs: Table::new(CQ),
             srqs: Table::new(SRQ),
         }
@@ -155,7 +152,6 @@ impl Registry {
     }
 
     pub fn destroy_window(&mut self, key: Key) -> Result<(), VerbError> {
-        self.window_users.take(key);
         self.keys.remove_window(key).map(|domain| self.release(domain.into()))
     }
 }

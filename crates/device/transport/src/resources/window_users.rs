@@ -1,39 +1,55 @@
 //! Lets one shard rebind or invalidate a window while another may be copying through it.
 
-use std::convert::Infallible;
-use std::sync::mpsc::{Receiver, Sender, channel};
+use std::sync::{Condvar, Mutex, PoisonError};
 
-use rustc_hash::FxHashMap;
 use softrdma_wire::Key;
 
-/// Held during a copy. Nothing is ever sent: a channel is used for how it waits for its last sender.
-pub(super) type WindowUse = Sender<Infallible>;
+use crate::lock;
+
+/// Names one copy. Later ones are greater.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct WindowUse(u64);
 
 #[derive(Default)]
-pub(super) struct WindowUsers(FxHashMap<u32, Users>);
-
-pub(super) struct Users(WindowUse, Receiver<Infallible>);
-
-impl WindowUsers {
-    pub fn add(&mut self, window: Key) -> WindowUse {
-        let new = || {
-            let (sender, receiver) = channel();
-            Users(sender, receiver)
-        };
-        self.0.entry(window.index()).or_insert_with(new).0.clone()
-    }
-
-    /// Those that have used the window's last binding.
-    pub fn take(&mut self, window: Key) -> Option<Users> {
-        self.0.remove(&window.index())
-    }
+pub(super) struct WindowUsers {
+    state: Mutex<State>,
+    ended: Condvar,
 }
 
-impl Users {
-    pub fn wait_out(self) {
-        let Self(own, others) = self;
-        drop(own);
-        let _ = others.recv();
+#[derive(Default)]
+struct State {
+    /// At most one for each shard, with its window's index.
+    uses: Vec<(WindowUse, u32)>,
+    latest: WindowUse,
+    waiters: u32,
+}
+
+impl WindowUsers {
+    pub fn begin(&self, window: Key) -> WindowUse {
+        let State { uses, latest, .. } = &mut *lock(&self.state);
+        latest.0 += 1;
+        uses.push((*latest, window.index()));
+        *latest
+    }
+
+    #[inline(never)]
+    pub fn end(&self, ended: WindowUse) {
+        let mut state = lock(&self.state);
+        state.uses.retain(|(each, _)| *each != ended);
+        if state.waiters > 0 {
+            self.ended.notify_all();
+        }
+    }
+
+    /// Waits for the uses that have begun so far.
+    pub fn wait_out(&self, window: Key) {
+        let mut state = lock(&self.state);
+        let latest = state.latest;
+        state.waiters += 1;
+        let is_used = |state: &mut State| {
+            state.uses.iter().any(|it| it.0 <= latest && it.1 == window.index())
+        };
+        self.ended.wait_while(state, is_used).unwrap_or_else(PoisonError::into_inner).waiters -= 1;
     }
 }
 
