@@ -9,7 +9,7 @@ use softrdma_device::DEVICE_NAME;
 use crate::backend::{self, Adapter, Description};
 use crate::memory::Pool;
 use crate::options::SYSTEM_PREFIX;
-use crate::{Access, Buffer, DeviceOptions, Region, Result, Returned};
+use crate::{Access, Buffer, DeviceEvents, DeviceOptions, Region, Result, Returned};
 
 /// An RDMA device, with one protection domain and a pool of buffers.
 ///
@@ -95,6 +95,29 @@ impl Device {
     /// Its RoCEv2 addresses when it was opened, the preferred one first. InfiniBand ports have none.
     pub fn addresses(&self) -> &[IpAddr] {
         &self.0.description.addresses
+    }
+
+    /// As [`Self::addresses`], but as they are now. Only the built-in device follows the host's.
+    pub fn current_addresses(&self) -> Vec<IpAddr> {
+        self.addresses_with(None)
+    }
+
+    pub(crate) fn addresses_with(&self, wanted: Option<IpAddr>) -> Vec<IpAddr> {
+        self.adapter().current_addresses(wanted).unwrap_or_else(|| self.addresses().to_vec())
+    }
+
+    /// Starts to collect the built-in device's events. Each call gets all of them.
+    ///
+    /// ```
+    /// use softrdma::DeviceEvent;
+    /// let device = softrdma::DeviceOptions::new().address([127, 0, 0, 1]).open()?;
+    /// let events = device.events()?;
+    /// device.fault("port down")?;
+    /// assert_eq!(events.next(None), Some(DeviceEvent::PortDown));
+    /// # Ok::<(), softrdma::Error>(())
+    /// ```
+    pub fn events(&self) -> Result<DeviceEvents> {
+        self.adapter().events()
     }
 
     /// A buffer of `length` zeroes, at most 2 GiB.

@@ -14,8 +14,18 @@
 mod unsupported;
 
 mod entry;
+mod memory_calls;
 mod rdmacm;
 mod vendor;
 mod verbs;
 
 use softrdma_verbs_sys as sys;
+
+#[used]
+#[unsafe(link_section = ".init_array")]
+static CONSTRUCTOR: extern "C" fn() = {
+    extern "C" fn start() {
+        softrdma_os::end_with_programs_threads();
+    }
+    start
+};

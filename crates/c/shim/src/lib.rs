@@ -1,5 +1,6 @@
 //! Shows the device in `/sys/class/infiniband`, `/sys/class/infiniband_verbs` and `/dev/infiniband`
 //! to programs that look there, without root. Internal to softrdma: `softrdma run` preloads it.
+//! Its `memory` module also wraps the calls that give memory back.
 //!
 //! It wraps the C library's functions that look at a path. Any other path goes straight on, after
 //! a comparison of its first bytes and with no allocation, lock or change to `errno`. A path in the
@@ -26,6 +27,8 @@
 
 mod calls;
 mod contents;
+#[cfg(not(test))]
+mod memory;
 mod next;
 mod path;
 mod redirect;

@@ -25,7 +25,12 @@ impl Next {
 
     #[inline]
     pub fn get(&self) -> Option<NonNull<c_void>> {
-        NonNull::new(self.address.load(Ordering::Relaxed)).or_else(|| self.look_up())
+        self.known().or_else(|| self.look_up())
+    }
+
+    #[inline]
+    pub fn known(&self) -> Option<NonNull<c_void>> {
+        NonNull::new(self.address.load(Ordering::Relaxed))
     }
 
     /// Takes the dynamic linker's lock, so a constructor does it ahead of any signal handler. Only

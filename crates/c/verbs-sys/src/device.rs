@@ -195,6 +195,7 @@ c_constants! { DEVICE_CONSTANTS:
         IBV_EVENT_DEVICE_FATAL = 8,
         IBV_EVENT_PORT_ACTIVE = 9,
         IBV_EVENT_PORT_ERR = 10,
+        IBV_EVENT_GID_CHANGE = 18,
         IBV_EVENT_SRQ_LIMIT_REACHED = 15,
     }
     u64 {

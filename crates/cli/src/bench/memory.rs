@@ -23,7 +23,7 @@ impl Memory {
         let address = bytes.as_ptr().expose_provenance() as u64;
         let region = Region { domain, address, length: bytes.len() as u64, iova: address, access };
         // SAFETY: the bytes are freed only after the region is gone.
-        let key = unsafe { device.register(region) }?;
+        let key = unsafe { device.register(region, false) }?;
         Ok(Self { device: device.clone(), bytes, key })
     }
 

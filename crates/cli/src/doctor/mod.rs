@@ -115,7 +115,10 @@ impl Doctor {
 
         match Port::discover(&config) {
             Ok(port) => {
-                let (own, device) = (&port.gids[0], self.device.for_api().name(DEVICE_NAME).open());
+                let (own, device) = (
+                    &port.gids[0],
+                    self.device.for_api().name(DEVICE_NAME).link(softrdma::Link::Udp).open(),
+                );
                 report.add("port 4791", network::own_port(&device, own, &config));
                 report.add("offloads", sockets::offloads(own));
                 report.add("socket buffers", sockets::buffers(&config));

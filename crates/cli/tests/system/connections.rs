@@ -1,7 +1,7 @@
 //! librdmacm's behaviour, by the cases in `tests/c/connections`.
 
 use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
-use rustix::process::{Signal, geteuid, kill_process};
+use rustix::process::{Signal, kill_process};
 
 use crate::harness::{
     COMPILER, Host, HostPair, Linux, Process, Setting, Suite, c_program, wait_until,
@@ -70,7 +70,7 @@ fn silent_helper() {
     let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
     let open = || net::socket_with(AddressFamily::UNIX, SocketType::SEQPACKET, flags, None);
     let (successor, name) =
-        (host.enter(open).unwrap(), format!("softrdma/{}/helper", geteuid().as_raw()));
+        (host.enter(open).unwrap(), format!("softrdma/{}/helper", softrdma_host::outer_user()));
     let name = SocketAddrUnix::new_abstract_name(name.as_bytes()).unwrap();
     wait_until("the helper's name is free", || net::bind(&successor, &name).is_ok());
     net::listen(&successor, 8).unwrap();

@@ -27,6 +27,7 @@ mod rust_api;
 mod scsi;
 mod sharing;
 mod soak;
+mod steady;
 mod tools;
 mod users;
 mod verifiers;
@@ -57,6 +58,7 @@ fn main() -> ExitCode {
     library::register(&mut suite);
     tools::register(&mut suite);
     verifiers::register(&mut suite);
+    steady::register(&mut suite);
     pages::register(&mut suite);
     sharing::register(&mut suite);
     commands::register(&mut suite);

@@ -65,10 +65,10 @@ fn mistakes_are_named() {
     assert_fails(host.user("softrdma 9p serve /dev/null"), "Not a directory");
     assert_fails(host.user("softrdma 9p serve . --tcp 5641"), "as in 127.0.0.1:5641");
     let mut server = ready(host.user(SERVE));
-    assert_fails(host.user("softrdma 9p serve ."), "cannot listen for TCP at 127.0.0.1:5640");
+    assert_fails(host.user("softrdma 9p serve ."), "cannot listen at 127.0.0.1:5640");
     assert_fails(
         host.user(&format!("{SERVE} --listen LOCALHOST:1")),
-        "cannot listen at 127.0.0.1:5641",
+        "cannot listen for TCP at 127.0.0.1:5641",
     );
     let peer = connect(&host);
     server.signal(Signal::TERM);

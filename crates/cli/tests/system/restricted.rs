@@ -161,8 +161,12 @@ fn port_is_taken() {
     let host = Host::loopback_only();
     let _holder = host.enter(|| UdpSocket::bind("127.0.0.1:4791").unwrap());
     assert_explains(
-        host.verbs(&rping("-s", host.ipv4)),
+        host.verbs_with("--link udp", &rping("-s", host.ipv4)),
         &["4791 of 127.0.0.1 is taken", "--address"],
+    );
+    check_rping(
+        host.serve(&rping("-s", host.ipv4), RPING_PORT),
+        host.verbs(&rping("-c", host.ipv4)),
     );
     let side = |role| format!("env SOFTRDMA_ADDRESS=127.0.0.2 {}", rping(role, "127.0.0.2"));
     check_rping(host.serve(&side("-s"), RPING_PORT), host.verbs(&side("-c")));
@@ -221,7 +225,7 @@ impl LaterVersion {
     const VERSION: u8 = 99;
 
     fn listen(host: &Host, leaf: &str) -> Self {
-        let name = format!("softrdma/{}/{leaf}", rustix::process::geteuid().as_raw());
+        let name = format!("softrdma/{}/{leaf}", softrdma_host::outer_user());
         let socket = host.enter(|| net::socket(AddressFamily::UNIX, SocketType::SEQPACKET, None));
         let socket = socket.unwrap();
         net::bind(&socket, &SocketAddrUnix::new_abstract_name(name.as_bytes()).unwrap()).unwrap();

@@ -73,10 +73,12 @@ impl Shared {
 
 fn run(shared: &Shared, bell: &Bell<PrivateFd>) {
     while !shared.is_closing() {
+        let turn = lock(&shared.agents_turn);
         let (deadline, descriptor) = match shared.agent() {
             Some(agent) => (agent.run(Instant::now()), agent.descriptor()),
             None => (None, None),
         };
+        drop(turn);
         let timeout = deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
         if sleep_on([bell.as_fd()].into_iter().chain(descriptor.as_ref().map(AsFd::as_fd)), timeout)
         {

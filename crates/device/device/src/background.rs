@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 use smallvec::SmallVec;
-use softrdma_host::Drops;
+use softrdma_host::{Drops, HostWatch};
 use softrdma_link::LocalLink;
 use softrdma_os::{PrivateFd, Spin};
 use softrdma_wire::Gid;
@@ -29,14 +29,17 @@ const RETRY_PAUSE: Duration = Duration::from_millis(50);
 enum Cause {
     Alarm,
     Rings,
-    HelperDied,
+    Helper,
     Control,
+    HostChanged,
     Packet(Gid),
 }
 
 pub(crate) struct Background {
     /// The first shard's. Before `shard`: its name must be free when the slot is.
     control: Option<Server>,
+    /// Also the first shard's.
+    host_watch: Option<HostWatch>,
     shared: Arc<Shared>,
     shard: Arc<Shard>,
     watches_rings: bool,
@@ -59,10 +62,11 @@ impl Background {
         shared: Arc<Shared>,
         shard: Arc<Shard>,
         helper: PrivateFd,
-        control: Option<Server>,
+        (control, host_watch): (Option<Server>, Option<HostWatch>),
     ) -> Self {
         Self {
             control,
+            host_watch,
             shared,
             shard,
             watches_rings: true,
@@ -83,6 +87,7 @@ impl Background {
         shared.failing_on_panic(|| {
             while !shared.is_closing() {
                 self.attend_control();
+                self.attend_host();
                 let rule_deadline = (shard.index == 0).then(|| shared.run_timed_rules()).flatten();
                 let engine_deadline = self.attend_engine(&shard);
                 self.attend_helper();
@@ -175,6 +180,14 @@ impl Background {
         let (now, engine) = (Instant::now(), &mut state.engine);
         engine.queues.ledger.reported += engine.queues.drops;
         self.unreported += std::mem::take(&mut engine.queues.drops);
+        let (ways, index) = (std::mem::take(&mut engine.egress.ways_to_open), self.shard.index);
+        if !ways.is_empty() {
+            let _ = self.shared.start_errand(move |shared| {
+                ways.iter().for_each(|(route, peer)| {
+                    _ = shared.open_ports(shared.shard(index), route, *peer)
+                });
+            });
+        }
         self.sockets.clear();
         self.sockets.extend(engine.egress.udp.sockets(naps));
         self.undisturbed_naps = naps.then_some(0);
@@ -196,7 +209,7 @@ impl Background {
 
     /// Never waits for the membership, which a program's thread may hold for seconds.
     fn attend_helper(&mut self) {
-        let must_rejoin = self.causes.contains(&Cause::HelperDied)
+        let must_rejoin = self.causes.contains(&Cause::Helper)
             || self.rejoin_at.is_some_and(|at| at <= Instant::now());
         if must_rejoin {
             self.rejoin_at = rejoin::start(&self.shared, self.shard.index)
@@ -208,6 +221,14 @@ impl Background {
             && let Ok(mut membership) = self.shard.membership.try_lock()
         {
             membership.report_drops(&std::mem::take(&mut self.unreported));
+        }
+    }
+
+    fn attend_host(&self) {
+        if self.causes.contains(&Cause::HostChanged)
+            && self.host_watch.as_ref().is_some_and(HostWatch::clear)
+        {
+            self.shared.update_port_soon();
         }
     }
 
@@ -225,7 +246,8 @@ impl Background {
         let fixed = [
             (Cause::Alarm, Some(self.shard.alarm.descriptor())),
             (Cause::Rings, self.shard.rings.as_ref().filter(|_| self.watches_rings)),
-            (Cause::HelperDied, helper),
+            (Cause::Helper, helper),
+            (Cause::HostChanged, self.host_watch.as_ref().map(|watch| &watch.0)),
         ];
         let sockets =
             self.sockets.iter().map(|(address, socket)| (Cause::Packet(*address), &**socket));
@@ -253,7 +275,7 @@ impl Background {
 
         self.causes.clear();
         let woken = sources.zip(&waits).filter(|((cause, _), wait)| {
-            !wait.revents().is_empty() || is_blind && *cause != Cause::HelperDied
+            !wait.revents().is_empty() || is_blind && *cause != Cause::Helper
         });
         self.causes.extend(woken.map(|((cause, _), _)| cause));
         if self.causes.contains(&Cause::Alarm) {

@@ -1,11 +1,16 @@
 //! Copies to and from memory that the program may unmap at any moment. The kernel makes them, so
-//! that they fail where the processor's own would end the process. Only for the checker.
+//! that they fail where the processor's own would end the process. They are for on-demand spans.
+
+use std::ops::Range;
+use std::ptr;
+use std::sync::atomic::AtomicU64;
 
 use libc::iovec;
 use softrdma_link::SharedBytes;
 use softrdma_transport::Span;
 
-use crate::memory::{bytes_of, pointer, populate};
+use crate::memory::populate;
+use crate::unmapping::each_part;
 
 /// Programs poll on the end of a write, so that much is copied after the rest.
 const TAIL: usize = 8;
@@ -44,42 +49,84 @@ unsafe fn copy(from: SharedBytes<'_>, into: *mut u8) -> bool {
     }
 }
 
+fn range_of(span: Span) -> Range<u64> {
+    span.address()..span.address() + u64::from(span.length())
+}
+
+fn pointer(address: u64) -> *mut u8 {
+    ptr::with_exposed_provenance_mut(address as usize)
+}
+
+fn is_present(part: &Range<u64>, for_writing: bool) -> bool {
+    populate(part.start, part.end - part.start, for_writing).is_ok()
+}
+
+pub(crate) fn is_mapped(span: Span, for_writing: bool) -> bool {
+    each_part(range_of(span), |part, _| is_present(&part, for_writing))
+}
+
 /// Bytes for memory that has just gone are lost, as they are with an adapter.
 #[cold]
 pub(crate) fn place(into: Span, bytes: SharedBytes<'_>) {
-    let (bytes, _) = bytes.split(into.length() as usize);
-    // SAFETY: the transport has checked the span's key and its mapping, and `bytes` fits it.
-    unsafe { copy(bytes, pointer(into)) };
+    each_part(range_of(into), |part, offset| {
+        let (bytes, _) = bytes.split(offset).1.split((part.end - part.start) as usize);
+        // SAFETY: the transport has checked the span's key and its mapping, and `bytes` fits the part.
+        unsafe { copy(bytes, pointer(part.start)) }
+    });
 }
 
-/// A copy of a run's payload, in `room`. Memory that has just gone reads as zeroes.
+/// `None` if the word has just gone. The caller has checked its size and alignment.
+#[cold]
+pub(crate) fn with_word<T>(at: Span, act: impl Fn(&AtomicU64) -> T) -> Option<T> {
+    let mut result = None;
+    each_part(range_of(at), |part, _| {
+        // SAFETY: the page allows writing, and no call that we hear of can change that meanwhile.
+        result = is_present(&part, true)
+            .then(|| act(unsafe { AtomicU64::from_ptr(pointer(part.start).cast()) }));
+        true
+    });
+    result
+}
+
+/// Fills `room` from `start` on, which has just been found to be mapped.
+fn fetch(start: u64, room: &mut [u8]) -> bool {
+    each_part(start..start + room.len() as u64, |part, offset| {
+        // SAFETY: the room is ours, and the part fits it from that offset on.
+        unsafe {
+            copy(
+                SharedBytes::new(pointer(part.start), (part.end - part.start) as usize),
+                room[offset..].as_mut_ptr(),
+            )
+        }
+    })
+}
+
+/// A copy of a burst's payload, in `room`. Memory that has just gone reads as zeroes.
 #[cold]
 pub(crate) fn gather<'a>(spans: &[Span], room: &'a mut Vec<u8>) -> &'a [u8] {
     room.clear();
     for span in spans {
         let start = room.len();
         room.resize(start + span.length() as usize, 0);
-        // SAFETY: the room is ours, and the transport has checked the span's mapping.
-        unsafe { copy(bytes_of(*span), room[start..].as_mut_ptr()) };
+        fetch(span.address(), &mut room[start..]);
     }
     room
 }
 
 /// `None` if the memory is not mapped.
 pub(crate) fn checksum(span: Span) -> Option<u32> {
-    let (whole, mut hasher) = (bytes_of(span), crc32fast::Hasher::new());
+    let (whole, mut hasher) = (span.length() as usize, crc32fast::Hasher::new());
     let mut room = Vec::new();
     let mut add = |offset: usize, length: usize| {
-        populate(span.address() + offset as u64, length as u64, false).ok()?;
+        let start = span.address() + offset as u64;
         room.resize(length, 0);
-        // SAFETY: the room is ours and as long, and the piece has just been found to be mapped.
-        unsafe { copy(whole.split(offset).1.split(length).0, room.as_mut_ptr()) }
-            .then(|| hasher.update(&room))
+        let is_mapped = each_part(start..start + length as u64, |part, _| is_present(&part, false));
+        (is_mapped && fetch(start, &mut room)).then(|| hasher.update(&room))
     };
-    if whole.len() <= PIECE * MAX_PIECES {
-        add(0, whole.len())?;
+    if whole <= PIECE * MAX_PIECES {
+        add(0, whole)?;
     } else {
-        let offset = |index| (whole.len() - PIECE) * index / (MAX_PIECES - 1);
+        let offset = |index| (whole - PIECE) * index / (MAX_PIECES - 1);
         (0..MAX_PIECES).try_for_each(|index| add(offset(index), PIECE))?;
     }
     Some(hasher.finalize())

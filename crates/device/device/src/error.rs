@@ -37,6 +37,10 @@ pub enum Error {
 }
 
 impl Error {
+    pub fn is_port_taken(&self) -> bool {
+        matches!(self, Self::Host(HostError::PortTaken(_)))
+    }
+
     pub fn errno(&self) -> i32 {
         match self {
             Self::Verb(VerbError::Busy(_)) => libc::EBUSY,

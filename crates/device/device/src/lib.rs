@@ -8,6 +8,7 @@ mod agent;
 mod attention;
 mod background;
 mod careful;
+mod catalogue;
 mod clock;
 pub mod cm;
 mod config;
@@ -15,12 +16,15 @@ pub mod control;
 pub mod counters;
 mod device;
 mod engine;
+mod errands;
 mod error;
 mod faults;
+mod host_changes;
 mod limits;
 mod listening;
 pub mod log;
 mod memory;
+mod opening;
 mod pages;
 mod placement;
 mod port;
@@ -28,6 +32,7 @@ mod profile;
 mod rejoin;
 mod shard;
 mod shared;
+pub mod unmapping;
 mod verb;
 mod verbs;
 
@@ -43,7 +48,7 @@ pub use profile::Profile;
 pub use softrdma_host::{HelperProgram, Slot};
 pub use softrdma_os::EventQueue;
 pub use softrdma_transport::{
-    Access, Arm, Capacities, Completed, Completion, CqId, Data, DomainId, Event,
+    Access, Arm, Capacities, Completed, Completion, CqId, Data, DeviceEvent, DomainId, Event,
     MAX_MESSAGE_LENGTH, MIN_ACK_TIMEOUT, Operation, QpAttributes, QpChanges, QpEvent, QpKind,
     QpSetup, QpState, RNR_RETRY_FOREVER, ReceiveRequest, ReceiveTarget, Recipient, Region,
     SendFlags, SendRequest, Sge, SrqAttributes, SrqSetup, Status, VerbError, WindowBinding,

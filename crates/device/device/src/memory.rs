@@ -1,8 +1,8 @@
 //! Every access to the program's registered memory.
 //!
-//! All of it rests on one promise: a [`Span`] lies in a region whose owner, by calling the unsafe
-//! [`Device::register`](crate::Device::register), agreed to keep it mapped and to let the device
-//! touch it. Spans are used at once, under the lock that deregistration also takes.
+//! All of it rests on one promise: a [`Span`] that is not on-demand lies in a region whose owner, by calling the
+//! unsafe [`Device::register`](crate::Device::register), agreed to let the device touch it, and to keep it mapped
+//! or tell [`unmapping`](crate::unmapping) first. Spans are used at once, under the lock that both take.
 
 use std::ptr;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -19,12 +19,12 @@ const POPULATE_STEP: usize = 2 << 20;
 
 pub(crate) struct ProcessMemory;
 
-pub(crate) fn pointer(span: Span) -> *mut u8 {
+fn pointer(span: Span) -> *mut u8 {
     ptr::with_exposed_provenance_mut(span.address() as usize)
 }
 
 #[inline]
-pub(crate) fn bytes_of<'a>(span: Span) -> SharedBytes<'a> {
+fn bytes_of<'a>(span: Span) -> SharedBytes<'a> {
     // SAFETY: see the module's promise.
     unsafe { SharedBytes::new(pointer(span), span.length() as usize) }
 }
@@ -59,16 +59,19 @@ pub(crate) fn pieces(source: Source<'_>) -> impl Iterator<Item = SharedBytes<'_>
 /// Has the ring carry out `request`, whose local memory is `source`.
 #[inline]
 pub(crate) fn copy_directly(ring: &mut Outbound, request: &OneSided, source: Source<'_>) -> bool {
+    let is_on_demand =
+        matches!(source, Source::Spans(spans) if spans.iter().any(|it| it.is_on_demand()));
     // SAFETY: see the module's promise. A read is never inline, and its spans allow local writes.
-    unsafe { ring.copy(request, pieces(source)) }
+    !is_on_demand && unsafe { ring.copy(request, pieces(source)) }
 }
 
-impl ProcessMemory {
-    fn word(&mut self, at: Span) -> &AtomicU64 {
-        assert!(at.length() == 8 && at.address().is_multiple_of(8));
-        // SAFETY: see the module's promise; the size and alignment were just checked.
-        unsafe { AtomicU64::from_ptr(pointer(at).cast()) }
+fn with_word<T: Default>(at: Span, act: impl Fn(&AtomicU64) -> T) -> T {
+    assert!(at.length() == 8 && at.address().is_multiple_of(8));
+    if at.is_on_demand() {
+        return careful::with_word(at, act).unwrap_or_default();
     }
+    // SAFETY: see the module's promise; the size and alignment were just checked.
+    act(unsafe { AtomicU64::from_ptr(pointer(at).cast()) })
 }
 
 impl Memory for ProcessMemory {
@@ -83,13 +86,13 @@ impl Memory for ProcessMemory {
     }
 
     fn is_mapped(&self, span: Span, for_writing: bool) -> bool {
-        populate(span.address(), span.length().into(), for_writing).is_ok()
+        careful::is_mapped(span, for_writing)
     }
 
     #[inline]
     fn place(&mut self, into: Span, payload: SharedBytes<'_>, offset: u32) {
         let (bytes, _) = payload.split(offset as usize).1.split(into.length() as usize);
-        if into.is_on_demand() && softrdma_check::is_on() {
+        if into.is_on_demand() {
             return careful::place(into, bytes);
         }
         // SAFETY: see the module's promise; `bytes` is no longer than the span.
@@ -101,18 +104,18 @@ impl Memory for ProcessMemory {
     }
 
     fn atomic(&mut self, at: Span, operation: AtomicOperation) -> u64 {
-        let (word, order) = (self.word(at), Ordering::SeqCst);
-        match operation {
+        let order = Ordering::SeqCst;
+        with_word(at, |word| match operation {
             AtomicOperation::FetchAdd { add } => word.fetch_add(add, order),
             AtomicOperation::CompareSwap { compare, swap } => {
                 word.compare_exchange(compare, swap, order, order).unwrap_or_else(|found| found)
             }
-        }
+        })
     }
 
     fn atomic_write(&mut self, at: Span, payload: SharedBytes<'_>) {
         let mut value = [0; 8];
         payload.copy_to(&mut value);
-        self.word(at).store(u64::from_ne_bytes(value), Ordering::SeqCst);
+        with_word(at, |word| word.store(u64::from_ne_bytes(value), Ordering::SeqCst));
     }
 }

@@ -4,12 +4,13 @@
 //! completion queues or their channel are already. Otherwise it goes to the emptiest shard, or to a
 //! new one. Nothing tells at that time which thread will use it.
 
+use std::sync::Arc;
 use std::sync::atomic::AtomicU8;
 use std::sync::atomic::Ordering::{Acquire, Release};
 use std::time::{Duration, Instant};
 
 use softrdma_host::Slot;
-use softrdma_os::BackgroundThread;
+use softrdma_os::{BackgroundThread, lock};
 use softrdma_transport::{CqId, VerbError};
 
 use crate::shard::Shard;
@@ -81,6 +82,7 @@ impl Homes {
 
 /// The queue pairs' indices in their slots. No two shards use the same, so they can share one table
 /// for the direct path.
+#[derive(Clone)]
 pub(crate) struct Numbers {
     is_taken: Vec<bool>,
     /// They are reused as late as possible, so that a straggling packet finds nobody.
@@ -100,6 +102,10 @@ impl Numbers {
         self.is_taken[usize::from(index)] = true;
         self.next = index + 1;
         Ok(index)
+    }
+
+    pub fn are_all_free(&self) -> bool {
+        !self.is_taken.contains(&true)
     }
 
     pub fn give_back(&mut self, index: u16) {
@@ -131,7 +137,7 @@ impl Device {
         Ok(shard)
     }
 
-    fn emptiest<'a>(&self, shared: &'a Shared, placement: &mut Placement) -> &'a Shard {
+    fn emptiest<'a>(&self, shared: &'a Arc<Shared>, placement: &mut Placement) -> &'a Shard {
         let loads = shared.all().map(|shard| (shard.lock().engine.observers.load(), shard.index));
         let (load, index) = loads.min().unwrap_or_default();
         let next = shared.all().count();
@@ -139,7 +145,7 @@ impl Device {
             && next < placement.max_shards
             && placement.failed_at.is_none_or(|at| at.elapsed() > RETRY_PAUSE)
         {
-            match self.add_shard(next) {
+            match shared.add_shard(next) {
                 Ok(thread) => {
                     placement.threads.push(thread);
                     return shared.shard(next);
@@ -157,28 +163,25 @@ impl Device {
 impl Shared {
     /// The shard that `cqs` or their channels are in already.
     fn neighbour(&self, cqs: [Option<CqId>; 2]) -> Option<&Shard> {
-        let observers = &self.first().lock().engine.observers;
-        let cqs = cqs.into_iter().flatten();
-        let channels = cqs.clone().filter_map(|cq| observers.cqs.get(&cq)?.channel.as_ref());
-        let homes = cqs.map(|cq| self.cq_homes.get(cq.0)).chain(channels.map(|it| it.home.get()));
-        homes.flat_map(ShardSet::iter).next().map(|index| self.shard(index))
+        let (catalogue, cqs) = (lock(&self.catalogue), cqs.into_iter().flatten());
+        let channels = cqs.clone().filter_map(|cq| catalogue.cqs.get(&cq)?.channel.as_ref());
+        let homes =
+            cqs.flat_map(|cq| self.cq_homes.get(cq.0).iter()).map(|index| self.shard(index));
+        homes.chain(channels.filter_map(|channel| self.shard_of_channel(channel))).next()
     }
 
     fn join_cq(&self, cq: CqId, shard: &Shard) -> Result<(), VerbError> {
         if self.cq_homes.get(cq.0).iter().any(|index| index == shard.index) {
             return Ok(());
         }
-        let first = &mut self.first().lock().engine;
-        let observer = first.observers.cqs.get(&cq).ok_or(VerbError::NoSuch("completion queue"))?;
+        let observer = lock(&self.catalogue).cqs.get(&cq).cloned();
+        let observer = observer.ok_or(VerbError::NoSuch("completion queue"))?;
         if let Some(channel) = &observer.channel
             && channel.home.get() == ShardSet::default()
         {
             channel.home.add(shard);
         }
-        match (shard.index, observer.clone()) {
-            (0, observer) => first.join_cq(cq, observer)?,
-            (_, observer) => shard.lock().engine.join_cq(cq, observer)?,
-        }
+        shard.lock().engine.join_cq(cq, observer)?;
         self.cq_homes.add(cq.0, shard);
         Ok(())
     }

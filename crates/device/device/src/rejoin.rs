@@ -1,5 +1,5 @@
-//! Finding or starting a helper after the last has died. One that does not answer costs seconds,
-//! so this has a thread of its own for as long as it takes.
+//! Finding or starting a helper after the last has died, and taking the sockets that one sends unasked. A
+//! helper that does not answer costs seconds, so this has a thread of its own for as long as it takes.
 
 use std::io;
 use std::sync::Arc;
@@ -26,6 +26,8 @@ fn rejoin(shared: &Shared, index: usize) {
     while !shared.is_closing() && lock(&shard.membership).rejoin().is_err() {
         std::thread::sleep(RETRY_PAUSE);
     }
+    let summons: Vec<_> = std::iter::from_fn(|| lock(&shard.membership).take_summons()).collect();
+    summons.into_iter().for_each(|(ip, socket)| _ = shard.receive_on(ip.into(), socket));
     shared.wake_agent();
     shard.is_rejoining.store(false, Release);
     shard.wake();

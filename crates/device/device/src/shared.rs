@@ -7,49 +7,75 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Acquire};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Instant;
 
-use rustc_hash::FxHashSet;
 use softrdma_host::Slot;
 use softrdma_transport::{CqId, VerbError};
-use softrdma_wire::{Gid, Qpn, SrqNumber};
+use softrdma_wire::{Qpn, SrqNumber};
 
 use crate::agent::AgentThread;
+use crate::catalogue::Catalogue;
 use crate::engine::Engine;
+use crate::errands::Errands;
 use crate::faults::Script;
-use crate::placement::{Homes, MAX_SHARDS, Numbers};
+use crate::listening::Listening;
+use crate::placement::{Homes, MAX_SHARDS};
 use crate::shard::Shard;
+use crate::{CompletionChannel, Config, Port};
 
 pub(crate) struct Shared {
+    pub config: Config,
     pub shards: [OnceLock<Arc<Shard>>; MAX_SHARDS],
     pub cq_homes: Homes,
     pub srq_homes: Homes,
     /// Counts the polls of completion queues that span shards.
     pub turns: AtomicUsize,
-    pub numbers: Mutex<Numbers>,
+    /// After any shard's lock.
+    pub catalogue: Mutex<Catalogue>,
     pub is_closing: AtomicBool,
     pub agent: Mutex<Option<AgentThread>>,
-    /// The addresses whose port a thread has waited for, each with the shard that wanted it.
-    pub awaited: Mutex<FxHashSet<(Gid, usize)>>,
-    /// Fault rules wait for calls or for their time.
-    pub has_rules: AtomicBool,
+    /// Held while the agent's thread has the agent, and so the device.
+    pub agents_turn: Mutex<()>,
+    pub errands: Mutex<Errands>,
+    pub listening: Mutex<Listening>,
+    /// A fault rule has needed packets, or will.
+    pub expects_packets: AtomicBool,
+    pub port: Mutex<Arc<Port>>,
+    /// Held while the port is read again, before any shard's lock.
+    pub updating: Mutex<()>,
+    pub is_update_due: AtomicBool,
+    /// Fault rules wait for calls or for their time. A forked child's device has the same.
+    pub has_rules: Arc<AtomicBool>,
     /// Never held together with another lock.
     pub script: Mutex<Script>,
 }
 
 impl Shared {
-    pub fn new(first: Arc<Shard>, numbers: Numbers) -> Self {
+    pub fn new(
+        config: Config,
+        port: Port,
+        first: Arc<Shard>,
+        catalogue: Catalogue,
+        has_rules: Arc<AtomicBool>,
+    ) -> Self {
         let mut first = Some(first);
         Self {
+            config,
             shards: std::array::from_fn(|_| {
                 first.take().map_or_else(OnceLock::new, OnceLock::from)
             }),
             cq_homes: Homes::default(),
             srq_homes: Homes::default(),
             turns: AtomicUsize::new(0),
-            numbers: Mutex::new(numbers),
+            catalogue: Mutex::new(catalogue),
             is_closing: AtomicBool::new(false),
             agent: Mutex::new(None),
-            awaited: Mutex::default(),
-            has_rules: AtomicBool::new(false),
+            agents_turn: Mutex::default(),
+            errands: Mutex::default(),
+            listening: Mutex::default(),
+            expects_packets: AtomicBool::new(false),
+            port: Mutex::new(Arc::new(port)),
+            updating: Mutex::default(),
+            is_update_due: AtomicBool::new(false),
+            has_rules,
             script: Mutex::default(),
         }
     }
@@ -84,6 +110,11 @@ impl Shared {
     #[inline(always)]
     pub fn shard_of_cq(&self, cq: CqId) -> &Shard {
         self.shard(self.cq_homes.get(cq.0).first())
+    }
+
+    /// `None` until one of its queues is used. A forked child may lack the shard of its parent's.
+    pub fn shard_of_channel(&self, channel: &CompletionChannel) -> Option<&Shard> {
+        Some(self.shards[channel.home.get().iter().next()?].get()?)
     }
 
     /// Does `first` in the first shard and then, unless that fails, `others` in each other one. That is

@@ -5,9 +5,13 @@ use std::io;
 use std::net::IpAddr;
 
 use getifs::Flags;
+use rustix::io::Errno;
+use rustix::net::netlink::SocketAddrNetlink;
+use rustix::net::{self, AddressFamily, RecvFlags, SocketType};
+use softrdma_os::PrivateFd;
 
-use crate::HostError;
 use crate::error::failed_to;
+use crate::{HostError, SOCKET_FLAGS};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct HostAddress {
@@ -19,9 +23,62 @@ pub struct HostAddress {
     pub mac: [u8; 6],
 }
 
+impl HostAddress {
+    /// `ip` on the interface among `all` that has it. The loopback answers for all of 127.0.0.0/8.
+    pub fn among<'a>(all: impl IntoIterator<Item = &'a Self>, ip: IpAddr) -> Option<Self> {
+        let covers = |own: &&Self| own.ip == ip || is_ipv4_loopback(own.ip) && is_ipv4_loopback(ip);
+        all.into_iter().find(covers).map(|address| Self { ip, ..address.clone() })
+    }
+
+    /// Whether both are of one IP version, and reach equally far.
+    pub fn is_like(&self, other: &Self) -> bool {
+        (self.ip.is_ipv4(), Reach::of(self.ip)) == (other.ip.is_ipv4(), Reach::of(other.ip))
+    }
+}
+
+/// The state of a network interface. One that is gone is down.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Interface {
+    pub is_up: bool,
+    pub has_carrier: bool,
+}
+
+impl Interface {
+    pub fn of(index: u32) -> Self {
+        let flags = getifs::interface_by_index(index).ok().flatten().map(|it| it.flags());
+        let has = |flag| flags.is_some_and(|flags| flags.contains(flag));
+        Self { is_up: has(Flags::UP), has_carrier: has(Flags::RUNNING) }
+    }
+}
+
+/// Its descriptor is readable when the host's interfaces or addresses have changed.
+pub struct HostWatch(pub PrivateFd);
+
+impl HostWatch {
+    pub fn new() -> io::Result<Self> {
+        let groups = libc::RTMGRP_LINK | libc::RTMGRP_IPV4_IFADDR | libc::RTMGRP_IPV6_IFADDR;
+        let socket = net::socket_with(AddressFamily::NETLINK, SocketType::RAW, SOCKET_FLAGS, None)?;
+        net::bind(&socket, &SocketAddrNetlink::new(0, groups.cast_unsigned()))?;
+        Ok(Self(socket.into()))
+    }
+
+    /// Says whether there was any news. An overflow counts as some.
+    pub fn clear(&self) -> bool {
+        const MAX_MESSAGES: usize = 256;
+        let has_more =
+            |_: &usize| net::recv(&self.0, &mut [0], RecvFlags::empty()) != Err(Errno::AGAIN);
+        (0..MAX_MESSAGES).take_while(has_more).count() > 0
+    }
+}
+
+/// Those of the interfaces that are down too, in no particular order.
+pub fn every_address() -> Result<Vec<HostAddress>, HostError> {
+    discover(Flags::empty()).map_err(failed_to("list the host's addresses"))
+}
+
 /// The addresses of the interfaces that are up, GID 0 first; or just `only`.
 pub fn addresses(only: Option<IpAddr>) -> Result<Vec<HostAddress>, HostError> {
-    let all = discover().map_err(failed_to("list the host's addresses"))?;
+    let all = discover(Flags::UP).map_err(failed_to("list the host's addresses"))?;
     if all.is_empty() {
         return Err(HostError::NoAddress);
     }
@@ -42,12 +99,12 @@ pub fn is_ipoib(interface_index: u32) -> bool {
 }
 
 /// In the order of the interfaces' numbers.
-fn discover() -> io::Result<Vec<HostAddress>> {
+fn discover(wanted: Flags) -> io::Result<Vec<HostAddress>> {
     let mut interfaces = getifs::interfaces()?;
     interfaces.sort_by_key(getifs::Interface::index);
     let networks = getifs::interface_addrs()?;
     let mut all = Vec::new();
-    for interface in interfaces.iter().filter(|interface| interface.flags().contains(Flags::UP)) {
+    for interface in interfaces.iter().filter(|interface| interface.flags().contains(wanted)) {
         let own = networks.iter().filter(|network| network.index() == interface.index());
         all.extend(own.map(|network| HostAddress {
             ip: network.addr(),
@@ -61,12 +118,8 @@ fn discover() -> io::Result<Vec<HostAddress>> {
 }
 
 fn select(all: &[HostAddress], wanted: IpAddr) -> Result<HostAddress, HostError> {
-    // The loopback answers for all of 127.0.0.0/8.
-    let covers = |own: IpAddr| own == wanted || is_ipv4_loopback(own) && is_ipv4_loopback(wanted);
-    match all.iter().find(|address| covers(address.ip)) {
-        Some(address) => Ok(HostAddress { ip: wanted, ..address.clone() }),
-        None => Err(HostError::NotLocal { wanted, available: all.iter().map(|a| a.ip).collect() }),
-    }
+    let refusal = || HostError::NotLocal { wanted, available: all.iter().map(|a| a.ip).collect() };
+    HostAddress::among(all, wanted).ok_or_else(refusal)
 }
 
 fn in_gid_order(

@@ -34,9 +34,28 @@ pub fn unix_socket(kind: SocketType) -> OsResult<PrivateFd> {
     net::socket_with(AddressFamily::UNIX, kind, SOCKET_FLAGS, None).map(PrivateFd::from)
 }
 
+/// A name of this user's.
 pub fn abstract_name(leaf: impl Display) -> SocketAddrUnix {
-    let name = format!("softrdma/{}/{leaf}", geteuid().as_raw());
-    SocketAddrUnix::new_abstract_name(name.as_bytes()).expect("the name is short")
+    shared_name(format_args!("{}/{leaf}", outer_user()))
+}
+
+/// A name that all users of the host share.
+pub fn shared_name(leaf: impl Display) -> SocketAddrUnix {
+    SocketAddrUnix::new_abstract_name(format!("softrdma/{leaf}").as_bytes())
+        .expect("the name is short")
+}
+
+/// Who this user is outside its user namespace. A rootless container's root is the user who started it.
+pub fn outer_user() -> u32 {
+    let user = geteuid().as_raw();
+    let map = std::fs::read_to_string("/proc/self/uid_map").unwrap_or_default();
+    let translate = |line: &str| {
+        let mut numbers = line.split_ascii_whitespace().map(str::parse::<u32>);
+        let mut next = || numbers.next()?.ok();
+        let (inside, outside, count) = (next()?, next()?, next()?);
+        user.checked_sub(inside).filter(|offset| *offset < count).map(|offset| outside + offset)
+    };
+    map.lines().find_map(translate).unwrap_or(user)
 }
 
 /// A socket that is only there to be bound to a name. Nobody may queue anything on it.
@@ -104,6 +123,17 @@ impl Connection {
     /// The process at the other end, unless it is in a PID namespace that we cannot see.
     pub fn peer_process(&self) -> Option<libc::pid_t> {
         Some(options::peer_credentials(self.as_fd()).ok()?.pid).filter(|process| *process != 0)
+    }
+
+    /// Whether one process is at the other end of both, as far as can be told.
+    pub fn has_same_peer(&self, other: &Self) -> bool {
+        let (Ok(one), Ok(other)) =
+            [self, other].map(|it| options::peer_credentials(it.as_fd())).into()
+        else {
+            return false;
+        };
+        // A daemon may have changed its user in between, and a process id may be out of sight.
+        one.uid == other.uid || one.pid == other.pid && one.pid != 0
     }
 
     /// The user at the other end, unless it is this one.

@@ -1,7 +1,8 @@
 //! Starting the helper or a capture writer: the starter's half, and the constructor that takes over in the child.
 //!
 //! A copy of the starter would keep all its memory and could inherit a held lock, so the helper
-//! is a fresh run of some program that contains this crate. That program's `main` never runs.
+//! is a fresh run of some program that contains this crate. That program's `main` never runs. A
+//! copy is the last resort, for a starter that has lost sight of that program by `chroot` or `setuid`.
 
 use std::ffi::{CStr, CString, c_char, c_short};
 use std::mem::MaybeUninit;
@@ -73,8 +74,35 @@ pub(crate) fn spawn(
         HelperProgram::CurrentExe => (Path::new(OWN_PROGRAM), start_own_program(role, &socket)),
         HelperProgram::Path(path) => (&**path, start_child(path, role, &socket)),
     };
-    drop(socket);
-    child.and_then(reap).map_err(|cause| HostError::Start { program: program.into(), cause })
+    let started = child
+        .and_then(reap)
+        .or_else(|cause| start_copy(role, &socket).and_then(reap).or(Err(cause)));
+    started.map_err(|cause| HostError::Start { program: program.into(), cause })
+}
+
+fn start_copy(role: Role, socket: &PrivateFd) -> io::Result<Option<Pid>> {
+    // The child's copy of a private descriptor is closed.
+    let socket = rustix::io::fcntl_dupfd_cloexec(socket, 1)?;
+    let mut none = MaybeUninit::uninit();
+    // SAFETY: the child uses only this crate and the allocator, which the C library prepares for a
+    // fork, and never returns to the program. The set is filled before it is read.
+    unsafe {
+        match softrdma_os::without_signals(|| {
+            let child = libc::fork();
+            if child == 0 {
+                (1..=libc::SIGRTMAX()).for_each(|signal| _ = libc::signal(signal, libc::SIG_DFL));
+                libc::setsid();
+                libc::sigemptyset(none.as_mut_ptr());
+                libc::pthread_sigmask(libc::SIG_SETMASK, none.as_ptr(), ptr::null_mut());
+                libc::dup2(socket.as_raw_fd(), 0);
+                serve(role);
+            }
+            child
+        }) {
+            -1 => Err(io::Error::last_os_error()),
+            child => Ok(Pid::from_raw(child)),
+        }
+    }
 }
 
 /// Under Valgrind, running that path would run Valgrind, but opening it gives the program.
@@ -147,16 +175,22 @@ fn reap(child: Option<Pid>) -> io::Result<()> {
 extern "C" fn become_helper_if_asked() {
     // SAFETY: `getauxval` has no preconditions.
     let set_id = unsafe { libc::getauxval(libc::AT_SECURE) } != 0;
-    let Some(role) = Role::given().filter(|_| !set_id) else { return };
+    if let Some(role) = Role::given().filter(|_| !set_id) {
+        serve(role);
+    }
+}
+
+fn serve(role: Role) -> ! {
     let serve = if role == Role::Helper { helper::serve } else { capture_writer::serve };
     let served = panic::catch_unwind(|| detach(role).and_then(serve));
-    // SAFETY: `_exit` has no preconditions. The program never began, so it has nothing to finish.
+    // SAFETY: `_exit` has no preconditions. What the program would finish is not ours.
     unsafe { libc::_exit(i32::from(!matches!(served, Ok(Ok(()))))) }
 }
 
 /// Lets go of all that came from the starter but the socket, and returns that in a new process.
 fn detach(role: Role) -> io::Result<OwnedFd> {
-    let null = rustix::fs::open("/dev/null", OFlags::RDWR, Mode::empty())?;
+    // Unlike `/dev/null`, this is there after a `chroot`.
+    let null = softrdma_os::sealed_file("softrdma-null", 0)?;
     let null = std::mem::ManuallyDrop::new(null);
     stdio::dup2_stdout(&*null)?;
     stdio::dup2_stderr(&*null)?;

@@ -5,8 +5,8 @@
 //!
 //! The top ten bits of a queue pair number are its process's [`Slot`]. A process claims one by
 //! binding an abstract Unix name, which is atomic, ends with the process, and needs neither the
-//! helper nor a meaningful process id. Names are per user, and both ends of every connection check
-//! the other's user id.
+//! helper nor a meaningful process id. All users of a host share the slots. Each user has a helper,
+//! and both ends of a connection to one check the other's user id.
 //!
 //! # The helper
 //!
@@ -23,8 +23,8 @@
 //!
 //! # Limits
 //!
-//! - 1,022 processes for each user and host, with 16,384 queue pairs each.
-//! - Port 4791 of one address belongs to one user, and to nobody while the kernel's rxe runs.
+//! - 1,022 processes for each host, with 16,384 queue pairs each.
+//! - Port 4791 of one address belongs to one user at a time, and to nobody while the kernel's rxe runs.
 //! - Parked sockets count as descriptors in flight: for each address, about one per process at the
 //!   busiest moment. Linux refuses to pass descriptors for an unprivileged process whose user has
 //!   more in flight than that process's `ulimit -n`. With the usual 1,024, processes times
@@ -49,18 +49,24 @@ mod parting;
 mod protocol;
 mod retry;
 mod slot;
+mod stall;
 
-pub use addresses::{HostAddress, addresses, ipoib_mark, is_ipoib};
+pub use addresses::{
+    HostAddress, HostWatch, Interface, addresses, every_address, ipoib_mark, is_ipoib,
+};
 pub use capture_writer::{CaptureWriter, FileFormat};
-pub use connection::{Connection, SOCKET_FLAGS, abstract_name, unix_socket};
+pub use connection::{
+    Connection, SOCKET_FLAGS, abstract_name, outer_user, shared_name, unix_socket,
+};
 pub use error::HostError;
 pub use launch::HelperProgram;
 pub use membership::{Membership, status, until_port_is_free};
 pub use options::{accept_zero_ipv6_checksums, dropped_by_kernel, set_option};
-pub use ownership::{is_another_users, is_in_use};
+pub use ownership::{is_foreign, is_in_use};
 pub use parting::PartingAck;
 pub use protocol::{Drops, HostStatus};
 pub use slot::Slot;
+pub use stall::Stall;
 
 #[cfg(feature = "fuzzing")]
 pub mod fuzzing {

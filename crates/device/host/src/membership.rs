@@ -1,14 +1,15 @@
 //! A process's place on its host.
 
+use std::net::IpAddr;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::time::Duration;
 
 use rustix::event::epoll::{self, CreateFlags, EventData, EventFlags};
 use rustix::io::Errno;
-use rustix::net::{self, RecvFlags};
+use rustix::net::{self, AddressFamily, RecvFlags, SocketType};
 use softrdma_os::{PrivateFd, sealed_file};
 
-use crate::connection::{Connection, until_helper_stays};
+use crate::connection::{Connection, SOCKET_FLAGS, until_helper_stays};
 use crate::error::failed_to;
 use crate::protocol::{Endpoint, Reply, Request};
 use crate::retry::retry;
@@ -21,16 +22,18 @@ const SLOTS_FOR_SHARDS: u16 = 64;
 /// A slot, and the connection to the helper. Drop the slot's sockets first.
 ///
 /// Its descriptor stays the same for life, and is readable from the helper's death until a
-/// successful [`Self::rejoin`].
+/// successful [`Self::rejoin`], and while [`Self::take_summons`] has something.
 #[derive(Debug)]
 pub struct Membership {
     program: HelperProgram,
     slot: Slot,
     shard_of: Option<Slot>,
     helper: Connection,
-    /// An epoll set of `helper` alone.
+    /// An epoll set of `helper` and `summons`.
     alarm: PrivateFd,
     parting: PrivateFd,
+    /// The end to read, and the helper's.
+    summons: [PrivateFd; 2],
     fd_stores: Vec<(Endpoint, [PrivateFd; 2])>,
     unreported: Drops,
     _claim: PrivateFd,
@@ -60,10 +63,25 @@ impl Membership {
         let parting = sealed_file("softrdma-parting", PartingAck::LENGTH)
             .map_err(|cause| HostError::Io { action: "make a file in memory", cause })?
             .into();
-        let helper = enrol(&program, slot, shard_of, &parting, &[])?;
+        let summons = net::socketpair(AddressFamily::UNIX, SocketType::DGRAM, SOCKET_FLAGS, None);
+        let summons = <[_; 2]>::from(summons.map_err(failed_to(WATCH))?).map(PrivateFd::from);
+        epoll::add(&alarm, &summons[0], EventData::new_u64(0), EventFlags::IN)
+            .map_err(failed_to(WATCH))?;
+        let helper = enrol(&program, slot, shard_of, [&parting, &summons[1]], &[])?;
         watch(&alarm, &helper)?;
         let (fd_stores, unreported) = Default::default();
-        Ok(Self { program, slot, shard_of, helper, alarm, parting, fd_stores, unreported, _claim })
+        Ok(Self {
+            program,
+            slot,
+            shard_of,
+            helper,
+            alarm,
+            parting,
+            summons,
+            fd_stores,
+            unreported,
+            _claim,
+        })
     }
 
     pub fn slot(&self) -> Slot {
@@ -81,13 +99,40 @@ impl Membership {
         until_helper_stays(|| self.borrow(address.into()))
     }
 
+    /// Has `slot` receive on `address` of this host, if it is this user's. A process whose peers are
+    /// all local opens no port by itself.
+    pub fn summon(&mut self, address: &HostAddress, slot: Slot) -> Result<(), HostError> {
+        until_helper_stays(|| {
+            self.rejoin()?;
+            self.helper.ask(&Request::Summon(address.into(), slot), &[]).map(drop)
+        })
+    }
+
+    /// A socket that a local peer has had the helper send. Packets may be waiting in it.
+    pub fn take_summons(&mut self) -> Option<(IpAddr, PrivateFd)> {
+        let (endpoint, files) =
+            Connection::receive_from::<Endpoint>(&self.summons[0], RecvFlags::empty()).ok()?;
+        Some((endpoint.ip, self.keep(endpoint, files.try_into().ok()?)))
+    }
+
+    fn keep(&mut self, endpoint: Endpoint, [socket, fd_store @ ..]: [PrivateFd; 3]) -> PrivateFd {
+        self.fd_stores.retain(|(held, _)| *held != endpoint);
+        self.fd_stores.push((endpoint, fd_store));
+        socket
+    }
+
     /// Connects to a new helper if the last has died. The slot and its sockets stay as they are.
     pub fn rejoin(&mut self) -> Result<(), HostError> {
         if net::recv(&self.helper, &mut [0], RecvFlags::PEEK) == Err(Errno::AGAIN) {
             return Ok(());
         }
-        let helper =
-            enrol(&self.program, self.slot, self.shard_of, &self.parting, &self.fd_stores)?;
+        let helper = enrol(
+            &self.program,
+            self.slot,
+            self.shard_of,
+            [&self.parting, &self.summons[1]],
+            &self.fd_stores,
+        )?;
         watch(&self.alarm, &helper)?;
         // Closing is not enough while a child that is about to `exec` has a copy.
         epoll::delete(&self.alarm, &self.helper).map_err(failed_to(WATCH))?;
@@ -107,11 +152,7 @@ impl Membership {
         self.rejoin()?;
         let (reply, descriptors) = self.helper.ask(&Request::Socket(endpoint), &[])?;
         match (reply, <[PrivateFd; 3]>::try_from(descriptors)) {
-            (Reply::Socket, Ok([socket, fd_store @ ..])) => {
-                self.fd_stores.retain(|(held, _)| *held != endpoint);
-                self.fd_stores.push((endpoint, fd_store));
-                Ok(socket)
-            }
+            (Reply::Socket, Ok(files)) => Ok(self.keep(endpoint, files)),
             (Reply::Failed(libc::EADDRINUSE), _) => Err(HostError::PortTaken(endpoint.ip)),
             (other, _) => Err(refusal("open a socket on UDP port 4791", &other)),
         }
@@ -154,12 +195,12 @@ fn enrol(
     program: &HelperProgram,
     slot: Slot,
     shard_of: Option<Slot>,
-    parting: &PrivateFd,
+    files: [&PrivateFd; 2],
     fd_stores: &[(Endpoint, [PrivateFd; 2])],
 ) -> Result<Connection, HostError> {
     until_helper_stays(|| {
         let helper = Connection::open(program)?;
-        helper.tell(&Request::Join(slot), &[parting.as_fd()])?;
+        helper.tell(&Request::Join(slot), &files.map(AsFd::as_fd))?;
         if let Some(first) = shard_of {
             helper.tell(&Request::ShardOf(first), &[])?;
         }

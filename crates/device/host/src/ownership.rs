@@ -1,35 +1,38 @@
-//! Whose an address's port 4791 is. Slots are counted for each user, so a queue pair number means
-//! nothing until that is known.
-//!
-//! A helper binds two abstract names for each of its addresses: one of its user's, and one that all
-//! users share.
+//! Whose an address's port 4791 is. A helper binds an abstract name for each address that it holds.
 
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 
-use rustix::net::{self, SocketAddrUnix};
+use rustix::io::Errno;
+use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketType, sockopt};
 use softrdma_os::PrivateFd;
+use softrdma_wire::ROCE_PORT;
 
-use crate::connection::{abstract_name, is_bound, name_holder};
+use crate::connection::{SOCKET_FLAGS, is_bound, name_holder, shared_name};
 
-fn names(ip: IpAddr) -> [SocketAddrUnix; 2] {
-    let shared = SocketAddrUnix::new_abstract_name(format!("softrdma/address/{ip}").as_bytes());
-    [abstract_name(format_args!("address/{ip}")), shared.expect("the name is short")]
+fn name(ip: IpAddr) -> SocketAddrUnix {
+    shared_name(format_args!("address/{ip}"))
 }
 
-/// Says that `ip` is this user's, while the descriptors are open. A link-local address can have a
-/// group for each interface, and then the first says it for all.
-pub(crate) fn mark(ip: IpAddr) -> [Option<PrivateFd>; 2] {
-    names(ip).map(|name| name_holder().ok().filter(|holder| net::bind(holder, &name).is_ok()))
-}
-
-/// Whether another user's softrdma receives on this address of the host.
-pub fn is_another_users(ip: IpAddr) -> bool {
-    let [own, shared] = names(ip);
-    is_bound(&shared) == Ok(true) && is_bound(&own) != Ok(true)
+/// Says that `ip` is in use, while the descriptor is open. A link-local address can have a group for
+/// each interface, and then the first says it for all.
+pub(crate) fn mark(ip: IpAddr) -> Option<PrivateFd> {
+    name_holder().ok().filter(|holder| net::bind(holder, &name(ip)).is_ok())
 }
 
 /// Whether any user's softrdma receives on this address of the host.
 pub fn is_in_use(ip: IpAddr) -> bool {
-    let [_, shared] = names(ip);
-    is_bound(&shared) == Ok(true)
+    is_bound(&name(ip)) == Ok(true)
+}
+
+/// Whether something other than softrdma does.
+pub fn is_foreign(ip: IpAddr) -> bool {
+    let family = if ip.is_ipv4() { AddressFamily::INET } else { AddressFamily::INET6 };
+    let probe = || {
+        let socket =
+            PrivateFd::from(net::socket_with(family, SocketType::DGRAM, SOCKET_FLAGS, None)?);
+        // So that two probes do not find each other.
+        sockopt::set_socket_reuseaddr(&socket, true)?;
+        net::bind(&socket, &SocketAddr::new(ip, ROCE_PORT))
+    };
+    !is_in_use(ip) && probe() == Err(Errno::ADDRINUSE)
 }

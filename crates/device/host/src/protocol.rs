@@ -11,11 +11,12 @@ use softrdma_wire::ROCE_PORT;
 
 use crate::{HostAddress, Slot, cm};
 
-pub(crate) const VERSION: u32 = 2;
+pub(crate) const VERSION: u32 = 3;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Request {
-    /// Makes this connection a member's. Carries the file for its parting ACK. No reply.
+    /// Makes this connection a member's. Carries the file for its parting ACK, and the inlet for sockets
+    /// that it has not asked for. No reply.
     Join(Slot),
     /// A member asks for its socket.
     Socket(Endpoint),
@@ -28,12 +29,16 @@ pub enum Request {
     Register {
         slot: Slot,
         pid: u32,
+        /// The only address of its device, if it was given one.
+        address: Option<IpAddr>,
     },
     Cm(cm::Request),
     /// The listener at this index.
     Listener(usize),
     /// This member is a further shard of the device that has this slot. No reply.
     ShardOf(Slot),
+    /// A member is about to send to this slot of its own host, whose owner is to get its socket.
+    Summon(Endpoint, Slot),
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -41,6 +46,7 @@ pub enum Reply {
     /// Carries the socket, and the two ends of its group's fd store.
     Socket,
     Restored,
+    Summoned,
     Status(HostStatus),
     Cm(cm::Reply),
     Listener(Option<cm::Listener>),

@@ -9,7 +9,7 @@ use softrdma_os::PrivateFd;
 use softrdma_wire::Qpn;
 
 use crate::HostError;
-use crate::connection::{abstract_name, is_bound, name_holder};
+use crate::connection::{is_bound, name_holder, shared_name};
 use crate::error::failed_to;
 
 /// The top ten bits of a queue pair number. Slot 0 is the helper's, and the last is multicast's.
@@ -69,7 +69,7 @@ impl Slot {
     }
 
     fn name(self) -> SocketAddrUnix {
-        abstract_name(format_args!("slot/{self}"))
+        shared_name(format_args!("slot/{self}"))
     }
 }
 

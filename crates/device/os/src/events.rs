@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 use std::io::{self, IoSliceMut};
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
@@ -10,6 +10,11 @@ use rustix::event::{EventfdFlags, eventfd};
 use rustix::io::ReadWriteFlags;
 
 use crate::lock;
+
+const F_SETSIG: libc::c_int = 10;
+const F_GETSIG: libc::c_int = 11;
+/// No program would ask for this signal.
+const MARK: libc::c_int = libc::SIGSTOP;
 
 /// The descriptor is a semaphore that counts the events. A consumer reads eight bytes from it,
 /// which waits unless the program has set `O_NONBLOCK`, and then calls [`Self::take`].
@@ -25,6 +30,17 @@ impl<T> EventQueue<T> {
     pub fn new() -> io::Result<Self> {
         let count = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::SEMAPHORE)?;
         Ok(Self { count, events: Mutex::default(), length: AtomicUsize::new(0) })
+    }
+
+    /// Lets [`Self::has_mark`] tell later whether the descriptor's number is still this queue's.
+    pub fn mark(&self) {
+        // SAFETY: the call takes a number, which means nothing without `O_ASYNC`.
+        unsafe { libc::fcntl(self.count.as_raw_fd(), F_SETSIG, MARK) };
+    }
+
+    pub fn has_mark(&self) -> bool {
+        // SAFETY: the call changes nothing, whatever has that number now.
+        unsafe { libc::fcntl(self.count.as_raw_fd(), F_GETSIG) == MARK }
     }
 
     pub fn push(&self, event: T) {

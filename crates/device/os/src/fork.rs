@@ -47,6 +47,27 @@ impl Process {
     }
 }
 
+/// Whether a lock can be used, or came with a `fork` from a thread that held it.
+#[derive(Debug)]
+pub struct Adoption(AtomicU32);
+
+impl Default for Adoption {
+    fn default() -> Self {
+        Self(Process::current().0.into())
+    }
+}
+
+impl Adoption {
+    /// Ask before each use of `mutex`.
+    pub fn allows<T>(&self, mutex: &Mutex<T>) -> bool {
+        Process(self.0.load(Ordering::Relaxed)).is_current()
+            || mutex
+                .try_lock()
+                .map(|_| self.0.store(Process::current().0, Ordering::Relaxed))
+                .is_ok()
+    }
+}
+
 extern "C" fn before_fork() {
     let _ = HELD.try_with(|held| held.set(Some(lock(&PRIVATE))));
 }

@@ -8,7 +8,9 @@ mod bell;
 mod events;
 mod file_handle;
 mod fork;
+mod last_thread;
 mod loaded;
+mod memory_call;
 mod names;
 mod per_process;
 mod ready;
@@ -26,8 +28,10 @@ use rustix::rand::{GetRandomFlags, getrandom};
 pub use bell::Bell;
 pub use events::EventQueue;
 pub use file_handle::FileHandle;
-pub use fork::{PrivateFd, Process};
+pub use fork::{Adoption, PrivateFd, Process};
+pub use last_thread::end_with_programs_threads;
 pub use loaded::{beside_this_library, loaded_file_at};
+pub use memory_call::{MemoryCall, MemoryHooks, MemoryWatcher};
 pub use names::look_up;
 pub use per_process::PerProcess;
 pub use ready::{ready_in, sleep_on};
@@ -55,6 +59,12 @@ pub fn raise_descriptor_limit() -> io::Result<usize> {
 pub fn leaves_descriptors(new: impl AsFd, share: u64) -> bool {
     let number = u64::from(new.as_fd().as_raw_fd().unsigned_abs());
     getrlimit(Resource::Nofile).current.is_none_or(|limit| number < limit - limit / share)
+}
+
+/// Prints a line for the program's user. `Stderr` has a lock, which a forked child may have inherited.
+pub fn tell_user(message: impl std::fmt::Display) {
+    let line = format!("softrdma: {message}\n");
+    let _ = rustix::io::retry_on_intr(|| rustix::io::write(io::stderr(), line.as_bytes()));
 }
 
 /// Unpredictable bytes from the kernel, which gives up to 256 whole.

@@ -25,13 +25,18 @@ impl<T: Default> PerProcess<T> {
         Self { current: AtomicPtr::new(ptr::null_mut()), shared: PhantomData }
     }
 
+    /// Unlike [`Self::get`], this never allocates.
+    #[inline]
+    pub fn existing(&self) -> Option<&T> {
+        // SAFETY: a value that was published is never freed.
+        let generation = unsafe { self.current.load(Ordering::Acquire).as_ref() }?;
+        generation.owner.is_current().then_some(&generation.value)
+    }
+
     pub fn get(&self) -> &T {
         loop {
             let seen = self.current.load(Ordering::Acquire);
-            // SAFETY: a value that was published is never freed.
-            if let Some(Generation { owner, value, .. }) = unsafe { seen.as_ref() }
-                && owner.is_current()
-            {
+            if let Some(value) = self.existing() {
                 return value;
             }
             let (owner, value) = (Process::current(), T::default());

@@ -3,18 +3,18 @@
 use std::ffi::{CStr, c_int, c_void};
 use std::mem::{ManuallyDrop, MaybeUninit};
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::sync::atomic::{AtomicI64, Ordering::SeqCst};
 use std::{io, ptr};
 
 const PTHREAD_CANCEL_DISABLE: c_int = 1;
 const STACK_BYTES: usize = 2 << 20;
 
-/// A forked child sets it to zero.
-pub(crate) static RUNNING: AtomicU64 = AtomicU64::new(0);
+/// Never more than there are. A forked child sets it to zero.
+pub(crate) static RUNNING: AtomicI64 = AtomicI64::new(0);
 
 /// How many of this process's threads came from [`spawn_background`].
 pub fn background_threads() -> u64 {
-    RUNNING.load(SeqCst)
+    RUNNING.load(SeqCst).try_into().unwrap_or(0)
 }
 
 unsafe extern "C" {
@@ -41,6 +41,23 @@ pub struct BackgroundThread {
 }
 
 impl BackgroundThread {
+    /// A real-time caller that spins would keep this thread off its core for ever. So this one may then
+    /// use any core, and gets a higher priority if that is allowed.
+    pub fn outrank_caller(&self) {
+        let mut parameters = libc::sched_param { sched_priority: 0 };
+        // SAFETY: the thread has been neither joined nor detached, and any bits are a valid set.
+        unsafe {
+            let policy = libc::sched_getscheduler(0) & !libc::SCHED_RESET_ON_FORK;
+            if [libc::SCHED_FIFO, libc::SCHED_RR].contains(&policy) {
+                let all = std::mem::transmute::<[u8; 128], libc::cpu_set_t>([0xff; 128]);
+                libc::pthread_setaffinity_np(self.id, size_of_val(&all), &raw const all);
+                libc::sched_getparam(0, &raw mut parameters);
+                parameters.sched_priority += 1;
+                libc::pthread_setschedparam(self.id, policy, &raw const parameters);
+            }
+        }
+    }
+
     /// Waits for its end, unless it is this thread.
     pub fn join(self) {
         // SAFETY: the thread has been neither joined nor detached.
@@ -68,7 +85,6 @@ pub fn spawn_background<W: FnMut() + Send + 'static>(
     work: W,
 ) -> io::Result<BackgroundThread> {
     let work = Box::into_raw(Box::new((name, work)));
-    RUNNING.fetch_add(1, SeqCst);
     let (mut id, mut attributes) = (0, MaybeUninit::uninit());
     // SAFETY: the attributes are initialised before their use, and `run` gets what it expects.
     let error = without_signals(|| unsafe {
@@ -82,12 +98,14 @@ pub fn spawn_background<W: FnMut() + Send + 'static>(
         if error == libc::EINVAL { start(ptr::null()) } else { error }
     });
     if error != 0 {
-        RUNNING.fetch_sub(1, SeqCst);
         // SAFETY: no thread has taken it.
         drop(unsafe { Box::from_raw(work) });
         return Err(io::Error::from_raw_os_error(error));
     }
-    Ok(BackgroundThread { id, _work: work.addr() })
+    RUNNING.fetch_add(1, SeqCst);
+    let thread = BackgroundThread { id, _work: work.addr() };
+    thread.outrank_caller();
+    Ok(thread)
 }
 
 extern "C" fn run<W: FnMut()>(work: *mut c_void) -> *mut c_void {

@@ -16,7 +16,7 @@ pub use context::{Context, Incoming, Memory, SendBudget, Source, Transmit};
 pub use error_record::{ErrorRecord, ReceiveInHand, Refused};
 pub use faults::{Countdown, InjectedError, Which, WorkKind};
 pub use qp::{
-    ErrorCounters, Feedback, MAX_READ_DEPTH, MIN_ACK_TIMEOUT, NotAdmitted, Offer, OneSided,
+    ErrorCounters, Expiry, Feedback, MAX_READ_DEPTH, MIN_ACK_TIMEOUT, NotAdmitted, Offer, OneSided,
     QueuePair, Refusal,
 };
 pub use resources::{Census, KeyError, PendingEvent, Resources, Span};

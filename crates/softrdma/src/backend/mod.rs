@@ -17,7 +17,7 @@ use softrdma_os::Spin;
 
 pub use self::built_in::Driver;
 
-use crate::{Address, Error, ErrorKind, Limits, Peer, Result, Status};
+use crate::{Address, DeviceEvents, Error, ErrorKind, Limits, Peer, Result, Status};
 
 /// For the calls that each message makes. It fits in a register, which an [`Error`] does not.
 pub type Quick<T = ()> = Result<T, Box<Error>>;
@@ -146,6 +146,15 @@ pub trait Adapter: Send + Sync {
 
     fn add_rules(&self, _text: &str) -> Result<()> {
         Err(Error::fixed(ErrorKind::Unsupported, "only the built-in device follows fault rules"))
+    }
+
+    fn events(&self) -> Result<DeviceEvents> {
+        Err(Error::fixed(ErrorKind::Unsupported, "only the built-in device reports its events"))
+    }
+
+    /// If it follows the host's. The caller may have heard of `wanted` sooner.
+    fn current_addresses(&self, _wanted: Option<IpAddr>) -> Option<Vec<IpAddr>> {
+        None
     }
 
     /// # Safety

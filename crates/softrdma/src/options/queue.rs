@@ -104,8 +104,8 @@ impl QueueOptions {
             )?,
         };
         let local = local.map(|ip| ip.to_canonical());
-        if let Some(ip) = local.filter(|ip| !device.addresses().contains(ip)) {
-            let (name, addresses) = (device.name(), device.addresses());
+        if let Some(ip) = local.filter(|ip| !device.addresses_with(local).contains(ip)) {
+            let (name, addresses) = (device.name(), device.current_addresses());
             let message =
                 format!("{ip} is not among the RoCEv2 addresses of {name}, {addresses:?}");
             return Err(Error::new(ErrorKind::AddressNotAvailable, message));

@@ -55,8 +55,7 @@ impl Handle {
     /// they must look for a real address. So that bind shows none here either, if there is one.
     fn bind(&self, address: SocketAddr) -> Result<()> {
         self.id.bind(address)?;
-        let first = shared_context()?.device().port().gids.first();
-        let has_network = first.is_some_and(|first| !first.ip.is_loopback());
+        let has_network = !shared_context()?.device().port().gids[0].ip.is_loopback();
         if has_network && address.ip().is_loopback() && address.port() == 0 {
             return self.show_socket_addresses().map(drop);
         }

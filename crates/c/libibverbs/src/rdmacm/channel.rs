@@ -38,6 +38,7 @@ pub unsafe extern "C" fn rdma_destroy_event_channel(channel: *mut rdma_event_cha
         // SAFETY: the caller's promise.
         let channel = unsafe { Box::from_raw(channel) };
         lock(&library().channels).remove(&channel.fd);
+        library().rest_if_idle();
         Ok(())
     });
 }

@@ -51,7 +51,7 @@ impl Event {
     }
 
     fn with_destination(mut self, to: Destination, private_data: *const c_void) -> Result<Self> {
-        let ah_attr = address_of(shared_context()?.device().port(), to.route);
+        let ah_attr = address_of(&shared_context()?.device().port(), to.route);
         let (qp_num, qkey) = (to.qpn.get(), to.qkey.0);
         self.c.param.ud =
             rdma_ud_param { private_data, private_data_len: 0, ah_attr, qp_num, qkey };

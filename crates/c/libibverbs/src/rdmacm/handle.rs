@@ -54,12 +54,12 @@ impl Handle {
         ps: u32,
         qp_type: u32,
     ) -> Result<&'a Self> {
-        let (space, kind, manager) = (space_of(ps)?, kind_of(ps, qp_type)?, library().manager()?);
+        let (space, kind) = (space_of(ps)?, kind_of(ps, qp_type)?);
         let c = rdma_cm_id { channel, context, ps, qp_type, ..Default::default() };
         // SAFETY: the caller's promise.
         unsafe {
             Self::publish(&mut library().ids(), c, |queue| {
-                Ok(manager.create_id(queue, space, kind)?)
+                Ok(library().manager()?.create_id(queue, space, kind)?)
             })
         }
     }
@@ -192,6 +192,7 @@ pub unsafe extern "C" fn rdma_destroy_id(id: *mut rdma_cm_id) -> c_int {
                 rdma_destroy_event_channel(channel);
             }
         }
+        library().rest_if_idle();
         Ok(())
     })
 }

@@ -5,23 +5,24 @@ use std::ffi::c_int;
 use std::os::fd::RawFd;
 use std::ptr;
 use std::sync::atomic::{AtomicPtr, Ordering};
-use std::sync::{Condvar, Mutex, MutexGuard};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard};
 
 use softrdma_check::handles;
 use softrdma_device::cm::{Channel, ConnectionManager, IdKey};
-use softrdma_os::{PerProcess, lock};
+use softrdma_os::{PerProcess, lock, without_cancellation};
 
 use super::handle::Handle;
 use super::made;
 use crate::entry::*;
 use crate::sys::*;
-use crate::verbs::{ibv_alloc_pd, open_xrcd, shared_context};
+use crate::verbs::{Context, close_xrcd, ibv_alloc_pd, ibv_dealloc_pd, open_xrcd, shared_context};
 
 static LIBRARY: PerProcess<Library> = PerProcess::new();
 
 #[derive(Default)]
 pub struct Library {
-    manager: Mutex<Option<ConnectionManager>>,
+    /// From the first id until no id or channel is left.
+    context: Mutex<Option<Arc<Context>>>,
     /// By descriptor, which is all that a C channel holds.
     pub channels: Mutex<HashMap<RawFd, Channel>>,
     /// Held while an event is taken and acted on, so that one id's events keep their order.
@@ -49,15 +50,27 @@ pub fn library() -> &'static Library {
 }
 
 impl Library {
-    /// Opens the device on first use.
+    /// Opens the device if need be. The caller has an event channel, which keeps it open.
     pub fn manager(&self) -> Result<ConnectionManager> {
-        let mut manager = lock(&self.manager);
-        Ok(match &*manager {
-            Some(manager) => manager.clone(),
-            None => {
-                manager.insert(ConnectionManager::open(shared_context()?.device().clone())?).clone()
-            }
-        })
+        let mut context = lock(&self.context);
+        let open = context.clone().map_or_else(shared_context, Ok)?;
+        context.insert(open).adapter().manager()
+    }
+
+    /// Lets go of the device if the program has no id or channel. What it has made itself keeps that open.
+    pub fn rest_if_idle(&self) {
+        let mut context = lock(&self.context);
+        let is_idle = context.is_some() && lock(&self.channels).is_empty();
+        if is_idle
+            && self.ids.try_lock().is_ok_and(|ids| ids.is_empty())
+            && let Some(context) = context.take()
+        {
+            // SAFETY: each was made here, and stays if anything uses it.
+            context.device().exempt_from_rules(|| unsafe {
+                destroy_if_unused(&self.xrc_domain, |domain| close_xrcd(domain));
+                destroy_if_unused(&self.domain, |domain| ibv_dealloc_pd(domain));
+            });
+        }
     }
 
     pub fn ids(&self) -> MutexGuard<'_, Ids> {
@@ -96,6 +109,13 @@ impl Library {
     }
 }
 
+fn destroy_if_unused<T>(place: &Mutex<AtomicPtr<T>>, destroy: impl FnOnce(*mut T) -> c_int) {
+    let mut place = lock(place);
+    if !place.get_mut().is_null() && destroy(*place.get_mut()) == 0 {
+        *place.get_mut() = ptr::null_mut();
+    }
+}
+
 fn made_once<T>(
     place: &Mutex<AtomicPtr<T>>,
     make: impl FnOnce(*mut ibv_context) -> *mut T,
@@ -108,12 +128,20 @@ fn made_once<T>(
     Ok(place.load(Ordering::Relaxed))
 }
 
-type DeviceList = [*mut ibv_context; 2];
+#[repr(C)]
+struct DeviceList {
+    c: [*mut ibv_context; 2],
+    _context: Arc<Context>,
+}
 
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rdma_get_devices(count: *mut c_int) -> *mut *mut ibv_context {
     let list = null_or(|| {
-        Ok(Box::into_raw(Box::<DeviceList>::new([shared_context()?.as_c(), ptr::null_mut()])))
+        let context = shared_context()?;
+        Ok(Box::into_raw(Box::new(DeviceList {
+            c: [context.as_c(), ptr::null_mut()],
+            _context: context,
+        })))
     });
     // SAFETY: the caller's promise. The count is optional.
     let _ = unsafe { output(count, (!list.is_null()).into()) };
@@ -124,6 +152,6 @@ pub unsafe extern "C" fn rdma_get_devices(count: *mut c_int) -> *mut *mut ibv_co
 pub unsafe extern "C" fn rdma_free_devices(list: *mut *mut ibv_context) {
     if !list.is_null() {
         // SAFETY: it came from `rdma_get_devices`.
-        drop(unsafe { Box::from_raw(list.cast::<DeviceList>()) });
+        without_cancellation(|| drop(unsafe { Box::from_raw(list.cast::<DeviceList>()) }));
     }
 }

@@ -40,7 +40,10 @@ use crate::entry::Errno;
 
 impl From<softrdma_device::cm::Error> for Errno {
     fn from(error: softrdma_device::cm::Error) -> Self {
-        Self(error.errno())
+        match error {
+            softrdma_device::cm::Error::Device(error) => error.into(),
+            other => Self(other.errno()),
+        }
     }
 }
 

@@ -35,7 +35,7 @@ impl Handle {
             pkey_index: mask.take(IBV_QP_PKEY_INDEX, changes.partition_index),
             port_num: mask.take(IBV_QP_PORT, changes.port),
             qkey: mask.take(IBV_QP_QKEY, changes.qkey).0,
-            ah_attr: mask.take(IBV_QP_AV, changes.route.map(|route| address_of(port, route))),
+            ah_attr: mask.take(IBV_QP_AV, changes.route.map(|route| address_of(&port, route))),
             path_mtu: mask.take(IBV_QP_PATH_MTU, changes.path_mtu.map(|mtu| mtu.code().into())),
             dest_qp_num: mask.take(IBV_QP_DEST_QPN, changes.peer).get(),
             rq_psn: mask.take(IBV_QP_RQ_PSN, changes.receive_psn).get(),

@@ -2,12 +2,13 @@
 
 use std::ffi::c_int;
 use std::fmt::Display;
-use std::io;
 use std::sync::{Arc, Mutex, Weak};
 use std::time::Instant;
 
+use rustix::process::{Uid, geteuid};
+use softrdma_device::cm::ConnectionManager;
 use softrdma_device::{Config, DEVICE_NAME, Device, HelperProgram, Rules};
-use softrdma_os::{PerProcess, beside_this_library, lock};
+use softrdma_os::{PerProcess, beside_this_library, lock, tell_user};
 
 use super::quota::Quota;
 use super::xrc::XrcFiles;
@@ -24,7 +25,10 @@ pub struct Adapter {
     pub(super) address_handles: Quota,
     /// Thread and parent domains, and each opening of an XRC domain or of its queue pairs.
     pub(super) aliases: Quota,
+    manager: Mutex<Option<ConnectionManager>>,
     opened: Instant,
+    /// Whose helper it has. What a daemon opens after `setuid` needs that of its new user.
+    user: Uid,
 }
 
 #[derive(Default)]
@@ -42,7 +46,7 @@ impl Adapter {
     pub fn open() -> Result<Arc<Self>> {
         let mut latest = lock(OPEN.get());
         latest.kept_for_rules.take_if(|adapter| adapter.device.has_failed());
-        if let Some(adapter) = latest.adapter.upgrade() {
+        if let Some(adapter) = latest.adapter.upgrade().filter(|it| it.user == geteuid()) {
             return Ok(adapter);
         }
         let mut config = config()?;
@@ -55,7 +59,9 @@ impl Adapter {
             address_handles: Quota::new(device.limits().max_address_handles),
             aliases: Quota::new(MAX_ALIASES),
             device,
+            manager: Mutex::default(),
             opened: Instant::now(),
+            user: geteuid(),
         });
         latest.adapter = Arc::downgrade(&adapter);
         if !config.rules.is_empty() {
@@ -64,9 +70,27 @@ impl Adapter {
         Ok(adapter)
     }
 
+    pub fn manager(&self) -> Result<ConnectionManager> {
+        let mut manager = lock(&self.manager);
+        let open =
+            manager.clone().map_or_else(|| ConnectionManager::open(self.device.clone()), Ok)?;
+        Ok(manager.insert(open).clone())
+    }
+
     /// The device's clock, which counts nanoseconds.
     pub fn clock_at(&self, time: Instant) -> u64 {
         time.duration_since(self.opened).as_nanos() as u64
+    }
+}
+
+impl Drop for Adapter {
+    fn drop(&mut self) {
+        self.manager
+            .get_mut()
+            .ok()
+            .and_then(Option::take)
+            .into_iter()
+            .for_each(ConnectionManager::close);
     }
 }
 
@@ -85,8 +109,6 @@ fn config() -> Result<Config> {
 
 /// Programs say only that the device did not open, and an errno cannot say what to change.
 fn explain(cause: &dyn Display, errno: c_int) -> Errno {
-    let line = format!("softrdma: cannot open {DEVICE_NAME}: {cause}\n");
-    // Not through `Stderr`'s own `write`, whose lock a forked child may have inherited.
-    let _ = rustix::io::retry_on_intr(|| rustix::io::write(io::stderr(), line.as_bytes()));
+    tell_user(format_args!("cannot open {DEVICE_NAME}: {cause}"));
     Errno(errno)
 }

@@ -37,7 +37,7 @@ fn reply_route(port: &Port, grh: &[u8; GRH_LENGTH]) -> Result<Route> {
     let mut route = Route::from_grh(grh).ok_or(Errno::INVALID)?.reversed();
     route.hop_limit = u8::MAX;
     if route.source.is_multicast() {
-        let mut gids = port.gids.iter().map(|address| Gid::from(address.ip));
+        let mut gids = port.addresses().map(|address| Gid::from(address.ip));
         let same_family = gids.find(|gid| gid.is_ipv4() == route.destination.is_ipv4());
         route.source = same_family.ok_or(Errno::NOT_FOUND)?;
     }
@@ -91,7 +91,7 @@ pub unsafe extern "C" fn ibv_init_ah_from_wc(
         check_port(port)?;
         Errno::INVALID.unless(input(completion)?.wc_flags & IBV_WC_GRH != 0)?;
         let context = Context::from_c(context)?;
-        let port = context.device().port();
+        let port = &context.device().port();
         output(address, address_of(port, reply_route(port, input(grh)?)?))
     })
 }

@@ -5,12 +5,13 @@ use std::ffi::c_int;
 use std::mem::offset_of;
 use std::os::fd::{AsFd, AsRawFd, RawFd};
 use std::ptr;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use softrdma_check::handles;
 use softrdma_device::{AsyncEvent, Device, Error, Observer};
-use softrdma_os::{EventQueue, PerProcess, lock};
+use softrdma_os::EventQueue;
 
+use super::portal::Portal;
 use super::registry::{Registry, Serial};
 use super::*;
 use crate::entry::{Errno, Result, minus_one_or_zero, null_or};
@@ -19,47 +20,70 @@ use crate::sys::*;
 /// Any number would do: notifications use no interrupts.
 pub(super) const COMPLETION_VECTORS: u32 = 1;
 
-/// The program holds one reference, and so does each of its objects.
+/// What a context's handle points into.
+#[repr(C)]
+pub(super) struct Front {
+    c: UnsafeCell<verbs_context>,
+    /// Whether it starts a [`Portal`], and not a [`Context`].
+    is_portal: bool,
+}
+
+// SAFETY: we write to the C structure only before a call hands it out or uses it.
+unsafe impl Send for Front {}
+// SAFETY: as above.
+unsafe impl Sync for Front {}
+
+impl Front {
+    pub fn of_portal() -> Self {
+        Self { c: operations(-1).into(), is_portal: true }
+    }
+
+    pub fn set_descriptor(&self, descriptor: RawFd) {
+        // SAFETY: the structure is ours, and the fields change only if the program has closed them.
+        unsafe { ((*self.as_c()).cmd_fd, (*self.as_c()).async_fd) = (descriptor, descriptor) };
+    }
+
+    fn as_c(&self) -> *mut ibv_context {
+        self.c.get().wrapping_byte_add(offset_of!(verbs_context, context)).cast()
+    }
+}
+
+/// The program holds one reference unless there is a portal, and so does each of its objects.
 #[repr(C)]
 pub struct Context {
-    c: UnsafeCell<verbs_context>,
+    front: Front,
     /// The adapter's, one step nearer to the data path.
     device: Device,
     adapter: Arc<Adapter>,
     registry: Arc<Registry>,
     events: Arc<EventQueue<AsyncEvent>>,
-    opener: Opener,
+    pub(super) portal: Option<&'static Portal>,
 }
-
-enum Opener {
-    Program,
-    Library,
-}
-
-// SAFETY: we never write to the C structure, and the other fields are `Send` and `Sync`.
-unsafe impl Send for Context {}
-// SAFETY: as above.
-unsafe impl Sync for Context {}
 
 impl Context {
-    fn open(opener: Opener) -> Result<Arc<Self>> {
+    pub(super) fn open(
+        events: Arc<EventQueue<AsyncEvent>>,
+        portal: Option<&'static Portal>,
+    ) -> Result<Arc<Self>> {
         let adapter = Adapter::open()?;
-        let events = Arc::new(EventQueue::new()?);
         adapter.device.observe(&events)?;
-        let c = operations(events.as_fd().as_raw_fd()).into();
+        let front = Front { c: operations(events.as_fd().as_raw_fd()).into(), is_portal: false };
         let device = adapter.device.clone();
-        Ok(Arc::new(Self { c, device, adapter, registry: Arc::default(), events, opener }))
+        Ok(Arc::new(Self { front, device, adapter, registry: Arc::default(), events, portal }))
     }
 
     /// # Safety
     /// `handle` is null or an open context.
     pub unsafe fn from_c(handle: *mut ibv_context) -> Result<Arc<Self>> {
         Errno::INVALID.unless(!handle.is_null())?;
-        let context = handle.wrapping_byte_sub(offset_of!(verbs_context, context)).cast::<Self>();
-        // SAFETY: an open context is a live `Arc`.
+        let front = handle.wrapping_byte_sub(offset_of!(verbs_context, context)).cast::<Front>();
+        // SAFETY: a portal is never freed, and any other open context is a live `Arc`.
         unsafe {
-            Arc::increment_strong_count(context);
-            Ok(Arc::from_raw(context))
+            if (*front).is_portal {
+                return (*front.cast::<Portal>()).context();
+            }
+            Arc::increment_strong_count(front.cast::<Self>());
+            Ok(Arc::from_raw(front.cast()))
         }
     }
 
@@ -75,7 +99,7 @@ impl Context {
     }
 
     pub fn as_c(&self) -> *mut ibv_context {
-        self.c.get().wrapping_byte_add(offset_of!(verbs_context, context)).cast()
+        self.portal.map_or(&self.front, |portal| &portal.front).as_c()
     }
 
     #[inline(always)]
@@ -83,13 +107,16 @@ impl Context {
         &self.device
     }
 
-    pub(super) fn adapter(&self) -> &Adapter {
+    pub fn adapter(&self) -> &Adapter {
         &self.adapter
     }
 
-    /// Not for a forked child, in which a thread that it lacks may hold the lock.
     pub(super) fn registry(&self) -> Result<&Arc<Registry>> {
-        if self.device.is_inherited() { Err(Error::Forked.into()) } else { Ok(&self.registry) }
+        if self.device.is_inherited() || !self.registry.is_usable() {
+            Err(Error::Forked.into())
+        } else {
+            Ok(&self.registry)
+        }
     }
 
     pub(super) fn events(&self) -> &EventQueue<AsyncEvent> {
@@ -99,16 +126,6 @@ impl Context {
     pub(super) fn observer(&self, serial: Serial) -> Observer {
         Observer { events: self.events.clone(), cookie: serial.0 }
     }
-}
-
-/// The context that librdmacm hands out. It stays open as long as the process lives.
-pub fn shared_context() -> Result<&'static Context> {
-    static SHARED: PerProcess<Mutex<Option<&'static Context>>> = PerProcess::new();
-    let mut shared = lock(SHARED.get());
-    Ok(match *shared {
-        Some(context) => context,
-        None => shared.insert(Box::leak(Box::new(Context::open(Opener::Library)?))),
-    })
 }
 
 fn operations(async_fd: RawFd) -> verbs_context {
@@ -161,7 +178,7 @@ fn operations(async_fd: RawFd) -> verbs_context {
 pub extern "C" fn ibv_open_device(device: *mut ibv_device) -> *mut ibv_context {
     null_or(|| {
         Errno::INVALID.unless(device == listed_device())?;
-        let context = Context::open(Opener::Program)?;
+        let context = Context::open(Arc::new(EventQueue::new()?), None)?;
         context.device().called(Verb::OpenDevice)?;
         let handle = context.as_c();
         handles::created(handle.addr(), "device context");
@@ -177,7 +194,7 @@ pub unsafe extern "C" fn ibv_close_device(context: *mut ibv_context) -> c_int {
         // SAFETY: the caller's promise.
         let context = unsafe { Context::from_c(context) }?;
         // Programs also close contexts that are not theirs: librdmacm's, or their parent's.
-        if let (Opener::Program, Ok(registry)) = (&context.opener, context.registry()) {
+        if let (None, Ok(registry)) = (context.portal, context.registry()) {
             handles::forget(context.as_c().addr());
             context.device().exempt_from_rules(|| registry.destroy_all());
             // SAFETY: this is the reference that `ibv_open_device` kept for the program.

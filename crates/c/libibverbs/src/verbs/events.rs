@@ -24,6 +24,8 @@ pub(super) struct Channel {
     registry: Arc<Registry>,
     owner: Process,
     device: WeakDevice,
+    /// Keeps the device open behind librdmacm's context.
+    _context: Option<Arc<Context>>,
     spin: Mutex<Spin>,
 }
 
@@ -49,6 +51,12 @@ impl Channel {
         };
         Errno::INVALID.unless(Arc::ptr_eq(&channel.registry, context.registry()?))?;
         Ok(Some(channel))
+    }
+
+    fn is_inherited(&self) -> bool {
+        !self.owner.is_current()
+            && (self.device.upgrade().is_none_or(|it| it.is_inherited())
+                || !self.registry.is_usable())
     }
 
     /// Does the device's work for a moment, if a read of the descriptor would have to wait.
@@ -78,7 +86,15 @@ pub unsafe extern "C" fn ibv_create_comp_channel(
         let owner = Process::current();
         let c =
             ibv_comp_channel { context, fd: notifications.events.as_fd().as_raw_fd(), refcnt: 0 };
-        let channel = Channel { c, notifications, registry, owner, device, spin: Mutex::default() };
+        let channel = Channel {
+            c,
+            notifications,
+            registry,
+            owner,
+            device,
+            _context: ours.portal.map(|_| Arc::clone(&ours)),
+            spin: Mutex::default(),
+        };
         Ok(Arc::into_raw(Arc::new(channel)).cast_mut().cast())
     })
 }
@@ -107,7 +123,7 @@ pub unsafe extern "C-unwind" fn ibv_get_cq_event(
     }
     // SAFETY: the caller's promise, and none is null. A reported queue stays until acknowledged.
     unsafe {
-        if !(*channel.cast::<Channel>()).owner.is_current() {
+        if (*channel.cast::<Channel>()).is_inherited() {
             return refuse_child();
         }
         if minus_one_or_zero(|| (*channel.cast::<Channel>()).await_event()) != 0 {
@@ -142,8 +158,14 @@ pub unsafe extern "C-unwind" fn ibv_get_async_event(
     }
     // SAFETY: the caller's promise, and neither is null.
     unsafe {
-        if Context::from_c(context).is_ok_and(|context| context.device().is_inherited()) {
-            return refuse_child();
+        let prepare = || {
+            let context = Context::from_c(context)?;
+            context.registry()?;
+            context.portal.inspect(|portal| portal.keep_open());
+            Ok(())
+        };
+        if minus_one_or_zero(prepare) != 0 {
+            return -1;
         }
         wait_for_event((*context).async_fd, || {
             let context = Context::from_c(context)?;
@@ -184,7 +206,10 @@ pub unsafe extern "C" fn ibv_ack_async_event(event: *mut ibv_async_event) {
         match event_type {
             IBV_EVENT_CQ_ERR => Object::<Cq>::from_c(element.cast())?.acknowledge(1),
             IBV_EVENT_SRQ_LIMIT_REACHED => Object::<Srq>::from_c(element.cast())?.acknowledge(1),
-            IBV_EVENT_DEVICE_FATAL | IBV_EVENT_PORT_ACTIVE | IBV_EVENT_PORT_ERR => Ok(()),
+            IBV_EVENT_DEVICE_FATAL
+            | IBV_EVENT_PORT_ACTIVE
+            | IBV_EVENT_PORT_ERR
+            | IBV_EVENT_GID_CHANGE => Ok(()),
             _ => Object::<Qp>::from_c(element.cast())?.acknowledge(1),
         }
     });

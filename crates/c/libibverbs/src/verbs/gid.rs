@@ -12,8 +12,12 @@ use crate::sys::*;
 /// RoCE v2, as the private `ibv_query_gid_type` numbers it.
 const SYSFS_ROCE_V2: u32 = 1;
 
+/// The host has lost that address.
+const EMPTY: Errno = Errno(libc::ENODATA);
+
 fn table_entry(port: &Port, index: u32) -> Result<ibv_gid_entry> {
-    let address = port.gids.get(usize::try_from(index)?).ok_or(Errno::INVALID)?;
+    Errno::INVALID.unless((index as usize) < port.gids.len())?;
+    let address = port.entry(index as usize).ok_or(EMPTY)?;
     Ok(ibv_gid_entry {
         gid: ibv_gid { raw: Gid::from(address.ip).0 },
         gid_index: index,
@@ -28,7 +32,7 @@ fn table_entry(port: &Port, index: u32) -> Result<ibv_gid_entry> {
 unsafe fn look_up(context: *mut ibv_context, port: u32, index: u32) -> Result<ibv_gid_entry> {
     check_port(port)?;
     // SAFETY: the caller's promise.
-    table_entry(unsafe { Context::for_verb(context, Verb::QueryGid) }?.device().port(), index)
+    table_entry(&unsafe { Context::for_verb(context, Verb::QueryGid) }?.device().port(), index)
 }
 
 #[unsafe(no_mangle)]
@@ -40,7 +44,10 @@ pub unsafe extern "C" fn ibv_query_gid(
 ) -> c_int {
     // SAFETY: the caller's promise.
     minus_one_or_zero(|| unsafe {
-        output(gid, look_up(context, port.into(), index.try_into()?)?.gid)
+        match look_up(context, port.into(), index.try_into()?) {
+            Err(EMPTY) => output(gid, ibv_gid { raw: [0; 16] }),
+            entry => output(gid, entry?.gid),
+        }
     })
 }
 
@@ -53,8 +60,10 @@ pub unsafe extern "C" fn ibv_query_gid_type(
 ) -> c_int {
     // SAFETY: the caller's promise.
     minus_one_or_zero(|| unsafe {
-        look_up(context, port.into(), index)?;
-        output(kind, SYSFS_ROCE_V2)
+        match look_up(context, port.into(), index) {
+            Err(EMPTY) => output(kind, 0),
+            entry => entry.and_then(|_| output(kind, SYSFS_ROCE_V2)),
+        }
     })
 }
 
@@ -87,13 +96,17 @@ pub unsafe extern "C" fn _ibv_query_gid_table(
         // SAFETY: the caller's promise.
         let context = unsafe { Context::from_c(context) }?;
         let port = context.device().port();
-        Errno::INVALID.unless(flags == 0 && port.gids.len() <= room)?;
-        for index in 0..port.gids.len() {
-            let place = entries.wrapping_byte_add(index * entry_size);
+        let table: Vec<_> = (0..port.gids.len() as u32)
+            .filter_map(|index| table_entry(&port, index).ok())
+            .collect();
+        Errno::INVALID.unless(flags == 0 && table.len() <= room)?;
+        for (index, entry) in table.iter().enumerate() {
             // SAFETY: the array has `room` entries, and a null one fails at the first.
-            unsafe { output_sized(place, entry_size, &table_entry(port, index.try_into()?)?) }?;
+            unsafe {
+                output_sized(entries.wrapping_byte_add(index * entry_size), entry_size, entry)
+            }?;
         }
-        Ok(port.gids.len().cast_signed())
+        Ok(table.len().cast_signed())
     });
     filled.unwrap_or_else(|error| -(error.publish() as isize))
 }

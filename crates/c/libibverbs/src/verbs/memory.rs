@@ -11,6 +11,7 @@ use softrdma_wire::Key;
 use super::object::{Held, Object, Resource};
 use super::*;
 use crate::entry::*;
+use crate::memory_calls;
 use crate::sys::*;
 
 struct MemoryRegion {
@@ -90,7 +91,7 @@ pub(super) unsafe fn register(
     let owner = domain.context();
     Object::create(owner, |serial| {
         // SAFETY: the caller's promise.
-        let key = unsafe { owner.device().register(region) }?;
+        let key = unsafe { owner.device().register(region, memory_calls::watch(&region)) }?;
         let (context, handle) = (owner.as_c(), serial.handle());
         let c = ibv_mr { context, pd, addr, length, handle, lkey: key.0, rkey: key.0 };
         Ok((c, MemoryRegion { key, registered: Mutex::new((region, domain.clone())) }))
@@ -128,7 +129,7 @@ pub unsafe extern "C" fn ibv_rereg_mr(
         region.iova = first_iova(region.iova, region.access);
         // SAFETY: as for registering; `mr` is live, and the lock keeps other writers out.
         unsafe {
-            object.device().reregister(object.key, region)?;
+            object.device().reregister(object.key, region, memory_calls::watch(&region))?;
             (*mr).pd = domain.as_c();
             ((*mr).addr, (*mr).length) = (region.address as *mut c_void, region.length as usize);
         }

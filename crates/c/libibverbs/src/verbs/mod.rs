@@ -14,6 +14,7 @@ mod gid;
 mod memory;
 mod names;
 mod object;
+mod portal;
 mod post;
 mod qp;
 mod qp_attributes;
@@ -36,6 +37,7 @@ pub use device::*;
 pub use domain::*;
 pub use events::*;
 pub use memory::*;
+pub use portal::shared_context;
 pub use post::*;
 pub use qp::*;
 pub use qp_attributes::*;
@@ -47,6 +49,8 @@ pub use srq::*;
 pub use window::*;
 pub use xrc::*;
 
+use std::sync::Once;
+
 use softrdma_device::Verb;
 
 use crate::entry::Errno;
@@ -55,7 +59,13 @@ use crate::entry::Errno;
 pub const PORT: u8 = 1;
 
 impl From<softrdma_device::Error> for Errno {
+    #[inline(never)]
     fn from(error: softrdma_device::Error) -> Self {
+        // An errno cannot say what to change.
+        static TOLD: Once = Once::new();
+        if error.is_port_taken() {
+            TOLD.call_once(|| softrdma_os::tell_user(&error));
+        }
         Self(error.errno())
     }
 }

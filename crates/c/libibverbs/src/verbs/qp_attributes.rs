@@ -123,7 +123,7 @@ pub unsafe extern "C" fn ibv_query_qp(
         pair.device().called(Verb::QueryQp)?;
         let (now, cap) = (pair.device().query_qp(pair.qpn)?, pair.sizes());
         (*qp).state = now.state as u32;
-        output(attributes, c_attributes(pair.device().port(), &now, cap))?;
+        output(attributes, c_attributes(&pair.device().port(), &now, cap))?;
         let ibv_qp { qp_context, send_cq, recv_cq, srq, qp_type, .. } = *qp;
         let sq_sig_all = pair.parts.signal_all.into();
         let basics =

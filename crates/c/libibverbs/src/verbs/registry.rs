@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Condvar, Mutex};
 
 use softrdma_check::handles;
-use softrdma_os::lock;
+use softrdma_os::{Adoption, lock};
 
 use crate::entry::{Errno, Result};
 
@@ -57,9 +57,15 @@ impl Entry {
 pub struct Registry {
     entries: Mutex<BTreeMap<Serial, Entry>>,
     acknowledged: Condvar,
+    adoption: Adoption,
 }
 
 impl Registry {
+    /// In a forked child, a thread that it lacks may hold the lock.
+    pub fn is_usable(&self) -> bool {
+        self.adoption.allows(&self.entries)
+    }
+
     pub fn insert(&self, serial: Serial, object: Arc<dyn Live>) {
         lock(&self.entries).insert(serial, Entry { object, unacknowledged: 0, released: false });
     }

@@ -15,8 +15,10 @@ use serde::{Deserialize, Serialize};
 
 use super::stores::{DISK_BYTES, MOUNT_FILES, Service, TARGET};
 use super::worker::{self, Progress, Role};
-use crate::harness::{Host, Network, Process, compile, publish, wait_until};
+use crate::harness::{Host, Network, Process, c_program, compile, publish, wait_until};
 use crate::ninep_client::site;
+use crate::steady::UNMAPPING;
+use crate::tools::SIDE_CHANNEL;
 
 const SERVERS_HOST: usize = 0;
 /// Its programs always lose packets.
@@ -202,6 +204,15 @@ impl Cast {
         let file = |suffix| self.servers_host().directory().join(format!("data/Struck.{suffix}"));
         fs::copy(file("stable"), file("img")).unwrap();
         self.start_again(target);
+    }
+
+    pub fn unmap_registered_memory(&self) {
+        let (host, program) = (self.servers_host(), c_program("steady"));
+        let server = host.serve(&format!("{program} {UNMAPPING}"), SIDE_CHANNEL);
+        Process::finish_both(
+            server,
+            self.network.hosts[FAR_HOST].verbs(&format!("{program} -s {} {UNMAPPING}", host.ipv4)),
+        );
     }
 
     pub fn struck(&self, service: Service) -> usize {

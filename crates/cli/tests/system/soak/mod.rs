@@ -40,9 +40,11 @@ enum Blow {
     KillHelper,
     /// Of the iSER target, which loses the writes that it had not flushed.
     PowerCut,
+    /// Two more processes, one on each host, of which one gives its registered memory back.
+    Unmap,
 }
 
-const WEIGHTS: [(Blow, u32); 8] = [
+const WEIGHTS: [(Blow, u32); 9] = [
     (Blow::Kill, 12),
     (Blow::Terminate, 3),
     (Blow::Stop, 6),
@@ -51,6 +53,7 @@ const WEIGHTS: [(Blow, u32); 8] = [
     (Blow::PacketFaults, 4),
     (Blow::KillHelper, 2),
     (Blow::PowerCut, 4),
+    (Blow::Unmap, 1),
 ];
 
 pub fn register(suite: &mut Suite) {
@@ -99,6 +102,7 @@ fn strike(cast: &mut Cast, blow: Blow, random: &mut StdRng) {
     match blow {
         Blow::Kill => cast.restart(victim, Signal::KILL),
         Blow::PowerCut => cast.cut_power(victim),
+        Blow::Unmap => cast.unmap_registered_memory(),
         Blow::Terminate => cast.restart(victim, Signal::TERM),
         Blow::Stop | Blow::LongStop | Blow::StopAndKill => {
             cast.members[victim].process.signal(Signal::STOP);

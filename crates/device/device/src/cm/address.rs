@@ -1,6 +1,6 @@
 //! Binding, listening, and finding the way to a peer.
 
-use std::net::{Ipv4Addr, SocketAddr};
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 
 use crate::Verb;
 use rand::Rng;
@@ -11,7 +11,7 @@ use softrdma_wire::{PathMtu, Route};
 
 use crate::cm::id::Phase;
 use crate::cm::manager::State;
-use crate::cm::routing::{self, canonical, local_address, on_device, socket_address};
+use crate::cm::routing::{self, canonical, local_address, socket_address};
 use crate::cm::{Error, EventKind, Id, IdKey, Path, Result};
 
 const MAX_BACKLOG: usize = 1024;
@@ -23,7 +23,7 @@ impl Id {
     /// The address may be a wildcard. Port 0 asks for any free one.
     pub fn bind(&self, address: SocketAddr) -> Result<()> {
         self.manager.device().called(Verb::BindAddr)?;
-        let address = canonical(self.manager.device().port(), address);
+        let address = canonical(&self.manager.device().port(), address);
         self.manager.with_state(|state| state.bind(self.key, address))
     }
 
@@ -41,8 +41,8 @@ impl Id {
                 return Err(Error::Invalid("the id is already in use"));
             };
             let claim = Claim { usage: Usage::Listening, ..claim };
-            state.open_addresses(&claim)?;
             state.claim(self.key, claim, false)?;
+            state.open_addresses(&claim)?;
             state.entry(self.key).phase = Phase::Listening { backlog };
             Ok(())
         })
@@ -56,7 +56,7 @@ impl Id {
         destination: SocketAddr,
     ) -> Result<()> {
         self.manager.device().called(Verb::ResolveAddr)?;
-        let canonical = |address| canonical(self.manager.device().port(), address);
+        let canonical = |address| canonical(&self.manager.device().port(), address);
         self.manager.with_state(|state| {
             state.resolve(self.key, source.map(canonical), canonical(destination))
         })
@@ -65,7 +65,7 @@ impl Id {
     /// The event is queued before this returns.
     pub fn resolve_route(&self) -> Result<()> {
         self.manager.device().called(Verb::ResolveRoute)?;
-        let port = self.manager.device().port();
+        let device = self.manager.device();
         self.with_entry(|entry| {
             let (Phase::AddressResolved, Some(local), Some(peer)) =
                 (entry.phase, entry.addresses.local, entry.addresses.peer)
@@ -77,7 +77,8 @@ impl Id {
                 traffic_class: entry.options.traffic_class,
                 ..Route::new(local.ip().into(), peer.ip().into())
             };
-            let mtu = PathMtu::fitting(local_address(port, local.ip())?.mtu).min(port.active_mtu());
+            let mtu = PathMtu::fitting(local_address(device, local.ip())?.mtu)
+                .min(device.port().active_mtu());
             let ack_timeout = entry.options.ack_timeout.unwrap_or(ACK_TIMEOUT);
             entry.addresses.path = Some(Path { route, mtu, ack_timeout });
             entry.phase = Phase::RouteResolved;
@@ -102,7 +103,7 @@ impl State {
             return Err(Error::Invalid("the id is already bound"));
         }
         if !ip.is_unspecified() {
-            local_address(self.device.port(), ip)?;
+            local_address(&self.device, ip)?;
         }
         let entry = self.entry(key);
         let any_port = address.port() == 0 && entry.space.is_ip();
@@ -119,15 +120,18 @@ impl State {
         Ok(())
     }
 
-    /// Has the helper receive on every address that `claim` listens at. A wildcard makes do with
-    /// those that it can have, since another user may hold the UDP port of some.
+    /// Lets other hosts reach a listener, wherever the UDP port can be had.
     fn open_addresses(&self, claim: &Claim) -> Result<()> {
-        let addresses = self.device.port().gids.iter().filter(|it| claim.listens_at(it.ip));
-        let mut gids = addresses.map(|address| address.ip.into());
-        if gids.clone().filter(|gid| self.device.listen_if_free(*gid, 0)).count() > 0 {
+        let shared = self.device.shared()?;
+        if !claim.address.is_unspecified() {
+            shared.listen_if_free(claim.address.into(), 0);
             return Ok(());
         }
-        Ok(gids.next().map_or(Ok(()), |first| self.device.listen_on(first, 0))?)
+        let wildcards = [Ipv4Addr::UNSPECIFIED.into(), Ipv6Addr::UNSPECIFIED.into()];
+        for wildcard in wildcards.into_iter().filter(|ip| claim.listens_at(*ip)) {
+            shared.listen_on_all(0, wildcard.is_ipv4());
+        }
+        Ok(())
     }
 
     fn resolve(
@@ -150,8 +154,8 @@ impl State {
             let this_host = Some(wanted.ip()).filter(|ip| !ip.is_unspecified());
             peer.set_ip(this_host.unwrap_or(routing::loopback_like(peer.ip())));
         }
-        match routing::source_for(device.port(), wanted.ip(), peer)? {
-            Some(source) => self.settle(key, source, wanted.port(), peer)?,
+        match routing::source_for(&device, wanted.ip(), peer)? {
+            Some(source) => self.settle(key, &source, wanted.port(), peer)?,
             None => entry.report(EventKind::NoSourceAddress),
         }
         Ok(())
@@ -164,10 +168,8 @@ impl State {
         port: u16,
         peer: SocketAddr,
     ) -> Result<()> {
-        self.device.listen_on(source.ip.into(), 0)?;
-        if on_device(self.device.port(), peer.ip()).is_some() {
-            // So that the helper can say if nobody listens. Where another user has it, theirs will.
-            self.device.listen_if_free(peer.ip().into(), 0);
+        if self.device.port().on_host(peer.ip()).is_none() {
+            self.device.shared()?.listen_on(source.ip.into(), 0)?;
         }
         let entry = self.entry(key);
         if entry.phase == Phase::Idle && entry.space.is_ip() {

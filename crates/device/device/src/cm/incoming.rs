@@ -50,11 +50,10 @@ impl State {
         listener: &Entry,
         RoutedMad { route, mad }: &RoutedMad,
     ) -> Result<Candidate, Reason> {
-        let (Phase::Listening { backlog }, Some(bound), Some(local)) = (
-            listener.phase,
-            listener.addresses.local,
-            on_device(self.device.port(), route.destination.ip()),
-        ) else {
+        let port = self.device.port_with(route.destination.ip());
+        let (Phase::Listening { backlog }, Some(bound), Some(local)) =
+            (listener.phase, listener.addresses.local, on_device(&port, route.destination.ip()))
+        else {
             return Err(Reason::NO_LISTENER);
         };
         let back = Route { hop_limit: HOP_LIMIT, ..Route::new(route.destination, route.source) };

@@ -8,7 +8,7 @@ use crate::{Agent, Device, Verb};
 use rand::rngs::{OsRng, StdRng};
 use rand::{Rng, SeedableRng};
 use softrdma_host::cm::CmClient;
-use softrdma_os::{PrivateFd, lock};
+use softrdma_os::{PrivateFd, Process, lock};
 use softrdma_transport::QpKind;
 use softrdma_transport::cm::{Manager, Output};
 use softrdma_wire::cm::CommId;
@@ -31,6 +31,7 @@ pub struct ConnectionManager(Arc<Shared>);
 
 struct Shared {
     device: Device,
+    owner: Process,
     state: Mutex<State>,
 }
 
@@ -50,13 +51,17 @@ impl ConnectionManager {
     pub fn open(device: Device) -> Result<Self> {
         let mut random = StdRng::try_from_rng(&mut OsRng).map_err(Error::Random)?;
         let (slot, guid) = (device.slot(), device.port().guid());
-        for address in device.port().gids.iter().filter(|address| is_other_loopback(address.ip)) {
+        for address in device.port().addresses().filter(|address| is_other_loopback(address.ip)) {
             // Until then clients take it for 127.0.0.1. A failure shows again on listening.
-            device.listen_if_free(address.ip.into(), 0);
+            device.shared()?.listen_if_free(address.ip.into(), 0);
         }
         let state = Mutex::new(State {
             device: device.clone(),
-            cm_client: CmClient::open(device.helper_program().clone(), slot)?,
+            cm_client: CmClient::open(
+                device.helper_program().clone(),
+                slot,
+                device.only_address(),
+            )?,
             protocol: Manager::new(slot.get(), guid, StdRng::from_rng(&mut random)),
             random,
             entries: BTreeMap::new(),
@@ -64,9 +69,16 @@ impl ConnectionManager {
             last_key: IdKey::default(),
             next_run: None,
         });
-        let shared = Arc::new(Shared { device, state });
+        let shared = Arc::new(Shared { device, owner: Process::current(), state });
         shared.device.attach(Arc::<Shared>::downgrade(&shared))?;
         Ok(Self(shared))
+    }
+
+    /// Like dropping it, but the device is then sure to close on the caller's thread, and not a moment later.
+    pub fn close(self) {
+        let device = self.0.owner.is_current().then(|| self.0.device.clone());
+        drop(self);
+        device.iter().flat_map(Device::shared).for_each(|shared| drop(lock(&shared.agents_turn)));
     }
 
     pub fn device(&self) -> &Device {
@@ -85,7 +97,7 @@ impl ConnectionManager {
 
     /// Does `work`, then whatever the protocol wants done as a result.
     pub(super) fn with_state<T>(&self, work: impl FnOnce(&mut State) -> Result<T>) -> Result<T> {
-        if self.0.device.is_inherited() {
+        if !self.0.owner.is_current() {
             return Err(crate::Error::Forked.into());
         }
         let mut state = lock(&self.0.state);
@@ -124,7 +136,9 @@ impl State {
             match output {
                 // A message that cannot be sent is as good as lost, and the protocol copes with that.
                 Output::Transmit(routed) => {
-                    _ = self.device.send_management(routed.route, &routed.mad.to_bytes())
+                    _ = self.device.send_management(&routed.route, &routed.mad.to_bytes(), || {
+                        self.cm_client.send(&routed)
+                    })
                 }
                 Output::Will(id, will) => self.cm_client.set_will(id, will),
                 Output::Event(id, event) => self.handle_event(id, event),

@@ -3,19 +3,20 @@
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket};
 
-use crate::Port;
+use crate::{Device, Port};
 use rustix::net::{AddressFamily, SocketFlags, SocketType, socket_with, sockopt};
 use softrdma_host::HostAddress;
 
 use crate::cm::{Error, Result};
 
 pub(super) fn on_device(port: &Port, ip: IpAddr) -> Option<&HostAddress> {
-    port.gids.iter().find(|address| address.ip == ip)
+    port.addresses().find(|address| address.ip == ip)
 }
 
 /// The device's address `ip`, or why it has none such.
-pub(super) fn local_address(port: &Port, ip: IpAddr) -> Result<&HostAddress> {
-    on_device(port, ip).ok_or_else(|| match softrdma_host::addresses(Some(ip)) {
+pub(super) fn local_address(device: &Device, ip: IpAddr) -> Result<HostAddress> {
+    let port = device.port_with(ip);
+    on_device(&port, ip).cloned().ok_or_else(|| match softrdma_host::addresses(Some(ip)) {
         Ok(_) => Error::NotOnDevice(ip),
         Err(_) => Error::NotLocal(ip),
     })
@@ -57,20 +58,21 @@ pub(super) fn loopback_like(ip: IpAddr) -> IpAddr {
 /// The address to reach `destination` from: `wanted`, or for a wildcard the kernel's choice. If the
 /// device lacks that one, then the first of its own that has a route.
 pub(super) fn source_for(
-    port: &Port,
+    device: &Device,
     wanted: IpAddr,
     destination: SocketAddr,
-) -> Result<Option<&HostAddress>> {
+) -> Result<Option<HostAddress>> {
     let no_route = |source| Error::NoRoute { destination: destination.ip(), source };
     let from = |address: &HostAddress| route(socket_address(address.ip, 0, address), destination);
     if !wanted.is_unspecified() {
-        let address = local_address(port, wanted)?;
-        return from(address).map(|_| Some(address)).map_err(no_route);
+        let address = local_address(device, wanted)?;
+        return from(&address).map(|_| Some(address)).map_err(no_route);
     }
     let chosen = route(SocketAddr::new(wanted, 0), destination).map_err(no_route)?;
+    let port = device.port_with(chosen);
     let mut others =
-        port.gids.iter().filter(|address| address.ip.is_ipv4() == destination.is_ipv4());
-    Ok(on_device(port, chosen).or_else(|| others.find(|address| from(address).is_ok())))
+        port.addresses().filter(|address| address.ip.is_ipv4() == destination.is_ipv4());
+    Ok(on_device(&port, chosen).or_else(|| others.find(|address| from(address).is_ok())).cloned())
 }
 
 /// Whether the host's IPv6 wildcards leave IPv4 alone unless told otherwise.

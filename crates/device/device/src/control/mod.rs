@@ -18,6 +18,7 @@ pub use self::client::{ControlError, Remote};
 pub(crate) use self::server::Server;
 pub use self::statistics::{Connection, Depth, QpStatistics, Statistics};
 use crate::shared::Shared;
+use std::sync::Arc;
 
 const VERSION: u32 = 1;
 
@@ -41,7 +42,7 @@ fn name(slot: Slot) -> SocketAddrUnix {
 }
 
 /// Runs on the background thread, with no lock held. It must not wait.
-fn answer(shared: &Shared, request: Request) -> Reply {
+fn answer(shared: &Arc<Shared>, request: Request) -> Reply {
     match request {
         Request::Fault(text) => (text.parse())
             .and_then(|rules| shared.add_rules(&rules).map_err(|error| error.to_string()))

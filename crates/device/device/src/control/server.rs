@@ -5,6 +5,7 @@ use std::fs::File;
 use std::io;
 use std::os::fd::AsFd;
 use std::os::unix::fs::FileExt;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use rustix::io::Errno;
@@ -45,7 +46,7 @@ impl Server {
         self.accept_at
     }
 
-    pub fn serve(&mut self, shared: &Shared) {
+    pub fn serve(&mut self, shared: &Arc<Shared>) {
         self.accept_at = None;
         for _ in 0..CALLERS_PER_TURN {
             match net::accept_with(&self.listener, SOCKET_FLAGS) {
@@ -64,7 +65,7 @@ impl Server {
     }
 }
 
-fn attend(caller: &Connection, shared: &Shared) -> io::Result<()> {
+fn attend(caller: &Connection, shared: &Arc<Shared>) -> io::Result<()> {
     if caller.receive::<u32>(RecvFlags::PEEK)?.0 != VERSION {
         // Closing with a message unread would reset the connection, and hide the answer.
         caller.receive::<u32>(RecvFlags::empty())?;

@@ -92,7 +92,6 @@ impl Engine {
         }));
         self.clock.is_always_exact = true;
         self.queues.resources.keep_error_records();
-        self.egress.payload_copy = Some(Vec::new());
     }
 
     #[cold]

@@ -4,12 +4,13 @@ use std::time::Instant;
 
 use softrdma_host::Slot;
 use softrdma_link::{LocalLink, Room, UdpLink};
+use softrdma_os::PrivateFd;
 use softrdma_transport::{CongestionWindow, SendBudget, Source, Transmit};
-use softrdma_wire::{Gid, PathMtu, Qpn, Route, Service};
+use softrdma_wire::{Gid, Headers, PathMtu, Qpn, Route, Service};
 
-use super::Neighbours;
 use super::peers::{Need, Path, Peer, Peers, WaitQueue};
 use super::qp_table::QpEntry;
+use super::strangers::Host;
 use crate::counters::LinkDrops;
 use crate::error::failed_to;
 use crate::{Result, careful, memory};
@@ -43,39 +44,45 @@ pub(crate) struct Egress {
     pub udp: UdpLink,
     pub local: Option<LocalLink>,
     pub is_port_down: bool,
-    neighbours: Neighbours,
+    /// Without a local link, this keeps its name from others.
+    pub reservation: Option<PrivateFd>,
+    /// Connections that have fallen back to UDP, whose ports may not be open yet.
+    pub ways_to_open: Vec<(Route, Slot)>,
+    pub(super) host: Host,
     pub(super) peers: Peers,
     pub(super) drops: LinkDrops,
-    /// With the checker, each payload passes through here.
-    pub(super) payload_copy: Option<Vec<u8>>,
+    /// A payload from on-demand memory passes through here.
+    payload_copy: Vec<u8>,
 }
 
 impl Egress {
-    pub fn new(udp: UdpLink, local: Option<LocalLink>, neighbours: Neighbours) -> Self {
+    pub fn new(udp: UdpLink, local: Option<LocalLink>) -> Self {
         Self {
             udp,
             local,
             is_port_down: false,
-            neighbours,
+            reservation: None,
+            ways_to_open: Vec::new(),
+            host: Host::default(),
             peers: Peers::default(),
             drops: LinkDrops::default(),
-            payload_copy: None,
+            payload_copy: Vec::new(),
         }
     }
 
     /// The local link, if it may lead to `destination`.
-    fn local_to(&mut self, destination: Gid, now: Instant) -> Option<&mut LocalLink> {
-        (self.local.as_mut()).filter(|_| {
-            !self.udp.has_faults()
-                && (self.udp.receives_on(destination) || self.neighbours.contains(destination, now))
-        })
+    fn local_to(&mut self, destination: Gid) -> Option<&mut LocalLink> {
+        self.local.as_mut().filter(|_| !self.udp.has_faults() && self.host.has(destination))
+    }
+
+    pub fn reaches_locally(&mut self, route: &Route, peer: Slot, now: Instant) -> bool {
+        self.local_to(route.destination).is_some_and(|local| local.reaches(peer, now))
     }
 
     /// Decides the link for a connection, which keeps it until the packet faults change.
     pub(super) fn choose_path(&mut self, route: &Route, peer: Qpn, now: Instant) -> Result<Path> {
         let slot = Slot::of(peer);
-        self.neighbours.forget();
-        if self.local_to(route.destination, now).is_some_and(|local| local.reaches(slot, now)) {
+        if self.reaches_locally(route, slot, now) {
             return Ok(Path::Local(slot));
         }
         self.udp.prepare(route, slot).map_err(failed_to("open a UDP socket"))?;
@@ -87,7 +94,10 @@ impl Egress {
             entry.log_path(path);
         }
         let window = match path {
-            Path::Local(_) => CongestionWindow::fixed(LOCAL_WINDOW, now),
+            Path::Local(slot) => {
+                entry.peer_user = self.local.as_ref().and_then(|local| local.other_user(slot));
+                CongestionWindow::fixed(LOCAL_WINDOW, now)
+            }
             // The peer's buffer is unknown, so take it for ours. The kernel's overhead can fill half.
             Path::Udp(..) => {
                 CongestionWindow::new(LARGEST_WINDOW.min(self.udp.receive_buffer() as u64 / 2), now)
@@ -148,6 +158,7 @@ impl Egress {
         let peer = &self.peers[id];
         let link = match (peer.path, &mut self.local) {
             (Path::Local(slot), Some(local)) => match local.room(slot, now) {
+                Room::Yes if local.other_user(slot) != entry.peer_user => Link::Nowhere,
                 Room::Yes => Link::Local,
                 Room::NoRing => return Some(self.clear_without_ring(entry, slot, now)),
                 // Other queue pairs' data must not hold up an acknowledgement: the program can see
@@ -180,7 +191,10 @@ impl Egress {
         if !self.local.as_mut().is_some_and(|local| local.has_refused(slot)) {
             return LinkBudget::open(Link::Nowhere, entry.qp.mtu());
         }
-        self.attach(entry, Path::Udp(entry.qp.attributes().route.destination, slot), now);
+        let route = entry.qp.attributes().route;
+        self.attach(entry, Path::Udp(route.destination, slot), now);
+        self.ways_to_open.push((route, slot));
+        self.udp.expect_socket();
         self.publish(entry);
         LinkBudget::open(Link::Udp, entry.qp.mtu())
     }
@@ -188,10 +202,7 @@ impl Egress {
     fn clear_datagram(&mut self, entry: &mut QpEntry, now: Instant) -> Option<LinkBudget> {
         let (route, qpn) = entry.qp.next_datagram()?;
         let slot = Slot::of(qpn);
-        match self
-            .local_to(route.destination, now)
-            .map_or(Room::NoRing, |local| local.room(slot, now))
-        {
+        match self.local_to(route.destination).map_or(Room::NoRing, |local| local.room(slot, now)) {
             Room::Yes => Some(LinkBudget::open(Link::Local, entry.qp.mtu())),
             Room::NoRing => Some(LinkBudget::open(Link::Udp, entry.qp.mtu())),
             Room::Full { .. } => {
@@ -203,9 +214,11 @@ impl Egress {
 
     #[inline(always)]
     pub(super) fn send(&mut self, link: Link, burst: &Transmit<'_>, now: Instant) {
-        let pieces = memory::pieces(match (&mut self.payload_copy, burst.source) {
-            (Some(room), Source::Spans(spans)) => Source::Inline(careful::gather(spans, room)),
-            (_, source) => source,
+        let pieces = memory::pieces(match burst.source {
+            Source::Spans(spans) if spans.iter().any(|span| span.is_on_demand()) => {
+                Source::Inline(careful::gather(spans, &mut self.payload_copy))
+            }
+            source => source,
         });
         let is_sent = match (link, &mut self.local) {
             (Link::Local, Some(local)) => local.send(burst, pieces),
@@ -222,6 +235,15 @@ impl Egress {
         if !is_sent {
             self.lose(burst, link == Link::Local);
         }
+    }
+
+    /// To queue pair 1, over UDP.
+    pub fn send_mad(&mut self, route: &Route, mad: &[u8; 256], now: Instant) {
+        let (mtu, source) = (PathMtu::Bytes256, Source::Inline(mad));
+        let burst =
+            Transmit { route, headers: Headers::management(), mtu, length: mtu.bytes(), source };
+        self.udp.send(now, &burst, memory::pieces(source));
+        self.udp.flush(now);
     }
 
     #[inline(always)]

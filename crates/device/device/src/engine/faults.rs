@@ -3,10 +3,11 @@
 use std::sync::Weak;
 use std::time::Instant;
 
+use rustc_hash::FxHashSet;
 use softrdma_host::Slot;
 use softrdma_link::{Delivery, UdpLink};
 use softrdma_transport::{DeviceEvent, Event, QpChanges, QpKind, QpState};
-use softrdma_wire::Qpn;
+use softrdma_wire::{Qpn, Route};
 
 use super::egress::{Link, LinkBudget};
 use super::peers::Path;
@@ -44,14 +45,26 @@ impl Engine {
     }
 
     pub fn take_port_down(&mut self) {
-        if self.set_port_down(true) {
-            self.tell_contexts(DeviceEvent::PortDown);
-        }
+        self.reporting_port_state(|engine| engine.set_port_down(true));
     }
 
     pub fn bring_port_up(&mut self) {
-        if self.set_port_down(false) {
-            self.tell_contexts(DeviceEvent::PortUp);
+        self.reporting_port_state(|engine| engine.set_port_down(false));
+    }
+
+    pub fn set_link_down(&mut self, is_down: bool) {
+        self.reporting_port_state(|engine| engine.is_link_down = is_down);
+    }
+
+    pub fn shows_port_down(&self) -> bool {
+        self.egress.is_port_down || self.is_link_down
+    }
+
+    fn reporting_port_state(&mut self, change: impl FnOnce(&mut Self)) {
+        let was_down = self.shows_port_down();
+        change(self);
+        if self.shows_port_down() != was_down {
+            self.tell_contexts(if was_down { DeviceEvent::PortUp } else { DeviceEvent::PortDown });
         }
     }
 
@@ -70,6 +83,13 @@ impl Engine {
             qp.setup().kind != QpKind::Ud
                 && !matches!(qp.state(), QpState::Reset | QpState::Init | QpState::Error)
         })
+    }
+
+    /// Where the connections lead.
+    pub fn ways(&self) -> FxHashSet<(Route, Slot)> {
+        let entries =
+            self.connections().into_iter().filter_map(|(_, qpn)| self.queues.qps.peek(qpn));
+        entries.map(|entry| entry.qp.attributes()).map(|it| (it.route, Slot::of(it.peer))).collect()
     }
 
     /// Fails the queue pair, with an event.
@@ -92,7 +112,8 @@ impl Engine {
     pub(super) fn receive_while_down(&mut self, now: Instant) -> bool {
         let (queues, Egress { udp, local, .. }) = (&mut self.queues, &mut self.egress);
         let locally = local.as_mut().is_some_and(|local| {
-            local.receive(|delivery| match delivery {
+            local.receive(|delivery, stranger| match delivery {
+                Delivery::DirectCopy(_) if stranger.is_some() => {}
                 Delivery::DirectCopy(_) => queues.deliver_local(delivery, now),
                 Delivery::Burst(arrival) => queues.ledger.shut_out(arrival),
             })
@@ -100,14 +121,12 @@ impl Engine {
         udp.receive(now, &mut queues.drops, |arrival| queues.ledger.shut_out(arrival)) || locally
     }
 
-    /// Says whether that is a change.
-    fn set_port_down(&mut self, is_down: bool) -> bool {
-        let was_down = std::mem::replace(&mut self.egress.is_port_down, is_down);
+    fn set_port_down(&mut self, is_down: bool) {
+        self.egress.is_port_down = is_down;
         for (_, qpn) in self.connections() {
             _ = self.queues.qps.get(qpn).map(|entry| self.egress.publish(entry));
         }
         tracing::debug!("the port is {}", if is_down { "down" } else { "up" });
-        was_down != is_down
     }
 
     fn queue_pairs(&self, wanted: impl Fn(&QpEntry) -> bool) -> Vec<(Instant, Qpn)> {
@@ -115,7 +134,7 @@ impl Engine {
         qps.map(|entry| (entry.created, entry.qp.qpn())).collect()
     }
 
-    pub(super) fn tell_contexts(&self, event: DeviceEvent) {
+    pub fn tell_contexts(&self, event: DeviceEvent) {
         for events in self.observers.contexts.iter().filter_map(Weak::upgrade) {
             Observer { events, cookie: WHOLE_DEVICE }.tell(Event::Device(event));
         }

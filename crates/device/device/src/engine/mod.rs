@@ -6,12 +6,13 @@ mod direct;
 mod egress;
 mod faults;
 mod lifecycle;
-mod neighbours;
 mod peers;
 mod pending_events;
 mod qp_table;
 mod queues;
 mod sending;
+mod stalls;
+mod strangers;
 #[cfg(test)]
 mod tests;
 
@@ -25,12 +26,13 @@ use softrdma_wire::Qpn;
 
 pub(crate) use self::checking::View;
 pub(crate) use self::egress::Egress;
-pub(crate) use self::neighbours::Neighbours;
 pub(crate) use self::pending_events::CqObserver;
 use self::pending_events::Observers;
 pub use self::pending_events::{AsyncEvent, CompletionChannel, Observer};
 pub(crate) use self::qp_table::QpTable;
 pub(crate) use self::queues::Queues;
+use self::strangers::Host;
+use crate::Port;
 use crate::clock::Clock;
 
 /// Timers wait for the packets that have come already, since those may be the answers: the process
@@ -49,6 +51,8 @@ pub(crate) struct Engine {
     pub clock: Clock,
     /// Queue pairs that have failed while a peer was copying through them.
     failed_in_a_copy: Vec<Qpn>,
+    /// Only the program is told: the port also has other interfaces, and the local link.
+    is_link_down: bool,
 }
 
 impl Engine {
@@ -63,7 +67,16 @@ impl Engine {
             spans,
             clock: Clock::new(),
             failed_in_a_copy: Vec::new(),
+            is_link_down: false,
         }
+    }
+
+    pub fn set_addresses(&mut self, port: &Port) {
+        let addresses: Vec<_> = port.addresses().cloned().collect();
+        self.queues.gids = addresses.iter().map(|address| address.ip.into()).collect();
+        self.egress.host =
+            Host(port.host_addresses().iter().map(|address| address.ip.into()).collect());
+        self.egress.udp.set_addresses(&addresses);
     }
 
     /// One bounded round of receiving and sending. Says whether there was anything to do.
@@ -137,10 +150,15 @@ impl Engine {
         if self.egress.is_port_down {
             return self.receive_while_down(now);
         }
-        let (queues, Egress { udp, local, .. }) = (&mut self.queues, &mut self.egress);
-        let locally = local
-            .as_mut()
-            .is_some_and(|local| local.receive(|delivery| queues.deliver_local(delivery, now)));
+        let (queues, Egress { udp, local, peers, host, .. }) = (&mut self.queues, &mut self.egress);
+        let locally = local.as_mut().is_some_and(|local| {
+            local.receive(|delivery, stranger| {
+                if stranger.is_none_or(|slot| queues.admits_stranger(slot, &delivery, peers, host))
+                {
+                    queues.deliver_local(delivery, now);
+                }
+            })
+        });
         !udp.is_idle() && self.receive_by_udp(now) || locally
     }
 

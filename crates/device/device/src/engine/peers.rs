@@ -34,6 +34,8 @@ pub(super) type WaitQueue = (PeerId, Need);
 pub(super) struct Peer {
     pub path: Path,
     pub window: CongestionWindow,
+    /// When its helper was last asked whether it is stalled.
+    pub asked_at: Option<Instant>,
     /// By [`Need`].
     wait_queues: [VecDeque<Qpn>; 2],
     users: u32,
@@ -70,6 +72,7 @@ impl Peers {
                 path,
                 window,
                 wait_queues: Default::default(),
+                asked_at: None,
                 users: 0,
             }))
         });

@@ -3,7 +3,7 @@
 use std::sync::{Arc, Weak};
 use std::time::Instant;
 
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 use softrdma_os::EventQueue;
 use softrdma_transport::{CqId, Event, PendingEvent, VerbError};
 use softrdma_wire::SrqNumber;
@@ -64,10 +64,8 @@ pub(crate) struct CqObserver {
 
 #[derive(Default)]
 pub(crate) struct Observers {
-    /// The first shard has them all.
-    pub cqs: FxHashMap<CqId, CqObserver>,
     /// Those that this shard completes work on.
-    joined: FxHashSet<CqId>,
+    pub cqs: FxHashMap<CqId, CqObserver>,
     pub srqs: FxHashMap<SrqNumber, Observer>,
     /// Each gets the port's and the device's own events.
     pub contexts: Vec<Weak<EventQueue<AsyncEvent>>>,
@@ -81,7 +79,7 @@ pub(crate) struct Observers {
 impl Observers {
     /// How many queues live in this shard.
     pub fn load(&self) -> usize {
-        self.joined.len() + self.srqs.len()
+        self.cqs.len() + self.srqs.len()
     }
 }
 
@@ -89,14 +87,12 @@ impl Engine {
     pub fn join_cq(&mut self, cq: CqId, observer: CqObserver) -> Result<(), VerbError> {
         self.queues.resources.join_cq(cq)?;
         self.observers.cqs.insert(cq, observer);
-        self.observers.joined.insert(cq);
         Ok(())
     }
 
-    pub fn forget_cq(&mut self, cq: CqId) -> Option<CqObserver> {
+    pub fn forget_cq(&mut self, cq: CqId) {
         self.queues.resources.forget_cq(cq);
-        self.observers.joined.remove(&cq);
-        self.observers.cqs.remove(&cq)
+        self.observers.cqs.remove(&cq);
     }
 
     #[inline(always)]

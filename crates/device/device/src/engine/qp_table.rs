@@ -20,6 +20,12 @@ pub(crate) struct QpEntry {
     pub(super) created: Instant,
     /// Where a connection leads, or the last process that a datagram had to wait for.
     pub(super) peer: Option<PeerId>,
+    /// The user that a local connection was made to, unless it is this one. The slot may change hands.
+    pub(super) peer_user: Option<u32>,
+    /// How far its ring was written, while it waits to see whether the peer reads that.
+    pub(super) unread_mark: Option<u64>,
+    /// When it last wanted to know whether its far peer is stalled.
+    pub(super) asked_at: Option<Instant>,
     pub(super) share: Share,
     /// As last published.
     pub(super) offer: Option<Offer>,
@@ -71,6 +77,9 @@ impl QpTable {
             created: Instant::now(),
             observer,
             peer: None,
+            peer_user: None,
+            unread_mark: None,
+            asked_at: None,
             share: Share::default(),
             offer: None,
             had_offer: false,

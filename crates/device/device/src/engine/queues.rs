@@ -3,7 +3,7 @@
 use std::time::Instant;
 
 use rustc_hash::FxHashMap;
-use softrdma_host::Drops;
+use softrdma_host::{Drops, Slot};
 use softrdma_link::{Arrival, Delivery, PsnUpdate};
 use softrdma_transport::{Completion, Context, CqId, Resources, VerbError};
 use softrdma_wire::{Body, Gid, Qpn, Service};
@@ -17,7 +17,9 @@ pub(crate) struct Queues {
     pub resources: Resources,
     pub qps: QpTable,
     pub(super) groups: FxHashMap<Gid, Vec<Qpn>>,
-    gids: Vec<Gid>,
+    pub(super) gids: Vec<Gid>,
+    /// When each far process was last said to be stalled.
+    pub(super) stalled: FxHashMap<(Gid, Slot), Instant>,
     /// Since they were last reported.
     pub drops: Drops,
     pub ledger: Ledger,
@@ -27,13 +29,14 @@ pub(crate) struct Queues {
 }
 
 impl Queues {
-    pub fn new(resources: Resources, qps: QpTable, gids: Vec<Gid>) -> Self {
-        let (groups, drops) = Default::default();
+    pub fn new(resources: Resources, qps: QpTable) -> Self {
+        let (groups, gids, stalled, drops) = Default::default();
         Self {
             resources,
             qps,
             groups,
             gids,
+            stalled,
             drops,
             ledger: Ledger::new(),
             saw_one_sided: false,
@@ -83,6 +86,9 @@ impl Queues {
     #[inline]
     pub(super) fn deliver(&mut self, arrival: &Arrival<'_>, now: Instant) {
         let headers = &arrival.headers;
+        if headers.service == Service::Ud && self.take_stall_answer(arrival, now) {
+            return;
+        }
         let may_answer = self.checking.is_none() || self.check_arrival(arrival, now);
         if headers.service == Service::Ud {
             return self.deliver_datagram(arrival, now);

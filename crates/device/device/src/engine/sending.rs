@@ -130,6 +130,7 @@ impl Engine {
             && due <= now
         {
             self.timers.pop_first();
+            self.excuse_stalled_peer(qpn, now);
             if let Ok((entry, mut cx)) = self.queues.entry(qpn, now) {
                 entry.timer = None;
                 entry.qp.handle_timeout(&mut cx);

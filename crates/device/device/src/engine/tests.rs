@@ -20,8 +20,8 @@ fn looped() -> (Engine, Qpn, CqId) {
     let (slot, local) = Slot::all().skip(1000).find_map(open).unwrap();
     let udp = UdpLink::new(&[], 0, Faults::default());
     let mut engine = Engine::new(
-        Queues::new(Resources::new([0; 32]), QpTable::new(slot), vec![gid]),
-        Egress::new(udp, Some(local), Neighbours::new(vec![gid])),
+        Queues::new(Resources::new([0; 32]), QpTable::new(slot)),
+        Egress::new(udp, Some(local)),
     );
     let Queues { resources, qps, .. } = &mut engine.queues;
     let (cq, mtu) = (resources.create_cq(4 * DEPTH), PathMtu::Bytes1024);

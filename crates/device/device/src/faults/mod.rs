@@ -67,19 +67,24 @@ impl Device {
 
     /// Has the port's and the device's own events go to `events` too, for as long as that exists.
     pub fn observe(&self, events: &Arc<EventQueue<AsyncEvent>>) -> Result<()> {
-        let contexts = &mut self.lock()?.engine.observers.contexts;
+        let observers = &mut self.lock()?.engine.observers;
+        let contexts = &mut lock(&self.shared()?.catalogue).contexts;
         contexts.retain(|context| context.strong_count() > 0);
         contexts.push(Arc::downgrade(events));
+        observers.contexts.clone_from(contexts);
         Ok(())
     }
 
     pub fn is_port_down(&self) -> bool {
-        self.lock().is_ok_and(|state| state.engine.egress.is_port_down)
+        self.lock().is_ok_and(|state| state.engine.shows_port_down())
     }
 }
 
 impl Shared {
-    pub(crate) fn add_rules(&self, rules: &Rules) -> Result<()> {
+    pub(crate) fn add_rules(self: &Arc<Self>, rules: &Rules) -> Result<()> {
+        if rules.need_packets() {
+            self.expect_packets();
+        }
         for Rule { trigger, action } in rules.0.iter().cloned() {
             match trigger {
                 Trigger::Now => self.carry_out(action)?,

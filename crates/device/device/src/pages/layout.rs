@@ -10,7 +10,7 @@ use rustix::mm::MprotectFlags;
 use softrdma_os::PrivateFd;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) struct Mapping {
+pub(crate) struct Mapping {
     pub addresses: Range<u64>,
     pub protection: MprotectFlags,
     pub is_shared: bool,
@@ -52,12 +52,12 @@ fn protection(rights: [bool; 3]) -> MprotectFlags {
 }
 
 /// The files stay open, so that pages can go back when the program has no descriptor to spare.
-pub(super) struct Layout {
+pub(crate) struct Layout {
     maps: PrivateFd,
     status: PrivateFd,
 }
 
-pub(super) struct Status {
+pub(crate) struct Status {
     pub threads: u64,
     /// By io_uring or an adapter, which would go on using pages that had been replaced.
     pub has_pinned_pages: bool,

@@ -15,8 +15,9 @@ use softrdma_transport::Region;
 use softrdma_wire::Key;
 use tracing::debug;
 
+pub(crate) use self::layout::Layout;
 use self::store::{Lease, Store};
-use crate::engine::Egress;
+use crate::engine::{Egress, Engine};
 use crate::shard::{Shard, State};
 use crate::shared::Shared;
 
@@ -145,9 +146,12 @@ impl<'a> Pause<'a> {
     }
 
     fn republish(&mut self, key: Key, region: Region, backing: Option<Backing>) {
-        let egress = &self.lock()[0].engine.egress;
+        let Engine { egress, queues, .. } = &self.lock()[0].engine;
         egress.withdraw_region(key);
-        egress.publish_region(key, region, backing);
+        // Unless it has been diverted meanwhile.
+        if queues.resources.view(key).is_some_and(|view| Egress::lists(&view)) {
+            egress.publish_region(key, region, backing);
+        }
     }
 }
 

@@ -14,7 +14,7 @@ use crate::error::failed_to;
 use crate::limits::room_for;
 use crate::memory::populate;
 use crate::shared::Shared;
-use crate::{Device, Error, Result, Verb, pages};
+use crate::{Device, Error, Result, Verb, pages, unmapping};
 
 const KEY: &str = "memory region or window";
 
@@ -37,17 +37,23 @@ impl Device {
         Ok(self.lock()?.engine.queues.resources.destroy_domain(domain)?)
     }
 
-    /// Returns the key, which serves as both the local and the remote one.
+    /// Returns the key, which serves as both the local and the remote one. Memory that `may_vanish` unannounced,
+    /// as that of a file does when it is truncated, is copied more slowly.
     ///
     /// # Safety
     /// Until it is deregistered, the device may read the region at any moment, and write it if the
-    /// access allows. Whenever a request uses it, it must be mapped as it is now; an on-demand
-    /// region need only not be unmapped in the middle of a copy.
-    pub unsafe fn register(&self, region: Region) -> Result<Key> {
+    /// access allows. Unless it is on-demand or `may_vanish`, it must stay mapped as it is now,
+    /// or each change must be told to [`unmapping`].
+    pub unsafe fn register(&self, region: Region, may_vanish: bool) -> Result<Key> {
         self.called(Verb::RegMr)?;
         make_present(&region)?;
+        let listed = as_listed(region, may_vanish);
         // SAFETY: as the caller promises.
-        unsafe { self.moving_pages(Some(region), |backing| self.add_region(region, backing)) }
+        let key = unsafe {
+            self.moving_pages(Some(listed), |backing| self.add_region(region, listed, backing))
+        }?;
+        unmapping::watch(self.shared()?, key, &region);
+        Ok(key)
     }
 
     /// Registers memory that is a shared mapping of `file`, from `offset` on. Peers on this host
@@ -66,14 +72,18 @@ impl Device {
         self.called(Verb::RegMr)?;
         make_present(&region)?;
         let (descriptor, Region { address, length, .. }) = (file.as_raw_fd(), region);
-        self.add_region(region, Some(Backing { descriptor, inode, offset, address, length }))
+        self.add_region(
+            region,
+            region,
+            Some(Backing { descriptor, inode, offset, address, length }),
+        )
     }
 
-    fn add_region(&self, region: Region, backing: Option<Backing>) -> Result<Key> {
+    fn add_region(&self, region: Region, listed: Region, backing: Option<Backing>) -> Result<Key> {
         let Engine { queues, egress, .. } = &mut self.lock()?.engine;
         room_for(KEY, queues.resources.census().keys, self.limits().max_keys)?;
-        let key = queues.resources.register(queues.as_registered(region))?;
-        egress.publish_region(key, queues.as_registered(region), backing);
+        let key = queues.resources.register(queues.as_registered(listed))?;
+        egress.publish_region(key, queues.as_registered(listed), backing);
         queues.check(|checker, _| checker.registered(key, region));
         Ok(key)
     }
@@ -82,20 +92,23 @@ impl Device {
     ///
     /// # Safety
     /// As for [`Self::register`].
-    pub unsafe fn reregister(&self, key: Key, region: Region) -> Result<()> {
+    pub unsafe fn reregister(&self, key: Key, region: Region, may_vanish: bool) -> Result<()> {
         self.called(Verb::ReregMr)?;
         make_present(&region)?;
+        let listed = as_listed(region, may_vanish);
         let change = |backing| {
             self.revoke(key, |queues| {
-                queues.resources.reregister(key, queues.as_registered(region))
+                queues.resources.reregister(key, queues.as_registered(listed))
             })?;
             let Engine { queues, egress, .. } = &mut self.lock()?.engine;
-            egress.publish_region(key, queues.as_registered(region), backing);
+            egress.publish_region(key, queues.as_registered(listed), backing);
             queues.check(|checker, _| checker.registered(key, region));
             Ok(key)
         };
         // SAFETY: as the caller promises.
-        unsafe { self.moving_pages(Some(region), change) }.map(drop)
+        unsafe { self.moving_pages(Some(listed), change) }?;
+        unmapping::watch(self.shared()?, key, &region);
+        Ok(())
     }
 
     /// Once this returns, neither the device nor a peer touches the region.
@@ -107,7 +120,9 @@ impl Device {
             Ok(())
         };
         // SAFETY: there is no new region.
-        unsafe { self.moving_pages(None, |_| self.revoke(key, end).map(|()| key)) }.map(drop)
+        unsafe { self.moving_pages(None, |_| self.revoke(key, end).map(|()| key)) }?;
+        unmapping::forget(self.shared()?, key);
+        Ok(())
     }
 
     /// # Safety
@@ -186,6 +201,14 @@ impl Shared {
             pause = MAX_PAUSE.min(pause * 2);
         }
     }
+}
+
+/// What the key table is to hold.
+fn as_listed(mut region: Region, may_vanish: bool) -> Region {
+    if may_vanish {
+        region.access |= Access::ON_DEMAND;
+    }
+    region
 }
 
 fn make_present(region: &Region) -> Result<()> {

@@ -3,7 +3,7 @@
 use softrdma_check::World;
 use softrdma_host::Slot;
 use softrdma_link::Revoked;
-use softrdma_os::lock;
+use softrdma_os::{BackgroundThread, lock};
 use softrdma_transport::{
     Capacities, QpAttributes, QpChanges, QpKind, QpSetup, QpState, QueuePair, VerbError,
 };
@@ -28,14 +28,17 @@ impl Device {
             self.place(&mut *self.placement()?, required, [setup.send_cq, setup.receive_cq])?;
         if setup.kind == QpKind::Ud {
             // A datagram may come to any GID. One whose port is taken must not spoil the others.
-            for address in &self.port().gids {
-                self.listen_if_free(address.ip.into(), shard.index);
-            }
+            [true, false]
+                .into_iter()
+                .for_each(|is_ipv4| shared.listen_on_all(shard.index, is_ipv4));
         }
-        let index = lock(&shared.numbers).take()?;
+        let index = lock(&shared.catalogue).numbers.take()?;
         let (qpn, queues) = (shard.slot.qpn(index), &mut shard.lock().engine.queues);
         let qp = QueuePair::create(qpn, &setup, self.port().active_mtu(), &mut queues.resources);
-        queues.qps.insert(qp.inspect_err(|_| lock(&shared.numbers).give_back(index))?, observer);
+        queues.qps.insert(
+            qp.inspect_err(|_| lock(&shared.catalogue).numbers.give_back(index))?,
+            observer,
+        );
         tracing::debug!("QP {qpn} is created: {:?}", setup.kind);
         queues.check(|checker, _| checker.qp_created(qpn, &setup));
         Ok((qpn, setup.capacities))
@@ -49,7 +52,18 @@ impl Device {
         }
         let depth = changes.initiator_depth.max(changes.responder_depth).unwrap_or(0);
         let shard = self.shared()?.shard_of_qp(qpn)?;
-        changes.route.map_or(Ok(()), |route| self.listen_on(route.source, shard.index))?;
+        if let Some(route) = &changes.route {
+            let before = shard.lock().engine.queues.qps.get(qpn)?.qp.attributes().peer;
+            self.shared()?.prepare_connection(
+                shard,
+                route,
+                Slot::of(changes.peer.unwrap_or(before)),
+            )?;
+        }
+        if changes.state == Some(QpState::ReadyToReceive) {
+            // The caller may have become a real-time thread since it opened the device.
+            self.placement()?.threads.iter().for_each(BackgroundThread::outrank_caller);
+        }
         shard.change(|engine, now| {
             let allowed = VerbError::at_most("the read depth", depth, self.limits().max_read_depth);
             let mut before = None;
@@ -79,7 +93,7 @@ impl Device {
         self.called(Verb::DestroyQp)?;
         self.shared()?.shard_of_qp(qpn)?.change(|engine, now| engine.destroy_qp(qpn, now))?;
         self.wait_out(Revoked::Qp(qpn))?;
-        lock(&self.shared()?.numbers).give_back(Slot::index_of(qpn));
+        lock(&self.shared()?.catalogue).numbers.give_back(Slot::index_of(qpn));
         Ok(())
     }
 

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use softrdma_os::lock;
 use softrdma_transport::{CqId, SrqAttributes, SrqSetup, VerbError};
 use softrdma_wire::SrqNumber;
 
@@ -23,7 +24,7 @@ impl Device {
         let engine = &mut self.lock()?.engine;
         room_for("completion queue", engine.queues.resources.census().cqs, self.limits().max_cqs)?;
         let cq = engine.queues.resources.create_cq(entries);
-        engine.observers.cqs.insert(cq, CqObserver { observer, channel });
+        lock(&self.shared()?.catalogue).cqs.insert(cq, CqObserver { observer, channel });
         engine.queues.check(|checker, _| checker.cq_sized(cq, entries));
         Ok(cq)
     }
@@ -48,9 +49,10 @@ impl Device {
         let destroy = |first: &mut Engine, _| {
             first.queues.resources.destroy_cq(cq)?;
             shared.cq_homes.clear(cq.0);
-            Ok::<_, VerbError>(first.forget_cq(cq))
+            first.forget_cq(cq);
+            Ok::<_, VerbError>(lock(&shared.catalogue).cqs.remove(&cq))
         };
-        let observer = shared.change_all(destroy, |engine, _, _| _ = engine.forget_cq(cq))?;
+        let observer = shared.change_all(destroy, |engine, _, _| engine.forget_cq(cq))?;
         if let Some(CqObserver { observer, channel }) = observer {
             observer.withdraw();
             channel.inspect(|it| _ = it.events.withdraw(|cookie| *cookie == observer.cookie));

@@ -33,7 +33,8 @@ impl Device {
     /// Spins, and then sleeps for a moment, until `channel` has an event. The caller then reads its
     /// descriptor, unless this says that a signal would have interrupted that read.
     pub fn await_event(&self, channel: &CompletionChannel, spin: &mut Spin) -> Result<bool> {
-        let (shard, events) = (self.shared()?.shard(channel.home.get().first()), &channel.events);
+        let (shared, events) = (self.shared()?, &channel.events);
+        let shard = shared.shard_of_channel(channel).unwrap_or(shared.first());
         while events.is_empty() && spin.goes_on(Instant::now()) {
             shard.let_others_lock();
             let mut state = shard.lock();
@@ -63,7 +64,7 @@ impl Device {
         timeout: Option<Duration>,
     ) -> bool {
         let Ok(shared) = self.shared() else { return sleep_on(descriptors, timeout) };
-        let shard = shared.shard(channel.home.get().first());
+        let shard = shared.shard_of_channel(channel).unwrap_or(shared.first());
         let mut state = shard.lock();
         if std::mem::replace(&mut state.has_sleeper, true) {
             drop(state);
@@ -76,6 +77,7 @@ impl Device {
 
         let left = due.map(|due| due.saturating_duration_since(Instant::now()));
         let links = shard.rings.iter().chain(sockets.iter().map(|socket| &**socket));
+        #[expect(clippy::map_identity, reason = "it shortens their lifetime to that of the links")]
         let descriptors =
             descriptors.into_iter().map(|descriptor| -> BorrowedFd<'_> { descriptor });
         let is_ready = sleep_on(

@@ -1,6 +1,7 @@
 //! A process's side: its claims and wills, and the messages that come for it.
 
 use std::collections::BTreeMap;
+use std::net::IpAddr;
 use std::os::fd::AsFd;
 use std::sync::Arc;
 
@@ -22,6 +23,7 @@ use crate::{HelperProgram, HostError, Slot, protocol};
 pub struct CmClient {
     program: HelperProgram,
     slot: Slot,
+    address: Option<IpAddr>,
     link: Option<Link>,
     claims: BTreeMap<ClaimId, Claim>,
     wills: BTreeMap<CommId, RoutedMad>,
@@ -35,10 +37,15 @@ struct Link {
 }
 
 impl CmClient {
-    /// `slot` is this process's, and has no other CM client.
-    pub fn open(program: HelperProgram, slot: Slot) -> Result<Self, HostError> {
+    /// `slot` is this process's, and has no other CM client. `address` is its device's only one, if it
+    /// was given one.
+    pub fn open(
+        program: HelperProgram,
+        slot: Slot,
+        address: Option<IpAddr>,
+    ) -> Result<Self, HostError> {
         let (claims, wills) = Default::default();
-        let mut cm_client = Self { program, slot, link: None, claims, wills };
+        let mut cm_client = Self { program, slot, address, link: None, claims, wills };
         cm_client.with_link(|_| Ok(()))?;
         Ok(cm_client)
     }
@@ -84,6 +91,12 @@ impl CmClient {
         self.inform(|helper| helper.tell(&will_request(id, will.as_ref()), &[]));
     }
 
+    /// Sends to a process of this host. Like a packet, the MAD may be lost.
+    pub fn send(&mut self, routed: &RoutedMad) {
+        let request = protocol::Request::Cm(Request::Send(ForwardedMad::new(routed)));
+        self.inform(|helper| helper.tell(&request, &[]));
+    }
+
     /// The next message, if one is waiting.
     pub fn receive(&mut self) -> Result<Option<Delivery>, HostError> {
         self.with_link(|link| {
@@ -122,7 +135,11 @@ impl CmClient {
             net::socketpair(AddressFamily::UNIX, SocketType::SEQPACKET, SOCKET_FLAGS, None)
                 .map(|(inbox, inlet)| (PrivateFd::from(inbox), PrivateFd::from(inlet)))
                 .map_err(failed_to("make an inbox for connection requests"))?;
-        let attach = protocol::Request::Register { slot: self.slot, pid: std::process::id() };
+        let attach = protocol::Request::Register {
+            slot: self.slot,
+            pid: std::process::id(),
+            address: self.address,
+        };
         helper.tell(&attach, &[inlet.as_fd()])?;
         let claims = self
             .claims

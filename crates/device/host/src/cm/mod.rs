@@ -2,7 +2,7 @@
 //!
 //! All messages come to queue pair 1, which the helper reads. A process talks to it through a
 //! [`CmClient`]. It claims ports there, and leaves a will for each connection, which the helper
-//! sends if the process dies. Processes run the protocol, and send their own messages.
+//! sends if the process dies. Processes run the protocol, and send their own messages to other hosts.
 
 mod backlog;
 mod client;
@@ -82,6 +82,8 @@ pub enum Request {
     Release(ClaimId),
     /// Leaves or revokes the will for a communication id. No reply.
     Will(u32, Option<ForwardedMad>),
+    /// A MAD for a process of this host. No reply.
+    Send(ForwardedMad),
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -112,7 +114,7 @@ impl ForwardedMad {
         }
     }
 
-    fn open(&self) -> Option<RoutedMad> {
+    pub(crate) fn open(&self) -> Option<RoutedMad> {
         let route = Route::new(Gid(self.source), Gid(self.destination));
         Some(RoutedMad { route, mad: Mad::parse(&self.mad).ok()? })
     }

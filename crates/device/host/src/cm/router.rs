@@ -70,6 +70,7 @@ impl CmRouter {
             Request::Will(id, will) => {
                 self.set_will(slot, CommId(id), will.and_then(|will| will.open()))
             }
+            Request::Send(_) => {}
         }
         None
     }
@@ -88,14 +89,15 @@ impl CmRouter {
         self.refusal(now, routed)
     }
 
-    /// The wills and refusals that are due.
+    /// The wills that are due.
     pub fn poll_transmit(&mut self, now: Instant) -> Vec<RoutedMad> {
         self.executor.handle_timeout(now);
-        let mut due: Vec<_> = std::iter::from_fn(|| self.executor.poll_transmit()).collect();
-        while let Some(request) = self.backlog.take_expired(now) {
-            due.extend(self.refusal(now, &request));
-        }
-        due
+        std::iter::from_fn(|| self.executor.poll_transmit()).collect()
+    }
+
+    /// Takes out the requests that have waited in vain for a listener. Each needs its [`Self::refusal`].
+    pub fn overdue_requests(&mut self, now: Instant) -> Vec<RoutedMad> {
+        std::iter::from_fn(|| self.backlog.take_expired(now)).collect()
     }
 
     /// `None` once nothing is left to send.
@@ -103,20 +105,27 @@ impl CmRouter {
         self.executor.poll_timeout().into_iter().chain(self.backlog.deadline()).min()
     }
 
-    /// False if `routed` is for no process.
-    fn deliver(&self, routed: &RoutedMad) -> bool {
+    pub fn has_recipient(&self, routed: &RoutedMad) -> bool {
+        self.recipient(routed).is_some()
+    }
+
+    /// The process that `routed` is for, and its claim if that listens for it.
+    fn recipient(&self, routed: &RoutedMad) -> Option<(&Process, Option<ClaimId>)> {
         let (message, listener) = (&routed.mad.message, listener_for(&self.ports, routed));
         let slot = match message.recipient() {
             CommId::UNKNOWN => {
                 (self.by_peer.get(&(routed.route.source, message.sender())).copied())
-                    .or(listener.map(|(slot, _)| slot))
+                    .or(listener.map(|(slot, _)| slot))?
             }
-            id => Some(Slot(id.prefix())),
+            id => Slot(id.prefix()),
         };
-        let Some(process) = slot.and_then(|slot| self.processes.get(&slot)) else { return false };
-        let claim = listener.filter(|(holder, _)| Some(*holder) == slot).map(|(_, claim)| claim);
-        process.deliver(routed, claim);
-        true
+        let claim = listener.filter(|(holder, _)| *holder == slot).map(|(_, claim)| claim);
+        Some((self.processes.get(&slot)?, claim))
+    }
+
+    /// False if `routed` is for no process.
+    fn deliver(&self, routed: &RoutedMad) -> bool {
+        self.recipient(routed).map(|(process, claim)| process.deliver(routed, claim)).is_some()
     }
 
     /// A client has given up. Its request is in the backlog, or with a listener whose will for it
@@ -130,7 +139,7 @@ impl CmRouter {
         }
     }
 
-    fn refusal(&self, now: Instant, routed: &RoutedMad) -> Option<RoutedMad> {
+    pub fn refusal(&self, now: Instant, routed: &RoutedMad) -> Option<RoutedMad> {
         let quiet = self.quiet_until.is_some_and(|until| now < until);
         routed.refusal(Reason::NO_LISTENER).filter(|_| !quiet)
     }

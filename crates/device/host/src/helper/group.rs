@@ -21,12 +21,12 @@ pub(super) struct Group {
     pub endpoint: Endpoint,
     pub fd_store: FdStore,
     sockets: Vec<PrivateFd>,
-    _marks: [Option<PrivateFd>; 2],
+    _mark: Option<PrivateFd>,
 }
 
 impl Group {
     fn new(endpoint: Endpoint, sockets: Vec<PrivateFd>, fd_store: FdStore) -> Self {
-        Self { endpoint, fd_store, sockets, _marks: ownership::mark(endpoint.ip) }
+        Self { endpoint, fd_store, sockets, _mark: ownership::mark(endpoint.ip) }
     }
 
     pub fn create(endpoint: Endpoint) -> Result<Self> {

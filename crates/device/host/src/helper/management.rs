@@ -1,12 +1,22 @@
-//! Queue pair 1: the helper's input and output for [`CmRouter`](crate::cm::CmRouter).
+//! Queue pair 1: the helper's input and output for [`CmRouter`](crate::cm::CmRouter). MADs between the
+//! processes of one host take no UDP port.
 
-use std::time::Instant;
+use std::net::IpAddr;
+use std::os::fd::RawFd;
+use std::time::{Duration, Instant};
 
+use rustix::io::Errno;
 use softrdma_transport::cm::RoutedMad;
 use softrdma_wire::cm::Mad;
 use softrdma_wire::{Flow, Headers, Icrc, Packet, QKey, ROCE_PORT, Route, Service};
 
 use super::Helper;
+use super::mailboxes::Name;
+use crate::cm::{Conflict, Reply, Request, Usage};
+use crate::{HostAddress, Slot, Stall, every_address, is_foreign};
+
+/// How long the list of the host's addresses is believed.
+const ADDRESSES_LIFETIME: Duration = Duration::from_millis(100);
 
 impl Helper {
     pub(super) fn handle_management(
@@ -20,29 +30,109 @@ impl Helper {
         {
             self.drops.not_admitted += 1;
         } else if let Ok(mad) = Mad::parse(payload) {
-            let routed = RoutedMad { route: Route::new(flow.source, flow.destination), mad };
-            if let Some(answer) = self.cm_router.handle_mad(Instant::now(), &routed) {
-                self.send_mad(&answer);
-            }
+            self.take_mad(&RoutedMad { route: Route::new(flow.source, flow.destination), mad });
+        } else if let Some(stall) = Stall::parse(payload) {
+            self.stalls.ask(Instant::now(), flow, stall, &self.port);
         } else {
             self.drops.malformed += 1;
         }
     }
 
-    /// Sends the wills and refusals that are due, and returns when to do so again.
-    pub(super) fn send_due_mads(&mut self) -> Option<Instant> {
-        for routed in self.cm_router.poll_transmit(Instant::now()) {
-            self.send_mad(&routed);
+    /// `only` is the one address of the process's device, if it was given one.
+    pub(super) fn handle_cm_request(
+        &mut self,
+        slot: Slot,
+        only: Option<IpAddr>,
+        request: Request,
+    ) -> Option<Reply> {
+        let mut listener = None;
+        match &request {
+            Request::Send(forwarded) => {
+                _ = forwarded.open().map(|routed| self.send_locally(&routed))
+            }
+            Request::Claim { id, claim, .. } | Request::Restore(id, claim)
+                if claim.usage == Usage::Listening =>
+            {
+                let address =
+                    only.filter(|_| claim.address.is_unspecified()).unwrap_or(claim.address);
+                let opened =
+                    self.mailboxes.open(Name::Listener(claim.service, address), (slot, Some(*id)));
+                if opened == Err(Errno::ADDRINUSE) && matches!(request, Request::Claim { .. }) {
+                    return Some(Reply::Claimed(Err(Conflict::SameAddress)));
+                }
+                listener = Some(*id);
+            }
+            Request::Release(id) => self.mailboxes.close(|owner| *owner == (slot, Some(*id))),
+            _ => {}
         }
-        self.cm_router.poll_timeout()
+        let reply = self.cm_router.handle_request(slot, request);
+        if listener.is_some() && matches!(reply, Some(Reply::Claimed(Err(_)))) {
+            self.mailboxes.close(|owner| *owner == (slot, listener));
+        }
+        reply
     }
 
-    fn send_mad(&self, RoutedMad { route, mad }: &RoutedMad) {
-        let headers = Headers::management();
-        let mut bytes = Packet { headers, payload: &mad.to_bytes() }.to_bytes();
+    /// Another user can speak only from this host's addresses, as over UDP.
+    pub(super) fn read_mailbox(&mut self, number: RawFd) {
+        let Some(routed) = self.mailboxes.receive(number) else { return };
+        if [routed.route.source, routed.route.destination].iter().all(|gid| self.is_here(gid.ip()))
+        {
+            self.take_mad(&routed);
+        }
+    }
+
+    /// Sends the wills, refusals and answers that are due, and returns when to do so again.
+    pub(super) fn send_due_mads(&mut self) -> Option<Instant> {
+        let now = Instant::now();
+        // Another user may have begun to listen meanwhile.
+        for request in self.cm_router.overdue_requests(now) {
+            if !(self.is_here(request.route.source.ip()) && self.mailboxes.forward(&request)) {
+                self.cm_router.refusal(now, &request).inspect(|refusal| self.send_mad(refusal));
+            }
+        }
+        for routed in self.cm_router.poll_transmit(now) {
+            self.send_mad(&routed);
+        }
+        while let Some((route, stall)) = self.stalls.poll_answer(now, &self.port) {
+            self.send_packet(&route, stall.answer_headers(), &stall.to_bytes());
+        }
+        self.cm_router.poll_timeout().into_iter().chain(self.stalls.deadline()).min()
+    }
+
+    fn take_mad(&mut self, routed: &RoutedMad) {
+        if let Some(answer) = self.cm_router.handle_mad(Instant::now(), routed) {
+            self.send_mad(&answer);
+        }
+    }
+
+    fn send_locally(&mut self, routed: &RoutedMad) {
+        if self.cm_router.has_recipient(routed) || !self.mailboxes.forward(routed) {
+            self.take_mad(routed);
+        }
+    }
+
+    fn send_mad(&mut self, routed @ RoutedMad { route, mad }: &RoutedMad) {
+        let (source, destination) = (route.source.ip(), route.destination.ip());
+        if !self.is_here(destination) || self.port.holds(source) && is_foreign(destination) {
+            self.send_packet(route, Headers::management(), &mad.to_bytes());
+        } else {
+            self.send_locally(routed);
+        }
+    }
+
+    fn send_packet(&self, route: &Route, headers: Headers, payload: &[u8]) {
+        let mut bytes = Packet { headers, payload }.to_bytes();
         let flow =
             Flow { source: route.source, destination: route.destination, source_port: ROCE_PORT };
         Icrc::new(&flow, bytes.len() as u16).write_icrc(&mut bytes, 0);
         self.port.send(&flow, &bytes);
+    }
+
+    fn is_here(&mut self, ip: IpAddr) -> bool {
+        let now = Instant::now();
+        if self.addresses.as_ref().is_none_or(|(read, _)| now >= *read + ADDRESSES_LIFETIME) {
+            self.addresses = Some((now, every_address().unwrap_or_default()));
+        }
+        self.addresses.iter().any(|(_, all)| HostAddress::among(all, ip).is_some())
     }
 }

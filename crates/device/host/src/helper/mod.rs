@@ -2,12 +2,15 @@
 
 mod fd_store;
 mod group;
+mod mailboxes;
 mod management;
 mod poller;
 mod port;
+mod stalls;
 
 use std::collections::BTreeMap;
 use std::io;
+use std::net::IpAddr;
 use std::os::fd::{AsFd, OwnedFd};
 use std::rc::Rc;
 use std::time::Instant;
@@ -18,12 +21,14 @@ use softrdma_os::PrivateFd;
 use softrdma_wire::{Flow, Icrc, MAX_PACKET_LENGTH, Packet, Qpn};
 
 use self::fd_store::FdStore;
+use self::mailboxes::{Mailboxes, Name};
 use self::poller::{ClientId, Poller, Source};
 use self::port::Port;
+use self::stalls::Stalls;
 use crate::cm::CmRouter;
 use crate::connection::{Connection, SOCKET_FLAGS};
-use crate::protocol::{Reply, Request, VERSION};
-use crate::{Drops, HostStatus, PartingAck, Slot};
+use crate::protocol::{Endpoint, Reply, Request, VERSION};
+use crate::{Drops, HostAddress, HostStatus, PartingAck, Slot};
 
 /// Datagrams read from one socket before the others get a turn.
 const DATAGRAMS_PER_TURN: usize = 64;
@@ -35,6 +40,10 @@ struct Client {
     parting: Option<PrivateFd>,
     /// The slot of its device, if that is not its own.
     shard_of: Option<Slot>,
+    /// Where a member gets the sockets that it is summoned to.
+    summons: Option<Connection>,
+    /// The only address of a CM client's device.
+    address: Option<IpAddr>,
 }
 
 /// What a connection is for, which its first request settles.
@@ -53,15 +62,31 @@ struct Helper {
     port: Port,
     drops: Drops,
     cm_router: CmRouter,
+    mailboxes: Mailboxes,
+    stalls: Stalls,
+    /// The host's, and when they were read.
+    addresses: Option<(Instant, Vec<HostAddress>)>,
 }
 
 /// Serves until the last client has gone, and the peers of those that died have been told.
 pub(crate) fn serve(listener: OwnedFd) -> io::Result<()> {
     let poller = Rc::new(Poller::new()?);
     poller.add(listener.as_fd(), Source::Listener)?;
-    let (clients, last_client, drops, cm_router) = Default::default();
+    let (clients, last_client, drops, cm_router, stalls, addresses) = Default::default();
+    let mailboxes = Mailboxes::new(Rc::clone(&poller));
     let port = Port::new(Rc::clone(&poller));
-    let mut helper = Helper { listener, poller, clients, last_client, port, drops, cm_router };
+    let mut helper = Helper {
+        listener,
+        poller,
+        clients,
+        last_client,
+        port,
+        drops,
+        cm_router,
+        mailboxes,
+        stalls,
+        addresses,
+    };
     helper.accept_all();
     loop {
         let deadline = helper.send_due_mads();
@@ -72,11 +97,12 @@ pub(crate) fn serve(listener: OwnedFd) -> io::Result<()> {
             Some(Source::Listener) => helper.accept_all(),
             Some(Source::Client(id)) => helper.serve_client(id),
             Some(Source::Socket { group, slot }) => helper.read_socket(group, slot),
+            Some(Source::Mailbox(number)) => helper.read_mailbox(number),
             None => {}
         }
     }
     // The next helper can start once the name is free, and must find the port free by then.
-    drop(helper.port);
+    drop((helper.port, helper.mailboxes));
     Ok(())
 }
 
@@ -90,7 +116,14 @@ impl Helper {
             {
                 self.clients.insert(
                     id,
-                    Client { connection, role: Role::Visitor, parting: None, shard_of: None },
+                    Client {
+                        connection,
+                        role: Role::Visitor,
+                        parting: None,
+                        shard_of: None,
+                        summons: None,
+                        address: None,
+                    },
                 );
             }
         }
@@ -115,13 +148,16 @@ impl Helper {
         request: Request,
         descriptors: Vec<PrivateFd>,
     ) -> Result<()> {
-        let Client { connection, role, .. } = self.clients.get(&id).ok_or(Errno::NOTCONN)?;
+        let Client { connection, role, address, .. } =
+            self.clients.get(&id).ok_or(Errno::NOTCONN)?;
         let refuse = |error: Errno| connection.send(&Reply::Failed(error.raw_os_error()), &[]);
         match (request, *role) {
             (Request::Join(slot), Role::Visitor) if slot.is_for_processes() => {
-                let [parting] = descriptors.try_into().map_err(|_| Errno::PROTO)?;
+                let [parting, summons] = descriptors.try_into().map_err(|_| Errno::PROTO)?;
                 self.admit(id, Role::Member(slot));
-                self.clients.entry(id).and_modify(|client| client.parting = Some(parting));
+                self.clients.entry(id).and_modify(|client| {
+                    (client.parting, client.summons) = (Some(parting), Some(Connection(summons)))
+                });
                 Ok(())
             }
             (Request::ShardOf(first), Role::Member(_)) => {
@@ -139,25 +175,48 @@ impl Helper {
                     .and_then(|()| connection.send(&Reply::Restored, &[]))
                     .or_else(refuse)
             }
+            (Request::Summon(endpoint, slot), Role::Member(_)) => {
+                self.summon(endpoint, slot);
+                self.reply(id, &Reply::Summoned)
+            }
             (Request::Drops(drops), Role::Member(_)) => {
                 self.drops += drops;
                 Ok(())
             }
             (Request::Status, _) => connection.send(&Reply::Status(self.status()), &[]),
-            (Request::Register { slot, pid }, Role::Visitor) if slot.is_for_processes() => {
+            (Request::Register { slot, pid, address }, Role::Visitor)
+                if slot.is_for_processes() =>
+            {
                 let [inlet] = descriptors.try_into().map_err(|_| Errno::PROTO)?;
                 self.admit(id, Role::CmClient(slot));
+                self.clients.entry(id).and_modify(|client| client.address = address);
+                // Without it, only other users cannot answer this process.
+                let _ = self.mailboxes.open(Name::Process(slot), (slot, None));
                 self.cm_router.attach(slot, pid, Connection(inlet));
                 Ok(())
             }
             (Request::Cm(request), Role::CmClient(slot)) => {
-                (self.cm_router.handle_request(slot, request))
-                    .map_or(Ok(()), |reply| connection.send(&Reply::Cm(reply), &[]))
+                let reply = self.handle_cm_request(slot, *address, request);
+                reply.map_or(Ok(()), |reply| self.reply(id, &Reply::Cm(reply)))
             }
             (Request::Listener(index), _) => {
                 connection.send(&Reply::Listener(self.cm_router.listeners().nth(index)), &[])
             }
             _ => Err(Errno::PROTO),
+        }
+    }
+
+    fn reply(&self, id: ClientId, reply: &Reply) -> Result<()> {
+        self.clients.get(&id).ok_or(Errno::NOTCONN)?.connection.send(reply, &[])
+    }
+
+    /// A failure shows as lost packets.
+    fn summon(&mut self, endpoint: Endpoint, slot: Slot) {
+        let member = self.clients.values().find(|client| client.role == Role::Member(slot));
+        if let Some(summons) = member.and_then(|member| member.summons.as_ref())
+            && !self.port.is_lent(endpoint, slot)
+        {
+            let _ = self.port.lend(endpoint, slot).and_then(|lent| summons.send(&endpoint, &lent));
         }
     }
 
@@ -183,8 +242,9 @@ impl Helper {
                 // Its last wills may still be unread. The shutdown puts an end to them.
                 let _ = net::shutdown(&connection, Shutdown::Read);
                 while let Ok((Request::Cm(request), _)) = connection.receive(RecvFlags::empty()) {
-                    self.cm_router.handle_request(slot, request);
+                    self.handle_cm_request(slot, None, request);
                 }
+                self.mailboxes.close(|(owner, _)| *owner == slot);
                 self.cm_router.detach(Instant::now(), slot);
             }
             Role::Visitor => {}

@@ -1,7 +1,7 @@
 //! The one place where the helper waits.
 
 use std::mem::MaybeUninit;
-use std::os::fd::{BorrowedFd, OwnedFd};
+use std::os::fd::{BorrowedFd, OwnedFd, RawFd};
 use std::time::Instant;
 
 use rustix::event::epoll::{self, CreateFlags, EventData, EventFlags};
@@ -26,15 +26,18 @@ pub(super) enum Source {
     Listener,
     Client(ClientId),
     Socket { group: usize, slot: Slot },
+    Mailbox(RawFd),
 }
 
 impl Source {
+    const MAILBOX: u64 = 1 << 62;
     const SOCKET: u64 = 1 << 63;
 
     fn to_token(self) -> u64 {
         match self {
             Self::Listener => 0,
             Self::Client(client) => client.0,
+            Self::Mailbox(number) => Self::MAILBOX | u64::from(number.cast_unsigned()),
             Self::Socket { group, slot } => Self::SOCKET | (group as u64) << 16 | u64::from(slot.0),
         }
     }
@@ -42,7 +45,8 @@ impl Source {
     fn from_token(token: u64) -> Self {
         match token {
             0 => Self::Listener,
-            1..Self::SOCKET => Self::Client(ClientId(token)),
+            1..Self::MAILBOX => Self::Client(ClientId(token)),
+            Self::MAILBOX..Self::SOCKET => Self::Mailbox(token as RawFd),
             _ => Self::Socket { group: (token >> 16) as u32 as usize, slot: Slot(token as u16) },
         }
     }

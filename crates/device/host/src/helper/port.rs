@@ -1,6 +1,7 @@
 //! Port 4791 on every address in use: lends sockets to members, and reads the others.
 
-use std::net::SocketAddr;
+use std::collections::BTreeSet;
+use std::net::{IpAddr, SocketAddr};
 use std::os::fd::BorrowedFd;
 use std::rc::Rc;
 
@@ -21,11 +22,13 @@ const MAX_DISCARDED: usize = 1 << 16;
 pub(super) struct Port {
     poller: Rc<Poller>,
     groups: Vec<Group>,
+    /// Each socket that a member has, by its slot and its group.
+    lent: BTreeSet<(Slot, usize)>,
 }
 
 impl Port {
     pub fn new(poller: Rc<Poller>) -> Self {
-        Self { poller, groups: Vec::new() }
+        Self { poller, groups: Vec::new(), lent: BTreeSet::new() }
     }
 
     /// Stops reading the slot's socket, and returns it, empty, with its fd store's ends.
@@ -38,8 +41,11 @@ impl Port {
         let grown = self.groups[index].grow_to_hold(slot);
         self.groups[index].slots().skip(before).for_each(|slot| self.watch(index, slot));
         grown?;
+        let is_new = self.lent.insert((slot, index));
         let socket = self.release(index, slot)?;
-        empty(socket);
+        if is_new {
+            empty(socket);
+        }
         let [inlet, store] = self.groups[index].fd_store.ends();
         Ok([socket, inlet, store])
     }
@@ -51,12 +57,31 @@ impl Port {
             // Members that have yet to rejoin are still reading their sockets.
             None => self.add(Group::recover(endpoint, fd_store)?, Slot::is_free),
         };
+        self.lent.insert((slot, index));
         self.release(index, slot).map(drop)
     }
 
     /// Takes back the sockets of a member that has left.
-    pub fn reclaim(&self, slot: Slot) {
+    pub fn reclaim(&mut self, slot: Slot) {
+        self.lent.retain(|(borrower, _)| *borrower != slot);
         (0..self.groups.len()).for_each(|index| self.watch(index, slot));
+    }
+
+    pub fn is_lent(&self, endpoint: Endpoint, slot: Slot) -> bool {
+        self.find(endpoint).is_some_and(|index| self.lent.contains(&(slot, index)))
+    }
+
+    pub fn holds(&self, ip: IpAddr) -> bool {
+        self.groups.iter().any(|group| group.endpoint.ip == ip)
+    }
+
+    /// The start of the oldest datagram that a member has yet to read.
+    pub fn oldest_unread(&self, ip: IpAddr, slot: Slot) -> Option<[u8; 16]> {
+        let index = self.groups.iter().position(|group| group.endpoint.ip == ip)?;
+        let socket =
+            self.groups[index].socket(slot).filter(|_| self.lent.contains(&(slot, index)))?;
+        let mut start = [0; 16];
+        net::recv(socket, &mut start, RecvFlags::PEEK | RecvFlags::DONTWAIT).ok().map(|_| start)
     }
 
     /// The next datagram on a socket that [`Source::Socket`] named.

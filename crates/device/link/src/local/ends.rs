@@ -1,7 +1,7 @@
 //! The two ends of a ring. It carries bursts of packets from one process to another, and a
 //! socket carries its doorbells and tells of the other end's death.
 //!
-//! The sender's first message brings the ring, and the receiver's first brings its MR table, if it
+//! The sender's first message brings the ring and its slot, and the receiver's first brings its MR table, if it
 //! has one. Every other message is a doorbell.
 
 use std::io;
@@ -11,18 +11,18 @@ use std::os::fd::{AsFd, BorrowedFd};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 use rustix::net::{self, RecvFlags, SocketAddrUnix, SocketType};
-use softrdma_host::{Connection, Slot, abstract_name, unix_socket};
+use softrdma_host::{Connection, Slot, shared_name, unix_socket};
 use softrdma_os::{PrivateFd, leaves_descriptors};
 use softrdma_transport::{OneSided, Transmit};
 use softrdma_wire::Route;
 
-use super::direct::{PsnUpdate, Reach, Revoked, Surroundings};
+use super::direct::{Cancellation, PsnUpdate, Reach, Revoked, Surroundings};
 use super::frame_header::{self, Delivery};
 use super::ring::{Consumer, Corrupt, Producer};
 use crate::SharedBytes;
 
 /// Changes with the layout of rings, frames or MR tables. Builds that differ then talk over UDP.
-const VERSION: u32 = 7;
+const VERSION: u32 = 8;
 
 /// Rings leave the program a quarter of its descriptors. Further peers are reached over UDP.
 pub(super) const PROGRAMS_SHARE: u64 = 4;
@@ -33,7 +33,7 @@ const BYTES_PER_TURN: usize = 64 << 10;
 const PSN_UPDATES_PER_DOORBELL: u32 = 2048;
 
 pub(super) fn name(slot: Slot) -> SocketAddrUnix {
-    abstract_name(format_args!("rings/{VERSION}/{slot}"))
+    shared_name(format_args!("rings/{VERSION}/{slot}"))
 }
 
 fn ring_doorbell(socket: &Connection, files: &[BorrowedFd<'_>]) {
@@ -63,26 +63,25 @@ pub struct Outbound {
     quiet_psn_updates: u32,
     /// The other process has answered, so it has the ring.
     pub(super) is_accepted: bool,
+    pub(super) other_user: Option<u32>,
 }
 
 impl Outbound {
     /// Never waits: frames can be sent before the other process has accepted the ring.
-    pub fn connect(slot: Slot) -> io::Result<Self> {
+    pub fn connect(own: Slot, slot: Slot) -> io::Result<Self> {
         let socket = Connection(unix_socket(SocketType::SEQPACKET)?);
         if !leaves_descriptors(&socket, PROGRAMS_SHARE) {
             return Err(Errno::MFILE.into());
         }
         net::connect(&socket, &name(slot))?;
-        if socket.other_user()?.is_some() {
-            return Err(io::ErrorKind::PermissionDenied.into());
-        }
-        Self::over(socket)
+        Self::over(own, socket)
     }
 
-    pub(super) fn over(socket: Connection) -> io::Result<Self> {
+    pub(super) fn over(own: Slot, socket: Connection) -> io::Result<Self> {
         let (producer, file, salt) = Producer::new()?;
-        socket.send(&salt, &[file.as_fd()])?;
+        socket.send(&(salt, own), &[file.as_fd()])?;
         Ok(Self {
+            other_user: socket.other_user()?,
             socket,
             producer,
             route: None,
@@ -101,7 +100,7 @@ impl Outbound {
     pub(super) fn answer_doorbell(&mut self, allows_direct: bool) -> Result<(), Gone> {
         let file = answer_doorbell(&self.socket)?;
         self.is_accepted = true;
-        if let Some(mr_table) = file.filter(|_| allows_direct) {
+        if let Some(mr_table) = file.filter(|_| allows_direct && self.other_user.is_none()) {
             self.reach =
                 self.socket.peer_process().and_then(|process| Reach::new(mr_table, process).ok());
         }
@@ -207,18 +206,34 @@ pub(super) struct Inbound {
     route: Route,
     /// The sender is gone. What it left in the ring is still delivered.
     pub is_orphaned: bool,
+    /// The sender's slot, if it is another user's. It speaks for that slot alone, and copies nothing.
+    pub stranger: Option<Slot>,
+    cancellation: Cancellation,
 }
 
 impl Inbound {
-    /// The ring that the sender's first message brings.
-    pub fn read_handshake(socket: &Connection) -> io::Result<Consumer> {
-        let (salt, files) = socket.receive(RecvFlags::empty())?;
-        Consumer::new(files.first().ok_or(io::ErrorKind::InvalidData)?, salt)
+    /// The ring that the sender's first message brings, and its slot if it is another user's.
+    pub fn read_handshake(socket: &Connection) -> io::Result<(Consumer, Option<Slot>)> {
+        let ((salt, slot), files) = socket.receive(RecvFlags::empty())?;
+        let consumer = Consumer::new(files.first().ok_or(io::ErrorKind::InvalidData)?, salt)?;
+        let stranger = socket.other_user()?.map(|_| slot);
+        if let Some(slot) = stranger {
+            let owner = Connection(unix_socket(SocketType::SEQPACKET)?);
+            if net::connect(&owner, &name(slot)).is_err() || !owner.has_same_peer(socket) {
+                return Err(io::ErrorKind::PermissionDenied.into());
+            }
+        }
+        Ok((consumer, stranger))
     }
 
-    pub fn new(socket: Connection, consumer: Consumer, mr_table: Option<BorrowedFd<'_>>) -> Self {
-        ring_doorbell(&socket, mr_table.as_slice());
-        Self { socket, consumer, route: Route::default(), is_orphaned: false }
+    pub fn new(
+        socket: Connection,
+        (consumer, stranger): (Consumer, Option<Slot>),
+        mr_table: Option<BorrowedFd<'_>>,
+    ) -> Self {
+        ring_doorbell(&socket, mr_table.filter(|_| stranger.is_none()).as_slice());
+        let (route, cancellation) = Default::default();
+        Self { socket, consumer, route, is_orphaned: false, stranger, cancellation }
     }
 
     /// Asks for the doorbell. False if there is work already.
@@ -253,6 +268,12 @@ impl Inbound {
     }
 
     pub fn is_copying(&self, revoked: Revoked) -> bool {
-        !self.is_orphaned && self.consumer.hazard_pointer().concerns(revoked)
+        let hazard_pointer = self.consumer.hazard_pointer();
+        let is_harmless =
+            |turn| self.cancellation.has_taken_effect(turn, || self.socket.peer_process());
+        !self.is_orphaned
+            && self.stranger.is_none()
+            && hazard_pointer.concerns(revoked)
+            && !hazard_pointer.cancel().is_some_and(is_harmless)
     }
 }

@@ -1,4 +1,4 @@
-//! The local link: shared memory between the processes of one user on one host.
+//! The local link: shared memory between the processes of one host.
 //!
 //! A process makes a ring to each process that it sends to, itself included. While the receiver
 //! polls, a message costs no system call. A receiver that is about to sleep asks for a doorbell.
@@ -86,6 +86,8 @@ pub struct LocalLink {
     slot: Slot,
     /// Closed while descriptors are short, so that new peers choose UDP.
     listener: Option<PrivateFd>,
+    /// Holds the listener's name meanwhile.
+    reservation: Option<PrivateFd>,
     events: PrivateFd,
     sweep_at: Option<Instant>,
     roles: HashMap<RawFd, Role>,
@@ -110,6 +112,7 @@ impl LocalLink {
         let mut link = Self {
             slot,
             listener: None,
+            reservation: None,
             events,
             sweep_at: None,
             roles,
@@ -120,6 +123,39 @@ impl LocalLink {
             publisher,
         };
         link.listen().map(|()| link)
+    }
+
+    /// For a slot without a local link. No other user can then take the rings that are meant for it.
+    pub fn reserve(slot: Slot) -> io::Result<PrivateFd> {
+        let socket = unix_socket(SocketType::SEQPACKET)?;
+        net::bind(&socket, &ends::name(slot))?;
+        Ok(socket)
+    }
+
+    /// The user that the ring to `slot` leads to, unless it is this one.
+    #[inline(always)]
+    pub fn other_user(&self, slot: Slot) -> Option<u32> {
+        self.outbound(slot)?.other_user
+    }
+
+    /// A mark for all that has been sent to `slot` so far.
+    #[inline]
+    pub fn position(&self, slot: Slot) -> u64 {
+        self.outbound(slot).map_or(0, |ring| ring.producer.position())
+    }
+
+    /// Whether the process lives, and has yet to read what was sent before that mark.
+    pub fn is_behind(&self, slot: Slot, position: u64) -> bool {
+        self.outbound(slot)
+            .is_some_and(|ring| ring.producer.has_unread_before(position) && ring.is_open())
+    }
+
+    #[inline]
+    fn outbound(&self, slot: Slot) -> Option<&Outbound> {
+        let Destination::Ring { ring, .. } = self.destinations.get(usize::from(slot.get()))? else {
+            return None;
+        };
+        Some(ring)
     }
 
     /// Whether `slot` can be reached now, whatever was found before.
@@ -213,15 +249,17 @@ impl LocalLink {
         }
     }
 
-    /// Gives each ring a turn, and says whether anything came.
+    /// Gives each ring a turn, and says whether anything came. A delivery from another user comes with
+    /// the sender's slot.
     #[inline]
-    pub fn receive(&mut self, mut deliver: impl FnMut(Delivery<'_>)) -> bool {
+    pub fn receive(&mut self, mut deliver: impl FnMut(Delivery<'_>, Option<Slot>)) -> bool {
         let (mut any, is_stream) = (false, self.lucky_looks >= LOOKS_BEFORE_A_STREAM);
         for index in (0..self.inbound.len()).rev() {
             let ring = &mut self.inbound[index];
             let is_over = if ring.consumer.has_frame() {
                 any = true;
-                ring.receive(is_stream, &mut deliver).is_err()
+                let stranger = ring.stranger;
+                ring.receive(is_stream, &mut |delivery| deliver(delivery, stranger)).is_err()
             } else {
                 ring.is_orphaned
             };
@@ -303,7 +341,8 @@ impl LocalLink {
 
     #[cold]
     fn connect(&mut self, slot: Slot, now: Instant) -> Room {
-        let ring = Outbound::connect(slot).and_then(|ring| self.watch(&ring.socket).map(|()| ring));
+        let ring = Outbound::connect(self.slot, slot)
+            .and_then(|ring| self.watch(&ring.socket).map(|()| ring));
         let Ok(ring) = ring else {
             let has_refused = self.has_refused(slot);
             *self.destination(slot) = Destination::Absent { until: now + ABSENCE, has_refused };
@@ -335,8 +374,7 @@ impl LocalLink {
 
     fn listen(&mut self) -> io::Result<()> {
         if self.listener.is_none() {
-            let listener = unix_socket(SocketType::SEQPACKET)?;
-            net::bind(&listener, &ends::name(self.slot))?;
+            let listener = self.reservation.take().map_or_else(|| Self::reserve(self.slot), Ok)?;
             net::listen(&listener, MAX_INBOUND as i32)?;
             epoll::add(&self.events, &listener, token(&listener), EventFlags::IN)?;
             self.listener = Some(listener);
@@ -348,6 +386,8 @@ impl LocalLink {
         if let Some(listener) = self.listener.take() {
             tracing::debug!("descriptors are short, so further local peers must use UDP");
             let _ = epoll::delete(&self.events, &listener);
+            drop(listener);
+            self.reservation = Self::reserve(self.slot).ok();
         }
     }
 
@@ -362,7 +402,7 @@ impl LocalLink {
                 self.stop_listening();
             }
             let has_place = self.roles.len().max(self.inbound.len()) < 2 * MAX_INBOUND;
-            if has_place && socket.other_user() == Ok(None) && self.watch(&socket).is_ok() {
+            if has_place && self.watch(&socket).is_ok() {
                 let descriptor = socket.0.as_raw_fd();
                 self.roles.insert(descriptor, Role::Handshake(socket));
                 self.greet(descriptor);

@@ -261,6 +261,16 @@ impl Producer {
         prefetch::for_writing(self.mapping.frame(self.produced + LOOK_AHEAD));
     }
 
+    /// Where the next frame will start.
+    #[inline]
+    pub fn position(&self) -> u64 {
+        self.produced
+    }
+
+    pub fn has_unread_before(&self, position: u64) -> bool {
+        self.mapping.control().consumed.0.load(Ordering::Relaxed) < position.min(self.produced)
+    }
+
     #[inline]
     pub fn holds_memory(&self) -> bool {
         self.produced - self.trimmed >= MIN_TRIM

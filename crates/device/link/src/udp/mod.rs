@@ -106,6 +106,11 @@ impl UdpLink {
         }
     }
 
+    /// The addresses that packets may leave from.
+    pub fn set_addresses(&mut self, addresses: &[HostAddress]) {
+        self.addresses = addresses.to_vec();
+    }
+
     /// Records what is sent, after the faults, and all that is received.
     pub fn start_capture(&mut self, capture: Capture) {
         self.outbox.capture = Some(Box::new(capture));
@@ -256,6 +261,11 @@ impl UdpLink {
     pub fn warm_sockets(&self) -> impl Iterator<Item = Arc<PrivateFd>> {
         let warm = self.receivers.iter().filter(|receiver| receiver.warm_until.is_some());
         warm.map(|receiver| Arc::clone(&receiver.socket))
+    }
+
+    /// Has the shard's thread come and look, as for a new socket.
+    pub fn expect_socket(&mut self) {
+        self.has_new_cold_socket = true;
     }
 
     /// Whether the last result of [`Self::sockets`] is out of date.

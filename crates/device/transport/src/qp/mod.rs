@@ -14,7 +14,7 @@ use softrdma_wire::{Body, Headers, PathMtu, Psn, QKey, Qpn, RnrTimer, Route, Ser
 pub use self::direct::{Offer, OneSided};
 pub use self::error_counters::ErrorCounters;
 use self::requester::Requester;
-pub use self::requester::{Feedback, MIN_ACK_TIMEOUT};
+pub use self::requester::{Expiry, Feedback, MIN_ACK_TIMEOUT};
 pub use self::responder::Refusal;
 use self::responder::Responder;
 use crate::context::Burst;
@@ -382,6 +382,16 @@ impl QueuePair {
     #[inline]
     pub fn poll_timeout(&self) -> Option<Instant> {
         self.requester.deadline()
+    }
+
+    /// The ACK timeout, if [`Self::handle_timeout`] would now act on it.
+    pub fn expiry(&self, now: Instant) -> Option<Expiry> {
+        self.requester.expiry(now, &self.settings)
+    }
+
+    /// Puts that timeout off. For a peer that is known to live but not to run, it also refills the retries.
+    pub fn wait_for_peer(&mut self, until: Instant, is_stalled: bool) {
+        self.requester.wait_for_peer(until, is_stalled);
     }
 
     pub fn handle_timeout<M>(&mut self, cx: &mut Context<'_, M>) {

@@ -167,6 +167,29 @@ impl KeyTable {
         }
     }
 
+    /// Moves a region and its windows to `address`, and makes them on-demand.
+    pub fn relocate(&mut self, key: Key, address: u64) -> Option<()> {
+        let entry = self.by_index.get_mut(&key.index()).filter(|entry| entry.key == key)?;
+        let Role::Region { windows } = entry.role else { return None };
+        let shift = address.wrapping_sub(entry.view.address);
+        let relocate = |Entry { view, .. }: &mut Entry| {
+            view.address = view.address.wrapping_add(shift);
+            view.access |= Access::ON_DEMAND;
+        };
+        relocate(entry);
+        if windows > 0 {
+            let is_bound = |entry: &&mut Entry| matches!(entry.role, Role::Window { bound: Some((region, _)), .. } if region == key);
+            self.by_index.values_mut().filter(is_bound).for_each(relocate);
+        }
+        Some(())
+    }
+
+    pub fn regions(&self) -> Vec<(Key, Region)> {
+        let regions =
+            self.by_index.values().filter(|entry| matches!(entry.role, Role::Region { .. }));
+        regions.map(|entry| (entry.key, entry.view)).collect()
+    }
+
     pub fn view(&self, key: Key) -> Option<Region> {
         self.by_index.get(&key.index()).filter(|entry| entry.key == key).map(|entry| entry.view)
     }

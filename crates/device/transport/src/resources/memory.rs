@@ -32,6 +32,13 @@ impl Resources {
         self.registry().deregister(key)
     }
 
+    /// From now on the region's spans start from `address`, and are on-demand. Each other shard must then
+    /// [`Self::forget_key`].
+    pub fn relocate(&mut self, key: Key, address: u64) {
+        self.forget_key(key);
+        self.registry().keys.relocate(key, address);
+    }
+
     pub fn forget_key(&mut self, key: Key) {
         self.regions.remove(&key);
     }
@@ -47,6 +54,10 @@ impl Resources {
     /// The memory behind `sge`, if its key allows `access` in `domain`.
     pub fn span(&self, domain: DomainId, sge: Sge, access: Access) -> Result<Span, KeyError> {
         self.registry().keys.region(domain, sge.key)?.span(sge.address, sge.length, access)
+    }
+
+    pub fn regions(&self) -> Vec<(Key, Region)> {
+        self.registry().keys.regions()
     }
 
     /// What the key of a region or a window opens.

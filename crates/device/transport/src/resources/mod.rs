@@ -113,6 +113,14 @@ impl Resources {
         }
     }
 
+    /// For the first shard of a forked child. `None` if the objects were being changed at that moment.
+    pub fn inherited(&self) -> Option<Self> {
+        self.registry
+            .try_lock()
+            .ok()
+            .map(|_| Self::around(Arc::clone(&self.registry), Countdown::default()))
+    }
+
     fn around(registry: Arc<Mutex<Registry>>, injected_errors: Countdown<InjectedError>) -> Self {
         Self {
             registry,

@@ -86,6 +86,7 @@ pub enum DeviceEvent {
     Fatal = 8,
     PortUp = 9,
     PortDown = 10,
+    GidChange = 18,
 }
 
 /// The discriminants are those of `ibv_event_type`.

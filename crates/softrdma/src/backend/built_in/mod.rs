@@ -16,7 +16,7 @@ use softrdma_os::lock;
 
 use self::queues::BuiltInQueues;
 use super::{Adapter, Description, Extent, Keys, Listening, Path, Queues, Shape};
-use crate::{Address, Error, ErrorKind, Limits, Result};
+use crate::{Address, DeviceEvents, Error, ErrorKind, Limits, Result};
 
 const HOP_LIMIT: u8 = 64;
 
@@ -85,6 +85,16 @@ impl Adapter for BuiltIn {
             )
         })?;
         self.device.add_rules(&rules).map_err(Error::of_device)
+    }
+
+    fn events(&self) -> Result<DeviceEvents> {
+        let events = event_queue()?;
+        self.device.observe(&events).map(|()| DeviceEvents(events)).map_err(Error::of_device)
+    }
+
+    fn current_addresses(&self, wanted: Option<IpAddr>) -> Option<Vec<IpAddr>> {
+        let port = wanted.map_or_else(|| self.device.port(), |ip| self.device.port_with(ip));
+        Some(port.addresses().map(|address| address.ip).collect())
     }
 
     unsafe fn register(&self, extent: Extent<'_>, access: Access) -> Result<Keys> {

@@ -20,12 +20,18 @@ pub(super) enum Direction {
     FromPeer,
 }
 
-/// The kernel allows this if we may trace the process.
+/// The addresses and lengths in the peer: all but the tail of a write, and that tail.
+pub(super) fn remote_parts(address: u64, length: usize, direction: Direction) -> [(u64, usize); 2] {
+    let body = if direction == Direction::ToPeer { length.saturating_sub(TAIL) } else { length };
+    [(address, body), (address + body as u64, length - body)]
+}
+
+/// The kernel allows this if we may trace the process. `remote` holds the [`remote_parts`].
 ///
 /// # Safety
 /// For [`Direction::FromPeer`], `pieces` must be valid for writing.
 pub(super) unsafe fn through_kernel<'a>(
-    (process, address, length): (pid_t, u64, usize),
+    (process, remote, length): (pid_t, *const iovec, usize),
     direction: Direction,
     pieces: impl Iterator<Item = SharedBytes<'a>>,
 ) -> io::Result<()> {
@@ -37,31 +43,37 @@ pub(super) unsafe fn through_kernel<'a>(
     let count = (local.iter_mut().zip(pieces))
         .map(|(entry, piece)| *entry = vector(piece.as_ptr().expose_provenance(), piece.len()))
         .count();
-    let (call, body) = match direction {
-        Direction::ToPeer => (libc::SYS_process_vm_writev, length.saturating_sub(TAIL)),
-        Direction::FromPeer => (libc::SYS_process_vm_readv, length),
+    let call = match direction {
+        Direction::ToPeer if !COPIES_KEEP_ORDER => {
+            return write_with_fence(process, &mut local[..count], remote, length);
+        }
+        Direction::ToPeer => libc::SYS_process_vm_writev,
+        Direction::FromPeer => libc::SYS_process_vm_readv,
     };
-    let remote = [vector(address as usize, body), vector(address as usize + body, length - body)];
-    if !COPIES_KEEP_ORDER && direction == Direction::ToPeer {
-        return write_with_fence(process, &mut local[..count], remote);
-    }
     // SAFETY: as the caller promises.
-    unsafe { transfer((call, process), &local[..count], &remote, length) }
+    unsafe { transfer((call, process), &local[..count], (remote, 2), length) }
 }
 
 fn write_with_fence(
     process: pid_t,
     local: &mut [iovec],
-    [body, tail]: [iovec; 2],
+    remote: *const iovec,
+    length: usize,
 ) -> io::Result<()> {
-    let write = |local: &[iovec], remote: iovec| {
+    let [(_, body), (_, tail)] = remote_parts(0, length, Direction::ToPeer);
+    let write = |local: &[iovec], part, length| {
         // SAFETY: this call only reads the local ranges.
         unsafe {
-            transfer((libc::SYS_process_vm_writev, process), local, &[remote], remote.iov_len)
+            transfer(
+                (libc::SYS_process_vm_writev, process),
+                local,
+                (remote.wrapping_add(part), 1),
+                length,
+            )
         }
     };
-    write(local, body)?;
-    let mut written = body.iov_len;
+    write(local, 0, body)?;
+    let mut written = body;
     for piece in &mut *local {
         let part = piece.iov_len.min(written);
         (piece.iov_base, piece.iov_len) =
@@ -69,7 +81,7 @@ fn write_with_fence(
         written -= part;
     }
     fence(Ordering::Release);
-    write(local, tail)
+    write(local, 1, tail)
 }
 
 /// # Safety
@@ -78,21 +90,12 @@ fn write_with_fence(
 unsafe fn transfer(
     (call, process): (c_long, pid_t),
     local: &[iovec],
-    remote: &[iovec],
+    (remote, parts): (*const iovec, usize),
     length: usize,
 ) -> io::Result<()> {
-    // SAFETY: the kernel checks the remote ranges, and the caller vouches for the local ones.
-    let copied = unsafe {
-        libc::syscall(
-            call,
-            process,
-            local.as_ptr(),
-            local.len(),
-            remote.as_ptr(),
-            remote.len(),
-            0usize,
-        )
-    };
+    // SAFETY: the kernel checks the remote list and its ranges, and the caller vouches for the local ones.
+    let copied =
+        unsafe { libc::syscall(call, process, local.as_ptr(), local.len(), remote, parts, 0usize) };
     match usize::try_from(copied) {
         Ok(copied) if copied == length => Ok(()),
         Ok(_) => Err(io::ErrorKind::UnexpectedEof.into()),
@@ -113,7 +116,8 @@ mod tests {
             let mut local: Vec<_> = source.chunks_mut(piece).map(vector).collect();
             let (body, tail) = target[..length].split_at_mut(usize::saturating_sub(length, TAIL));
             let process = std::process::id().cast_signed();
-            write_with_fence(process, &mut local, [body, tail].map(vector)).unwrap();
+            write_with_fence(process, &mut local, [body, tail].map(vector).as_ptr(), length)
+                .unwrap();
             source.resize(target.len(), 0);
             assert_eq!(target[..], source);
         }

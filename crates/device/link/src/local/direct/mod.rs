@@ -4,6 +4,7 @@
 //! memory has no core for it. So it publishes what it would allow, and the initiator applies the
 //! same rules. Whatever is not plainly allowed takes the ring, and the responder's verdict.
 
+mod cancellation;
 mod copy;
 mod files;
 mod hazard_pointer;
@@ -18,7 +19,8 @@ use std::time::Instant;
 use libc::pid_t;
 use softrdma_transport::{Access, OneSided};
 
-use self::copy::{Direction, through_kernel};
+pub(super) use self::cancellation::Cancellation;
+use self::copy::{Direction, remote_parts, through_kernel};
 use self::files::Files;
 pub(super) use self::hazard_pointer::HazardPointer;
 pub use self::hazard_pointer::Revoked;
@@ -109,23 +111,32 @@ impl Reach {
         } else {
             Direction::ToPeer
         };
-        let length = request.length as usize;
-        ring.hazard_pointer.hold(request.responder, request.remote.key, || {
-            let Some((address, backing)) = self.admit(request) else { return false };
+        let (qpn, key, length) = (request.responder, request.remote.key, request.length as usize);
+        let is_backed = self.mr_table.is_backed(key);
+        let through_mapping = || {
+            let Some((_, Some(backing))) = self.admit(request) else { return false };
             // SAFETY: as the caller promises.
-            unsafe {
-                if backing.is_some_and(|backing| {
-                    self.files.copy((self.process, backing), direction, pieces.clone())
-                }) {
-                    return true;
+            unsafe { self.files.copy((self.process, backing), direction, pieces.clone()) }
+        };
+        if is_backed && ring.hazard_pointer.hold(qpn, key, through_mapping) {
+            return true;
+        }
+        let admitted = self.wants_kernel_copy(ring.responder_sleeps).then(|| self.admit(request));
+        let Some((address, _)) = admitted.flatten() else { return false };
+        ring.hazard_pointer.hold_for_kernel(
+            qpn,
+            key,
+            remote_parts(address, length, direction),
+            |remote| {
+                self.admit(request).is_some_and(|(again, _)| again == address) && {
+                    let start = Instant::now();
+                    // SAFETY: as the caller promises.
+                    self.note_kernel_copy(start, unsafe {
+                        through_kernel((self.process, remote, length), direction, pieces)
+                    })
                 }
-                self.wants_kernel_copy(ring.responder_sleeps)
-                    && self.note_kernel_copy(
-                        Instant::now(),
-                        through_kernel((self.process, address, length), direction, pieces),
-                    )
-            }
-        })
+            },
+        )
     }
 
     /// Where the request's first byte is, if the responder would carry it out.

@@ -98,6 +98,13 @@ impl MrTable {
         })
     }
 
+    /// A hint, which [`Self::mr_entry`] must confirm.
+    #[inline]
+    pub fn is_backed(&self, key: Key) -> bool {
+        let [.., length] = self.place(key);
+        length.load(Ordering::Relaxed) != 0
+    }
+
     #[inline]
     pub fn mr_entry(&self, key: Key) -> Option<MrEntry> {
         let place = self.place(key);

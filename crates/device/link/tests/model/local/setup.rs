@@ -12,8 +12,14 @@ use crate::memory;
 pub fn ring(mr_table: Option<BorrowedFd<'_>>) -> (Outbound, Inbound) {
     let (near, far) =
         socketpair(AddressFamily::UNIX, SocketType::SEQPACKET, SOCKET_FLAGS, None).unwrap();
-    let (mut outbound, far) =
-        (Outbound::over(Connection(near.into())).unwrap(), Connection(far.into()));
+    let (mut outbound, far) = (
+        Outbound::over(
+            softrdma_host::Slot::of(softrdma_wire::Qpn::new(0)),
+            Connection(near.into()),
+        )
+        .unwrap(),
+        Connection(far.into()),
+    );
     let ring = Inbound::read_handshake(&far).unwrap();
     let inbound = Inbound::new(far, ring, mr_table);
     assert!(outbound.answer_doorbell(true).is_ok());

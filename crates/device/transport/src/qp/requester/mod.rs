@@ -13,8 +13,8 @@ use std::time::Instant;
 
 use softrdma_wire::{Psn, Route};
 
-pub use self::retry::MIN_ACK_TIMEOUT;
 use self::retry::{Cause, Retry, Verdict};
+pub use self::retry::{Expiry, MIN_ACK_TIMEOUT};
 use self::selective::SelectiveRetransmit;
 use self::send_queue::{SendQueue, Sequence};
 use super::{ErrorCounters, Failed, Settings};
@@ -151,6 +151,14 @@ impl Requester {
     #[inline]
     pub fn deadline(&self) -> Option<Instant> {
         self.retry.deadline()
+    }
+
+    pub fn expiry(&self, now: Instant, settings: &Settings) -> Option<Expiry> {
+        self.retry.expiry(now, &settings.attributes)
+    }
+
+    pub fn wait_for_peer(&mut self, until: Instant, is_stalled: bool) {
+        self.retry.wait_for_peer(until, is_stalled);
     }
 
     pub fn handle_timeout<M>(

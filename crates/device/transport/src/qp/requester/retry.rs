@@ -21,6 +21,14 @@ const PROBE_SAMPLES: u32 = 8;
 /// Tail-loss probes happen only this long after a loss, so a path without loss never sees one.
 const LOSS_MEMORY: Duration = Duration::from_secs(10);
 
+/// An ACK timeout that is due.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Expiry {
+    pub length: Duration,
+    /// No retry is left.
+    pub is_last: bool,
+}
+
 /// What the requester must do.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Verdict {
@@ -133,6 +141,20 @@ impl Retry {
         Verdict::Resend(Cause::NotReady)
     }
 
+    pub fn expiry(&self, now: Instant, attributes: &QpAttributes) -> Option<Expiry> {
+        let is_last = self.retries_used >= attributes.retry_count;
+        self.timeout
+            .filter(|due| *due <= now)
+            .map(|_| Expiry { length: ack_timeout(attributes), is_last })
+    }
+
+    pub fn wait_for_peer(&mut self, until: Instant, is_stalled: bool) {
+        (self.timeout, self.next_probe) = (Some(until), None);
+        if is_stalled {
+            (self.retries_used, self.round_trip.timed) = (0, None);
+        }
+    }
+
     pub fn on_timer(&mut self, now: Instant, attributes: &QpAttributes) -> Verdict {
         if self.paused_until.take_if(|until| *until <= now).is_some() {
             return Verdict::Nothing;
@@ -169,8 +191,7 @@ impl Retry {
         if attributes.ack_timeout == 0 {
             return;
         }
-        let exponent = attributes.ack_timeout.max(MIN_ACK_TIMEOUT);
-        self.timeout = Some(now + Duration::from_nanos(4096 << exponent));
+        self.timeout = Some(now + ack_timeout(attributes));
         // After a whole timeout's worth of tail-loss probes, more of them will not help.
         if self.last_loss.is_some_and(|loss| now < loss + LOSS_MEMORY)
             && self.retries_used <= 1
@@ -186,6 +207,11 @@ impl Retry {
         let due = now + wait;
         self.next_probe = self.timeout.is_some_and(|timeout| due < timeout).then_some((due, wait));
     }
+}
+
+#[inline]
+fn ack_timeout(attributes: &QpAttributes) -> Duration {
+    Duration::from_nanos(4096 << attributes.ack_timeout.max(MIN_ACK_TIMEOUT))
 }
 
 /// Times one packet at a time, and never one that was sent twice.
