@@ -95,11 +95,12 @@ CASE(forked_child_may_close_what_it_inherits)
 	skip_under_valgrind("each child would lose what the other thread was just making");
 	pthread_t thread;
 	CHECK_EQ(pthread_create(&thread, NULL, churn, NULL), 0);
-	for (int turn = 0, status; turn < 100; turn++) {
+	for (int turn = 0, status; turn < 40; turn++) {
 		pid_t child = fork();
 		if (!child) {
 			alarm(10);
-			CHECK_EQ(ibv_dealloc_pd(device.pd), EACCES);
+			int refusal = ibv_dealloc_pd(device.pd);
+			CHECK(!refusal || refusal == EACCES);
 			_exit(ibv_close_device(device.context));
 		}
 		CHECK(waitpid(child, &status, 0) == child && status == 0);

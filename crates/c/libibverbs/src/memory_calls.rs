@@ -4,7 +4,7 @@ use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
 use std::ops::Range;
 use std::ptr;
-use std::sync::OnceLock;
+use std::sync::{LazyLock, OnceLock};
 
 use softrdma_device::Region;
 use softrdma_device::unmapping::{self, Change, page_end, program_break};
@@ -14,7 +14,18 @@ type Make<'a> = &'a dyn Fn() -> i64;
 
 const FAILED: i64 = -1;
 
-thread_local!(static IS_OURS: Cell<bool> = const { Cell::new(false) });
+/// Not a thread-local variable, since glibc may call `free` while it finds one.
+static IS_OURS: LazyLock<libc::pthread_key_t> = LazyLock::new(|| {
+    let mut key = libc::pthread_key_t::MAX;
+    // SAFETY: `key` is a place for the key. After a failure, its value is one that the other calls refuse.
+    unsafe { libc::pthread_key_create(&raw mut key, None) };
+    key
+});
+
+fn is_ours() -> bool {
+    // SAFETY: the call checks its key.
+    !unsafe { libc::pthread_getspecific(*IS_OURS) }.is_null()
+}
 
 /// The program's allocator, with the calls marked as ours. We may hold any lock during them.
 struct Marked;
@@ -23,9 +34,14 @@ struct Marked;
 static ALLOCATOR: Marked = Marked;
 
 fn as_ours<T>(work: impl FnOnce() -> T) -> T {
-    let before = IS_OURS.replace(true);
+    // SAFETY: the call checks its key, and the value is never followed.
+    let mark = |is_ours: bool| unsafe {
+        libc::pthread_setspecific(*IS_OURS, ptr::without_provenance(is_ours.into()))
+    };
+    let before = is_ours();
+    mark(true);
     let result = work();
-    IS_OURS.set(before);
+    mark(before);
     result
 }
 
@@ -79,7 +95,7 @@ fn around(call: MemoryCall, make: Make<'_>) -> i64 {
         result
     };
     // SAFETY: the call is the program's own.
-    let result = if IS_OURS.get() { make() } else { unsafe { follow(call, &make) } };
+    let result = if is_ours() { make() } else { unsafe { follow(call, &make) } };
     errno.set(saved.get());
     result
 }

@@ -3,6 +3,7 @@
 //! then pass by a program's allocator.
 
 use std::ffi::{c_int, c_void};
+use std::mem::MaybeUninit;
 use std::os::fd::BorrowedFd;
 use std::ptr::{self, NonNull};
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, Ordering::Relaxed};
@@ -24,10 +25,6 @@ static HOOKS: MemoryHooks = MemoryHooks {
     watch: |watcher| WATCHER.store(ptr::from_ref(watcher).cast_mut(), Relaxed),
     may_map_file,
 };
-
-unsafe extern "C" {
-    fn __libc_free(block: *mut c_void);
-}
 
 fn bits(address: u64, length: u64) -> impl Iterator<Item = (&'static AtomicU64, u64)> {
     let granules = address / GRANULE..address.saturating_add(length).div_ceil(GRANULE);
@@ -55,16 +52,27 @@ fn watched(call: MemoryCall, make: impl Fn() -> i64) -> i64 {
 
 static FREE: Next = Next::new("free\0");
 
-#[inline(always)]
-fn is_glibcs(free: NonNull<c_void>) -> bool {
-    free.as_ptr() == __libc_free as *mut c_void
-}
+static IS_GLIBCS: AtomicBool = AtomicBool::new(false);
 
 /// Finding it may free something, which is then lost.
 #[cold]
 fn find_free() -> Option<NonNull<c_void>> {
     static IS_LOOKING: AtomicBool = AtomicBool::new(false);
-    (!IS_LOOKING.swap(true, Relaxed)).then(|| FREE.get())?
+    let free = (!IS_LOOKING.swap(true, Relaxed)).then(|| FREE.get())??;
+    // Other allocators take over glibc's private names too, so only the file tells.
+    let file_of = |function: *const c_void| {
+        let mut place = MaybeUninit::<libc::Dl_info>::zeroed();
+        // SAFETY: the call fills in the structure, for which all zeroes are valid too.
+        unsafe {
+            libc::dladdr(function, place.as_mut_ptr());
+            place.assume_init().dli_fbase
+        }
+    };
+    IS_GLIBCS.store(
+        file_of(free.as_ptr()) == file_of(libc::gnu_get_libc_version as *const c_void),
+        Relaxed,
+    );
+    Some(free)
 }
 
 #[unsafe(no_mangle)]
@@ -74,7 +82,7 @@ unsafe extern "C" fn free(block: *mut c_void) {
     let next = || unsafe {
         std::mem::transmute::<NonNull<c_void>, unsafe extern "C" fn(*mut c_void)>(address)(block)
     };
-    if WATCHER.load(Relaxed).is_null() || block.is_null() || !is_glibcs(address) {
+    if WATCHER.load(Relaxed).is_null() || block.is_null() || !IS_GLIBCS.load(Relaxed) {
         return next();
     }
     watched(MemoryCall::Free(block as u64), || {
@@ -114,9 +122,9 @@ macro_rules! wrap {
 }
 
 wrap! {
-    fn realloc(block: u64, size: u64) -> u64 = |make| match FREE.known() {
-        Some(free) if block != 0 && is_glibcs(free) => watched(MemoryCall::Reallocate { block, size }, make),
-        _ => make(),
+    fn realloc(block: u64, size: u64) -> u64 = |make| match block != 0 && IS_GLIBCS.load(Relaxed) {
+        true => watched(MemoryCall::Reallocate { block, size }, make),
+        false => make(),
     };
     fn malloc_trim(pad: u64) -> c_int = |make| watched(MemoryCall::Trim, make);
     fn mmap(address: u64, length: u64, protection: c_int, flags: c_int, file: c_int, offset: off_t) -> u64 =

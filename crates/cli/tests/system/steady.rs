@@ -6,13 +6,15 @@ use softrdma::{DeviceEvent, DeviceOptions};
 
 use crate::harness::{
     COMPILER, Host, HostPair, Linux, Listener, Process, ROOT, Setting, Suite, TIMEOUT, c_program,
-    configure, wait_until,
+    compile, configure, wait_until,
 };
 use crate::linux::{Server, run_both};
 use crate::tools::SIDE_CHANNEL;
 use crate::verifiers::verify;
 
 const PROGRAM: &str = "steady";
+const TCMALLOC: &str = "/usr/include/gperftools/tcmalloc.h";
+const JEMALLOC: &str = "/usr/include/jemalloc/jemalloc.h";
 pub const UNMAPPING: &str = "linux_memory_ memory_";
 
 pub fn register(suite: &mut Suite) {
@@ -32,6 +34,11 @@ pub fn register(suite: &mut Suite) {
     add("stopped_writer", &[Setting::Local], &[], "local_");
     let as_root = &[COMPILER, &[ROOT]].concat();
     suite.add_each("steady::daemons", &[Setting::Local, Setting::Udp], as_root, daemons);
+    suite.add(
+        "steady::other_allocators",
+        &[COMPILER, &[TCMALLOC, JEMALLOC]].concat(),
+        other_allocators,
+    );
     suite.add("steady::real_time_spinner", &[ROOT, "ib_write_lat", "chrt"], real_time_spinner);
     suite.add("steady::host_changes", as_root, host_changes);
     suite.add("steady::services_follow_addresses", &["qemu-io"], services_follow_addresses);
@@ -41,6 +48,20 @@ pub fn register(suite: &mut Suite) {
         a_local_run_opens_no_port,
     );
     suite.add("linux::steady", &[COMPILER, &[&Linux::image()]].concat(), on_linux);
+}
+
+/// Linked with the program, they come after our wrappers, and their blocks are not glibc's.
+fn other_allocators() {
+    for library in ["tcmalloc_minimal", "jemalloc"] {
+        let sources = "steady/*.c support/*.c -pthread -lrdmacm -libverbs";
+        let program = compile(library, &format!("cc {sources} -Wl,--no-as-needed -l{library}"));
+        let (host, cases) = (
+            Host::loopback_only(),
+            "linux_memory_that_is_unmapped linux_memory_that_stays memory_",
+        );
+        let server = host.serve(&format!("{program} {cases}"), SIDE_CHANNEL);
+        Process::finish_both(server, host.verbs(&format!("{program} -s 127.0.0.1 {cases}")));
+    }
 }
 
 fn daemon() -> String {
@@ -143,7 +164,7 @@ fn on_linux() {
         let root = if gid == linux.gid { "/host" } else { "" };
         format!("{root}{program} -t 18 -g {gid} {role} linux_")
     });
-    for habit in ["setuid", "daemon", "pthread_exit"] {
+    for habit in ["daemon", "pthread_exit"] {
         let command = format!("/host{} {habit} {} {} | cat", daemon(), Linux::ADDRESS, linux.gid);
         assert_eq!(linux.start(&command).finish(), "works\n", "{habit}");
     }

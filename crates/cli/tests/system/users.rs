@@ -75,7 +75,9 @@ fn only_the_first_is_reached_from_afar() {
     let mut second = host.root("softrdma run -- rping -s -C 1 -p 7175");
     second.wait_for_output(&format!("another user's softrdma has UDP port 4791 of {address}"));
     // A port is one user's at a time.
-    assert_fails_with(host.root("softrdma run -- rping -s"), "Address already in use");
+    for rping in ["rping -s", "rping -s -a 127.0.0.1"] {
+        assert_fails_with(host.root(&format!("softrdma run -- {rping}")), "Address already in use");
+    }
     let [second, _] =
         Process::finish_both(second, host.verbs(&format!("rping -c -C 1 -p 7175 -a {address}")));
     assert_eq!(second.output().matches("softrdma:").count(), 1);

@@ -128,7 +128,7 @@ impl Background {
         for cause in &self.causes {
             match (cause, &mut egress.local) {
                 (Cause::Rings, Some(local)) => local.handle_events(),
-                (Cause::Packet(address), _) => egress.udp.warm(*address, now),
+                (Cause::Packet(address), _) => _ = egress.udp.warm(*address, now),
                 _ => {}
             }
         }

@@ -3,7 +3,7 @@
 
 use std::ops::Range;
 use std::ptr;
-use std::sync::atomic::AtomicU64;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
 use libc::iovec;
 use softrdma_link::SharedBytes;
@@ -18,11 +18,18 @@ const PIECE: usize = 4096;
 /// The checksum of a longer buffer covers this many of its pieces, evenly spread from end to end.
 const MAX_PIECES: usize = 256;
 
-/// False if some of the memory is gone. Where seccomp refuses the call, this copies by itself.
+/// A sandbox may end the process for the call, so it is made only where the direct path or the checker would.
+pub(crate) static MAY_ASK_KERNEL: AtomicBool = AtomicBool::new(false);
+
+/// False if some of the memory is gone. Without the kernel, this looks first and then copies by itself.
 ///
 /// # Safety
-/// What is mapped at `into` may be written. Both ranges have just been found to be mapped.
+/// What is mapped at `into` may be written. No call that we hear of can change either range meanwhile.
 unsafe fn copy(from: SharedBytes<'_>, into: *mut u8) -> bool {
+    if !MAY_ASK_KERNEL.load(Relaxed) {
+        // SAFETY: as the caller promises.
+        return unsafe { copy_if_present(from, into) };
+    }
     let vector = |start: *const u8, iov_len| iovec { iov_base: start.cast_mut().cast(), iov_len };
     let body = from.len().saturating_sub(TAIL);
     let local = [vector(into, body), vector(into.wrapping_add(body), from.len() - body)];
@@ -42,11 +49,21 @@ unsafe fn copy(from: SharedBytes<'_>, into: *mut u8) -> bool {
             0usize,
         );
         if copied < 0 && *libc::__errno_location() != libc::EFAULT {
-            from.copy_tail_last(into);
-            return true;
+            return copy_if_present(from, into);
         }
         copied as usize == from.len()
     }
+}
+
+/// # Safety
+/// As for [`copy`].
+unsafe fn copy_if_present(from: SharedBytes<'_>, into: *mut u8) -> bool {
+    let is_there = |start: *const u8, for_writing| {
+        populate(start.addr() as u64, from.len() as u64, for_writing).is_ok()
+    };
+    let are_there = is_there(from.as_ptr(), false) && is_there(into, true);
+    // SAFETY: both ranges are mapped, and the caller vouches for the rest.
+    are_there.then(|| unsafe { from.copy_tail_last(into) }).is_some()
 }
 
 fn range_of(span: Span) -> Range<u64> {
@@ -65,14 +82,14 @@ pub(crate) fn is_mapped(span: Span, for_writing: bool) -> bool {
     each_part(range_of(span), |part, _| is_present(&part, for_writing))
 }
 
-/// Bytes for memory that has just gone are lost, as they are with an adapter.
+/// False if the memory has just gone.
 #[cold]
-pub(crate) fn place(into: Span, bytes: SharedBytes<'_>) {
+pub(crate) fn place(into: Span, bytes: SharedBytes<'_>) -> bool {
     each_part(range_of(into), |part, offset| {
         let (bytes, _) = bytes.split(offset).1.split((part.end - part.start) as usize);
         // SAFETY: the transport has checked the span's key and its mapping, and `bytes` fits the part.
         unsafe { copy(bytes, pointer(part.start)) }
-    });
+    })
 }
 
 /// `None` if the word has just gone. The caller has checked its size and alignment.
@@ -101,16 +118,16 @@ fn fetch(start: u64, room: &mut [u8]) -> bool {
     })
 }
 
-/// A copy of a burst's payload, in `room`. Memory that has just gone reads as zeroes.
+/// A copy of a burst's payload, in `room`. `None` if the memory has just gone.
 #[cold]
-pub(crate) fn gather<'a>(spans: &[Span], room: &'a mut Vec<u8>) -> &'a [u8] {
+pub(crate) fn gather<'a>(spans: &[Span], room: &'a mut Vec<u8>) -> Option<&'a [u8]> {
     room.clear();
     for span in spans {
         let start = room.len();
         room.resize(start + span.length() as usize, 0);
-        fetch(span.address(), &mut room[start..]);
+        fetch(span.address(), &mut room[start..]).then_some(())?;
     }
-    room
+    Some(room)
 }
 
 /// `None` if the memory is not mapped.

@@ -23,6 +23,15 @@ impl Catalogue {
         Self { resources, numbers, cqs: FxHashMap::default(), contexts: Vec::new() }
     }
 
+    /// So that a parent and its child do not take each other's wake-ups.
+    pub fn renew_descriptors(&self) {
+        self.contexts.iter().filter_map(Weak::upgrade).for_each(|events| events.adopt());
+        self.cqs
+            .values()
+            .filter_map(|cq| cq.channel.as_ref())
+            .for_each(|channel| channel.events.adopt());
+    }
+
     /// `None` if there are queue pairs or shared receive queues, whose work only the parent can do.
     pub fn inherited(&self) -> Option<Self> {
         let resources = self.resources.inherited()?;

@@ -69,6 +69,11 @@ impl Device {
         self.0.first.current().is_err()
     }
 
+    /// False in a forked child, until that first uses the device.
+    pub fn is_running_here(&self) -> bool {
+        self.0.first.is_running_here()
+    }
+
     /// As it stands now.
     pub fn port(&self) -> Arc<Port> {
         self.shared().unwrap_or(&self.0.first.shared).port()

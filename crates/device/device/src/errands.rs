@@ -1,7 +1,8 @@
-//! Short-lived threads, for work that may wait for the helper or the kernel.
+//! Threads that end with their work, for work that may wait for the helper or the kernel.
 
 use std::io;
 use std::sync::{Arc, Weak};
+use std::time::Duration;
 
 use softrdma_os::{BackgroundThread, lock, spawn_background};
 
@@ -30,9 +31,16 @@ impl Shared {
         Ok(())
     }
 
+    /// For an errand. False if the device is closing.
+    pub(crate) fn pause(&self, length: Duration) -> bool {
+        drop(self.closed.wait_timeout_while(lock(&self.errands), length, |_| !self.is_closing()));
+        !self.is_closing()
+    }
+
     /// Follows `is_closing`. The program may close all descriptors next, so none must be in use.
     pub(crate) fn await_errands(&self) {
         let Errands(threads) = std::mem::take(&mut *lock(&self.errands));
+        self.closed.notify_all();
         threads.into_iter().for_each(|(thread, _)| thread.join());
     }
 }

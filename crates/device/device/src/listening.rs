@@ -3,6 +3,7 @@
 use std::net::IpAddr;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
 use rustc_hash::FxHashSet;
 use softrdma_host::{Slot, is_in_use, until_port_is_free};
@@ -14,6 +15,8 @@ use crate::error::failed_to;
 use crate::shard::Shard;
 use crate::shared::Shared;
 use crate::{Error, Result};
+
+const RETRY_INTERVAL: Duration = Duration::from_secs(2);
 
 #[derive(Default)]
 pub(crate) struct Listening {
@@ -34,7 +37,7 @@ impl Shared {
     }
 
     /// For an address that the caller can do without. It never waits for a port that is taken, and
-    /// says whether it has the port. The first time, an errand does the waiting.
+    /// says whether it has the port. The first time, an errand waits until it is free.
     pub(crate) fn listen_if_free(self: &Arc<Self>, gid: Gid, shard: usize) -> bool {
         let Err(error) = self.try_to_listen(gid, shard) else { return true };
         if error.is_port_taken() && lock(&self.listening).awaited.insert((gid, shard)) {
@@ -46,6 +49,9 @@ impl Shared {
                     && !shared.is_closing()
                 {
                     shared.report_taken(gid.ip(), "another program");
+                    let is_taken =
+                        || shared.try_to_listen(gid, shard).is_err_and(|it| it.is_port_taken());
+                    while shared.pause(RETRY_INTERVAL) && is_taken() {}
                 }
             });
         }

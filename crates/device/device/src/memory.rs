@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use rustix::mm::{Advice, madvise};
 use softrdma_link::{Outbound, SharedBytes};
-use softrdma_transport::{Memory, OneSided, Source, Span};
+use softrdma_transport::{KeyError, Memory, OneSided, Source, Span};
 use softrdma_wire::AtomicOperation;
 
 use crate::{Error, Result, careful};
@@ -65,13 +65,13 @@ pub(crate) fn copy_directly(ring: &mut Outbound, request: &OneSided, source: Sou
     !is_on_demand && unsafe { ring.copy(request, pieces(source)) }
 }
 
-fn with_word<T: Default>(at: Span, act: impl Fn(&AtomicU64) -> T) -> T {
+fn with_word<T>(at: Span, act: impl Fn(&AtomicU64) -> T) -> Result<T, KeyError> {
     assert!(at.length() == 8 && at.address().is_multiple_of(8));
     if at.is_on_demand() {
-        return careful::with_word(at, act).unwrap_or_default();
+        return careful::with_word(at, act).ok_or(KeyError::Unmapped);
     }
     // SAFETY: see the module's promise; the size and alignment were just checked.
-    act(unsafe { AtomicU64::from_ptr(pointer(at).cast()) })
+    Ok(act(unsafe { AtomicU64::from_ptr(pointer(at).cast()) }))
 }
 
 impl Memory for ProcessMemory {
@@ -90,20 +90,21 @@ impl Memory for ProcessMemory {
     }
 
     #[inline]
-    fn place(&mut self, into: Span, payload: SharedBytes<'_>, offset: u32) {
+    fn place(&mut self, into: Span, payload: SharedBytes<'_>, offset: u32) -> Result<(), KeyError> {
         let (bytes, _) = payload.split(offset as usize).1.split(into.length() as usize);
         if into.is_on_demand() {
-            return careful::place(into, bytes);
+            return careful::place(into, bytes).then_some(()).ok_or(KeyError::Unmapped);
         }
         // SAFETY: see the module's promise; `bytes` is no longer than the span.
         unsafe { bytes.copy_tail_last(pointer(into)) };
+        Ok(())
     }
 
-    fn store(&mut self, into: Span, bytes: &[u8]) {
-        self.place(into, bytes.into(), 0);
+    fn store(&mut self, into: Span, bytes: &[u8]) -> Result<(), KeyError> {
+        self.place(into, bytes.into(), 0)
     }
 
-    fn atomic(&mut self, at: Span, operation: AtomicOperation) -> u64 {
+    fn atomic(&mut self, at: Span, operation: AtomicOperation) -> Result<u64, KeyError> {
         let order = Ordering::SeqCst;
         with_word(at, |word| match operation {
             AtomicOperation::FetchAdd { add } => word.fetch_add(add, order),
@@ -113,9 +114,9 @@ impl Memory for ProcessMemory {
         })
     }
 
-    fn atomic_write(&mut self, at: Span, payload: SharedBytes<'_>) {
+    fn atomic_write(&mut self, at: Span, payload: SharedBytes<'_>) -> Result<(), KeyError> {
         let mut value = [0; 8];
         payload.copy_to(&mut value);
-        with_word(at, |word| word.store(u64::from_ne_bytes(value), Ordering::SeqCst));
+        with_word(at, |word| word.store(u64::from_ne_bytes(value), Ordering::SeqCst))
     }
 }

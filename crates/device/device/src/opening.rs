@@ -1,13 +1,18 @@
 //! Building and ending what runs a device in one process: its shards and their threads.
 
 use std::num::NonZero;
+use std::os::fd::AsFd;
 use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::Release;
+use std::sync::atomic::Ordering::{Relaxed, Release};
 use std::sync::{Arc, Mutex, OnceLock};
+use std::time::Duration;
 
+use rustix::process::{Pid, PidfdFlags, geteuid, getpid, pidfd_open};
 use softrdma_host::{CaptureWriter, HostWatch, Membership};
 use softrdma_link::{Capture, LocalLink, Publisher, UdpLink};
-use softrdma_os::{BackgroundThread, Process, leaves_descriptors, lock, spawn_background};
+use softrdma_os::{
+    BackgroundThread, Process, leaves_descriptors, lock, sleep_on, spawn_background,
+};
 use softrdma_transport::{Access, Resources, VerbError};
 
 use crate::background::Background;
@@ -18,7 +23,7 @@ use crate::error::failed_to;
 use crate::placement::{MAX_SHARDS, Placement};
 use crate::shard::{Shard, duplicate};
 use crate::shared::Shared;
-use crate::{Config, Error, Port, Result, pages, unmapping};
+use crate::{Config, Error, Port, Result, careful, pages, unmapping};
 
 /// Queue pairs of one shard that may keep packets past a gap at one time.
 const REORDER_BUFFERS: usize = 8;
@@ -29,6 +34,7 @@ pub(crate) struct Instance {
     pub shared: Arc<Shared>,
     pub placement: Mutex<Placement>,
     pub owner: Process,
+    process_id: Pid,
     pub shares_pages: bool,
     /// What a forked child has made of it.
     heir: OnceLock<Option<Box<Self>>>,
@@ -47,6 +53,7 @@ impl Instance {
         let control = Server::open(membership.slot());
         let control = control.map_err(failed_to("listen for the softrdma command"))?;
         let is_direct = config.allows_local_link() && config.allows_single_copy();
+        careful::MAY_ASK_KERNEL.fetch_or(is_direct || config.check, Relaxed);
         let publisher = is_direct.then(|| Publisher::new().map(Arc::new)).transpose();
         let publisher = publisher.map_err(failed_to("share a table with other processes"))?;
 
@@ -76,6 +83,7 @@ impl Instance {
                 threads,
             }),
             owner: Process::current(),
+            process_id: getpid(),
             heir: OnceLock::new(),
         };
         for (key, region) in regions.iter().filter(|(_, it)| !it.access.contains(Access::ON_DEMAND))
@@ -97,11 +105,19 @@ impl Instance {
         if self.owner.is_current() { Ok(self) } else { self.heir() }
     }
 
+    pub fn is_running_here(&self) -> bool {
+        self.owner.is_current()
+            || self.heir.get().and_then(Option::as_deref).is_some_and(Self::is_running_here)
+    }
+
     #[cold]
     fn heir(&self) -> Result<&Self> {
         let start = || {
             let Shared { config, catalogue, has_rules, .. } = &*self.shared;
             let catalogue = catalogue.try_lock().ok()?.inherited()?;
+            if outlives_fork(self.process_id) {
+                catalogue.renew_descriptors();
+            }
             let heir = Self::start(config, catalogue, Arc::clone(has_rules));
             heir.inspect_err(|error| {
                 tracing::debug!("a forked child cannot take the device over: {error}")
@@ -118,6 +134,9 @@ impl Instance {
 
 impl Shared {
     pub(crate) fn add_shard(self: &Arc<Self>, index: usize) -> Result<BackgroundThread> {
+        if geteuid() != self.user {
+            return Err(VerbError::Invalid("another user's helper has the device's sockets").into());
+        }
         let membership = Membership::join_beside(self.config.helper.clone(), self.first().slot)?;
         if !leaves_descriptors(&membership, PROGRAMS_SHARE) {
             return Err(VerbError::Exhausted("descriptor").into());
@@ -143,6 +162,13 @@ impl Shared {
             Ok(thread)
         })
     }
+}
+
+/// The parent in `daemon` ends at once. Its child then keeps the descriptors, which may be in an `epoll` set.
+fn outlives_fork(parent: Pid) -> bool {
+    const PATIENCE: Duration = Duration::from_millis(30);
+    pidfd_open(parent, PidfdFlags::empty())
+        .is_ok_and(|parent| !sleep_on([parent.as_fd()], Some(PATIENCE)))
 }
 
 /// The checker and a capture must each see all that happens in order, and seeded faults must repeat.
@@ -178,7 +204,9 @@ fn build_engine(
     let queues = Queues::new(resources.with_reorder_buffers(REORDER_BUFFERS), QpTable::new(slot));
     let mut egress = Egress::new(udp, local);
     if egress.local.is_none() {
-        egress.reservation = LocalLink::reserve(slot).ok();
+        egress.reservation = Some(
+            LocalLink::reserve(slot).map_err(failed_to("claim the name of this slot's rings"))?,
+        );
     }
     Ok(Engine::new(queues, egress))
 }

@@ -26,8 +26,14 @@ fn rejoin(shared: &Shared, index: usize) {
     while !shared.is_closing() && lock(&shard.membership).rejoin().is_err() {
         std::thread::sleep(RETRY_PAUSE);
     }
-    let summons: Vec<_> = std::iter::from_fn(|| lock(&shard.membership).take_summons()).collect();
-    summons.into_iter().for_each(|(ip, socket)| _ = shard.receive_on(ip.into(), socket));
+    while !shared.is_closing() {
+        let summons = lock(&shard.membership).take_summons();
+        match summons {
+            Ok(Some((ip, socket))) => _ = shard.receive_on(ip.into(), socket),
+            Ok(None) => break,
+            Err(_) => std::thread::sleep(RETRY_PAUSE),
+        }
+    }
     shared.wake_agent();
     shard.is_rejoining.store(false, Release);
     shard.wake();

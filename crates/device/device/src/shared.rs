@@ -4,9 +4,10 @@
 //! throughout, and so does adding a shard.
 
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Acquire};
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, Condvar, Mutex, OnceLock};
 use std::time::Instant;
 
+use rustix::process::{Uid, geteuid};
 use softrdma_host::Slot;
 use softrdma_transport::{CqId, VerbError};
 use softrdma_wire::{Qpn, SrqNumber};
@@ -23,6 +24,8 @@ use crate::{CompletionChannel, Config, Port};
 
 pub(crate) struct Shared {
     pub config: Config,
+    /// Who opened the device.
+    pub user: Uid,
     pub shards: [OnceLock<Arc<Shard>>; MAX_SHARDS],
     pub cq_homes: Homes,
     pub srq_homes: Homes,
@@ -35,6 +38,8 @@ pub(crate) struct Shared {
     /// Held while the agent's thread has the agent, and so the device.
     pub agents_turn: Mutex<()>,
     pub errands: Mutex<Errands>,
+    /// Ends their pauses.
+    pub closed: Condvar,
     pub listening: Mutex<Listening>,
     /// A fault rule has needed packets, or will.
     pub expects_packets: AtomicBool,
@@ -59,6 +64,7 @@ impl Shared {
         let mut first = Some(first);
         Self {
             config,
+            user: geteuid(),
             shards: std::array::from_fn(|_| {
                 first.take().map_or_else(OnceLock::new, OnceLock::from)
             }),
@@ -69,6 +75,7 @@ impl Shared {
             is_closing: AtomicBool::new(false),
             agent: Mutex::new(None),
             agents_turn: Mutex::default(),
+            closed: Condvar::new(),
             errands: Mutex::default(),
             listening: Mutex::default(),
             expects_packets: AtomicBool::new(false),

@@ -74,9 +74,7 @@ pub(crate) fn spawn(
         HelperProgram::CurrentExe => (Path::new(OWN_PROGRAM), start_own_program(role, &socket)),
         HelperProgram::Path(path) => (&**path, start_child(path, role, &socket)),
     };
-    let started = child
-        .and_then(reap)
-        .or_else(|cause| start_copy(role, &socket).and_then(reap).or(Err(cause)));
+    let started = child.or_else(|cause| start_copy(role, &socket).or(Err(cause))).and_then(reap);
     started.map_err(|cause| HostError::Start { program: program.into(), cause })
 }
 

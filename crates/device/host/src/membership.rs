@@ -109,10 +109,20 @@ impl Membership {
     }
 
     /// A socket that a local peer has had the helper send. Packets may be waiting in it.
-    pub fn take_summons(&mut self) -> Option<(IpAddr, PrivateFd)> {
-        let (endpoint, files) =
-            Connection::receive_from::<Endpoint>(&self.summons[0], RecvFlags::empty()).ok()?;
-        Some((endpoint.ip, self.keep(endpoint, files.try_into().ok()?)))
+    /// Without descriptors to spare, this fails and leaves it for the next call.
+    pub fn take_summons(&mut self) -> Result<Option<(IpAddr, PrivateFd)>, HostError> {
+        let summons = match Connection::receive_from::<Endpoint>(&self.summons[0], RecvFlags::PEEK)
+        {
+            Err(Errno::MFILE) => {
+                return Err(failed_to("take a socket from softrdma's helper")(Errno::MFILE));
+            }
+            Err(Errno::AGAIN) => return Ok(None),
+            other => other.ok(),
+        };
+        let _ = net::recv(&self.summons[0], &mut [0], RecvFlags::empty());
+        Ok(summons.and_then(|(endpoint, files)| {
+            Some((endpoint.ip, self.keep(endpoint, files.try_into().ok()?)))
+        }))
     }
 
     fn keep(&mut self, endpoint: Endpoint, [socket, fd_store @ ..]: [PrivateFd; 3]) -> PrivateFd {

@@ -15,6 +15,7 @@ pub use faults::{BitsPerSecond, Faults, Fraction, PacketKind};
 pub use local::fuzzing;
 pub use local::{
     Backing, Delivery, LivenessFutex, LocalLink, Outbound, PsnUpdate, Publisher, Revoked, Room,
+    Stranger,
 };
 pub use udp::{Capture, Losses, UdpLink};
 

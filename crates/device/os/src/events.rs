@@ -7,9 +7,10 @@ use std::sync::Mutex;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use rustix::event::{EventfdFlags, eventfd};
+use rustix::fs::{fcntl_getfl, fcntl_setfl};
 use rustix::io::ReadWriteFlags;
 
-use crate::lock;
+use crate::{Adoption, lock};
 
 const F_SETSIG: libc::c_int = 10;
 const F_GETSIG: libc::c_int = 11;
@@ -24,12 +25,38 @@ pub struct EventQueue<T> {
     events: Mutex<VecDeque<T>>,
     /// That of `events`, for those who poll.
     length: AtomicUsize,
+    adoption: Adoption,
 }
 
 impl<T> EventQueue<T> {
     pub fn new() -> io::Result<Self> {
         let count = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::SEMAPHORE)?;
-        Ok(Self { count, events: Mutex::default(), length: AtomicUsize::new(0) })
+        Ok(Self {
+            count,
+            events: Mutex::default(),
+            length: AtomicUsize::new(0),
+            adoption: Adoption::default(),
+        })
+    }
+
+    /// In a forked child, puts a descriptor of its own under the same number. It does so once.
+    pub fn adopt(&self) {
+        let flags = EventfdFlags::CLOEXEC | EventfdFlags::SEMAPHORE;
+        if self.adoption.is_due()
+            && self.adoption.allows(&self.events)
+            && let Ok(own) = eventfd(self.len() as u32, flags)
+        {
+            let _ = fcntl_getfl(&self.count).and_then(|flags| fcntl_setfl(&own, flags));
+            // SAFETY: the number stays open and ours, and the calls touch no memory.
+            unsafe {
+                libc::fcntl(
+                    own.as_raw_fd(),
+                    F_SETSIG,
+                    libc::fcntl(self.count.as_raw_fd(), F_GETSIG),
+                );
+                libc::dup3(own.as_raw_fd(), self.count.as_raw_fd(), libc::O_CLOEXEC);
+            }
+        }
     }
 
     /// Lets [`Self::has_mark`] tell later whether the descriptor's number is still this queue's.

@@ -58,9 +58,13 @@ impl Default for Adoption {
 }
 
 impl Adoption {
+    pub fn is_due(&self) -> bool {
+        !Process(self.0.load(Ordering::Relaxed)).is_current()
+    }
+
     /// Ask before each use of `mutex`.
     pub fn allows<T>(&self, mutex: &Mutex<T>) -> bool {
-        Process(self.0.load(Ordering::Relaxed)).is_current()
+        !self.is_due()
             || mutex
                 .try_lock()
                 .map(|_| self.0.store(Process::current().0, Ordering::Relaxed))

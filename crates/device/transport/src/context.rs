@@ -7,7 +7,8 @@ use softrdma_wire::{AtomicOperation, Body, Headers, PathMtu, Position, Route};
 use crate::resources::{KeyError, Span};
 use crate::{Access, DomainId, Resources, Sge};
 
-/// The program's memory. Every [`Span`] has passed the key table's checks.
+/// The program's memory. Every [`Span`] has passed the key table's checks. An on-demand one can still be gone by
+/// the time that it is used.
 pub trait Memory {
     /// The bytes of a received packet, wherever the link keeps them.
     type Payload<'a>: Copy;
@@ -20,13 +21,18 @@ pub trait Memory {
     /// Asked only of on-demand spans, before each use.
     fn is_mapped(&self, span: Span, for_writing: bool) -> bool;
     /// Fills `into` from `payload`, starting `offset` bytes in.
-    fn place(&mut self, into: Span, payload: Self::Payload<'_>, offset: u32);
+    fn place(
+        &mut self,
+        into: Span,
+        payload: Self::Payload<'_>,
+        offset: u32,
+    ) -> Result<(), KeyError>;
     /// Fills `into` from `bytes`, which is as long.
-    fn store(&mut self, into: Span, bytes: &[u8]);
+    fn store(&mut self, into: Span, bytes: &[u8]) -> Result<(), KeyError>;
     /// Acts on eight aligned bytes, in the host's byte order, and returns their earlier value.
-    fn atomic(&mut self, at: Span, operation: AtomicOperation) -> u64;
+    fn atomic(&mut self, at: Span, operation: AtomicOperation) -> Result<u64, KeyError>;
     /// Stores an eight-byte `payload` into eight aligned bytes in one step.
-    fn atomic_write(&mut self, at: Span, payload: Self::Payload<'_>);
+    fn atomic_write(&mut self, at: Span, payload: Self::Payload<'_>) -> Result<(), KeyError>;
 }
 
 pub struct Context<'a, M> {
@@ -135,7 +141,7 @@ impl<M: Memory> Context<'_, M> {
         (domain, list): (DomainId, &[Sge]),
         (mut offset, length): (u32, u32),
         access: Access,
-        mut visit: impl FnMut(&mut M, Span, u32),
+        mut visit: impl FnMut(&mut M, Span, u32) -> Result<(), KeyError>,
     ) -> Result<(), KeyError> {
         let mut done = 0;
         for sge in list {
@@ -147,11 +153,26 @@ impl<M: Memory> Context<'_, M> {
                 let sge = Sge { address, length: piece, key: sge.key };
                 let span = self.resources.local(domain, sge, access)?;
                 let span = self.mapped(span, access.contains(Access::LOCAL_WRITE))?;
-                visit(self.memory, span, done);
+                visit(self.memory, span, done)?;
                 done += piece;
             }
         }
         Ok(())
+    }
+
+    /// Adds the memory behind a part of `list` to `spans`.
+    #[inline(always)]
+    pub(crate) fn collect(
+        &mut self,
+        list: (DomainId, &[Sge]),
+        part: (u32, u32),
+        access: Access,
+        spans: &mut Vec<Span>,
+    ) -> Result<(), KeyError> {
+        self.walk(list, part, access, |_, span, _| {
+            spans.push(span);
+            Ok(())
+        })
     }
 
     /// Copies a burst's payload into `list`, from `offset` on.
@@ -163,7 +184,7 @@ impl<M: Memory> Context<'_, M> {
         burst: &Burst<M::Payload<'_>>,
     ) -> Result<(), KeyError> {
         self.walk(list, (offset, burst.length), Access::LOCAL_WRITE, |memory, span, done| {
-            memory.place(span, burst.payload, burst.offset + done);
+            memory.place(span, burst.payload, burst.offset + done)
         })
     }
 
@@ -174,7 +195,7 @@ impl<M: Memory> Context<'_, M> {
         bytes: &[u8],
     ) -> Result<(), KeyError> {
         self.walk(list, (0, bytes.len() as u32), Access::LOCAL_WRITE, |memory, span, done| {
-            memory.store(span, &bytes[done as usize..][..span.length() as usize]);
+            memory.store(span, &bytes[done as usize..][..span.length() as usize])
         })
     }
 }

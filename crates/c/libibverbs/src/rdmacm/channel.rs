@@ -37,8 +37,9 @@ pub unsafe extern "C" fn rdma_destroy_event_channel(channel: *mut rdma_event_cha
         Errno::INVALID.unless(!channel.is_null())?;
         // SAFETY: the caller's promise.
         let channel = unsafe { Box::from_raw(channel) };
+        // First, because it takes a while, and rping has a thread that uses the channel until the process ends.
+        library().rest_if_idle(Some(channel.fd));
         lock(&library().channels).remove(&channel.fd);
-        library().rest_if_idle();
         Ok(())
     });
 }

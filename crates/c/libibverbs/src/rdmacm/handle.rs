@@ -192,7 +192,7 @@ pub unsafe extern "C" fn rdma_destroy_id(id: *mut rdma_cm_id) -> c_int {
                 rdma_destroy_event_channel(channel);
             }
         }
-        library().rest_if_idle();
+        library().rest_if_idle(None);
         Ok(())
     })
 }

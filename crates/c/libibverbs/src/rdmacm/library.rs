@@ -58,9 +58,10 @@ impl Library {
     }
 
     /// Lets go of the device if the program has no id or channel. What it has made itself keeps that open.
-    pub fn rest_if_idle(&self) {
+    pub fn rest_if_idle(&self, ending_channel: Option<RawFd>) {
         let mut context = lock(&self.context);
-        let is_idle = context.is_some() && lock(&self.channels).is_empty();
+        let is_idle =
+            context.is_some() && lock(&self.channels).keys().all(|fd| Some(*fd) == ending_channel);
         if is_idle
             && self.ids.try_lock().is_ok_and(|ids| ids.is_empty())
             && let Some(context) = context.take()

@@ -194,7 +194,10 @@ pub unsafe extern "C" fn ibv_close_device(context: *mut ibv_context) -> c_int {
         // SAFETY: the caller's promise.
         let context = unsafe { Context::from_c(context) }?;
         // Programs also close contexts that are not theirs: librdmacm's, or their parent's.
-        if let (None, Ok(registry)) = (context.portal, context.registry()) {
+        if context.portal.is_none()
+            && context.device.is_running_here()
+            && let Ok(registry) = context.registry()
+        {
             handles::forget(context.as_c().addr());
             context.device().exempt_from_rules(|| registry.destroy_all());
             // SAFETY: this is the reference that `ibv_open_device` kept for the program.

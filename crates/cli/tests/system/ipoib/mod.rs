@@ -110,7 +110,11 @@ fn after_restarts() {
 fn with_a_dead_neighbour() {
     let mut lan = Lan::new();
     lan.reach(0, ipv4(1));
-    lan.nodes[1].signal(Signal::STOP);
+    let fault = |lan: &Lan, rule| {
+        lan.host(1).root(&format!("softrdma fault {} {rule}", lan.nodes[1].id())).finish()
+    };
+    // A process that is only stopped is waited for.
+    fault(&lan, "port down");
     let flood = lan.host(0).root(&format!("ping -q -s 60000 -i 0.002 -w 80 {}", ipv4(1)));
     wait_until("the neighbour is given up", || {
         transfer(&lan, 0, 2, ipv4(2));
@@ -118,7 +122,7 @@ fn with_a_dead_neighbour() {
     });
     assert!(lan.counter(0, "dropped_unacknowledged") > 0);
     drop(flood);
-    lan.nodes[1].signal(Signal::CONT);
+    fault(&lan, "port up");
     lan.reach(0, format!("-s 60000 {}", ipv4(1)));
 }
 

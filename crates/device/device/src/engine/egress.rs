@@ -86,7 +86,16 @@ impl Egress {
             return Ok(Path::Local(slot));
         }
         self.udp.prepare(route, slot).map_err(failed_to("open a UDP socket"))?;
+        // The ring may have been refused only since the caller saw to the ports.
+        if self.local_to(route.destination).is_some_and(|local| local.has_refused(slot)) {
+            self.ask_for_ports(route, slot);
+        }
         Ok(Path::Udp(route.destination, slot))
+    }
+
+    fn ask_for_ports(&mut self, route: &Route, slot: Slot) {
+        self.ways_to_open.push((*route, slot));
+        self.udp.expect_socket();
     }
 
     pub(super) fn attach(&mut self, entry: &mut QpEntry, path: Path, now: Instant) {
@@ -193,8 +202,7 @@ impl Egress {
         }
         let route = entry.qp.attributes().route;
         self.attach(entry, Path::Udp(route.destination, slot), now);
-        self.ways_to_open.push((route, slot));
-        self.udp.expect_socket();
+        self.ask_for_ports(&route, slot);
         self.publish(entry);
         LinkBudget::open(Link::Udp, entry.qp.mtu())
     }
@@ -216,15 +224,19 @@ impl Egress {
     pub(super) fn send(&mut self, link: Link, burst: &Transmit<'_>, now: Instant) {
         let pieces = memory::pieces(match burst.source {
             Source::Spans(spans) if spans.iter().any(|span| span.is_on_demand()) => {
-                Source::Inline(careful::gather(spans, &mut self.payload_copy))
+                // As if it were lost. A retry will find that the memory has gone.
+                let Some(bytes) = careful::gather(spans, &mut self.payload_copy) else { return };
+                Source::Inline(bytes)
             }
             source => source,
         });
         let is_sent = match (link, &mut self.local) {
             (Link::Local, Some(local)) => local.send(burst, pieces),
-            (Link::Udp, _) => {
-                // The answer will come to the socket of that address.
-                self.udp.warm(burst.route.source, now);
+            // The answer will come to the socket of that address. Without one, this host's port is another user's.
+            (Link::Udp, _)
+                if self.udp.warm(burst.route.source, now)
+                    || !self.host.has(burst.route.destination) =>
+            {
                 return self.udp.send(now, burst, pieces);
             }
             _ => {

@@ -153,8 +153,7 @@ impl Engine {
         let (queues, Egress { udp, local, peers, host, .. }) = (&mut self.queues, &mut self.egress);
         let locally = local.as_mut().is_some_and(|local| {
             local.receive(|delivery, stranger| {
-                if stranger.is_none_or(|slot| queues.admits_stranger(slot, &delivery, peers, host))
-                {
+                if stranger.is_none_or(|it| queues.admits_stranger(it, &delivery, peers, host)) {
                     queues.deliver_local(delivery, now);
                 }
             })

@@ -1,7 +1,7 @@
 //! Who may use the local link, and what another user may send on it.
 
 use softrdma_host::Slot;
-use softrdma_link::Delivery;
+use softrdma_link::{Delivery, Stranger};
 use softrdma_wire::{Gid, Service};
 
 use super::Queues;
@@ -19,11 +19,11 @@ impl Host {
 }
 
 impl Queues {
-    /// The process in `slot` speaks only for its own queue pairs, and only to those that are connected to it.
+    /// It speaks only for its own queue pairs, and only to those that are connected to it.
     #[inline(never)]
     pub(super) fn admits_stranger(
         &mut self,
-        slot: Slot,
+        Stranger { slot, user }: Stranger,
         delivery: &Delivery<'_>,
         peers: &Peers,
         host: &Host,
@@ -34,9 +34,10 @@ impl Queues {
             (Service::Ud, _) => {
                 Slot::of(headers.datagram.source) == slot && host.has(arrival.route.source)
             }
-            (_, entry) => {
-                entry.and_then(|it| it.peer).is_some_and(|id| peers[id].path == Path::Local(slot))
-            }
+            (_, entry) => entry
+                .filter(|it| it.peer_user == user)
+                .and_then(|it| it.peer)
+                .is_some_and(|id| peers[id].path == Path::Local(slot)),
         };
         if !is_admitted {
             self.drops.not_admitted += 1;

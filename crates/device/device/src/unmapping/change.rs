@@ -11,6 +11,7 @@ use softrdma_os::without_cancellation;
 
 use super::aside::Aside;
 use super::pieces::Place;
+use super::table::Table;
 use super::{WATCH, Watch, page_end};
 
 /// While it lives, the device keeps off the pages.
@@ -25,8 +26,8 @@ impl Change {
     /// `None` if the pages are of no concern.
     pub fn begin(pages: Range<u64>) -> Option<Self> {
         let watch = WATCH.existing()?;
-        let table = watch.read();
-        if pages.is_empty() || table.with_atomics == 0 && table.parts_in(&pages).next().is_none() {
+        let table = watch.read_or_give_up()?;
+        if pages.is_empty() || table.on_demand == 0 && table.parts_in(&pages).next().is_none() {
             return None;
         }
         let aliases = table.touching(&pages);
@@ -102,7 +103,9 @@ pub fn freed(block: Range<u64>) {
 
 /// The kernel has just given the program these pages, so a region that was there has lost its own unseen.
 pub fn appeared(pages: Range<u64>) {
-    if WATCH.existing().is_some_and(|watch| !watch.read().is_changing(&pages)) {
+    let is_stale =
+        |table: &Table| !table.is_changing(&pages) && table.parts_in(&pages).next().is_some();
+    if WATCH.existing().and_then(Watch::read_or_give_up).is_some_and(|table| is_stale(&table)) {
         Change::begin(pages).into_iter().for_each(|change| change.finish(0, 0));
     }
 }

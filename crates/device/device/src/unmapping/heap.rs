@@ -10,6 +10,9 @@ const COUNTERS: usize = 1 << 16;
 /// Apart from the main one, glibc's heaps are no longer than this.
 const MAX_ARENA: u64 = 64 << 20;
 
+/// How many regions have bytes in each granule, by its number's low bits. A forked child also counts its parent's.
+static REGIONS: [AtomicU32; COUNTERS] = [const { AtomicU32::new(0) }; COUNTERS];
+
 unsafe extern "C" {
     static mut __curbrk: u64;
 }
@@ -30,8 +33,6 @@ pub fn note_break() {
 }
 
 pub(super) struct Heap {
-    /// How many regions have bytes in each granule, by its number's low bits.
-    counters: Box<[AtomicU32]>,
     /// When the table last changed, and the lowest since.
     last_break: AtomicU64,
     lowest_break: AtomicU64,
@@ -39,8 +40,7 @@ pub(super) struct Heap {
 
 impl Default for Heap {
     fn default() -> Self {
-        let counters = std::iter::repeat_with(AtomicU32::default).take(COUNTERS).collect();
-        Self { counters, last_break: program_break().into(), lowest_break: program_break().into() }
+        Self { last_break: program_break().into(), lowest_break: program_break().into() }
     }
 }
 
@@ -78,6 +78,6 @@ impl Heap {
     #[inline]
     fn counters_of(&self, addresses: &Range<u64>) -> impl Iterator<Item = &AtomicU32> {
         let granules = addresses.start / GRANULE..addresses.end.div_ceil(GRANULE);
-        granules.take(COUNTERS).map(|granule| &self.counters[granule as usize % COUNTERS])
+        granules.take(COUNTERS).map(|granule| &REGIONS[granule as usize % COUNTERS])
     }
 }

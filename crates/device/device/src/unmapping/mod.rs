@@ -31,14 +31,27 @@ const MAX_CHANGE_TIME: Duration = Duration::from_secs(1);
 
 static WATCH: PerProcess<Watch> = PerProcess::new();
 
-#[derive(Default)]
 struct Watch {
     /// After any shard's lock.
     table: RwLock<Table>,
     heap: Heap,
 }
 
+impl Default for Watch {
+    fn default() -> Self {
+        let mut table = Table::default();
+        // A change may begin inside the program's allocator.
+        table.changing.reserve(64);
+        Self { table: table.into(), heap: Heap::default() }
+    }
+}
+
 impl Watch {
+    /// For a call that may come from the program's allocator, whose lock a writer may be waiting for.
+    fn read_or_give_up(&self) -> Option<RwLockReadGuard<'_, Table>> {
+        patiently(|| self.table.try_read().ok())
+    }
+
     fn read(&self) -> RwLockReadGuard<'_, Table> {
         self.table.read().unwrap_or_else(PoisonError::into_inner)
     }
@@ -57,14 +70,12 @@ impl Watch {
 pub(crate) fn watch(device: &Arc<Shared>, key: Key, region: &Region) {
     forget(device, key);
     let (watch, is_on_demand) = (WATCH.get(), region.access.contains(Access::ON_DEMAND));
-    // Such a region follows the mapping, and only an atomic could fault on it.
+    // Such a region follows the mapping, and so has no pages of its own.
     let addresses =
         if is_on_demand { 0..0 } else { region.address..region.address + region.length };
-    let has_atomics =
-        is_on_demand && region.access.intersects(Access::REMOTE_ATOMIC | Access::REMOTE_WRITE);
     let mut table = watch.write();
     let is_counted = watch.heap.add(&addresses);
-    table.insert(device, key, addresses, is_counted, has_atomics);
+    table.insert(device, key, addresses, is_counted, is_on_demand);
 }
 
 pub(crate) fn forget(device: &Arc<Shared>, key: Key) {
@@ -86,16 +97,23 @@ pub(crate) fn each_part(
     mut visit: impl FnMut(Range<u64>, usize) -> bool,
 ) -> bool {
     let Some(watch) = WATCH.existing() else { return range.start < FIRST_ALIAS && visit(range, 0) };
+    let attempt = || {
+        let table = watch.read();
+        let Some(parts) = table.parts(&range, &watch.heap.trimmed()) else { return Some(false) };
+        let is_steady = !parts.iter().any(|(part, _)| table.is_changing(part));
+        is_steady.then(|| parts.into_iter().all(|(part, offset)| visit(part, offset)))
+    };
+    patiently(attempt).unwrap_or(false)
+}
+
+fn patiently<T>(mut attempt: impl FnMut() -> Option<T>) -> Option<T> {
     let mut deadline = None;
     loop {
-        let table = watch.read();
-        let Some(parts) = table.parts(&range, &watch.heap.trimmed()) else { return false };
-        if !parts.iter().any(|(part, _)| table.is_changing(part)) {
-            return parts.into_iter().all(|(part, offset)| visit(part, offset));
-        }
-        drop(table);
-        if Instant::now() > *deadline.get_or_insert_with(|| Instant::now() + MAX_CHANGE_TIME) {
-            return false;
+        let outcome = attempt();
+        if outcome.is_some()
+            || Instant::now() > *deadline.get_or_insert_with(|| Instant::now() + MAX_CHANGE_TIME)
+        {
+            return outcome;
         }
         let _ = rustix::thread::nanosleep(&rustix::time::Timespec { tv_sec: 0, tv_nsec: 20_000 });
     }

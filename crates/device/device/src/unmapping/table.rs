@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 
 use rustc_hash::FxHashMap;
@@ -17,6 +18,11 @@ pub(super) const FIRST_ALIAS: u64 = 1 << 63;
 /// An alias keeps its region's alignment up to this.
 const ALIGNMENT: u64 = 4096;
 
+/// A forked child goes on from its parent's, since it may have keys that lead to those aliases.
+static ALIASES_USED: AtomicU64 = AtomicU64::new(0);
+
+type Parts = SmallVec<[(Range<u64>, usize); 2]>;
+
 pub(super) struct Watched {
     pub device: Weak<Shared>,
     pub key: Key,
@@ -24,7 +30,7 @@ pub(super) struct Watched {
     pub length: u64,
     /// As the heap's filter has it.
     pub counted: Option<Range<u64>>,
-    has_atomics: bool,
+    is_on_demand: bool,
     pieces: SmallVec<[Piece; 1]>,
 }
 
@@ -32,15 +38,14 @@ pub(super) struct Watched {
 pub(super) struct Table {
     /// By alias, which is never used again.
     pub regions: BTreeMap<u64, Watched>,
-    aliases_used: u64,
     by_key: FxHashMap<(usize, Key), u64>,
     /// The pieces in the program's mappings: the bits of the length, the start, the end and the alias.
     /// Pieces overlap, so a search needs that bound on their length.
     by_address: BTreeSet<(u32, u64, u64, u64)>,
     /// What calls are changing just now.
     pub changing: Vec<Range<u64>>,
-    /// On-demand regions that allow atomics.
-    pub with_atomics: usize,
+    /// How many are on-demand. Any call may concern those.
+    pub on_demand: usize,
 }
 
 impl Table {
@@ -50,18 +55,15 @@ impl Table {
         key: Key,
         addresses: Range<u64>,
         is_counted: bool,
-        has_atomics: bool,
+        is_on_demand: bool,
     ) {
-        let (alias, length) = (
-            FIRST_ALIAS + self.aliases_used + addresses.start % ALIGNMENT,
-            addresses.end - addresses.start,
-        );
-        self.aliases_used =
-            (self.aliases_used + (length / ALIGNMENT + 2) * ALIGNMENT) % (FIRST_ALIAS / 2);
+        let length = addresses.end - addresses.start;
+        let used = ALIASES_USED.fetch_add((length / ALIGNMENT + 2) * ALIGNMENT, Relaxed);
+        let alias = FIRST_ALIAS + used % (FIRST_ALIAS / 2) + addresses.start % ALIGNMENT;
         let piece = Piece { offsets: 0..length, place: Place::Program(addresses.start) };
         self.by_address.extend(entry(&piece, alias));
         self.by_key.insert((Arc::as_ptr(device).addr(), key), alias);
-        self.with_atomics += usize::from(has_atomics);
+        self.on_demand += usize::from(is_on_demand);
         let (device, counted) = (Arc::downgrade(device), is_counted.then_some(addresses));
         self.regions.insert(
             alias,
@@ -71,7 +73,7 @@ impl Table {
                 is_diverted: false,
                 length,
                 counted,
-                has_atomics,
+                is_on_demand,
                 pieces: smallvec![piece],
             },
         );
@@ -85,7 +87,7 @@ impl Table {
             .iter()
             .filter_map(|piece| entry(piece, alias))
             .for_each(|it| _ = self.by_address.remove(&it));
-        self.with_atomics -= usize::from(region.has_atomics);
+        self.on_demand -= usize::from(region.is_on_demand);
         Some(region)
     }
 
@@ -140,11 +142,7 @@ impl Table {
     }
 
     /// The addresses of a span's range, each with its distance from the start. `None` if any are gone.
-    pub fn parts(
-        &self,
-        range: &Range<u64>,
-        trimmed: &Range<u64>,
-    ) -> Option<SmallVec<[(Range<u64>, usize); 2]>> {
+    pub fn parts(&self, range: &Range<u64>, trimmed: &Range<u64>) -> Option<Parts> {
         if range.start < FIRST_ALIAS {
             return Some(smallvec![(range.clone(), 0)]);
         }

@@ -24,6 +24,7 @@ impl Device {
         let engine = &mut self.lock()?.engine;
         room_for("completion queue", engine.queues.resources.census().cqs, self.limits().max_cqs)?;
         let cq = engine.queues.resources.create_cq(entries);
+        channel.iter().for_each(|channel| channel.events.adopt());
         lock(&self.shared()?.catalogue).cqs.insert(cq, CqObserver { observer, channel });
         engine.queues.check(|checker, _| checker.cq_sized(cq, entries));
         Ok(cq)

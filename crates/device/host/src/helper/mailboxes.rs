@@ -15,7 +15,10 @@ use softrdma_wire::cm::{CommId, ServiceId};
 use super::poller::{Poller, Source};
 use crate::Slot;
 use crate::cm::{ClaimId, ForwardedMad};
-use crate::connection::{Connection, shared_name, unix_socket};
+use crate::connection::{Connection, is_bound, shared_name, unix_socket};
+
+pub(super) const WILDCARDS: [IpAddr; 2] =
+    [IpAddr::V4(Ipv4Addr::UNSPECIFIED), IpAddr::V6(Ipv6Addr::UNSPECIFIED)];
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Name {
@@ -31,11 +34,11 @@ impl Name {
         }
     }
 
-    /// Where a MAD may belong, in the order to try.
+    /// Where a MAD may belong.
     fn of(RoutedMad { route, mad }: &RoutedMad) -> Vec<Self> {
         let ip = route.destination.ip();
-        let ipv4 = ip.is_ipv4().then_some(Ipv4Addr::UNSPECIFIED.into());
-        let addresses = [ip].into_iter().chain(ipv4).chain([Ipv6Addr::UNSPECIFIED.into()]);
+        let addresses =
+            WILDCARDS.into_iter().filter(|any| any.is_ipv4() == ip.is_ipv4()).chain([ip]);
         match (mad.message.wanted_service(), mad.message.recipient()) {
             (Some(service), _) => addresses.map(|ip| Self::Listener(service, ip)).collect(),
             (None, CommId::UNKNOWN) => Vec::new(),
@@ -71,6 +74,10 @@ impl Mailboxes {
         Ok(())
     }
 
+    pub fn is_anothers(&self, name: Name) -> bool {
+        !self.open.contains_key(&name) && is_bound(&name.address()) == Ok(true)
+    }
+
     pub fn close(&mut self, is_gone: impl Fn(&Owner) -> bool) {
         self.open.retain(|_, (_, owners)| {
             owners.retain(|owner| !is_gone(owner));
@@ -90,7 +97,9 @@ impl Mailboxes {
             net::connect(&socket, &name.address())?;
             socket.send(&ForwardedMad::new(routed), &[])
         };
-        let mut names = Name::of(routed).into_iter().filter(|name| !self.open.contains_key(name));
-        names.any(|name| matches!(deliver(name), Ok(()) | Err(Errno::AGAIN)))
+        let mut names = Name::of(routed).into_iter().filter(|name| self.is_anothers(*name));
+        // If two claim it, one is not the listener that the client means.
+        let (Some(name), None) = (names.next(), names.next()) else { return false };
+        matches!(deliver(name), Ok(()) | Err(Errno::AGAIN))
     }
 }

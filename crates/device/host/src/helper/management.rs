@@ -11,8 +11,8 @@ use softrdma_wire::cm::Mad;
 use softrdma_wire::{Flow, Headers, Icrc, Packet, QKey, ROCE_PORT, Route, Service};
 
 use super::Helper;
-use super::mailboxes::Name;
-use crate::cm::{Conflict, Reply, Request, Usage};
+use super::mailboxes::{Name, Owner, WILDCARDS};
+use crate::cm::{Claim, Conflict, Reply, Request, Usage};
 use crate::{HostAddress, Slot, Stall, every_address, is_foreign};
 
 /// How long the list of the host's addresses is believed.
@@ -53,11 +53,10 @@ impl Helper {
             Request::Claim { id, claim, .. } | Request::Restore(id, claim)
                 if claim.usage == Usage::Listening =>
             {
-                let address =
-                    only.filter(|_| claim.address.is_unspecified()).unwrap_or(claim.address);
-                let opened =
-                    self.mailboxes.open(Name::Listener(claim.service, address), (slot, Some(*id)));
-                if opened == Err(Errno::ADDRINUSE) && matches!(request, Request::Claim { .. }) {
+                if !self.announce(claim, only, (slot, Some(*id)))
+                    && matches!(request, Request::Claim { .. })
+                {
+                    self.mailboxes.close(|owner| *owner == (slot, Some(*id)));
                     return Some(Reply::Claimed(Err(Conflict::SameAddress)));
                 }
                 listener = Some(*id);
@@ -70,6 +69,26 @@ impl Helper {
             self.mailboxes.close(|owner| *owner == (slot, listener));
         }
         reply
+    }
+
+    /// Opens a listener's mailboxes. False if another user listens at any of its addresses.
+    fn announce(&mut self, claim: &Claim, only: Option<IpAddr>, owner: Owner) -> bool {
+        let address = only.filter(|_| claim.address.is_unspecified()).unwrap_or(claim.address);
+        let (own, rivals): (Vec<_>, Vec<_>) = if address.is_unspecified() {
+            let all = every_address().unwrap_or_default().into_iter().map(|address| address.ip);
+            (
+                WILDCARDS.into_iter().filter(|any| claim.listens_at(*any)).collect(),
+                all.filter(|ip| claim.listens_at(*ip)).collect(),
+            )
+        } else {
+            (
+                vec![address],
+                WILDCARDS.into_iter().filter(|any| any.is_ipv4() == address.is_ipv4()).collect(),
+            )
+        };
+        let name = |ip| Name::Listener(claim.service, ip);
+        own.into_iter().all(|ip| self.mailboxes.open(name(ip), owner) != Err(Errno::ADDRINUSE))
+            && !rivals.into_iter().any(|ip| self.mailboxes.is_anothers(name(ip)))
     }
 
     /// Another user can speak only from this host's addresses, as over UDP.

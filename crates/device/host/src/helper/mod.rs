@@ -190,8 +190,7 @@ impl Helper {
                 let [inlet] = descriptors.try_into().map_err(|_| Errno::PROTO)?;
                 self.admit(id, Role::CmClient(slot));
                 self.clients.entry(id).and_modify(|client| client.address = address);
-                // Without it, only other users cannot answer this process.
-                let _ = self.mailboxes.open(Name::Process(slot), (slot, None));
+                self.mailboxes.open(Name::Process(slot), (slot, None))?;
                 self.cm_router.attach(slot, pid, Connection(inlet));
                 Ok(())
             }

@@ -26,7 +26,10 @@ fn the_helper_keeps_nothing_of_its_starter_and_ends_with_its_last_client() {
         let helper = the_helper();
         let path = |name: &str| format!("/proc/{}/{name}", helper.as_raw_nonzero());
         let target = |name| fs::read_link(path(name)).unwrap().display().to_string();
-        assert_eq!(["cwd", "fd/1", "fd/2"].map(target), ["/", "/dev/null", "/dev/null"]);
+        assert_eq!(
+            ["cwd", "fd/1", "fd/2"].map(target),
+            ["/", "/memfd:softrdma-null (deleted)", "/memfd:softrdma-null (deleted)"]
+        );
         assert!(getsid(Some(helper)).unwrap().as_raw_nonzero().get() > 1);
         assert!(!fs::read_to_string(path("environ")).unwrap().contains("HOST_TEST"));
         let status_file = || fs::read_to_string(path("status")).unwrap();

@@ -45,12 +45,14 @@ fn a_helper_of_another_version_is_reported() {
 #[test]
 fn a_program_that_cannot_be_the_helper_is_named() {
     isolated(|| {
-        for (program, cause) in [("/missing", "No such file"), ("/bin/false", "exit status: 1")] {
-            let error = Membership::join(HelperProgram::Path(program.into())).unwrap_err();
-            let message = error.to_string();
-            assert!(message.contains(program) && message.contains(cause), "{message}");
-        }
-        assert_eq!(join().slot().get(), 1);
+        let error = Membership::join(HelperProgram::Path("/bin/false".into())).unwrap_err();
+        let message = error.to_string();
+        assert!(message.contains("/bin/false") && message.contains("exit status: 1"), "{message}");
+        // As after `chroot`. A copy of this process serves instead.
+        assert_eq!(
+            Membership::join(HelperProgram::Path("/missing".into())).unwrap().slot().get(),
+            1
+        );
     });
 }
 

@@ -200,35 +200,42 @@ impl Outbound {
     }
 }
 
+/// A sender of another user. It speaks for its slot alone, and copies nothing.
+#[derive(Clone, Copy)]
+pub struct Stranger {
+    pub slot: Slot,
+    /// As [`LocalLink::other_user`](super::LocalLink::other_user) gives it for that slot.
+    pub user: Option<u32>,
+}
+
 pub(super) struct Inbound {
     pub socket: Connection,
     pub consumer: Consumer,
     route: Route,
     /// The sender is gone. What it left in the ring is still delivered.
     pub is_orphaned: bool,
-    /// The sender's slot, if it is another user's. It speaks for that slot alone, and copies nothing.
-    pub stranger: Option<Slot>,
+    pub stranger: Option<Stranger>,
     cancellation: Cancellation,
 }
 
 impl Inbound {
     /// The ring that the sender's first message brings, and its slot if it is another user's.
-    pub fn read_handshake(socket: &Connection) -> io::Result<(Consumer, Option<Slot>)> {
+    pub fn read_handshake(socket: &Connection) -> io::Result<(Consumer, Option<Stranger>)> {
         let ((salt, slot), files) = socket.receive(RecvFlags::empty())?;
         let consumer = Consumer::new(files.first().ok_or(io::ErrorKind::InvalidData)?, salt)?;
-        let stranger = socket.other_user()?.map(|_| slot);
-        if let Some(slot) = stranger {
-            let owner = Connection(unix_socket(SocketType::SEQPACKET)?);
-            if net::connect(&owner, &name(slot)).is_err() || !owner.has_same_peer(socket) {
-                return Err(io::ErrorKind::PermissionDenied.into());
-            }
+        if socket.other_user()?.is_none() {
+            return Ok((consumer, None));
         }
-        Ok((consumer, stranger))
+        let owner = Connection(unix_socket(SocketType::SEQPACKET)?);
+        if net::connect(&owner, &name(slot)).is_err() || !owner.has_same_peer(socket) {
+            return Err(io::ErrorKind::PermissionDenied.into());
+        }
+        Ok((consumer, Some(Stranger { slot, user: owner.other_user()? })))
     }
 
     pub fn new(
         socket: Connection,
-        (consumer, stranger): (Consumer, Option<Slot>),
+        (consumer, stranger): (Consumer, Option<Stranger>),
         mr_table: Option<BorrowedFd<'_>>,
     ) -> Self {
         ring_doorbell(&socket, mr_table.filter(|_| stranger.is_none()).as_slice());

@@ -31,7 +31,7 @@ use softrdma_transport::Transmit;
 
 pub use self::direct::{Backing, LivenessFutex, PsnUpdate, Publisher, Revoked};
 use self::ends::Inbound;
-pub use self::ends::Outbound;
+pub use self::ends::{Outbound, Stranger};
 pub use self::frame_header::Delivery;
 use crate::SharedBytes;
 
@@ -249,10 +249,9 @@ impl LocalLink {
         }
     }
 
-    /// Gives each ring a turn, and says whether anything came. A delivery from another user comes with
-    /// the sender's slot.
+    /// Gives each ring a turn, and says whether anything came.
     #[inline]
-    pub fn receive(&mut self, mut deliver: impl FnMut(Delivery<'_>, Option<Slot>)) -> bool {
+    pub fn receive(&mut self, mut deliver: impl FnMut(Delivery<'_>, Option<Stranger>)) -> bool {
         let (mut any, is_stream) = (false, self.lucky_looks >= LOOKS_BEFORE_A_STREAM);
         for index in (0..self.inbound.len()).rev() {
             let ring = &mut self.inbound[index];

@@ -280,14 +280,16 @@ impl UdpLink {
         !self.is_warm && self.injector.is_none() && !self.is_delaying_ack && self.outbox.is_empty()
     }
 
-    /// Has [`Self::receive`] poll the socket of `address` for a while.
+    /// Has [`Self::receive`] poll the socket of `address` for a while. False if there is none.
     #[inline]
-    pub fn warm(&mut self, address: Gid, now: Instant) {
+    pub fn warm(&mut self, address: Gid, now: Instant) -> bool {
         if let Some(receiver) =
             self.receivers.iter_mut().find(|receiver| receiver.address == address)
         {
             (receiver.warm_until, self.is_warm) = (Some(now + WARMTH), true);
+            return true;
         }
+        false
     }
 
     #[inline]

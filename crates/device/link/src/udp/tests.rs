@@ -252,7 +252,7 @@ fn an_idle_socket_does_not_make_a_busy_one_give_its_datagrams_singly() {
     let (busy, idle) = (test.route.source, UdpSocket::bind((Ipv4Addr::LOCALHOST, 0)).unwrap());
     let other = IpAddr::from(Ipv4Addr::LOCALHOST).into();
     test.link.add_receiver(other, OwnedFd::from(idle).into()).unwrap();
-    [busy, other].into_iter().for_each(|address| test.link.warm(address, now));
+    [busy, other].into_iter().for_each(|address| _ = test.link.warm(address, now));
     let sender = UdpSocket::bind((busy.ip(), 0)).unwrap();
     for _ in 0..64 {
         sender.send_to(&[0], (busy.ip(), ROCE_PORT)).unwrap();

@@ -66,7 +66,7 @@ impl Requester {
         let (length, end) = (work.length.unwrap_or(0), work.packets.end);
         let access = if work.awaits_response() { Access::LOCAL_WRITE } else { Access::empty() };
         let list = (settings.setup.domain, self.queue.list(work));
-        let is_done = cx.walk(list, (0, length), access, |_, span, _| spans.push(span)).is_ok()
+        let is_done = cx.collect(list, (0, length), access, spans).is_ok()
             && copy(match work.is_inline {
                 true => Source::Inline(self.queue.inline_part(work, length)),
                 false => Source::Spans(spans),

@@ -162,7 +162,7 @@ impl Requester {
             }
         }
         let Some(spans) = spans else { return Ok(()) };
-        cx.walk((domain, list), (part.offset, part.length), access, |_, span, _| spans.push(span))
+        cx.collect((domain, list), (part.offset, part.length), access, spans)
             .or(Err(Status::LocalProtection))
     }
 

@@ -180,7 +180,9 @@ impl Messages {
         if immediate.is_some() {
             self.hold_receive(settings, headers.shared_queue, cx.resources)?;
         }
-        span.inspect(|span| cx.memory.place(*span, burst.payload, burst.offset));
+        if let Some(span) = span {
+            cx.memory.place(span, burst.payload, burst.offset).map_err(Refusal::RemoteKey)?;
+        }
         self.placed += burst.length;
         if let Some(data) = immediate {
             let (operation, trailer) = (Completed::ReceiveWrite, Trailer::Immediate(data));

@@ -227,12 +227,17 @@ impl Responder {
             (Body::ReadRequest(source), 0) => read_answer(settings, headers, source, cx),
             (Body::Atomic { target, operation }, 0) => {
                 let (_, at) = admit_atomic(settings, headers, target, Access::REMOTE_ATOMIC, cx)?;
-                Ok((1, Answer::Atomic { original: cx.memory.atomic(at, operation) }))
+                Ok((
+                    1,
+                    Answer::Atomic {
+                        original: cx.memory.atomic(at, operation).map_err(Refusal::RemoteKey)?,
+                    },
+                ))
             }
             (Body::AtomicWrite(Reth { start, length: ATOMIC_LENGTH }), ATOMIC_LENGTH) => {
                 let (requestor, at) =
                     admit_atomic(settings, headers, start, Access::REMOTE_WRITE, cx)?;
-                cx.memory.atomic_write(at, burst.payload);
+                cx.memory.atomic_write(at, burst.payload).map_err(Refusal::RemoteKey)?;
                 Ok((1, Answer::Read { requestor, source: Reth::default(), has_started: false }))
             }
             _ => Err(Refusal::Length),

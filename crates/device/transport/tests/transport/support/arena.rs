@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use softrdma_transport::{Memory, Sge, Source, Span};
+use softrdma_transport::{KeyError, Memory, Sge, Source, Span};
 use softrdma_wire::AtomicOperation;
 
 pub struct Change {
@@ -85,22 +85,24 @@ impl Memory for Arena {
         !overlap(&extent(span.address(), span.length()), &self.unmapped)
     }
 
-    fn place(&mut self, into: Span, payload: &[u8], offset: u32) {
-        self.store(into, &payload[offset as usize..][..into.length() as usize]);
+    fn place(&mut self, into: Span, payload: &[u8], offset: u32) -> Result<(), KeyError> {
+        self.store(into, &payload[offset as usize..][..into.length() as usize])
     }
 
-    fn store(&mut self, into: Span, bytes: &[u8]) {
+    fn store(&mut self, into: Span, bytes: &[u8]) -> Result<(), KeyError> {
         assert_eq!(bytes.len(), into.length() as usize);
         self.write(self.usable(into), bytes);
+        Ok(())
     }
 
-    fn atomic(&mut self, at: Span, operation: AtomicOperation) -> u64 {
-        self.apply(self.usable_word(at), operation)
+    fn atomic(&mut self, at: Span, operation: AtomicOperation) -> Result<u64, KeyError> {
+        Ok(self.apply(self.usable_word(at), operation))
     }
 
-    fn atomic_write(&mut self, at: Span, payload: &[u8]) {
+    fn atomic_write(&mut self, at: Span, payload: &[u8]) -> Result<(), KeyError> {
         assert_eq!(payload.len(), 8);
         self.write(self.usable_word(at), payload);
+        Ok(())
     }
 }
 

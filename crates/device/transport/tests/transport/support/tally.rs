@@ -1,6 +1,6 @@
 //! Memory without bytes, for transfers that are too large to store or must not allocate.
 
-use softrdma_transport::{Memory, SendBudget, Source, Span};
+use softrdma_transport::{KeyError, Memory, SendBudget, Source, Span};
 use softrdma_wire::AtomicOperation;
 
 use super::Node;
@@ -29,20 +29,21 @@ impl Memory for Tally {
         true
     }
 
-    fn place(&mut self, into: Span, source: u64, offset: u32) {
+    fn place(&mut self, into: Span, source: u64, offset: u32) -> Result<(), KeyError> {
         assert_eq!((into.address(), source + u64::from(offset)), (self.placed, self.placed));
         self.placed += u64::from(into.length());
+        Ok(())
     }
 
-    fn store(&mut self, _: Span, _: &[u8]) {
+    fn store(&mut self, _: Span, _: &[u8]) -> Result<(), KeyError> {
         unreachable!("no datagram or atomic is sent")
     }
 
-    fn atomic(&mut self, _: Span, _: AtomicOperation) -> u64 {
+    fn atomic(&mut self, _: Span, _: AtomicOperation) -> Result<u64, KeyError> {
         unreachable!("no atomic is sent")
     }
 
-    fn atomic_write(&mut self, _: Span, _: u64) {
+    fn atomic_write(&mut self, _: Span, _: u64) -> Result<(), KeyError> {
         unreachable!("no atomic is sent")
     }
 }
