@@ -16,7 +16,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
-from . import chart, comparisons, ipoib, iser, ninep, scale
+from . import chart, comparisons, ipoib, iser, network, ninep, scale
 from .record import Record
 from .rig import ROOT, Failure, Rig
 from .table import Figure, Results, Run, Samples, Table
@@ -27,6 +27,7 @@ RECORD, CHART = PAGE.with_suffix(".json"), PAGE.with_suffix(".svg")
 GROUPS = [
     [comparisons.TARGETS, iser.TABLE, ninep.TABLE, ipoib.TABLE],
     [comparisons.OTHERS, scale.COSTS, scale.GROWTH],
+    [network.ALONE, network.TOGETHER],
     [chart.TABLE],
     [comparisons.EMULATED],
 ]

@@ -5,6 +5,8 @@ use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use softrdma_device::wire::Qpn;
+
 use crate::address::Handle;
 use crate::engine::{Engine, Interest, State};
 use crate::{
@@ -189,6 +191,12 @@ impl Endpoint {
     /// A descriptor for `poll` or `epoll`.
     pub fn notifier(&self) -> Result<Notifier> {
         Notifier::new(&self.engine)
+    }
+
+    /// The bytes that the peer can send at once without loss, if it is Linux or an adapter and has sent something.
+    /// Those send without a window. `None` for softrdma peers, and on a system device.
+    pub fn burst_limit(&self) -> Option<usize> {
+        self.engine.driver()?.device.burst_limit(Qpn::new(self.number()))
     }
 
     /// How full the queues were at the last poll.

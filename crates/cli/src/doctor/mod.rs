@@ -120,6 +120,9 @@ impl Doctor {
                     self.device.for_api().name(DEVICE_NAME).link(softrdma::Link::Udp).open(),
                 );
                 report.add("port 4791", network::own_port(&device, own, &config));
+                network::adapter(own)
+                    .into_iter()
+                    .for_each(|finding| report.add("adapter", finding));
                 report.add("offloads", sockets::offloads(own));
                 report.add("socket buffers", sockets::buffers(&config));
                 report.add("MTU", network::mtu(&port));

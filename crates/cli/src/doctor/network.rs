@@ -43,6 +43,21 @@ fn knock(device: &Device, place: SocketAddr) -> softrdma::Result<()> {
     }
 }
 
+/// A RoCE adapter takes the packets to port 4791 before the kernel sees them.
+pub fn adapter(own: &HostAddress) -> Option<Finding> {
+    let name = &own.interface_name;
+    let adapter =
+        std::fs::read_dir(format!("/sys/class/net/{name}/device/infiniband")).ok()?.next()?.ok()?;
+    let seen = format!(
+        "{name} belongs to the RoCE adapter {}, which takes port 4791",
+        adapter.file_name().display()
+    );
+    Some(Finding::warning(
+        seen,
+        "Turn its RoCE off, or give programs another interface's `--address`.",
+    ))
+}
+
 pub fn own_port(device: &Opened, own: &HostAddress, config: &Config) -> Finding {
     let (place, own) = (place_of(own), own.ip);
     let cure = match config.faults.are_on() || !config.rules.is_empty() {

@@ -88,6 +88,16 @@ impl Page<'_> {
         self.reasons("retries", "Times that a queue pair went back", it.retries.named())?;
         self.reasons("naks_sent", "NAKs sent", it.naks_sent.named())?;
         self.reasons("naks_received", "NAKs received", it.naks_received.named())?;
+        self.counter(
+            "cnps_sent",
+            "Congestion notifications sent",
+            it.congestion.notifications_sent,
+        )?;
+        self.counter(
+            "cnps_received",
+            "Congestion notifications received",
+            it.congestion.notifications_received,
+        )?;
         self.reasons("drops", "Packets dropped", device.drops())?;
 
         let in_state = |state| device.pairs.iter().filter(|pair| pair.state == state).count();

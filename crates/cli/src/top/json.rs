@@ -72,6 +72,8 @@ fn counters(subject: &impl Subject) -> Option<Value> {
         "retries": by_reason(counters.retries.named()),
         "naks_sent": by_reason(counters.naks_sent.named()),
         "naks_received": by_reason(counters.naks_received.named()),
+        "cnps_sent": counters.congestion.notifications_sent,
+        "cnps_received": counters.congestion.notifications_received,
         "drops": by_reason(subject.drops()),
     }))
 }

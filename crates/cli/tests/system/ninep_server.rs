@@ -32,7 +32,7 @@ pub fn register(suite: &mut Suite) {
     add("root_lends_them_when_told", &[root], root_lends_them_when_told);
     add("a_vanished_client_leaves_nothing", &["prlimit"], a_vanished_client_leaves_nothing);
     add("a_returned_fsync_survives_sigkill", &["strace"], a_returned_fsync_survives_sigkill);
-    add("linux::default_msize_and_1_mib", &[&image], linux_mounts);
+    add("linux::msize_fits_the_socket", &[&image], linux_mounts);
     suite.waiting(|suite| {
         let name = "ninep_server::a_silent_host_loses_its_locks";
         suite.add(name, &site::needs(&["flock", "prlimit"]), a_silent_host_loses_its_locks);
@@ -280,11 +280,13 @@ fn a_returned_fsync_survives_sigkill() {
 }
 
 fn linux_mounts() {
+    const STOCK_BUFFER: u32 = 212_992;
     let linux = Linux::up();
     let (host, script) = (&linux.host, project_file("tests/9p/linux-client"));
     let export = host.directory().join("export");
     host.user("mkdir export").finish();
-    let _server = ready(host.user(&format!("softrdma 9p serve export --listen {}", host.ipv4)));
+    let options = format!("--listen {} --socket-buffer {STOCK_BUFFER}", host.ipv4);
+    let _server = ready(host.user(&format!("softrdma 9p serve export {options}")));
     let (script, export) = (script.display(), export.display());
     let mut client = linux.start(&format!("/host{script} {} /host{export}", host.ipv4));
     // Each stage has its own share of patience.
@@ -293,7 +295,7 @@ fn linux_mounts() {
     }
     let output = client.finish();
     let mounts: Vec<_> = output.lines().filter(|line| line.contains("trans=rdma")).collect();
-    let is_large: Vec<_> = mounts.iter().map(|line| line.contains("msize=1048576")).collect();
-    assert_eq!(is_large, [false, true], "{output}");
+    let is_capped = |line: &&str| line.contains(&format!("msize={}", STOCK_BUFFER / 2));
+    assert_eq!(mounts.iter().map(is_capped).collect::<Vec<_>>(), [true, true], "{output}");
     assert_eq!(host.user("ls -A export").finish(), "");
 }

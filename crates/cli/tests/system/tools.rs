@@ -27,6 +27,7 @@ pub fn register(suite: &mut Suite) {
         suite.add_each(tool, Setting::MAIN, &[tool], move |setting| perftest(tool, setting));
     }
     suite.add("ib_write_bw::defaults_on_loopback", &["ib_write_bw"], defaults_on_loopback);
+    suite.add("ib_send_bw::unreliable_streams_lose_nothing", &["ib_send_bw"], unreliable_streams);
     let suite_needs =
         ["/usr/share/doc/rdma-core/tests/run_tests.py", "/usr/lib/python3/dist-packages/pyverbs"];
     suite.light(|suite| {
@@ -109,6 +110,14 @@ fn perftest(tool: &str, setting: Setting) {
 pub fn reported_sizes(perftest: &Process) -> Vec<u32> {
     let size = |line: &str| line.split_whitespace().next()?.parse().ok();
     perftest.output().lines().filter_map(size).collect()
+}
+
+/// The server ends only when it has every message.
+fn unreliable_streams() {
+    let pair = HostPair::new(Setting::Veth).with_options("--socket-buffer 212992");
+    for stream in ["-c UC -n 300", "-c UD -s 1024 -n 8000"] {
+        run_both(&pair, &format!("ib_send_bw -F -x 0 --rx-depth 8192 {stream}"));
+    }
 }
 
 fn defaults_on_loopback() {

@@ -51,6 +51,11 @@ counts! {
 }
 
 counts! {
+    /// RoCEv2's answer to packets with ECN's mark.
+    Congestion { notifications_sent, notifications_received, }
+}
+
+counts! {
     /// What an unreliable queue pair could not take.
     QpDrops { no_receive, refused, }
 }
@@ -80,6 +85,7 @@ pub struct Counters {
     pub naks_sent: Naks,
     pub naks_received: Naks,
     pub drops: QpDrops,
+    pub congestion: Congestion,
 }
 
 impl AddAssign for Counters {
@@ -90,6 +96,7 @@ impl AddAssign for Counters {
         self.naks_sent += more.naks_sent;
         self.naks_received += more.naks_received;
         self.drops += more.drops;
+        self.congestion += more.congestion;
     }
 }
 

@@ -103,6 +103,19 @@ fn a_late_acknowledger_raises_its_clients_timeout_and_first_psns_differ() {
 }
 
 #[test]
+fn neither_side_asks_for_more_reads_than_the_other_has_granted() {
+    let (server, client) = (Host::new(), Host::new());
+    let (listener, address) = server.listen(PortSpace::Tcp, QpKind::Rc);
+    let id = client.route(PortSpace::Tcp, QpKind::Rc, address);
+    id.connect(&Parameters { initiator_depth: 16, responder_depth: 3, ..from_qp(5) }).unwrap();
+    let (accepted, _) = server.request(&listener);
+    accepted.accept(&Parameters { initiator_depth: 16, responder_depth: 2, ..from_qp(6) }).unwrap();
+    assert!(matches!(client.event(), EventKind::Replied(_)));
+    let depth = |id: &Id| id.qp_changes(QpState::ReadyToSend).unwrap().initiator_depth;
+    assert_eq!([depth(&id), depth(&accepted)], [Some(2), Some(3)]);
+}
+
+#[test]
 fn a_request_waits_for_a_late_listener() {
     let (server, client) = (Host::new(), Host::new());
     let (early, address) = server.listen(PortSpace::Tcp, QpKind::Rc);

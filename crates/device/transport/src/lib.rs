@@ -4,24 +4,24 @@
 #![forbid(unsafe_code)]
 
 pub mod cm;
+mod congestion;
 mod context;
 mod error_record;
 mod faults;
 mod qp;
 mod resources;
 mod verbs;
-mod window;
 
+pub use congestion::{Advice, CongestionWindow, Feedback, Loss, Sample, Share};
 pub use context::{Context, Incoming, Memory, SendBudget, Source, Transmit};
 pub use error_record::{ErrorRecord, ReceiveInHand, Refused};
 pub use faults::{Countdown, InjectedError, Which, WorkKind};
 pub use qp::{
-    ErrorCounters, Expiry, Feedback, MAX_READ_DEPTH, MIN_ACK_TIMEOUT, NotAdmitted, Offer, OneSided,
+    ErrorCounters, Expiry, MAX_READ_DEPTH, MIN_ACK_TIMEOUT, NotAdmitted, Offer, OneSided,
     QueuePair, Refusal,
 };
 pub use resources::{Census, KeyError, PendingEvent, Resources, Span};
 pub use verbs::*;
-pub use window::{CongestionWindow, Share};
 
 /// A panic fails the whole device, so poisoning would tell nothing new.
 fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {

@@ -60,6 +60,12 @@ pub struct Route {
 }
 
 impl Route {
+    /// Whether ECN's bits say that a router was congested.
+    #[inline]
+    pub fn is_marked(&self) -> bool {
+        self.traffic_class & 3 == 3
+    }
+
     pub fn new(source: Gid, destination: Gid) -> Self {
         Self { source, destination, hop_limit: 0, traffic_class: 0 }
     }

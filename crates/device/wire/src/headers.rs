@@ -91,7 +91,7 @@ impl Headers {
     /// That of the base transport header.
     pub const BASE_LENGTH: usize = 12;
 
-    /// The only packet of a message, with every flag clear.
+    /// The only packet of a message, with no flag but MigReq. Adapters set that when they have one path.
     pub fn new(service: Service, destination: Qpn, psn: Psn, body: Body) -> Self {
         Self {
             service,
@@ -100,7 +100,7 @@ impl Headers {
             psn,
             solicited: false,
             ack_request: false,
-            migrated: false,
+            migrated: true,
             partition: PartitionKey::DEFAULT,
             datagram: Deth::default(),
             shared_queue: SrqNumber::default(),

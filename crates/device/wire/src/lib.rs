@@ -7,6 +7,7 @@
 
 mod address;
 pub mod cm;
+mod cnp;
 mod extended;
 mod headers;
 mod icrc;
@@ -15,6 +16,7 @@ mod opcode;
 mod packet;
 
 pub use address::{GRH_LENGTH, Gid, Route};
+pub use cnp::Cnp;
 pub use extended::{Aeth, AtomicOperation, Deth, Nak, RemoteAddress, Reth, RnrTimer, Syndrome};
 pub use headers::{Body, Headers, MAX_HEADERS_LENGTH, ParseError, Parsed, Trailer};
 pub use icrc::{Flow, ICRC_LENGTH, Icrc};

@@ -43,6 +43,10 @@ pub struct Engine {
 }
 
 impl Engine {
+    pub fn driver(&self) -> Option<&Driver> {
+        self.driver.as_ref()
+    }
+
     /// `local` is the address of a datagram endpoint, and a channel `is_fed`.
     pub fn new(
         device: &Device,

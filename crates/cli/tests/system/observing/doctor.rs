@@ -58,12 +58,14 @@ fn hindered_host() {
     configure(
         &host,
         "ip link set lo gso_max_segs 1; mount --bind /dev/null /dev/fuse
+         mount -t tmpfs tmpfs /sys/class/net; mkdir -p /sys/class/net/lo/device/infiniband/mlx5_0
          install -m 111 $(command -v softrdma) unreadable",
     );
     assert_finds(
         host.user("env ./unreadable doctor --socket-buffer 1GiB"),
         &[
             ("ok    port 4791", ""),
+            ("warn  adapter", "mlx5_0"),
             ("warn  offloads", "singly"),
             ("warn  socket buffers", "of the 1.00 GiB"),
             (" ", "net.core.rmem_max=1073741824"),

@@ -61,6 +61,7 @@ fn json_keeps_its_form() {
         });
         json!({
             "sent": traffic, "received": traffic, "naks_sent": naks, "naks_received": naks,
+            "cnps_sent": 0, "cnps_received": 0,
             "retries": { "timeout": 0, "sequence": 0, "receiver_not_ready": 0 }, "drops": drops,
         })
     };

@@ -28,6 +28,8 @@ struct Peer {
     qpn: Qpn,
     send_psn: Psn,
     rnr_retry_count: u8,
+    /// The reads that it will serve. A long read is several requests, so more than the program knows may be out.
+    granted_reads: u8,
 }
 
 impl Negotiated {
@@ -56,7 +58,12 @@ impl Negotiated {
     pub fn agree(&mut self, offer: &Parameters, send_psn: Psn) {
         (self.responder_depth, self.initiator_depth) =
             (offer.responder_depth, offer.initiator_depth);
-        self.peer = Some(Peer { qpn: offer.qpn, send_psn, rnr_retry_count: offer.rnr_retry_count });
+        self.peer = Some(Peer {
+            qpn: offer.qpn,
+            send_psn,
+            rnr_retry_count: offer.rnr_retry_count,
+            granted_reads: offer.initiator_depth,
+        });
     }
 }
 
@@ -123,7 +130,8 @@ impl Entry {
             ack_timeout: (self.kind != QpKind::Uc).then_some(timeout.0),
             retry_count: requests.then_some(self.negotiated.retry_count),
             rnr_retry_count: requests.then_some(peer.rnr_retry_count),
-            initiator_depth: requests.then_some(self.negotiated.initiator_depth.min(most_depth)),
+            initiator_depth: requests
+                .then_some(self.negotiated.initiator_depth.min(most_depth).min(peer.granted_reads)),
             ..QpChanges::default()
         })
     }

@@ -20,7 +20,7 @@ pub use self::statistics::{Connection, Depth, QpStatistics, Statistics};
 use crate::shared::Shared;
 use std::sync::Arc;
 
-const VERSION: u32 = 1;
+const VERSION: u32 = 2;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Request {

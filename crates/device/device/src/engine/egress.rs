@@ -15,8 +15,8 @@ use crate::counters::LinkDrops;
 use crate::error::failed_to;
 use crate::{Result, careful, memory};
 
-/// A larger window only pushes packets out of the receiver's cache before it reads them.
-const LARGEST_WINDOW: u64 = 1 << 20;
+/// More in the receiver's socket only pushes packets out of its cache before it reads them.
+const LARGEST_BACKLOG: u64 = 1 << 20;
 /// A ring limits requests by itself, so there only reads count against a window. Without it, a read's timer would
 /// run out while the responder served thousands of others.
 const LOCAL_WINDOW: u64 = 4 << 20;
@@ -108,11 +108,20 @@ impl Egress {
                 CongestionWindow::fixed(LOCAL_WINDOW, now)
             }
             // The peer's buffer is unknown, so take it for ours. The kernel's overhead can fill half.
-            Path::Udp(..) => {
-                CongestionWindow::new(LARGEST_WINDOW.min(self.udp.receive_buffer() as u64 / 2), now)
-            }
+            Path::Udp(..) => CongestionWindow::new(
+                LARGEST_BACKLOG.min(self.udp.receive_buffer() as u64 / 2),
+                entry.qp.mtu(),
+                now,
+            ),
         };
         self.peers.attach(entry, path, window, now);
+    }
+
+    /// While the UDP link is idle, the engine's time is too coarse to measure a round trip from.
+    #[inline(always)]
+    pub(super) fn time_for(&self, entry: &QpEntry, now: Instant) -> Instant {
+        let takes_udp = |id| matches!(self.peers[id].path, Path::Udp(..));
+        if entry.peer.is_some_and(takes_udp) && self.udp.is_idle() { Instant::now() } else { now }
     }
 
     /// Tells the window what has become of `entry`'s packets.
@@ -121,8 +130,7 @@ impl Egress {
         let Some(id) = entry.peer else { return };
         let Peer { path, window, .. } = &mut self.peers[id];
         if matches!(path, Path::Udp(..)) || entry.qp.awaits_responses() || !entry.share.is_empty() {
-            let (own, feedback) = (entry.qp.in_flight(), entry.qp.take_feedback());
-            window.update(now, &mut entry.share, own, entry.qp.mtu(), feedback);
+            window.account(now, &mut entry.share, &mut entry.qp);
         }
     }
 
@@ -180,6 +188,10 @@ impl Egress {
             },
             _ => Link::Udp,
         };
+        if !service.is_reliable() && link == Link::Udp {
+            let attributes = entry.qp.attributes();
+            return self.clear_unreliable(entry, &attributes.route, attributes.peer, now);
+        }
         let (open, window, own) = (LinkBudget::open(link, mtu), &peer.window, entry.qp.in_flight());
         Some(if service.is_reliable() && window.is_silent(now) {
             // Each queue pair must try for itself, or its retries would run at the pace of the wait queue.
@@ -187,10 +199,13 @@ impl Egress {
         } else if !has_turn && peer.has_waiters() {
             open.within(0, true)
         } else if service.is_reliable() {
-            let room = window.room(own, mtu);
-            open.within(room, room == 0 && window.room(0, mtu) == 0)
+            let budget = window.limit(open.budget, &entry.qp, now);
+            LinkBudget {
+                link,
+                budget,
+                is_crowded: budget.window == 0 && window.room(0, mtu, now) == 0,
+            }
         } else {
-            // Nothing acknowledges UC, so nothing can pace it.
             open
         })
     }
@@ -207,12 +222,34 @@ impl Egress {
         LinkBudget::open(Link::Udp, entry.qp.mtu())
     }
 
+    /// Over UDP, the receiver's credits pace UC and UD.
+    fn clear_unreliable(
+        &mut self,
+        entry: &QpEntry,
+        route: &Route,
+        to: Qpn,
+        now: Instant,
+    ) -> Option<LinkBudget> {
+        let (open, qp) = (LinkBudget::open(Link::Udp, entry.qp.mtu()), &entry.qp);
+        if self.is_port_down {
+            return Some(open);
+        }
+        let room = self.udp.unreliable_room(route, [qp.qpn(), to], qp.mtu(), now);
+        (room > 0).then(|| open.within(room, false))
+    }
+
     fn clear_datagram(&mut self, entry: &mut QpEntry, now: Instant) -> Option<LinkBudget> {
         let (route, qpn) = entry.qp.next_datagram()?;
         let slot = Slot::of(qpn);
         match self.local_to(route.destination).map_or(Room::NoRing, |local| local.room(slot, now)) {
             Room::Yes => Some(LinkBudget::open(Link::Local, entry.qp.mtu())),
-            Room::NoRing => Some(LinkBudget::open(Link::Udp, entry.qp.mtu())),
+            Room::NoRing => {
+                let link_budget = self.clear_unreliable(entry, &route, qpn, now);
+                if link_budget.is_none() {
+                    self.attach(entry, Path::Udp(route.destination, slot), now);
+                }
+                link_budget
+            }
             Room::Full { .. } => {
                 self.attach(entry, Path::Local(slot), now);
                 None
@@ -249,6 +286,12 @@ impl Egress {
         }
     }
 
+    /// The bytes that `entry`'s peer can send at once without loss, if that knows no congestion control.
+    pub fn burst_limit(&self, entry: &QpEntry) -> Option<usize> {
+        let Path::Udp(address, _) = self.peers[entry.peer?].path else { return None };
+        self.udp.is_foreign(address).then(|| self.udp.capacity())
+    }
+
     /// To queue pair 1, over UDP.
     pub fn send_mad(&mut self, route: &Route, mad: &[u8; 256], now: Instant) {
         let (mtu, source) = (PathMtu::Bytes256, Source::Inline(mad));
@@ -279,14 +322,13 @@ impl Egress {
         {
             return Some(until);
         }
-        if need == Need::Ring || window.room(0, PathMtu::Bytes4096) > 0 || window.is_silent(now) {
-            return None;
+        match (need, *path) {
+            (Need::Ring, Path::Udp(address, slot)) => {
+                self.udp.awaits_credit_until(address, slot, now)
+            }
+            (Need::Ring, Path::Local(_)) => None,
+            (Need::Window, _) => window.blocked_until(now),
         }
-        if now < window.stalls_at() {
-            return Some(window.stalls_at());
-        }
-        window.write_off(now);
-        None
     }
 
     /// When the links next need the engine, if no packet or doorbell comes first. Asks for the

@@ -1,6 +1,7 @@
 //! Everything behind a shard's lock. It owns no thread: whoever holds the lock does the work.
 
 mod checking;
+mod congestion;
 mod counting;
 mod direct;
 mod egress;
@@ -164,8 +165,14 @@ impl Engine {
     #[inline(never)]
     fn receive_by_udp(&mut self, now: Instant) -> bool {
         let (queues, mut drops) = (&mut self.queues, Drops::default());
-        let any = self.egress.udp.receive(now, &mut drops, |arrival| queues.deliver(arrival, now));
+        let any = self.egress.udp.receive(now, &mut drops, |arrival| {
+            if arrival.route.is_marked() {
+                queues.note_mark(arrival, now);
+            }
+            queues.deliver(arrival, now);
+        });
         queues.drops += drops;
+        self.heed_congestion(now);
         any
     }
 }

@@ -7,7 +7,7 @@ use std::time::Instant;
 use rustc_hash::FxHashMap;
 use slab::Slab;
 use softrdma_host::Slot;
-use softrdma_transport::{CongestionWindow, Feedback};
+use softrdma_transport::{Advice, CongestionWindow, Feedback};
 use softrdma_wire::{Gid, Qpn};
 
 use super::qp_table::QpEntry;
@@ -21,7 +21,7 @@ pub(super) enum Path {
     Udp(Gid, Slot),
 }
 
-/// What a queue pair waits for. Responses need only the ring, and must not queue behind requests
+/// What a queue pair waits for. Responses and unreliable messages need only room at the receiver, and must not queue behind requests
 /// that wait for the window: the peer's window may be waiting for them.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Need {
@@ -85,6 +85,7 @@ impl Peers {
         let peer = &mut self[id];
         let share = &mut std::mem::take(&mut entry.share);
         peer.window.update(now, share, 0, entry.qp.mtu(), Feedback::default());
+        entry.qp.advise(Advice::default());
         peer.users -= 1;
         for need in [Need::Ring, Need::Window] {
             if std::mem::take(&mut entry.is_waiting[need as usize]) {

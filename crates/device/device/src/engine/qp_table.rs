@@ -26,6 +26,8 @@ pub(crate) struct QpEntry {
     pub(super) unread_mark: Option<u64>,
     /// When it last wanted to know whether its far peer is stalled.
     pub(super) asked_at: Option<Instant>,
+    /// When it last sent a congestion notification.
+    pub(super) notified_at: Option<Instant>,
     pub(super) share: Share,
     /// As last published.
     pub(super) offer: Option<Offer>,
@@ -80,6 +82,7 @@ impl QpTable {
             peer_user: None,
             unread_mark: None,
             asked_at: None,
+            notified_at: None,
             share: Share::default(),
             offer: None,
             had_offer: false,

@@ -9,6 +9,7 @@ use softrdma_transport::{Completion, Context, CqId, Resources, VerbError};
 use softrdma_wire::{Body, Gid, Qpn, Service};
 
 use super::checking::Checking;
+use super::congestion::Mark;
 use super::counting::{Ledger, log_drop, nak};
 use super::qp_table::{QpEntry, QpTable};
 use crate::memory::ProcessMemory;
@@ -20,6 +21,7 @@ pub(crate) struct Queues {
     pub(super) gids: Vec<Gid>,
     /// When each far process was last said to be stalled.
     pub(super) stalled: FxHashMap<(Gid, Slot), Instant>,
+    pub(super) marks: Vec<Mark>,
     /// Since they were last reported.
     pub drops: Drops,
     pub ledger: Ledger,
@@ -37,6 +39,7 @@ impl Queues {
             groups,
             gids,
             stalled,
+            marks: Vec::new(),
             drops,
             ledger: Ledger::new(),
             saw_one_sided: false,

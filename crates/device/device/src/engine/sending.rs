@@ -59,6 +59,7 @@ impl Engine {
     #[inline(never)]
     pub(super) fn serve(&mut self, qpn: Qpn, has_turn: bool, now: Instant) {
         let Ok(entry) = self.queues.qps.get(qpn) else { return };
+        let now = self.egress.time_for(entry, now);
         let cx =
             &mut Context { now, resources: &mut self.queues.resources, memory: &mut ProcessMemory };
         let mut spent = 0;
@@ -130,6 +131,7 @@ impl Engine {
             && due <= now
         {
             self.timers.pop_first();
+            _ = self.queues.qps.get(qpn).map(|entry| self.egress.account(entry, now));
             self.excuse_stalled_peer(qpn, now);
             if let Ok((entry, mut cx)) = self.queues.entry(qpn, now) {
                 entry.timer = None;

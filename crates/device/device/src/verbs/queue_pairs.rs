@@ -88,6 +88,12 @@ impl Device {
         })
     }
 
+    /// The bytes that the peer can send at once without loss. `None` if it adapts by itself, or has yet to send.
+    pub fn burst_limit(&self, qpn: Qpn) -> Option<usize> {
+        let engine = &self.shared().ok()?.shard_of_qp(qpn).ok()?.lock().engine;
+        engine.egress.burst_limit(engine.queues.qps.peek(qpn)?)
+    }
+
     /// Its completions that were not polled go with it, as they do on a reset.
     pub fn destroy_qp(&self, qpn: Qpn) -> Result<()> {
         self.called(Verb::DestroyQp)?;

@@ -4,20 +4,22 @@ use std::ops::Range;
 
 use softrdma_host::Drops;
 use softrdma_wire::{
-    ACK_LENGTH, Flow, Gid, Headers, ICRC_LENGTH, Icrc, Packet, PathMtu, Position, Route,
+    ACK_LENGTH, Cnp, Flow, Gid, Headers, ICRC_LENGTH, Icrc, Packet, PathMtu, Position, Qpn, Route,
 };
 
 use super::batch_io::Datagram;
+use super::origins::Origins;
 use super::outbox::MAX_PACKETS;
-use super::sockets::OWN_PORTS;
 use crate::Arrival;
 
-/// Delivers the intact packets of a datagram that came to `destination`, and counts the others.
+/// Delivers the intact packets of a datagram that came to `destination`, and counts the others. Congestion
+/// notifications go to `notifications`.
 /// Consecutive middle packets of a message arrive as one burst.
 #[inline]
 pub(super) fn inspect(
     datagram: Datagram<&mut [u8]>,
     destination: Gid,
+    (origins, notifications): (&mut Origins, &mut Vec<(Route, Qpn)>),
     drops: &mut Drops,
     deliver: &mut impl FnMut(&Arrival<'_>),
 ) {
@@ -25,6 +27,7 @@ pub(super) fn inspect(
     let (source, segment) = (Gid::from(peer.ip()), segment.max(1));
     let route = Route { source, destination, hop_limit, traffic_class };
     let flow = Flow { source, destination, source_port: peer.port() };
+    let is_own = origins.is_own(&flow);
     let mut deliver = |Packet { headers, payload }: Packet<'_>, burst_mtu| {
         let (length, payload) = (payload.len() as u32, payload.into());
         deliver(&Arrival { route: &route, headers, payload, length, burst_mtu });
@@ -33,14 +36,19 @@ pub(super) fn inspect(
 
     if let Some(start) = ack_behind_requests(bytes, segment) {
         let (requests, ack) = bytes.split_at_mut(start);
-        let mut icrcs = IcrcChecker::new(flow, ACK_LENGTH, (start / segment) as u16);
+        let mut icrcs = IcrcChecker::new(flow, is_own, ACK_LENGTH, (start / segment) as u16);
         icrcs.open(ack, drops).inspect(|ack| deliver(*ack, None));
         bytes = requests;
     }
-    let (mut icrcs, mut start) = (IcrcChecker::new(flow, segment, 0), 0);
+    let (mut icrcs, mut start) = (IcrcChecker::new(flow, is_own, segment, 0), 0);
     while start < bytes.len() {
         let mut next = bytes.len().min(start + segment);
-        if let Some(packet) = icrcs.open(&mut bytes[start..next], drops) {
+        if let Some(Cnp(qpn)) = Cnp::parse(&bytes[start..next]) {
+            match icrcs.is_intact(&mut bytes[start..next]) {
+                true => notifications.push((route, qpn)),
+                false => drops.bad_crc += 1,
+            }
+        } else if let Some(packet) = icrcs.open(&mut bytes[start..next], drops) {
             match mtu_of_middle(&packet, next - start) {
                 None => deliver(packet, None),
                 Some(mtu) => {
@@ -53,6 +61,7 @@ pub(super) fn inspect(
         }
         start = next;
     }
+    icrcs.last_found.inspect(|identification| origins.note(&flow, *identification));
 }
 
 /// Where an ACK starts that has come at the end of a GSO batch of requests. It is delivered first, so
@@ -113,25 +122,35 @@ struct IcrcChecker {
     icrc: Icrc,
     /// The next packet's likely IPv4 identification.
     guess: u16,
+    last_found: Option<u16>,
+    is_own: bool,
 }
 
 impl IcrcChecker {
     #[inline]
-    fn new(flow: Flow, length: usize, guess: u16) -> Self {
-        Self { flow, length, icrc: Icrc::new(&flow, length as u16), guess }
+    fn new(flow: Flow, is_own: bool, length: usize, guess: u16) -> Self {
+        Self {
+            flow,
+            length,
+            icrc: Icrc::new(&flow, length as u16),
+            guess,
+            last_found: None,
+            is_own,
+        }
     }
 
     #[inline]
     fn is_intact(&mut self, packet: &mut [u8]) -> bool {
         if packet.len() != self.length {
-            *self = Self::new(self.flow, packet.len(), self.guess);
+            (self.length, self.icrc) = (packet.len(), Icrc::new(&self.flow, packet.len() as u16));
         }
         // Solving for any identification spends half of the CRC's strength. Our own senders use
         // only a GSO batch's few, so their packets keep nearly all of it.
-        let is_own = OWN_PORTS.contains(&self.flow.source_port);
         let found = self.icrc.identify(packet, self.guess);
-        let found = found.filter(|found| !is_own || *found < MAX_PACKETS);
-        found.inspect(|found| self.guess = found.wrapping_add(1)).is_some()
+        let found = found.filter(|found| !self.is_own || *found < MAX_PACKETS);
+        found
+            .inspect(|found| (self.guess, self.last_found) = (found.wrapping_add(1), Some(*found)))
+            .is_some()
     }
 
     #[inline]

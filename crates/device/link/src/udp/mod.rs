@@ -3,10 +3,13 @@
 mod acks;
 mod batch_io;
 mod capture;
+mod credits;
 mod delayed_acks;
 mod faulty;
 mod inspect;
 mod losses;
+mod notices;
+mod origins;
 mod outbox;
 mod packing;
 mod parting;
@@ -28,8 +31,11 @@ use softrdma_wire::{Gid, Packet, PathMtu, Qpn, Route};
 use self::acks::Acks;
 use self::batch_io::Inbox;
 pub use self::capture::Capture;
+use self::credits::Credits;
 use self::inspect::inspect;
 pub use self::losses::Losses;
+use self::notices::{ArrivedMarker, marker_in};
+use self::origins::Origins;
 use self::outbox::{MAX_PACKETS, Outbox, Sender, Track};
 use self::parting::Parting;
 use self::sockets::FLOWS;
@@ -45,6 +51,9 @@ const MAX_BATCHING: Duration = Duration::from_millis(1);
 /// Sockets for further flows leave the program an eighth of its descriptors.
 const PROGRAMS_SHARE: u64 = 8;
 
+/// What the kernel charges to a socket's buffer, at least, beside a datagram's bytes.
+const DATAGRAM_OVERHEAD: usize = 512;
+
 struct Receiver {
     socket: Arc<PrivateFd>,
     /// A local address or a multicast group.
@@ -54,6 +63,9 @@ struct Receiver {
     was_empty: bool,
     /// Those of the socket's earlier owners.
     earlier_overflows: u32,
+    /// As of the last look, and about how much of the buffer has been read since.
+    known_overflows: u64,
+    read_since: usize,
 }
 
 pub struct UdpLink {
@@ -80,6 +92,13 @@ pub struct UdpLink {
     /// Only while there are faults.
     injector: Option<Injector<Track>>,
     losses: Losses,
+    origins: Origins,
+    credits: Credits,
+    markers: Vec<ArrivedMarker>,
+    /// Congestion notifications that [`Self::receive`] has found, for its caller to take.
+    pub notifications: Vec<(Route, Qpn)>,
+    /// Likewise, that a socket has dropped packets and is now empty.
+    pub has_overflowed: bool,
 }
 
 impl UdpLink {
@@ -103,6 +122,11 @@ impl UdpLink {
             faults,
             injector: faults.are_on().then(|| Injector::new(faults)),
             losses: Losses::default(),
+            origins: Origins::new(),
+            credits: Credits::default(),
+            markers: Vec::new(),
+            notifications: Vec::new(),
+            has_overflowed: false,
         }
     }
 
@@ -147,6 +171,8 @@ impl UdpLink {
             warm_until: None,
             was_empty: false,
             earlier_overflows,
+            known_overflows: 0,
+            read_since: 0,
         });
         self.has_new_cold_socket = true;
         Ok(())
@@ -188,6 +214,9 @@ impl UdpLink {
             self.queue_delayed_ack();
         }
         self.queue_packets(now, &track, burst, Gather::new(pieces));
+        if !burst.headers.service.is_reliable() {
+            self.spend_credit(burst, now);
+        }
     }
 
     /// Sends what is queued, and what the faults have delayed until `now`.
@@ -228,6 +257,11 @@ impl UdpLink {
     ) -> bool {
         let mut any = false;
         self.is_warm = false;
+        self.notifications.clear();
+        let mut deliver = |arrival: &Arrival<'_>| match marker_in(arrival) {
+            Some(marker) => self.markers.push(marker),
+            None => deliver(arrival),
+        };
         for receiver in &mut self.receivers {
             let Some(warm_until) = receiver.warm_until else { continue };
             self.is_warm = true;
@@ -235,16 +269,33 @@ impl UdpLink {
                 if let Some(capture) = &mut self.outbox.capture {
                     capture.add_received(&mut datagram, receiver.address);
                 }
-                inspect(datagram, receiver.address, drops, &mut deliver);
+                receiver.read_since += datagram.bytes.len() + DATAGRAM_OVERHEAD;
+                inspect(
+                    datagram,
+                    receiver.address,
+                    (&mut self.origins, &mut self.notifications),
+                    drops,
+                    &mut deliver,
+                );
             };
             let count = self.inbox.receive(receiver.socket.as_fd(), receiver.was_empty, each);
             receiver.was_empty = count == 0;
+            if count == 0 && receiver.read_since >= self.granted_buffer / 4 {
+                let overflows = receiver.overflows();
+                self.has_overflowed |=
+                    std::mem::replace(&mut receiver.known_overflows, overflows) != overflows;
+                receiver.read_since = 0;
+            }
             if count > 0 {
                 (receiver.warm_until, any) = (Some(now + WARMTH), true);
             } else if warm_until <= now {
                 (receiver.warm_until, self.has_new_cold_socket) = (None, true);
             }
         }
+        for index in 0..self.markers.len() {
+            self.take_marker(self.markers[index], now);
+        }
+        self.markers.clear();
         any
     }
 

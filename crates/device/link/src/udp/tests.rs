@@ -71,7 +71,8 @@ impl Loop {
             self.link.inbox.receive(self.link.receivers[0].socket.as_fd(), false, |datagram| {
                 let mut psns = Vec::new();
                 let mut note = |arrival: &Arrival<'_>| psns.push(arrival.headers.psn.get());
-                inspect(datagram, destination, &mut self.drops, &mut note);
+                let heard = (&mut self.link.origins, &mut self.link.notifications);
+                inspect(datagram, destination, heard, &mut self.drops, &mut note);
                 all.push(psns);
             });
         }
@@ -151,16 +152,21 @@ fn every_corrupted_packet_is_caught() {
 }
 
 #[test]
-fn only_foreign_senders_may_use_any_identification() {
+fn any_identification_passes_until_a_sender_has_shown_itself_to_be_ours() {
     let mut test = Loop::new(3, Faults::default());
     let Route { source, destination, .. } = test.route;
-    for (source_port, expected) in [(0xc123, &b"abcd"[..]), (0xb123, b"")] {
+    let mut passes = |source_port, identification| {
         let mut packet = Packet { headers: Loop::headers(), payload: b"abcd" }.to_bytes();
         let flow = Flow { source, destination, source_port };
-        Icrc::new(&flow, packet.len() as u16).write_icrc(&mut packet, 0x1234);
+        Icrc::new(&flow, packet.len() as u16).write_icrc(&mut packet, identification);
         let socket = UdpSocket::bind((source.ip(), source_port)).unwrap();
         socket.send_to(&packet, (destination.ip(), ROCE_PORT)).unwrap();
-        assert_eq!(test.collect(1), expected);
+        test.collect(1) == b"abcd"
+    };
+    for (port, may_be_ours) in [(0xc123, false), (0xb123, true)] {
+        assert!((0..200).all(|identification| passes(port, identification)));
+        assert!((0..128).all(|_| passes(port, 0)));
+        assert_eq!(passes(port, 0x1234), !may_be_ours);
     }
 }
 

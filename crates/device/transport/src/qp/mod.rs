@@ -14,15 +14,15 @@ use softrdma_wire::{Body, Headers, PathMtu, Psn, QKey, Qpn, RnrTimer, Route, Ser
 pub use self::direct::{Offer, OneSided};
 pub use self::error_counters::ErrorCounters;
 use self::requester::Requester;
-pub use self::requester::{Expiry, Feedback, MIN_ACK_TIMEOUT};
+pub use self::requester::{Expiry, MIN_ACK_TIMEOUT};
 pub use self::responder::Refusal;
 use self::responder::Responder;
 use crate::context::Burst;
 use crate::resources::{Requestor, Uses};
 use crate::{
-    Access, Context, Event, Incoming, Memory, QpAttributes, QpChanges, QpEvent, QpKind, QpSetup,
-    QpState, ReceiveRequest, Recipient, Resources, SendBudget, SendRequest, Source, Span, Status,
-    Transmit, VerbError,
+    Access, Advice, Context, Event, Feedback, Incoming, Memory, QpAttributes, QpChanges, QpEvent,
+    QpKind, QpSetup, QpState, ReceiveRequest, Recipient, Resources, SendBudget, SendRequest,
+    Source, Span, Status, Transmit, VerbError,
 };
 
 /// The most reads and atomics that can be outstanding in each direction.
@@ -416,6 +416,24 @@ impl QueuePair {
     #[inline]
     pub fn take_feedback(&mut self) -> Feedback {
         self.requester.take_feedback()
+    }
+
+    #[inline]
+    pub fn advise(&mut self, advice: Advice) {
+        self.requester.advise(advice);
+    }
+
+    /// How many reads and atomics may be outstanding. Adapters treat zero as one.
+    pub fn read_depth(&self) -> u8 {
+        self.settings.attributes.initiator_depth.max(1)
+    }
+
+    /// Packets have found the socket full. If they may have been this queue pair's, and its peer would not
+    /// hear of that before its timeout, a sequence NAK is owed.
+    pub fn note_overflow(&mut self) {
+        if self.state() != QpState::Error {
+            self.responder.note_overflow();
+        }
     }
 
     fn note_established(&mut self, resources: &mut Resources) {

@@ -1,6 +1,7 @@
 //! Finding a system device, and asking what it can do.
 
 use std::ffi::{CStr, c_int};
+use std::ptr::null_mut;
 use std::slice;
 use std::sync::Arc;
 
@@ -10,11 +11,13 @@ use softrdma_verbs_sys::*;
 
 use super::System;
 use super::library::{Owned, Verbs, succeeded};
-use crate::backend::Description;
+use super::queues::create_qp;
+use crate::backend::{Adapter, Description};
 use crate::{Device, Error, ErrorKind, Limits, Result};
 
 /// Address handles name a GID by one byte.
 const MAX_GIDS: c_int = 256;
+const USUAL_SGES: usize = 4;
 const RXE_VENDOR: u32 = 0xff_ffff;
 
 /// # Safety
@@ -99,14 +102,45 @@ impl System {
             std::net::IpAddr::V4(_) => 0,
             std::net::IpAddr::V6(ip) => 1 + u8::from(ip.is_unicast_link_local()),
         });
-        let limits = limits(&device, &ports).ok_or_else(|| {
+        let mut limits = limits(&device, &ports).ok_or_else(|| {
             Error::new(ErrorKind::NoDevice, format!("{} has no active port", self.name))
         })?;
+        // Broadcom's driver has the flags, and its library no windows.
+        limits.invalidation = limits.invalidation && self.has_windows();
+        limits.queue_depth = self.deepest_queues(&limits)?;
         Ok(Description {
             name: self.name.clone(),
             limits,
             addresses: self.gids.iter().map(ip).collect(),
         })
+    }
+
+    fn has_windows(&self) -> bool {
+        // SAFETY: the window is new.
+        self.create_window().and_then(|window| unsafe { self.destroy_window(window) }).is_ok()
+    }
+
+    /// mlx5 counts its limit in blocks of 64 bytes, of which a request takes several.
+    fn deepest_queues(&self, limits: &Limits) -> Result<usize> {
+        // SAFETY: the context is open, and outlives the queue.
+        let cq = unsafe {
+            let cq = (self.verbs.ibv_create_cq)(self.context.get(), 1, null_mut(), null_mut(), 0);
+            Owned::new("make a completion queue", cq, self.verbs.ibv_destroy_cq)
+        }?;
+        let sges = limits.sges.min(USUAL_SGES) as u32;
+        let fits = |depth: &usize| {
+            let cap = ibv_qp_cap {
+                max_send_wr: *depth as u32,
+                max_recv_wr: 1,
+                max_send_sge: sges,
+                max_recv_sge: 1,
+                max_inline_data: 0,
+            };
+            create_qp(self, &cq, IBV_QPT_RC, cap).is_ok()
+        };
+        let mut depths = std::iter::successors(Some(limits.queue_depth), |depth| Some(depth / 2))
+            .take_while(|depth| *depth > 0);
+        Ok(depths.find(fits).unwrap_or(limits.queue_depth))
     }
 
     fn read_gids(&mut self, port: u8, count: c_int) {

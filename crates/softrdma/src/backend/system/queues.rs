@@ -54,7 +54,10 @@ impl SystemQueues {
             let cq = Owned::new("make a completion queue", cq, verbs.ibv_destroy_cq)?;
             (channel, cq)
         };
-        let create = |inline| create_qp(&system, &cq, shape, inline).map(|qp| (qp, inline));
+        let kind = if shape.local.is_some() { IBV_QPT_UD } else { IBV_QPT_RC };
+        let create = |inline| {
+            create_qp(&system, &cq, kind, capacities(shape, inline)).map(|qp| (qp, inline))
+        };
         let (qp, inline_bytes) = create(INLINE_BYTES).or_else(|_| create(0))?;
         let pair = Self {
             shape: *shape,
@@ -95,23 +98,27 @@ impl SystemQueues {
     }
 }
 
-fn create_qp(
+fn capacities(shape: &Shape, inline: u32) -> ibv_qp_cap {
+    ibv_qp_cap {
+        max_send_wr: shape.send_depth as u32,
+        max_recv_wr: shape.receive_depth as u32,
+        max_send_sge: shape.sges as u32,
+        max_recv_sge: shape.receive_sges() as u32,
+        max_inline_data: inline,
+    }
+}
+
+pub(super) fn create_qp(
     system: &System,
     cq: &Owned<ibv_cq>,
-    shape: &Shape,
-    inline: u32,
+    qp_type: u32,
+    cap: ibv_qp_cap,
 ) -> Result<Owned<ibv_qp>> {
     let mut attributes = ibv_qp_init_attr {
         send_cq: cq.get(),
         recv_cq: cq.get(),
-        cap: ibv_qp_cap {
-            max_send_wr: shape.send_depth as u32,
-            max_recv_wr: shape.receive_depth as u32,
-            max_send_sge: shape.sges as u32,
-            max_recv_sge: shape.receive_sges() as u32,
-            max_inline_data: inline,
-        },
-        qp_type: if shape.local.is_some() { IBV_QPT_UD } else { IBV_QPT_RC },
+        cap,
+        qp_type,
         ..Default::default()
     };
     // SAFETY: the domain and the completion queue are live, and outlive the new queue pair.

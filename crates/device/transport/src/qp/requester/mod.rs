@@ -18,14 +18,9 @@ pub use self::retry::{Expiry, MIN_ACK_TIMEOUT};
 use self::selective::SelectiveRetransmit;
 use self::send_queue::{SendQueue, Sequence};
 use super::{ErrorCounters, Failed, Settings};
-use crate::{Capacities, Context, ErrorRecord, Recipient, SendRequest, Status, VerbError};
-
-/// What a sender's window learns from a queue pair.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Feedback {
-    pub acknowledged_packets: u32,
-    pub lost: bool,
-}
+use crate::{
+    Advice, Capacities, Context, ErrorRecord, Feedback, Recipient, SendRequest, Status, VerbError,
+};
 
 pub(super) struct Requester {
     queue: SendQueue,
@@ -36,7 +31,8 @@ pub(super) struct Requester {
     acknowledged: Sequence,
     next: Sequence,
     sent: Sequence,
-    /// Where each outstanding read or atomic request ends.
+    /// Where each read or atomic request ends that was sent and is not yet answered. A retry keeps to these,
+    /// since a responder serves a duplicate only within one request.
     awaited: VecDeque<Sequence>,
     retry: Retry,
     selective: SelectiveRetransmit,
@@ -146,6 +142,11 @@ impl Requester {
     #[inline]
     pub fn take_feedback(&mut self) -> Feedback {
         std::mem::take(&mut self.feedback)
+    }
+
+    #[inline]
+    pub fn advise(&mut self, advice: Advice) {
+        self.retry.advice = advice;
     }
 
     #[inline]

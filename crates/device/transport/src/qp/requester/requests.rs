@@ -90,7 +90,7 @@ impl Requester {
             && self.awaited.front().is_some_and(|end| *end <= work.packets.start);
         // Adapters treat a depth of zero as one.
         let too_deep = work.awaits_response()
-            && self.awaited.len() >= usize::from(attributes.initiator_depth.max(1));
+            && self.awaited_before_next() >= usize::from(attributes.initiator_depth.max(1));
         !(self.retry.is_paused() || held || fenced || too_deep)
     }
 
@@ -103,15 +103,11 @@ impl Requester {
         cx: &mut Context<'_, M>,
     ) -> Result<Option<Request>, Status> {
         let window = budget.window.min(MAX_IN_FLIGHT.saturating_sub(self.in_flight()));
-        let Some(work) = self.queue.get_mut(self.cursor).filter(|_| window > 0) else {
+        let Some(work) = self.queue.get(self.cursor).filter(|_| window > 0) else {
             return Ok(None);
         };
-        if work.read_packets == 0 {
-            work.read_packets = budget.read.min(MAX_IN_FLIGHT);
-        }
-        let Some(work) = self.queue.get(self.cursor) else { return Ok(None) };
         let most_packets = match work.operation {
-            Operation::Read { .. } => self.read_request_packets(work),
+            Operation::Read { .. } => self.read_request_packets(budget),
             _ => budget.burst.min(window),
         };
         let part = next_part(work, self.next, most_packets, settings.mtu());
@@ -128,7 +124,7 @@ impl Requester {
                 .is_inline
                 .then(|| self.queue.inline_start(work) + part.offset as usize),
         };
-        if work.awaits_response() {
+        if work.awaits_response() && part.end > self.sent {
             self.awaited.push_back(part.end);
         }
         self.advance(settings, part.end, part.end == work.packets.end, cx);
@@ -136,10 +132,15 @@ impl Requester {
     }
 
     /// The responses that the next request of a read asks for.
-    fn read_request_packets(&self, work: &SendWqe) -> u32 {
-        let done = (self.next - work.packets.start) as u32;
+    fn read_request_packets(&self, budget: SendBudget) -> u32 {
         let missing = self.selective.missing_responses.filter(|_| self.next == self.acknowledged);
-        missing.unwrap_or(work.read_packets - done % work.read_packets)
+        let as_before =
+            self.awaited.get(self.awaited_before_next()).map(|end| (end - self.next) as u32);
+        missing.or(as_before).unwrap_or(budget.read.min(MAX_IN_FLIGHT))
+    }
+
+    fn awaited_before_next(&self) -> usize {
+        self.awaited.partition_point(|end| *end <= self.next)
     }
 
     /// Finds the part's data for `spans`; without `spans`, the list is where a response will go.
@@ -175,6 +176,8 @@ impl Requester {
         cx: &mut Context<'_, M>,
     ) {
         let is_new = end > self.sent;
+        self.feedback.sent_packets =
+            self.feedback.sent_packets.wrapping_add((end - self.next) as u32);
         (self.next, self.sent) = (end, self.sent.max(end));
         self.cursor += usize::from(ends_work);
         if settings.service().is_reliable() {

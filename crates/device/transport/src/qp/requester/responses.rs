@@ -30,20 +30,24 @@ impl Requester {
         if in_order && syndrome.is_none() {
             self.accept_result(settings, &burst, cx)?;
         }
-        let has_progressed = self.acknowledged > before;
+        let (has_progressed, was_selective) =
+            (self.acknowledged > before, self.selective.is_under_way());
         if has_progressed {
             if self.has_early_responses {
                 self.place_early_responses(settings, cx)?;
             }
             self.note_progress(settings, before, cx);
-            if self.selective.is_under_way() {
+            if was_selective {
                 self.continue_selective(burst.headers.body.is_ack());
+            } else {
+                self.selective.is_due = false;
             }
         }
         if self.acknowledged < sequence && matches!(burst.headers.body, Body::ReadResponse(_)) {
             self.keep_early_response(settings, &burst, cx);
         }
-        let shows_next_gap = has_progressed && self.has_early_responses;
+        // Any other retry is asking for the next gap already.
+        let shows_next_gap = was_selective && has_progressed && self.has_early_responses;
 
         let attributes = &settings.attributes;
         let names_oldest = self.queue.get(0).is_some_and(|work| sequence < work.packets.end);
@@ -55,7 +59,7 @@ impl Requester {
                 self.retry.on_not_ready(cx.now, attributes, timer)
             }
             Some(Syndrome::Ack { .. }) | None if in_order && !shows_next_gap => return Ok(()),
-            _ => self.retry.on_gap(cx.now, attributes),
+            _ => self.retry.on_gap(attributes),
         };
         self.obey(verdict, settings, cx)
     }
@@ -152,7 +156,9 @@ impl Requester {
         let packets = &mut self.feedback.acknowledged_packets;
         *packets = packets.saturating_add((self.acknowledged - before) as u32);
         let is_waiting = self.acknowledged < self.next;
-        self.retry.on_progress(cx.now, &settings.attributes, self.acknowledged, is_waiting);
+        let sample =
+            self.retry.on_progress(cx.now, &settings.attributes, self.acknowledged, is_waiting);
+        self.feedback.round_trip = sample.or(self.feedback.round_trip);
     }
 }
 

@@ -5,21 +5,19 @@ use std::time::{Duration, Instant};
 use softrdma_wire::RnrTimer;
 
 use super::send_queue::Sequence;
-use crate::{QpAttributes, RNR_RETRY_FOREVER, Status};
+use crate::{Advice, QpAttributes, RNR_RETRY_FOREVER, Sample, Status};
 
 /// Shorter ACK timeouts count as this one, 67 ms: the peer is a process that must first be
 /// scheduled. The specification leaves the least timeout to the adapter (9.7.6.1.3).
 pub const MIN_ACK_TIMEOUT: u8 = 14;
 
-/// A tail-loss probe waits at least this long, and this many round trips.
 const MIN_PROBE_TIMEOUT: Duration = Duration::from_micros(500);
-const PROBE_ROUND_TRIPS: u32 = 3;
 /// One that sends a single packet may be in vain more often.
 const MIN_SELECTIVE_PROBE_TIMEOUT: Duration = Duration::from_micros(150);
-/// Round trips that must have been measured first.
-const PROBE_SAMPLES: u32 = 8;
-/// Tail-loss probes happen only this long after a loss, so a path without loss never sees one.
-const LOSS_MEMORY: Duration = Duration::from_secs(10);
+/// The first timeout lasts so many of the path's longest round trips, which leaves time for two probes.
+const ROUND_TRIPS_IN_FIRST_TIMEOUT: u32 = 4;
+/// More timeouts in a row are not put down to congestion: the peer's queue pair may be gone.
+const MAX_FREE_TIMEOUTS: u8 = 16;
 
 /// An ACK timeout that is due.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -46,6 +44,12 @@ pub(super) enum Cause {
     NotReady,
 }
 
+struct Timed {
+    end: Sequence,
+    sent: Instant,
+    is_repeated: bool,
+}
+
 #[derive(Default)]
 pub(super) struct Retry {
     retries_used: u8,
@@ -57,8 +61,12 @@ pub(super) struct Retry {
     /// When the next tail-loss probe is due, and the wait that led to it.
     next_probe: Option<(Instant, Duration)>,
     paused_until: Option<Instant>,
-    last_loss: Option<Instant>,
-    round_trip: RoundTrip,
+    free_timeouts: u8,
+    /// When the timers last started.
+    pub waiting_since: Option<Instant>,
+    /// One packet at a time is timed.
+    timed: Option<Timed>,
+    pub advice: Advice,
     /// A tail-loss probe will be a single packet.
     pub is_selective: bool,
 }
@@ -74,11 +82,6 @@ impl Retry {
         self.paused_until.is_some()
     }
 
-    /// Whether the round trip is known well enough for tail-loss probes to follow a loss.
-    pub fn sends_probes(&self) -> bool {
-        self.round_trip.estimate().is_some()
-    }
-
     /// Packets before `end` were sent; `is_new` if the last of them for the first time.
     #[inline]
     pub fn on_sent(
@@ -89,7 +92,7 @@ impl Retry {
         is_new: bool,
     ) {
         if is_new {
-            self.round_trip.timed.get_or_insert((end, now));
+            self.timed.get_or_insert(Timed { end, sent: now, is_repeated: false });
         }
         if self.timeout.is_none() {
             self.start_timers(now, attributes);
@@ -104,19 +107,32 @@ impl Retry {
         attributes: &QpAttributes,
         acknowledged: Sequence,
         is_waiting: bool,
-    ) {
-        self.round_trip.sample(now, acknowledged);
-        (self.retries_used, self.rnr_retries_used, self.retrying) = (0, 0, false);
+    ) -> Option<Sample> {
+        (self.retries_used, self.rnr_retries_used, self.free_timeouts, self.retrying) =
+            (0, 0, 0, false);
         (self.timeout, self.next_probe, self.paused_until) = (None, None, None);
         if is_waiting {
             self.start_timers(now, attributes);
         }
+        let Timed { sent, is_repeated, .. } =
+            self.timed.take_if(|timed| timed.end <= acknowledged)?;
+        let sample = if is_repeated { Sample::AtMost } else { Sample::Exact };
+        self.advice.probe_timeout.map(|_| sample(now.saturating_duration_since(sent)))
     }
 
     /// A sequence NAK or an out-of-order response showed a gap. Each gap gets one retry at once;
     /// the next needs a timeout or progress.
-    pub fn on_gap(&mut self, now: Instant, attributes: &QpAttributes) -> Verdict {
-        if self.retrying { Verdict::Nothing } else { self.spend_retry(now, attributes, Cause::Gap) }
+    pub fn on_gap(&mut self, attributes: &QpAttributes) -> Verdict {
+        if self.retrying {
+            return Verdict::Nothing;
+        }
+        self.timed = None;
+        self.retry(attributes, Cause::Gap, self.advice.is_full)
+    }
+
+    /// A retry has begun without a verdict, so a NAK for the same gap must start no other.
+    pub fn on_retry(&mut self) {
+        (self.retrying, self.timed) = (true, None);
     }
 
     pub fn on_not_ready(
@@ -135,14 +151,14 @@ impl Retry {
             self.rnr_retries_used += 1;
         }
         // The peer is alive, so losses during a long wait for it must not add up to a failure.
-        self.retries_used = 0;
+        (self.retries_used, self.timed) = (0, None);
         self.restart();
         self.paused_until = Some(now + timer.duration());
         Verdict::Resend(Cause::NotReady)
     }
 
     pub fn expiry(&self, now: Instant, attributes: &QpAttributes) -> Option<Expiry> {
-        let is_last = self.retries_used >= attributes.retry_count;
+        let is_last = self.retries_used >= attributes.retry_count && !self.advice.is_congested;
         self.timeout
             .filter(|due| *due <= now)
             .map(|_| Expiry { length: ack_timeout(attributes), is_last })
@@ -151,7 +167,7 @@ impl Retry {
     pub fn wait_for_peer(&mut self, until: Instant, is_stalled: bool) {
         (self.timeout, self.next_probe) = (Some(until), None);
         if is_stalled {
-            (self.retries_used, self.round_trip.timed) = (0, None);
+            (self.retries_used, self.timed) = (0, None);
         }
     }
 
@@ -160,22 +176,25 @@ impl Retry {
             return Verdict::Nothing;
         }
         if self.timeout.is_some_and(|timeout| timeout <= now) {
-            return self.spend_retry(now, attributes, Cause::Timeout);
+            let is_free = self.advice.is_congested && self.free_timeouts < MAX_FREE_TIMEOUTS;
+            self.free_timeouts += u8::from(is_free);
+            return self.retry(attributes, Cause::Timeout, is_free);
         }
         let Some((_, wait)) = self.next_probe.take_if(|(due, _)| *due <= now) else {
             return Verdict::Nothing;
         };
         self.plan_probe(now, wait * 2);
-        (self.retrying, self.round_trip.timed) = (true, None);
+        self.retrying = true;
+        self.timed.iter_mut().for_each(|timed| timed.is_repeated = true);
         Verdict::Resend(Cause::ProbeTimeout)
     }
 
-    fn spend_retry(&mut self, now: Instant, attributes: &QpAttributes, cause: Cause) -> Verdict {
-        if self.retries_used >= attributes.retry_count {
+    /// Congestion that we cause ourselves costs none of the program's retries.
+    fn retry(&mut self, attributes: &QpAttributes, cause: Cause, is_free: bool) -> Verdict {
+        if !is_free && self.retries_used >= attributes.retry_count {
             return Verdict::Fail(Status::RetryExceeded);
         }
-        self.retries_used += 1;
-        self.last_loss = Some(now);
+        self.retries_used += u8::from(!is_free);
         self.restart();
         Verdict::Resend(cause)
     }
@@ -183,7 +202,7 @@ impl Retry {
     /// The timers start again with the next packet sent, which may have to wait for the link.
     fn restart(&mut self) {
         (self.retrying, self.timeout, self.next_probe) = (true, None, None);
-        self.round_trip.timed = None;
+        self.timed.iter_mut().for_each(|timed| timed.is_repeated = true);
     }
 
     #[inline]
@@ -191,15 +210,18 @@ impl Retry {
         if attributes.ack_timeout == 0 {
             return;
         }
-        self.timeout = Some(now + ack_timeout(attributes));
+        let Some(probe_timeout) = self.advice.probe_timeout else {
+            self.timeout = Some(now + ack_timeout(attributes));
+            return;
+        };
+        let round_trips = if self.retries_used == 0 { ROUND_TRIPS_IN_FIRST_TIMEOUT } else { 1 };
+        let length = ack_timeout(attributes).max(self.advice.least_timeout * round_trips);
+        (self.timeout, self.waiting_since) = (Some(now + length), Some(now));
         // After a whole timeout's worth of tail-loss probes, more of them will not help.
-        if self.last_loss.is_some_and(|loss| now < loss + LOSS_MEMORY)
-            && self.retries_used <= 1
-            && let Some(round_trip) = self.round_trip.estimate()
-        {
+        if self.retries_used <= 1 {
             let shortest =
                 if self.is_selective { MIN_SELECTIVE_PROBE_TIMEOUT } else { MIN_PROBE_TIMEOUT };
-            self.plan_probe(now, (round_trip * PROBE_ROUND_TRIPS).max(shortest));
+            self.plan_probe(now, probe_timeout.max(shortest));
         }
     }
 
@@ -212,28 +234,4 @@ impl Retry {
 #[inline]
 fn ack_timeout(attributes: &QpAttributes) -> Duration {
     Duration::from_nanos(4096 << attributes.ack_timeout.max(MIN_ACK_TIMEOUT))
-}
-
-/// Times one packet at a time, and never one that was sent twice.
-#[derive(Default)]
-struct RoundTrip {
-    timed: Option<(Sequence, Instant)>,
-    smoothed_nanoseconds: u64,
-    samples: u32,
-}
-
-impl RoundTrip {
-    #[inline]
-    fn sample(&mut self, now: Instant, acknowledged: Sequence) {
-        if let Some((_, sent)) = self.timed.take_if(|(end, _)| *end <= acknowledged) {
-            let sample = now.saturating_duration_since(sent).as_nanos() as u64;
-            let before = if self.samples == 0 { sample } else { self.smoothed_nanoseconds };
-            self.smoothed_nanoseconds = before - before / 8 + sample / 8;
-            self.samples = self.samples.saturating_add(1);
-        }
-    }
-
-    fn estimate(&self) -> Option<Duration> {
-        (self.samples >= PROBE_SAMPLES).then(|| Duration::from_nanos(self.smoothed_nanoseconds))
-    }
 }

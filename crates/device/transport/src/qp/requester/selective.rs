@@ -1,15 +1,14 @@
-//! Retries that begin with the missing packet alone, for a peer that keeps what follows a gap.
+//! Retries that begin with the missing packet alone, for a peer that keeps what follows a gap. They take a round
+//! trip for each gap, which pays only on a fast path.
 //!
 //! RoCEv2 has no word for such a peer, so it is known by its answer: one that leaps past the packet
 //! that was sent again. After any other answer the retry goes on with all that is outstanding.
 
-use std::collections::VecDeque;
-
 use super::Requester;
 use super::retry::Cause;
 use super::send_queue::Sequence;
-use crate::Context;
 use crate::qp::Settings;
+use crate::{Context, Loss};
 
 /// Ordinary retries before a peer is first tried, and before it is tried again. Trying one that
 /// keeps nothing costs a round trip.
@@ -28,6 +27,8 @@ pub(super) struct SelectiveRetransmit {
     /// If that is a read request, how many responses it asks for.
     pub missing_responses: Option<u32>,
     under_way: Option<Selective>,
+    /// The packets before this have had their first tail-loss probe.
+    probed_until: Sequence,
     trust: u8,
     retries_until_trial: u8,
     /// The gaps so far are within the tolerance once this much is acknowledged.
@@ -49,6 +50,7 @@ impl Default for SelectiveRetransmit {
             is_due: false,
             missing_responses: None,
             under_way: None,
+            probed_until: 0,
             trust: 0,
             retries_until_trial: RETRIES_BEFORE_TRIAL,
             tolerated_at: 0,
@@ -93,24 +95,35 @@ impl SelectiveRetransmit {
 pub(in crate::qp) struct Place {
     cursor: usize,
     next: Sequence,
-    awaited: VecDeque<Sequence>,
 }
 
 impl Requester {
     /// Starts a retry: with the oldest packet alone, if that is likely to do.
     pub(super) fn resend<M>(&mut self, cause: Cause, settings: &Settings, cx: &mut Context<'_, M>) {
-        // If that packet is lost again, a tail-loss probe must follow.
-        if !self.retry.sends_probes() {
-            self.go_back(cause != Cause::NotReady);
-        } else if matches!(cause, Cause::Gap | Cause::ProbeTimeout)
+        let (is_fast, since) =
+            (self.retry.advice.is_fast, self.retry.waiting_since.unwrap_or(cx.now));
+        if is_fast
+            && matches!(cause, Cause::Gap | Cause::ProbeTimeout)
             && let Some(missing) = self.missing_responses(settings, cx)
         {
             self.retransmit_one(false);
             self.selective.missing_responses = Some(missing);
-        } else if self.can_be_selective() && self.selective.is_worth_trying(cause) {
-            self.retransmit_one(cause == Cause::Gap);
-        } else {
-            self.go_back(cause != Cause::NotReady);
+            return;
+        }
+        if is_fast && self.can_be_selective() && self.selective.is_worth_trying(cause) {
+            return self.retransmit_one(cause == Cause::Gap);
+        }
+        match cause {
+            // The first probe of a flight is the oldest request alone, since nothing may be lost at all.
+            Cause::ProbeTimeout if self.acknowledged >= self.selective.probed_until => {
+                self.selective.cancel();
+                (self.selective.is_due, self.selective.probed_until) = (true, self.next);
+                self.report(Some(Loss::Suspected(since)));
+            }
+            Cause::ProbeTimeout => self.go_back(Some(Loss::Tail(since))),
+            Cause::Gap => self.go_back(Some(Loss::Gap)),
+            Cause::Timeout => self.go_back(Some(Loss::Timeout)),
+            Cause::NotReady => self.go_back(None),
         }
     }
 
@@ -133,9 +146,10 @@ impl Requester {
             return;
         }
         if !has_leapt {
-            self.go_back(true);
+            self.go_back(Some(Loss::Gap));
         } else if is_ack && self.can_be_selective() {
-            // The peer has nothing after this gap, so it cannot know of it.
+            // The leap has ended at the next gap.
+            self.retry.on_retry();
             self.retransmit_one(false);
         }
     }
@@ -143,15 +157,14 @@ impl Requester {
     /// Makes the missing packet the next to go. Follow with [`Self::come_back`].
     #[cold]
     pub fn go_to_gap(&mut self) -> Place {
-        let awaited = std::mem::take(&mut self.awaited);
-        let place = Place { cursor: self.cursor, next: self.next, awaited };
+        let place = Place { cursor: self.cursor, next: self.next };
         (self.cursor, self.next, self.selective.is_due) = (0, self.acknowledged, false);
         place
     }
 
     #[cold]
     pub fn come_back(&mut self, place: Place) {
-        Place { cursor: self.cursor, next: self.next, awaited: self.awaited } = place;
+        Place { cursor: self.cursor, next: self.next } = place;
     }
 
     /// A lost request for a read or an atomic is never repaired selectively.
@@ -161,15 +174,19 @@ impl Requester {
 
     fn retransmit_one(&mut self, is_telling: bool) {
         let gap = self.acknowledged;
-        self.feedback.lost |= !self.selective.tolerates_gap(gap);
+        let is_stray = self.selective.tolerates_gap(gap);
+        self.report(Some(if is_stray { Loss::Stray } else { Loss::Gap }));
         self.selective.under_way = Some(Selective { gap, horizon: self.next, is_telling });
         self.selective.is_due = true;
     }
 
-    fn go_back(&mut self, is_lost: bool) {
+    fn go_back(&mut self, loss: Option<Loss>) {
         (self.cursor, self.next) = (0, self.acknowledged);
-        self.awaited.clear();
         self.selective.cancel();
-        self.feedback.lost |= is_lost;
+        self.report(loss);
+    }
+
+    fn report(&mut self, loss: Option<Loss>) {
+        self.feedback.loss = self.feedback.loss.max(loss);
     }
 }

@@ -24,9 +24,6 @@ pub(super) struct SendWqe {
     pub length: Option<u32>,
     /// Its packets, or for a read its responses. Empty if it sends nothing.
     pub packets: Range<Sequence>,
-    /// For a read: the responses that each request asks for. Retries must keep to the same
-    /// boundaries, since a responder replays only what it remembers. Zero until first sent.
-    pub read_packets: u32,
     pub is_inline: bool,
     /// The status that a fault rule has chosen for it.
     pub injected_error: Option<Status>,
@@ -94,11 +91,6 @@ impl SendQueue {
     }
 
     #[inline]
-    pub fn get_mut(&mut self, index: usize) -> Option<&mut SendWqe> {
-        self.works.get_mut(index)
-    }
-
-    #[inline]
     pub fn list(&self, work: &SendWqe) -> &[Sge] {
         let start = self.list_start(work.slot);
         self.sges.get(start..start + work.sge_count as usize).unwrap_or_default()
@@ -158,7 +150,6 @@ impl SendQueue {
             recipient,
             length,
             packets,
-            read_packets: 0,
             is_inline,
             injected_error: None,
             slot,

@@ -54,7 +54,7 @@ impl Responder {
         else {
             return Ok(());
         };
-        let (before, mut outcome) = (self.expected, Ok(()));
+        let mut outcome = Ok(());
         while is_current
             && !self.has_refused
             && let Some(burst) = reorder_buffer.take::<M>(self.expected, settings.mtu())
@@ -66,16 +66,20 @@ impl Responder {
         }
         self.kept_since = (!reorder_buffer.is_empty()).then_some(self.expected);
         cx.resources.reorder_buffers.put_back(reorder_buffer, cx.now);
-        // While a long gap fills, it is still the gap that was named.
-        if self.kept_since.is_some() && self.expected != before {
+        // The next gap gets no NAK yet: a requester that has gone back is about to fill it.
+        outcome
+    }
+
+    pub fn note_overflow(&mut self) {
+        if self.is_unacknowledged || self.has_refused && self.may_keep {
             self.name_gap();
         }
-        outcome
     }
 
     fn name_gap(&mut self) {
         // Until the PSNs are seen to agree, what comes may be left over from an earlier connection.
         (self.has_refused, self.may_keep) = (true, self.is_in_step);
+        self.is_unacknowledged = false;
         self.acknowledgement = Some((self.expected, Syndrome::Nak(Nak::Sequence)));
     }
 }

@@ -38,6 +38,8 @@ pub(super) struct Responder {
     kept_since: Option<Psn>,
     /// A request has been carried out, so the requester's PSNs agree with ours.
     is_in_step: bool,
+    /// The last packet asked for no ACK, so its sender has more on the way.
+    is_unacknowledged: bool,
     pub error_counters: ErrorCounters,
 }
 
@@ -53,6 +55,7 @@ impl Responder {
             may_keep: false,
             kept_since: None,
             is_in_step: false,
+            is_unacknowledged: false,
             error_counters: ErrorCounters::default(),
         }
     }
@@ -189,6 +192,7 @@ impl Responder {
         let packets = if let Body::Send(_) | Body::Write { .. } = burst.headers.body {
             self.messages.accept(settings, burst, cx)?;
             // A NAK that has not left yet is out of date, but still owes its acknowledgement.
+            self.is_unacknowledged = !burst.headers.ack_request;
             if burst.headers.ack_request || self.acknowledgement.is_some() {
                 self.acknowledgement =
                     Some((self.expected.advance(burst.packets - 1), Syndrome::ACK));
@@ -196,8 +200,8 @@ impl Responder {
             burst.packets
         } else {
             let (packets, answer) = self.answer(settings, burst, cx)?;
-            self.replies.push(self.expected, packets, answer);
-            self.acknowledgement = None;
+            self.replies.push(self.expected, packets, self.finished.next(), answer);
+            (self.acknowledgement, self.is_unacknowledged) = (None, false);
             packets
         };
         self.expected = self.expected.advance(packets);
@@ -346,13 +350,13 @@ impl Responder {
         cx: &mut Context<'_, M>,
     ) -> Result<Option<(Headers, u32)>, Failed> {
         let aeth = |syndrome| Aeth { syndrome, msn: self.finished };
-        let ack = aeth(Syndrome::ACK);
         let Some(reply) = self.replies.oldest_unsent() else {
             let headers =
                 |(psn, syndrome)| settings.headers(psn, Body::Acknowledge(aeth(syndrome)));
             return Ok(self.acknowledgement.take().map(|pending| (headers(pending), 0)));
         };
         let (psn, is_replay) = (reply.next_psn(), reply.is_replay);
+        let ack = Aeth { syndrome: Syndrome::ACK, msn: reply.msn };
         let (requestor, source, has_started) = match &mut reply.answer {
             Answer::Read { requestor, source, has_started } => (*requestor, source, has_started),
             &mut Answer::Atomic { original } => {

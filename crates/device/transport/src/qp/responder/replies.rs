@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use softrdma_wire::{Psn, Reth};
+use softrdma_wire::{Msn, Psn, Reth};
 
 use super::refusal::Refusal;
 use crate::qp::MAX_READ_DEPTH;
@@ -25,6 +25,7 @@ pub(super) struct Reply {
     /// The PSNs that the request took.
     first: Psn,
     packets: u32,
+    pub msn: Msn,
     pub answer: Answer,
     /// The PSN of its next packet, while it has any to send.
     next: Option<Psn>,
@@ -71,10 +72,11 @@ impl Replies {
         Ok(())
     }
 
-    pub fn push(&mut self, first: Psn, packets: u32, answer: Answer) {
+    pub fn push(&mut self, first: Psn, packets: u32, msn: Msn, answer: Answer) {
         self.recent.push_back(Reply {
             first,
             packets,
+            msn,
             answer,
             next: Some(first),
             is_replay: false,

@@ -36,6 +36,7 @@ pub struct Endpoint {
     next_receive: Instant,
     /// The link was full before the queue pair had finished.
     was_cut_short: bool,
+    paced_until: Option<Instant>,
     window: CongestionWindow,
     share: Share,
     last_progress: Instant,
@@ -77,7 +78,8 @@ impl Endpoint {
             next_send: now,
             next_receive: now,
             was_cut_short: false,
-            window: CongestionWindow::new(scenario.largest_window, now),
+            paced_until: None,
+            window: CongestionWindow::new(scenario.largest_window, scenario.plans[0].mtu, now),
             share: Share::default(),
             last_progress: now,
             frames_until_silence: None,
@@ -108,7 +110,13 @@ impl Endpoint {
         let now = self.node.now;
         let posts = [self.next_send, self.next_receive].into_iter().filter(|time| *time > now);
         let link = self.was_cut_short.then_some(now + Duration::from_micros(2));
-        posts.chain(link).chain(self.node.qp.poll_timeout()).min().filter(|_| !self.is_silent())
+        let pacer = self.paced_until.filter(|time| *time > now);
+        posts
+            .chain(link)
+            .chain(pacer)
+            .chain(self.node.qp.poll_timeout())
+            .min()
+            .filter(|_| !self.is_silent())
     }
 
     pub fn accept(&mut self, now: Instant, frame: &Frame, burst_mtu: Option<PathMtu>) {
@@ -151,6 +159,9 @@ impl Endpoint {
             };
             network.send(now, self.node.plan, burst, random);
         }
+        self.room();
+        self.paced_until =
+            self.window.blocked_until(now).filter(|_| self.node.qp.wants_to_transmit());
         // A completion makes room for another request.
         self.was_cut_short |= self.collect();
     }
@@ -162,7 +173,8 @@ impl Endpoint {
             self.last_progress = *now;
         }
         self.window.update(*now, &mut self.share, qp.in_flight(), qp.mtu(), feedback);
-        self.window.room(qp.in_flight(), qp.mtu())
+        self.window.account(*now, &mut self.share, qp);
+        self.window.room(qp.in_flight(), qp.mtu(), *now)
     }
 
     fn post_receives(&mut self, scenario: &Scenario, random: &mut StdRng) {

@@ -3,6 +3,7 @@
 //!
 //! `SIMULATION_SEEDS` chooses other seeds: one (`17`) or a range (`0..100000`).
 
+mod bottleneck;
 mod checks;
 mod endpoint;
 mod network;

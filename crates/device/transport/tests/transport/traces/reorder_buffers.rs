@@ -28,9 +28,9 @@ fn kept_requests_take_effect_in_order_once_the_gap_fills() {
 fn each_gap_draws_one_nak_when_its_turn_comes() {
     let mut qp = in_step(0);
     qp.receives(8).feed(small(1)).feed(small(5)).feed(small(7)).emits([nak(0, Nak::Sequence)]);
-    qp.feed(small(0)).emits([nak(2, Nak::Sequence)]);
-    qp.feed(small(2)).emits([ack(2)]).feed(small(3)).emits([ack(3)]);
-    qp.feed(small(4)).emits([nak(6, Nak::Sequence)]).feed(small(5)).emits([ack(5)]);
+    qp.feed(small(0)).emits([ack(1)]).feed(small(3)).emits([nak(2, Nak::Sequence)]);
+    qp.feed(small(7)).emits([]).feed(small(2)).emits([ack(3)]);
+    qp.feed(small(4)).emits([ack(5)]).feed(small(5)).emits([ack(5)]);
     assert_eq!(qp.feed(small(6)).emits([ack(7)]).received().len(), 8);
 }
 
@@ -95,19 +95,14 @@ fn queue_pairs_share_the_reorder_buffers_and_an_abandoned_one_is_taken() {
 
 #[test]
 fn only_the_lost_read_responses_are_asked_for_again() {
-    let mut qp = Script::new(KEEPING);
-    // The round trip must be known, for a tail-loss probe to follow a repair that is lost too.
-    for psn in 0..8 {
-        qp.post_small(1).emits([small(psn)]);
-        qp.wait(Duration::from_millis(1)).feed(ack(psn)).completes(&[(psn.into(), Success)]);
-    }
-    qp.post(READ, 8 * 256).emits([read(8, FAR, 8 * 256)]);
+    let mut qp = Script::on_fast_path(KEEPING, Duration::from_millis(1));
+    qp.post(READ, 8 * 256).emits([read(0, FAR, 8 * 256)]);
     let data = fresh(8 * 256);
-    let part = |index: u32| response(8 + index, data[index as usize * 256..][..256].to_vec());
+    let part = |index: u32| response(index, data[index as usize * 256..][..256].to_vec());
     qp.feed(part(0).at(First)).feed(part(3).at(Middle));
-    qp.emits([read(9, FAR.advance(256), 2 * 256)]);
+    qp.emits([read(1, FAR.advance(256), 2 * 256)]);
     qp.feed(part(4).at(Middle)).feed(part(6).at(Middle)).feed(part(7).at(Last)).emits([]);
     qp.feed(part(1).at(First)).feed(part(2).at(Last)).completes(&[]);
-    qp.emits([read(13, FAR.advance(5 * 256), 256)]);
-    qp.feed(part(5)).emits([]).completes(&[(8, Success)]).holds(0, data.clone());
+    qp.emits([read(5, FAR.advance(5 * 256), 256)]);
+    qp.feed(part(5)).emits([]).completes(&[(0, Success)]).holds(0, data.clone());
 }

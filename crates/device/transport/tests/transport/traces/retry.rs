@@ -118,9 +118,15 @@ fn progress_restarts_the_timer_and_later_requests_do_not() {
 fn the_window_hears_of_acknowledged_packets_and_of_losses() {
     let mut qp = Script::new(RC);
     qp.post(WRITE, 1024).emits_count(4).feed(ack(0));
-    assert_eq!(qp.qp.take_feedback(), Feedback { acknowledged_packets: 1, lost: false });
+    assert_eq!(
+        qp.qp.take_feedback(),
+        Feedback { sent_packets: 4, acknowledged_packets: 1, ..Feedback::default() }
+    );
     assert_eq!(qp.qp.in_flight(), 3);
     qp.feed(nak(3, Nak::Sequence));
-    assert_eq!(qp.qp.take_feedback(), Feedback { acknowledged_packets: 2, lost: true });
+    assert_eq!(
+        qp.qp.take_feedback(),
+        Feedback { acknowledged_packets: 2, loss: Some(Loss::Gap), ..Feedback::default() }
+    );
     assert_eq!((qp.qp.in_flight(), qp.qp.take_feedback()), (0, Feedback::default()));
 }

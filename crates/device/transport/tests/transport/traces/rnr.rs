@@ -31,7 +31,7 @@ fn the_requester_waits_as_long_as_the_nak_says() {
         let mut qp = Script::new(RC);
         let refusal = not_ready(1, RnrTimer::from_code(code).unwrap());
         qp.post_small(2).emits_count(2).feed(refusal).completes(&[(0, Success)]);
-        assert!(!qp.qp.take_feedback().lost);
+        assert_eq!(qp.qp.take_feedback().loss, None);
         qp.post_small(1).wait(Duration::from_micros(microseconds) - TICK).emits([]);
         qp.wait(TICK).emits([small(1), small(2)]);
     }

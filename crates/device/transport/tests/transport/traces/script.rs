@@ -46,6 +46,17 @@ impl Script {
         script
     }
 
+    /// On a fast path that has lost packets.
+    pub fn on_fast_path(plan: Plan, round_trip: Duration) -> Self {
+        let mut script = Self::new(plan);
+        script.qp.advise(Advice {
+            probe_timeout: Some(3 * round_trip),
+            is_fast: true,
+            ..Advice::default()
+        });
+        script
+    }
+
     pub fn of_kind(kind: QpKind) -> Self {
         Self::new(Plan { kind, ..RC })
     }

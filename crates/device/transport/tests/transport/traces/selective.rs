@@ -12,7 +12,7 @@ fn tried() -> Script {
 }
 
 fn tried_with(round_trip: Duration) -> Script {
-    let mut qp = Script::new(RC);
+    let mut qp = Script::on_fast_path(RC, round_trip);
     for psn in 0..GAP {
         qp.post_small(1).emits([small(psn)]);
         if psn >= 8 {
@@ -33,7 +33,8 @@ fn a_peer_that_leaps_is_sent_only_what_it_lacks_and_the_window_stays() {
     qp.feed(nak(GAP + 2, Nak::Sequence)).emits([small(GAP + 2)]);
     // The last packet was lost too.
     qp.feed(ack(GAP + 4)).emits([small(GAP + 5)]).feed(ack(GAP + 5)).emits([]);
-    assert_eq!(qp.qp.take_feedback(), Feedback { acknowledged_packets: 6, lost: false });
+    let feedback = qp.qp.take_feedback();
+    assert_eq!((feedback.acknowledged_packets, feedback.loss), (6, Some(Loss::Stray)));
 }
 
 #[test]
@@ -44,7 +45,10 @@ fn new_requests_do_not_wait_for_the_answer() {
 #[test]
 fn for_a_peer_that_keeps_nothing_the_retry_covers_the_rest_and_the_next_is_whole() {
     let mut qp = tried();
-    assert!(qp.feed(ack(GAP)).emits((GAP + 1..GAP + 6).map(small)).qp.take_feedback().lost);
+    assert_eq!(
+        qp.feed(ack(GAP)).emits((GAP + 1..GAP + 6).map(small)).qp.take_feedback().loss,
+        Some(Loss::Gap)
+    );
     qp.feed(nak(GAP + 2, Nak::Sequence)).emits((GAP + 2..GAP + 6).map(small));
 }
 
@@ -65,15 +69,21 @@ fn an_early_retry_of_one_packet_waits_at_least_150_microseconds() {
 
 #[test]
 fn a_trial_that_gets_no_answer_goes_on_with_everything() {
-    tried().wait(3 * ROUND_TRIP).emits((GAP..GAP + 6).map(small));
+    tried()
+        .wait(3 * ROUND_TRIP)
+        .emits([small(GAP)])
+        .wait(6 * ROUND_TRIP)
+        .emits((GAP..GAP + 6).map(small));
 }
 
 /// Streams 20,000 packets past a link that loses one in `period`, and gives how many were sent and
 /// how often the window heard of a loss.
 fn stream(reorder_buffers: usize, period: u32) -> (u32, u32) {
     const WINDOW: u32 = 256;
-    let (mut from, mut to) =
-        (Script::new(RC), Script::new(Plan { side: 1, reorder_buffers, ..RC }));
+    let (mut from, mut to) = (
+        Script::on_fast_path(RC, ROUND_TRIP),
+        Script::new(Plan { side: 1, reorder_buffers, ..RC }),
+    );
     let write = Operation::Write { to: to.at(0), immediate: None };
     let (mut posted, mut completed, mut sent, mut losses) = (0, 0, 0, 0);
     while completed < 1000 {
@@ -95,7 +105,7 @@ fn stream(reorder_buffers: usize, period: u32) -> (u32, u32) {
         }
         from.wait(ROUND_TRIP);
         to.drain().iter().for_each(|answer| from.accept(answer, None).unwrap());
-        losses += u32::from(from.qp.take_feedback().lost);
+        losses += u32::from(from.qp.take_feedback().loss > Some(Loss::Stray));
         let cq = from.send_cq;
         completed += from.poll(cq).iter().inspect(|it| assert_eq!(it.status, Success)).count();
     }

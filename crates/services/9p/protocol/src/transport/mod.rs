@@ -82,6 +82,11 @@ impl Connection {
         }
     }
 
+    /// The longest message that the peer can send without loss, if there is such a limit.
+    pub fn safe_length(&self) -> Option<usize> {
+        if let Carrier::Rdma(rdma) = &self.0 { rdma.safe_length() } else { None }
+    }
+
     /// Room to build a message in. It may hold another connection's bytes, so
     /// [`truncate`](Frame::truncate) it to what you have written.
     pub fn allocate(&self, length: usize) -> io::Result<Frame> {

@@ -63,6 +63,10 @@ impl Rdma {
         Ok(rdma)
     }
 
+    pub fn safe_length(&self) -> Option<usize> {
+        self.channel.burst_limit()
+    }
+
     pub fn allocate(&self, length: usize) -> io::Result<Frame> {
         let mut buffer = self.channel.device().allocate_dirty(lead(length) + length)?;
         Ok(Frame(Memory::Registered(match lead(length) {

@@ -144,7 +144,12 @@ impl Session {
         if self.msize.swap(0, Ordering::Relaxed) != 0 {
             *lock(&self.greeted) = Instant::now();
         }
-        let msize = msize.min(MAX_MSIZE);
+        // Linux's client never retries, so one lost packet would end its mount.
+        let safe_length = self
+            .connection
+            .safe_length()
+            .map_or(MAX_MSIZE, |length| length.clamp(4096, MAX_MSIZE as usize) as u32);
+        let msize = msize.min(safe_length);
         if version != VERSION {
             return self.encode(tag, &Reply::Version { msize, version: b"unknown" });
         }
