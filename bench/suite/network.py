@@ -78,7 +78,7 @@ class Flows:
             outputs = [client.finish() for client in clients]
         rates = [float(output.split()[-1]) for output in outputs[: self.ours]]
         rates += [json.loads(output)["end"]["sum_received"]["bits_per_second"] / 1e6 for output in outputs[self.ours :]]
-        return {"total": sum(rates), "first": rates[0] / sum(rates), "least": min(rates) / sum(rates) * len(rates)}
+        return {"total": sum(rates), "least": min(rates) / sum(rates) * len(rates)}
 
 
 def program(rig: Rig, name: str) -> str:
@@ -96,8 +96,8 @@ def alone(path: Path) -> Row:
 
 
 def together(path: Path) -> Row:
-    beside = (Spread(Figure(Flows(path, operation, 1, True), "first")) for operation in OPERATIONS)
-    return Row(path.name(), [str(path), *beside, Spread(Figure(Flows(path, "write", 8, False), "least"), at_least(0.5))])
+    flows = [*(Flows(path, operation, 1, True) for operation in OPERATIONS), Flows(path, "write", 8, False)]
+    return Row(path.name(), [str(path), *(Spread(Figure(it, "least"), at_least(0.5)) for it in flows)])
 
 
 def grid(*rates: int) -> list[Path]:
@@ -112,6 +112,6 @@ ALONE = Table(
 )
 TOGETHER = Table(
     "sharing",
-    [PATH, "Our part beside TCP: writes", "Reads", "The slowest of eight senders, in fair shares"],
+    [PATH, "Writes beside TCP", "Reads beside TCP", "Eight senders"],
     [together(path) for path in grid(100)],
 )

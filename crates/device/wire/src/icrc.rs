@@ -15,7 +15,7 @@ const VARIANT_BYTE: usize = 4;
 const WORDS_FROM_IDENTIFICATION: usize = 6;
 
 /// The parts of the IP and UDP headers that differ between senders.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Flow {
     pub source: Gid,
     pub destination: Gid,

@@ -3,13 +3,22 @@
 use std::time::{Duration, Instant};
 
 use softrdma_link::Arrival;
-use softrdma_wire::{Body, Qpn, Route, Service};
+use softrdma_wire::{Body, Psn, Qpn, Route, Service};
 
 use super::peers::Path;
 use super::{Engine, Queues};
 
 /// For one queue pair, as in DCQCN.
 const NOTIFICATION_INTERVAL: Duration = Duration::from_micros(50);
+
+/// After an overflow, a queue pair that has moved on within this time has lost nothing.
+const OVERFLOW_PATIENCE: Duration = Duration::from_millis(5);
+
+/// The queue pairs that an overflow may have hit, each with the PSN that it expected then.
+pub(super) struct Suspects {
+    pub due: Instant,
+    qps: Vec<(Qpn, Psn)>,
+}
 
 impl Queues {
     /// Answers a packet that has ECN's mark.
@@ -60,7 +69,7 @@ impl Engine {
             self.slow_down(qpn, &route.reversed(), now);
         }
         if std::mem::take(&mut self.egress.udp.has_overflowed) {
-            self.report_overflow();
+            self.suspect_overflow(now);
         }
     }
 
@@ -76,9 +85,20 @@ impl Engine {
     /// An adapter sends far more than a socket holds before it asks for an ACK, so the end of its burst may be all
     /// that is missing.
     #[cold]
-    fn report_overflow(&mut self) {
-        for (_, qpn) in self.connections() {
-            if let Ok(entry) = self.queues.qps.get(qpn) {
+    fn suspect_overflow(&mut self, now: Instant) {
+        let qps = self.queues.qps.iter().filter(|entry| entry.qp.awaits_more_packets());
+        let qps = qps.map(|entry| (entry.qp.qpn(), entry.qp.attributes().receive_psn)).collect();
+        let due = self.suspects.as_ref().map_or(now + OVERFLOW_PATIENCE, |earlier| earlier.due);
+        self.suspects = Some(Suspects { due, qps });
+    }
+
+    /// A NAK in vain would end a connection that allows no retry.
+    pub(super) fn report_overflow(&mut self, now: Instant) {
+        let Some(Suspects { qps, .. }) = self.suspects.take_if(|it| it.due <= now) else { return };
+        for (qpn, psn) in qps {
+            if let Ok(entry) = self.queues.qps.get(qpn)
+                && entry.qp.attributes().receive_psn == psn
+            {
                 entry.qp.note_overflow();
                 self.queues.qps.mark_ready(qpn);
             }

@@ -26,6 +26,7 @@ use softrdma_transport::Span;
 use softrdma_wire::Qpn;
 
 pub(crate) use self::checking::View;
+use self::congestion::Suspects;
 pub(crate) use self::egress::Egress;
 pub(crate) use self::pending_events::CqObserver;
 use self::pending_events::Observers;
@@ -54,6 +55,7 @@ pub(crate) struct Engine {
     failed_in_a_copy: Vec<Qpn>,
     /// Only the program is told: the port also has other interfaces, and the local link.
     is_link_down: bool,
+    suspects: Option<Suspects>,
 }
 
 impl Engine {
@@ -69,6 +71,7 @@ impl Engine {
             clock: Clock::new(),
             failed_in_a_copy: Vec::new(),
             is_link_down: false,
+            suspects: None,
         }
     }
 
@@ -93,6 +96,9 @@ impl Engine {
         if !received || self.rounds_without_timers > MAX_ROUNDS_WITHOUT_TIMERS {
             self.rounds_without_timers = 0;
             has_worked |= self.expire_timers(now);
+            if self.suspects.is_some() {
+                self.report_overflow(now);
+            }
         }
         has_worked |= self.serve_all(now);
         self.egress.flush(now, false);
@@ -130,7 +136,9 @@ impl Engine {
         if self.queues.qps.ready_count() > 0 {
             return Some(Instant::now());
         }
-        self.timers.first().map(|(due, _)| *due).into_iter().chain(self.egress.deadline()).min()
+        let own =
+            [self.timers.first().map(|(due, _)| *due), self.suspects.as_ref().map(|it| it.due)];
+        own.into_iter().flatten().chain(self.egress.deadline()).min()
     }
 
     /// Asks local senders for their doorbells, and gives the deadline.

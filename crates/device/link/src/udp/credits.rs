@@ -10,7 +10,7 @@ use softrdma_host::Slot;
 use softrdma_wire::{Gid, PathMtu, Qpn};
 
 /// Amounts are in KiB, with each packet rounded up.
-const INITIAL_GRANT: u32 = 16;
+const INITIAL_GRANT: u32 = 8;
 const MIN_GRANT: u32 = 4;
 /// A sender that is quiet for this long loses its share.
 const GRANT_LIFETIME: Duration = Duration::from_secs(1);
@@ -18,6 +18,8 @@ const GRANT_LIFETIME: Duration = Duration::from_secs(1);
 const REPEAT_INTERVAL: Duration = Duration::from_millis(20);
 /// As for a full ring.
 const TIMEOUT: Duration = Duration::from_millis(250);
+/// Waits for several silent receivers overlap, except for this much, in which a waiting echo is read.
+const MIN_WAIT: Duration = Duration::from_millis(5);
 const MAX_PEERS: usize = 4096;
 const MAGIC: [u8; 8] = *b"softrdma";
 
@@ -57,6 +59,8 @@ pub(super) struct Stream {
     last_marker: (u32, Instant),
     last_grant: Option<(u32, Instant)>,
     blocked_since: Option<Instant>,
+    /// When the oldest marker left that no echo has followed.
+    unanswered_since: Option<Instant>,
 }
 
 impl Stream {
@@ -73,7 +77,7 @@ impl Stream {
     }
 
     pub fn blocked_until(&self, now: Instant) -> Option<Instant> {
-        let until = (self.last_marker.1 + REPEAT_INTERVAL).min(self.blocked_since? + TIMEOUT);
+        let until = (self.last_marker.1 + REPEAT_INTERVAL).min(self.gives_up_at()?);
         (self.free(now) == 0 && now < until).then_some(until)
     }
 
@@ -90,10 +94,11 @@ impl Stream {
         let is_due = match self.free(now) {
             _ if self.is_deaf(now) => age >= TIMEOUT,
             0 => unmarked > 0 || age >= REPEAT_INTERVAL,
-            _ => unmarked >= self.grant(now) / 2,
+            _ => unmarked >= self.grant(now) / 2 || unmarked > 0 && age >= GRANT_LIFETIME / 2,
         };
         is_due.then(|| {
             self.last_marker = (self.sent, now);
+            self.unanswered_since.get_or_insert(now);
             Marker { position: self.sent, grant: 0 }
         })
     }
@@ -109,15 +114,21 @@ impl Stream {
     }
 
     fn is_deaf(&self, now: Instant) -> bool {
-        self.blocked_since.is_some_and(|since| now >= since + TIMEOUT)
+        self.gives_up_at().is_some_and(|at| now >= at)
+    }
+
+    fn gives_up_at(&self) -> Option<Instant> {
+        let blocked = self.blocked_since?;
+        Some((self.unanswered_since.unwrap_or(blocked) + TIMEOUT).max(blocked + MIN_WAIT))
     }
 }
 
 #[derive(Default)]
 pub(super) struct Credits {
     streams: HashMap<Peer, Stream>,
-    /// Who has a share of this socket, and since when.
-    senders: HashMap<Peer, Instant>,
+    /// Who has how much of this socket, and since when.
+    senders: HashMap<Peer, (u32, Instant)>,
+    granted: u32,
     next_sweep: Option<Instant>,
 }
 
@@ -133,6 +144,7 @@ impl Credits {
             last_marker: (0, now),
             last_grant: None,
             blocked_since: None,
+            unanswered_since: None,
         };
         let stream = self.streams.entry(peer).or_insert(new);
         stream.source = source;
@@ -152,24 +164,32 @@ impl Credits {
         now: Instant,
     ) -> Option<Marker> {
         if grant == 0 {
-            if self.next_sweep.is_none_or(|at| at <= now) || self.senders.len() > MAX_PEERS {
-                self.senders.retain(|_, at| now < *at + GRANT_LIFETIME);
-                self.next_sweep = Some(now + GRANT_LIFETIME);
-            }
-            if self.senders.len() < MAX_PEERS {
-                self.senders.insert(peer, now);
-            }
-            return Some(Marker {
-                position,
-                grant: MIN_GRANT.max(capacity / self.senders.len() as u32),
-            });
+            return Some(Marker { position, grant: self.grant(peer, capacity, now) });
         }
         let stream = self.streams.get_mut(&peer)?;
         if position.wrapping_sub(stream.echoed) <= stream.sent.wrapping_sub(stream.echoed) {
             (stream.echoed, stream.last_grant, stream.blocked_since) =
                 (position, Some((grant, now)), None);
+            stream.unanswered_since = None;
         }
         None
+    }
+
+    /// An even share, once the others' larger ones have shrunk.
+    fn grant(&mut self, peer: Peer, capacity: u32, now: Instant) -> u32 {
+        if self.next_sweep.is_none_or(|at| at <= now) {
+            self.senders.retain(|_, (_, at)| now < *at + GRANT_LIFETIME);
+            self.granted = self.senders.values().map(|(grant, _)| grant).sum();
+            self.next_sweep = Some(now + GRANT_LIFETIME);
+        }
+        self.granted -= self.senders.remove(&peer).map_or(0, |(grant, _)| grant);
+        let even = capacity / (self.senders.len() as u32 + 1);
+        let grant = even.min(capacity.saturating_sub(self.granted)).max(MIN_GRANT);
+        if self.senders.len() < MAX_PEERS {
+            self.senders.insert(peer, (grant, now));
+            self.granted += grant;
+        }
+        grant
     }
 }
 
@@ -188,7 +208,7 @@ mod tests {
         let (mut sender, mut receiver, now) =
             (Credits::default(), Credits::default(), Instant::now());
         let stream = sender.stream(peer(1), Qpn::new(2), now);
-        stream.on_sent(16, 128);
+        stream.on_sent(INITIAL_GRANT, 128);
         assert_eq!(stream.room(MTU, now), 0);
         let marker = Marker::parse(stream.poll_marker(now).unwrap().to_bytes()).unwrap();
         assert_eq!(
@@ -197,13 +217,31 @@ mod tests {
         );
         assert_eq!(stream.room(MTU, now + TIMEOUT), u32::MAX);
 
-        receiver.on_marker(peer(3), marker, 100, now);
-        let echo = receiver.on_marker(peer(2), marker, 100, now).unwrap();
+        let echoes = [3, 2, 3, 2].map(|from| receiver.on_marker(peer(from), marker, 100, now));
+        assert_eq!(echoes.map(|echo| echo.unwrap().grant), [100, MIN_GRANT, 50, 50]);
+        let echo = echoes[3].unwrap();
         assert_eq!(sender.on_marker(peer(1), echo, 100, now + TIMEOUT), None);
         let stream = sender.existing(peer(1)).unwrap();
         assert_eq!(
             [TIMEOUT, 2 * GRANT_LIFETIME].map(|wait| stream.room(MTU, now + wait)),
             [50, INITIAL_GRANT]
         );
+    }
+
+    #[test]
+    fn waits_for_several_silent_receivers_overlap() {
+        let (mut sender, start) = (Credits::default(), Instant::now());
+        for slot in 1..=10 {
+            let stream = sender.stream(peer(slot), Qpn::new(2), start);
+            stream.on_sent(INITIAL_GRANT, 128);
+            stream.poll_marker(start).unwrap();
+        }
+        let mut now = start;
+        for slot in 1..=10 {
+            while sender.existing(peer(slot)).unwrap().room(MTU, now) == 0 {
+                now += Duration::from_millis(1);
+            }
+        }
+        assert_eq!(now - start, TIMEOUT + 9 * MIN_WAIT);
     }
 }

@@ -61,7 +61,9 @@ pub(super) fn inspect(
         }
         start = next;
     }
-    icrcs.last_found.inspect(|identification| origins.note(&flow, *identification));
+    if let Some(identification) = icrcs.last_found.filter(|_| !is_own) {
+        origins.note(&flow, identification);
+    }
 }
 
 /// Where an ACK starts that has come at the end of a GSO batch of requests. It is delivered first, so

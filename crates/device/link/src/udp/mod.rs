@@ -122,7 +122,7 @@ impl UdpLink {
             faults,
             injector: faults.are_on().then(|| Injector::new(faults)),
             losses: Losses::default(),
-            origins: Origins::new(),
+            origins: Origins::default(),
             credits: Credits::default(),
             markers: Vec::new(),
             notifications: Vec::new(),

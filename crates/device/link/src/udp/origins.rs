@@ -1,27 +1,23 @@
 //! Which senders are softrdma's. Those use certain source ports, but an adapter may happen to as well.
 
-use std::collections::HashSet;
-
+use rustc_hash::{FxHashMap, FxHashSet};
 use softrdma_wire::{Flow, Gid, ROCE_PORT};
 
 use super::outbox::MAX_PACKETS;
-use super::sockets::{FLOWS, OWN_PORTS};
+use super::sockets::OWN_PORTS;
 
 /// More datagrams in a row than a sender that counts its identifications could keep below [`MAX_PACKETS`].
 const PROOF: u16 = 2 * MAX_PACKETS;
-const MAX_HOSTS: usize = 4096;
+const MAX_ENTRIES: usize = 4096;
 
+#[derive(Default)]
 pub(super) struct Origins {
-    foreign: HashSet<Gid>,
-    /// By source port: the latest flow, and how many of its datagrams in a row could be ours.
-    flows: [Option<(Flow, u16)>; FLOWS as usize],
+    foreign: FxHashSet<Gid>,
+    /// How many of each flow's datagrams in a row could be ours.
+    flows: FxHashMap<Flow, u16>,
 }
 
 impl Origins {
-    pub fn new() -> Self {
-        Self { foreign: HashSet::new(), flows: [None; FLOWS as usize] }
-    }
-
     #[inline]
     pub fn is_foreign(&self, address: Gid) -> bool {
         !self.foreign.is_empty() && self.foreign.contains(&address)
@@ -29,7 +25,7 @@ impl Origins {
 
     #[inline]
     pub fn is_own(&self, flow: &Flow) -> bool {
-        self.flows[usize::from(flow.source_port % FLOWS)] == Some((*flow, PROOF))
+        self.flows.get(flow) == Some(&PROOF)
     }
 
     /// Takes in the IPv4 identification of a datagram's last intact packet.
@@ -39,18 +35,17 @@ impl Origins {
         if flow.source_port == ROCE_PORT {
             return;
         }
-        let known = &mut self.flows[usize::from(flow.source_port % FLOWS)];
+        if self.foreign.len().max(self.flows.len()) >= MAX_ENTRIES {
+            *self = Self::default();
+        }
         if !OWN_PORTS.contains(&flow.source_port) || identification >= MAX_PACKETS {
-            known.take_if(|(known, _)| known == flow);
-            if self.foreign.len() >= MAX_HOSTS {
-                self.foreign.clear();
-            }
+            self.flows.remove(flow);
             self.foreign.insert(flow.source);
             return;
         }
-        let count = known.filter(|(known, _)| known == flow).map_or(0, |(_, count)| count);
-        *known = Some((*flow, PROOF.min(count + 1)));
-        if count + 1 == PROOF {
+        let count = self.flows.entry(*flow).or_default();
+        *count = PROOF.min(*count + 1);
+        if *count == PROOF {
             self.foreign.remove(&flow.source);
         }
     }

@@ -4,6 +4,9 @@ use std::time::Duration;
 
 /// Longer waits are a stopped peer or an outage, and say nothing of the path.
 const MAX_BACKOFF: Duration = Duration::from_secs(1);
+const MIN_SAMPLE: Duration = Duration::from_micros(1);
+/// The most that a sample on a short path counts for.
+const MAX_SURPRISE: Duration = Duration::from_millis(50);
 /// Timers and wake-ups are no more exact than this.
 const GRANULARITY: Duration = Duration::from_millis(1);
 
@@ -24,11 +27,12 @@ impl RoundTrip {
     }
 
     pub fn add(&mut self, sample: Duration) {
-        let sample = sample.max(Duration::from_micros(1));
         if !self.is_measured {
             self.guess(sample);
             self.is_measured = true;
         }
+        // A process that was stopped finds ACKs that have waited for it.
+        let sample = sample.clamp(MIN_SAMPLE, (self.bound() * 2).max(MAX_SURPRISE));
         self.variation = (self.variation * 3 + self.smoothed.abs_diff(sample)) / 4;
         self.smoothed = (self.smoothed * 7 + sample) / 8;
         (self.least, self.backoff) = (self.least.min(sample), Duration::ZERO);
@@ -36,7 +40,7 @@ impl RoundTrip {
 
     /// Holds until the first sample, which may be long in coming if the first packets were lost.
     pub fn guess(&mut self, guess: Duration) {
-        let guess = guess.max(Duration::from_micros(1));
+        let guess = guess.clamp(MIN_SAMPLE, MAX_BACKOFF);
         (self.smoothed, self.least, self.variation) = (guess, guess, guess / 2);
     }
 

@@ -428,11 +428,15 @@ impl QueuePair {
         self.settings.attributes.initiator_depth.max(1)
     }
 
-    /// Packets have found the socket full. If they may have been this queue pair's, and its peer would not
-    /// hear of that before its timeout, a sequence NAK is owed.
+    /// Whether the peer has packets on the way, whose loss it would not hear of before its timeout.
+    pub fn awaits_more_packets(&self) -> bool {
+        self.state() != QpState::Error && self.responder.awaits_more_packets()
+    }
+
+    /// Those have found the socket full, so a sequence NAK is owed.
     pub fn note_overflow(&mut self) {
-        if self.state() != QpState::Error {
-            self.responder.note_overflow();
+        if self.awaits_more_packets() {
+            self.responder.name_gap();
         }
     }
 

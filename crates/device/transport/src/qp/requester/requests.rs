@@ -176,11 +176,11 @@ impl Requester {
         cx: &mut Context<'_, M>,
     ) {
         let is_new = end > self.sent;
-        self.feedback.sent_packets =
-            self.feedback.sent_packets.wrapping_add((end - self.next) as u32);
+        let packets = (end - self.next) as u32;
         (self.next, self.sent) = (end, self.sent.max(end));
         self.cursor += usize::from(ends_work);
         if settings.service().is_reliable() {
+            self.feedback.sent_packets = self.feedback.sent_packets.wrapping_add(packets);
             self.retry.on_sent(cx.now, &settings.attributes, end, is_new);
         } else {
             self.acknowledged = end;

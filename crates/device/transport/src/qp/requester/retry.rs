@@ -221,7 +221,7 @@ impl Retry {
         if self.retries_used <= 1 {
             let shortest =
                 if self.is_selective { MIN_SELECTIVE_PROBE_TIMEOUT } else { MIN_PROBE_TIMEOUT };
-            self.plan_probe(now, probe_timeout.max(shortest));
+            self.plan_probe(now, probe_timeout.max(shortest).min(length / 2));
         }
     }
 

@@ -70,13 +70,11 @@ impl Responder {
         outcome
     }
 
-    pub fn note_overflow(&mut self) {
-        if self.is_unacknowledged || self.has_refused && self.may_keep {
-            self.name_gap();
-        }
+    pub fn awaits_more_packets(&self) -> bool {
+        if self.has_refused { self.may_keep } else { self.is_unacknowledged }
     }
 
-    fn name_gap(&mut self) {
+    pub fn name_gap(&mut self) {
         // Until the PSNs are seen to agree, what comes may be left over from an earlier connection.
         (self.has_refused, self.may_keep) = (true, self.is_in_step);
         self.is_unacknowledged = false;

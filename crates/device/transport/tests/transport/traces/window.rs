@@ -135,3 +135,12 @@ fn what_a_stalled_queue_pair_sent_is_written_off_for_the_others_only() {
     // It is not given back a second time.
     assert_eq!(path.report(1, 30, QUIET).report(0, 0, QUIET).room(0), 34);
 }
+
+#[test]
+fn a_stop_of_a_minute_hardly_lengthens_the_timeouts() {
+    let mut path = Path::opened(600);
+    path.round_trip = Duration::from_secs(60);
+    path.round_trip();
+    let sent = path.report(0, 1, QUIET).now;
+    assert!(path.window.is_silent(sent + Duration::from_millis(200)));
+}
