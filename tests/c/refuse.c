@@ -1,4 +1,4 @@
-/* Usage: refuse process_vm|process_vm_fatally|userfaultfd|udp_offload PROGRAM [ARG...]
+/* Usage: refuse process_vm|process_vm_fatally|userfaultfd|udp_offload|unshare PROGRAM [ARG...]
  * Runs PROGRAM under a seccomp filter, as a container or a sandbox would. */
 #include <err.h>
 #include <errno.h>
@@ -54,6 +54,8 @@ int main(int count, char **words)
 		refuse_process_vm(SECCOMP_RET_ERRNO | EPERM);
 	else if (!strcmp(what, "process_vm_fatally"))
 		refuse_process_vm(SECCOMP_RET_KILL_PROCESS);
+	else if (!strcmp(what, "unshare"))
+		INSTALL(LOAD(nr), IF_EQUAL(SYS_unshare, 0, 1), RETURN(SECCOMP_RET_ERRNO | EPERM), RETURN(SECCOMP_RET_ALLOW));
 	else if (!strcmp(what, "userfaultfd"))
 		refuse_userfaultfd();
 	else if (!strcmp(what, "udp_offload"))

@@ -8,6 +8,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/stat.h>
 #include <sys/statvfs.h>
 #include <sys/xattr.h>
@@ -126,9 +127,17 @@ static void other_paths(const char *scratch)
     CHECK(!stat("/", &status) && !stat(DEVICE, &status) && errno == EDOM);
     FAILS(stat("/dev/infinibandx", &status), ENOENT);
     const char *volatile null = NULL;
-    /* Valgrind would rightly report it. */
-    if (!strstr(getenv("LD_PRELOAD"), "/vgpreload_"))
+    char *pages = mmap(NULL, 2 * getpagesize(), PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    char *guard = pages + getpagesize();
+    CHECK(!mprotect(guard, getpagesize(), PROT_NONE));
+    CHECK(!access(memcpy(guard - sizeof CLASS, CLASS, sizeof CLASS), F_OK));
+    /* Valgrind would rightly report them. */
+    if (!strstr(getenv("LD_PRELOAD"), "/vgpreload_")) {
         FAILS(access(null, F_OK), EFAULT);
+        FAILS(access(guard, F_OK), EFAULT);
+        guard[-1] = '/';
+        FAILS(access(guard - sizeof CLASS, F_OK), EFAULT);
+    }
     umask(0);
     CHECK(!chdir(scratch) && !mkdir("dev", 0700));
     CHECK(open("dev/infiniband", O_CREAT | O_WRONLY, 0641) >= 0);

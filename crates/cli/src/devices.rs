@@ -1,17 +1,19 @@
-//! `softrdma devices`: the device as programs will find it. Opens nothing and starts nothing.
+//! `softrdma devices`: the devices as programs will find them. Opens nothing and starts nothing.
 
 use std::fmt;
 use std::net::{IpAddr, SocketAddr};
 use std::process::ExitCode;
+use std::time::Duration;
 
 use serde::Serialize;
-use softrdma_device::{DEVICE_NAME, Port};
+use softrdma_device::control::Remote;
+use softrdma_device::{Config, Fabric, Port};
 use softrdma_host::Drops;
 
 use crate::options::DeviceOptions;
 use crate::output;
 
-/// Show the device, its addresses, and how it is being used
+/// Show the devices, their addresses, and how they are being used
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  softrdma devices --json")]
 pub struct Devices {
@@ -24,13 +26,15 @@ pub struct Devices {
 
 #[derive(Serialize)]
 struct Listing {
-    devices: [Description; 1],
+    devices: Vec<Description>,
 }
 
 #[derive(Serialize)]
 struct Description {
-    name: &'static str,
+    name: String,
     guid: String,
+    link_layer: &'static str,
+    lid: u16,
     port: u8,
     mtu: u32,
     gids: Vec<GidEntry>,
@@ -57,31 +61,53 @@ struct GidEntry {
 
 impl Devices {
     pub fn execute(self) -> anyhow::Result<ExitCode> {
-        let device = Description::of(&Port::discover(&self.device.config()?)?)?;
-        output::print(&Listing { devices: [device] }, self.json)
+        let devices = self
+            .device
+            .config()?
+            .devices()
+            .map(|config| Description::of(&config))
+            .collect::<Result<_, _>>()?;
+        output::print(&Listing { devices }, self.json)
     }
 }
 
 impl Description {
-    fn of(port: &Port) -> anyhow::Result<Self> {
-        let status = softrdma_host::status()?;
-        let gids = port.gids.iter().enumerate().map(|(index, address)| GidEntry {
+    fn of(config: &Config) -> anyhow::Result<Self> {
+        let (port, status) = (Port::discover(config)?, softrdma_host::status()?);
+        let gids = port.gid_entries().map(|(index, entry)| GidEntry {
             index,
-            address: address.ip,
-            interface: address.interface_name.clone(),
+            address: entry.gid.ip(),
+            interface: entry.address.interface_name.clone(),
         });
-        let listeners = softrdma_host::cm::listeners()?.into_iter().map(|listener| ListenerEntry {
-            address: listener.claim.address,
-            port: listener.claim.service.port(),
-            pid: listener.pid,
-        });
+        let is_here = |ip: IpAddr| {
+            config.nics.is_empty() || ip.is_unspecified() || port.address(ip).is_some()
+        };
+        let processes = match config.nics.is_empty() {
+            true => status.map_or(0, |status| status.processes),
+            // The helper does not tell the devices apart.
+            false => Remote::survey(Duration::from_secs(1))
+                .iter()
+                .flatten()
+                .filter(|it| it.device == config.name())
+                .count(),
+        };
+        let listeners = softrdma_host::cm::listeners()?
+            .into_iter()
+            .filter(|it| is_here(it.claim.address))
+            .map(|listener| ListenerEntry {
+                address: listener.claim.address,
+                port: listener.claim.service.port(),
+                pid: listener.pid,
+            });
         Ok(Self {
-            name: DEVICE_NAME,
+            name: config.name().into(),
+            link_layer: if port.fabric == Fabric::InfiniBand { "InfiniBand" } else { "Ethernet" },
+            lid: port.lid(),
             guid: format!("{:016x}", u64::from_be_bytes(port.guid())),
             port: 1,
             mtu: port.active_mtu().bytes(),
             gids: gids.collect(),
-            processes: status.map_or(0, |status| status.processes),
+            processes,
             drops: status.map(|status| status.drops),
             listeners: listeners.collect(),
         })
@@ -90,15 +116,16 @@ impl Description {
 
 impl fmt::Display for Listing {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.devices.iter().try_for_each(|device| device.fmt(f))
+        f.write_str(&self.devices.iter().map(ToString::to_string).collect::<Vec<_>>().join("\n"))
     }
 }
 
 impl fmt::Display for Description {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { name, guid, port, mtu, gids, processes, drops, listeners } = self;
+        let Self { name, guid, link_layer, lid, port, mtu, gids, processes, drops, listeners } =
+            self;
         writeln!(f, "{name}, GUID {guid}")?;
-        writeln!(f, "  port {port:<6} Ethernet, RoCE v2, MTU {mtu}")?;
+        writeln!(f, "  port {port:<6} {link_layer}, RoCE v2, MTU {mtu}, LID {lid}")?;
         for GidEntry { index, address, interface } in gids {
             writeln!(f, "  GID {index:<7} {address} on {}", interface.escape_debug())?;
         }

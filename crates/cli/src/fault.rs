@@ -1,4 +1,4 @@
-//! `softrdma fault`: gives fault rules to a running process.
+//! `softrdma fault`: gives fault rules to a running process, or to a host of a cluster.
 
 use std::fs::{self, File};
 use std::os::fd::AsFd;
@@ -9,13 +9,15 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use rustix::process::geteuid;
 use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
-use softrdma_device::Rules;
-use softrdma_device::control::{Remote, Reply, Request};
+use softrdma_device::control::{ControlError, Remote, Reply, Request};
+use softrdma_device::{Config, Rules};
+
+use crate::cluster::Host;
 
 /// Generous, since only a stopped process uses it up.
 const TIMEOUT: Duration = Duration::from_secs(5);
 
-/// Make the device of a running process misbehave
+/// Make the devices of a running process, or of a cluster's host, misbehave
 #[derive(clap::Args)]
 #[command(after_help = "Rules:
   fail [NTH] VERB [with ERRNO]            fail 3rd ibv_reg_mr with ENOMEM
@@ -28,13 +30,16 @@ const TIMEOUT: Duration = Duration::from_secs(5);
   clear
 
   NTH is 3rd, 3rd-5th, 3rd+, every or every 3rd. A rule may end in `after TIME` or `at NTH VERB`.
+  `on DEVICE` keeps a rule to one device, and `to HOST` keeps a loss, delay or disconnect to one peer.
 
 Example:
   softrdma fault 1234 port down for 200ms
-  softrdma fault 1234 drop 5%, delay 2ms")]
+  softrdma fault 1234 drop 5%, delay 2ms
+  softrdma fault host1 drop 100% to host3")]
 pub struct Fault {
-    /// A process of this user that has the device open
-    pid: u32,
+    /// A process of this user that has a device open, or in a cluster, a host
+    #[arg(value_name = "PID|HOST")]
+    target: String,
 
     /// Rules, as for --fault, separated by commas
     #[arg(required = true, trailing_var_arg = true, allow_hyphen_values = true)]
@@ -43,23 +48,51 @@ pub struct Fault {
 
 impl Fault {
     pub fn execute(self) -> Result<ExitCode> {
-        let (pid, text) = (self.pid, self.rule.join(" "));
-        text.parse::<Rules>().map_err(|reason| anyhow!("the rule cannot be {text:?}: {reason}"))?;
-        let (request, mut refusals) = (Request::Fault(text), Vec::new());
-        let devices = find_devices(pid)?;
-        let count = devices.len();
-        for device in devices {
-            let reply = device.ask(&request, TIMEOUT);
-            if let Reply::Refused(reason) =
-                reply.map_err(|error| anyhow!("process {pid} {error}"))?
-            {
-                refusals.push(reason.replace(char::is_control, " "));
-            }
+        let given = self.rule.join(" ");
+        let refuse = |reason| anyhow!("the rule cannot be {given:?}: {reason}");
+        let text = Rules::resolve_peers(&given).map_err(refuse)?;
+        let rules: Rules = text.parse().map_err(refuse)?;
+        if let Ok(pid) = self.target.parse() {
+            return tell(&format!("process {pid}"), find_devices(pid)?, &text)
+                .map(|()| ExitCode::SUCCESS);
         }
-        // Of a process's several devices, only one may have the connection that a rule names.
-        ensure!(refusals.len() < count, "process {pid} refuses: {}", refusals[0]);
-        Ok(ExitCode::SUCCESS)
+        let host = Host::find(&self.target).context("expected a process id")?;
+        Config::from_env()?.check_devices(&rules).map_err(refuse)?;
+        // First, so that a program that is just starting gets the rules one way or the other.
+        host.keep_rules(&text)?;
+        let devices = host.visit(|| {
+            Remote::all().collect::<Result<Vec<_>, _>>().context("cannot look for processes")
+        })?;
+        match tell(&host.to_string(), devices, &text) {
+            Err(error) if error.is::<Untaken>() && rules.all_last() => Ok(ExitCode::SUCCESS),
+            outcome => outcome.map(|()| ExitCode::SUCCESS),
+        }
     }
+}
+
+/// No device that the rules are for is open.
+#[derive(Debug, thiserror::Error)]
+#[error("{0} has no device open that the rule is for")]
+struct Untaken(String);
+
+/// One device that takes the rules is enough, since only one may have the connection that they name.
+fn tell(owner: &str, devices: Vec<Remote>, text: &str) -> Result<()> {
+    let (request, mut outcome) = (Request::Fault(text.into()), Err(Untaken(owner.into()).into()));
+    let mut silence = Ok(());
+    for device in devices {
+        let process = device.pid.map_or(owner.into(), |pid| format!("process {pid}"));
+        match device.ask(&request, TIMEOUT) {
+            Ok(Reply::NotConcerned) | Err(ControlError::Gone) => {}
+            Ok(Reply::Refused(reason)) => {
+                outcome = outcome.map_err(|_| {
+                    anyhow!("{owner} refuses: {}", reason.replace(char::is_control, " "))
+                });
+            }
+            Ok(_) => outcome = Ok(()),
+            Err(error) => silence = Err(anyhow!("{process} {error}")),
+        }
+    }
+    silence.and(outcome)
 }
 
 /// There is at least one.

@@ -1,6 +1,7 @@
 //! The `softrdma` command.
 
 mod bench;
+mod cluster;
 mod devices;
 mod doctor;
 #[cfg(test)]
@@ -27,6 +28,8 @@ use clap::Parser;
 #[command(name = "softrdma", version, after_help = "Example:\n  softrdma run -- ibv_devinfo")]
 enum Command {
     Run(run::Run),
+    Cluster(cluster::Cluster),
+    On(cluster::On),
     Bench(bench::Bench),
     Devices(devices::Devices),
     Doctor(doctor::Doctor),
@@ -51,6 +54,8 @@ fn execute(command: Command) -> anyhow::Result<ExitCode> {
     softrdma_device::log::level()?;
     match command {
         Command::Run(run) => run.execute(),
+        Command::Cluster(cluster) => cluster.execute(),
+        Command::On(on) => on.execute(),
         Command::Bench(bench) => bench.execute(),
         Command::Devices(devices) => devices.execute(),
         Command::Doctor(doctor) => doctor.execute(),

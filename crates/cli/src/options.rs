@@ -2,7 +2,7 @@
 
 use clap::parser::ValueSource;
 use clap::{Arg, ArgAction, ArgMatches, Args, Command, FromArgMatches};
-use softrdma_device::{Config, SETTINGS, Setting};
+use softrdma_device::{Config, Rules, SETTINGS, Setting};
 
 /// The settings that were given, as flags or as variables.
 #[derive(Clone)]
@@ -24,6 +24,27 @@ impl DeviceOptions {
             let given = self.variables().find(|(name, _)| *name == setting.variable);
             given.map(|(_, value)| value.to_owned())
         })?)
+    }
+
+    pub fn has_flag(&self, flag: &str) -> bool {
+        self.given.iter().any(|it| it.is_flag && it.setting.flag == flag)
+    }
+
+    /// Gives a setting this value, whatever it had.
+    pub fn set(&mut self, flag: &str, value: String) {
+        self.given.retain(|it| it.setting.flag != flag);
+        let setting = SETTINGS.iter().find(|setting| setting.flag == flag);
+        self.given.extend(setting.map(|setting| Given { setting, value, is_flag: false }));
+    }
+
+    /// Looks the rules' peers up now, so that the program need not.
+    pub fn resolve_peers(&mut self) {
+        for Given { value, .. } in self.given.iter_mut().filter(|it| it.setting.has_scope()) {
+            // `config` reports a failure.
+            if let Ok(resolved) = Rules::resolve_peers(value) {
+                *value = resolved;
+            }
+        }
     }
 
     /// The flags as the Rust API takes them. It reads the variables itself, and unlike flags they
@@ -72,7 +93,15 @@ impl FromArgMatches for DeviceOptions {
             let is_flag = matches.value_source(setting.flag) == Some(ValueSource::CommandLine);
             Some(Given { setting, value: whole.unwrap_or(value), is_flag })
         });
-        Ok(Self { given: given.collect() })
+        let mut options = Self { given: given.collect() };
+        if options.has_flag("nic") {
+            if options.has_flag("address") {
+                let message = "--address and --nic exclude each other; write --nic NAME=ADDRESS\n";
+                return Err(clap::Error::raw(clap::error::ErrorKind::ArgumentConflict, message));
+            }
+            options.set("address", String::new());
+        }
+        Ok(options)
     }
 
     fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {

@@ -21,7 +21,7 @@ pub struct DeviceChoice {
     /// Serve the counters at http://ADDR/metrics; a port alone means loopback
     #[arg(long, value_name = "ADDR", value_parser = metrics::address)]
     prometheus: Option<SocketAddr>,
-    /// An adapter of the system, such as mlx5_0, in place of the built-in device
+    /// One of the devices of --nic, or an adapter of the system, such as mlx5_0
     #[arg(long, value_name = "NAME", env = "SOFTRDMA_DEVICE", hide_env_values = true)]
     #[arg(help_heading = "Device options")]
     device: Option<String>,

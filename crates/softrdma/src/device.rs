@@ -4,8 +4,6 @@ use std::fmt;
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use softrdma_device::DEVICE_NAME;
-
 use crate::backend::{self, Adapter, Description};
 use crate::memory::Pool;
 use crate::options::SYSTEM_PREFIX;
@@ -57,13 +55,14 @@ impl Device {
         DeviceOptions::new().open()
     }
 
-    /// The built-in device's name, then those of the system's libibverbs, if that is installed.
+    /// The built-in devices' names, then those of the system's libibverbs, if that is installed.
     /// Each is as [`DeviceOptions::name`] takes it.
     pub fn names() -> Vec<String> {
         let system = backend::system::names().unwrap_or_default().into_iter();
+        let own = DeviceOptions::new().built_in_names();
         let distinct =
-            |name| if name == DEVICE_NAME { format!("{SYSTEM_PREFIX}{name}") } else { name };
-        [DEVICE_NAME.to_owned()].into_iter().chain(system.map(distinct)).collect()
+            |name| if own.contains(&name) { format!("{SYSTEM_PREFIX}{name}") } else { name };
+        own.iter().cloned().chain(system.map(distinct)).collect()
     }
 
     pub(crate) fn new(adapter: Arc<dyn Adapter>, description: Description) -> Self {

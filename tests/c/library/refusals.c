@@ -81,14 +81,14 @@ CASE(old_port_structure_is_not_overrun)
 	CHECK_EQ(port.port_cap_flags2, 0x5555);
 }
 
-CASE(address_without_a_grh_needs_our_lid)
+CASE(address_without_a_grh_needs_a_lid_of_our_subnet)
 {
 	struct ibv_pd *pd = ibv_alloc_pd(device.context);
 	struct ibv_port_attr port;
 	CHECK_EQ(ibv_query_port(pd->context, PORT_NUMBER, &port), 0);
 	struct ibv_ah_attr address = { .port_num = PORT_NUMBER };
 	CHECK_REFUSED(ibv_create_ah(pd, &address), EINVAL);
-	address.dlid = port.lid + 1;
+	address.dlid = port.lid + 256;
 	CHECK_REFUSED(ibv_create_ah(pd, &address), EINVAL);
 	address.dlid = port.lid;
 	CHECK(ibv_create_ah(pd, &address));

@@ -20,6 +20,10 @@ void expect_access_violation(struct region *region, struct request request)
 		expect_event(IBV_EVENT_QP_ACCESS_ERR, queue.qp);
 		CHECK_EQ(state_of(&queue), IBV_QPS_ERR);
 	}
+	/* A read may be sent as several requests, of which only a later one leaves the region. */
+	struct span local = request.local.span[0], remote = request.remote.span[0];
+	if (IS_CLIENT && request.opcode == IBV_WR_RDMA_READ && remote.offset > 0 && remote.offset < region->length)
+		accept_bytes(region, local.offset, local.length);
 	check_region(region);
 	destroy_queue(&queue);
 }

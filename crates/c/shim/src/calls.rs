@@ -3,19 +3,21 @@
 //! Each has its namesake's contract. All are `C-unwind`, since a thread can be cancelled in most.
 //! `open`'s optional argument is declared as a fixed one, which Linux's ABIs pass the same way.
 
+use std::borrow::Cow;
 use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
 use std::ptr;
 
-use crate::next::Next;
 use crate::path::enters_view;
-use crate::redirect::{redirect, set_errno};
+use crate::readable::bytes_of;
+use crate::redirect::{is_redirecting, redirect, set_errno};
+use crate::relative;
 
 type Text = *const c_char;
 type Buffer = *mut c_char;
 /// Something that is only passed on.
 type Opaque = *mut c_void;
 
-trait Outcome: Copy {
+pub trait Outcome: Copy {
     const FAILURE: Self;
 }
 
@@ -31,7 +33,7 @@ impl<T> Outcome for *mut T {
     const FAILURE: Self = ptr::null_mut();
 }
 
-fn fail<R: Outcome>(errno: c_int) -> R {
+pub fn fail<R: Outcome>(errno: c_int) -> R {
     set_errno(errno);
     R::FAILURE
 }
@@ -42,42 +44,45 @@ macro_rules! wrap {
     ($($($name:ident),+: $arguments:tt -> $result:ty = $in_view:tt;)*) => {
         $($(wrap!(@one $name $arguments $result, $in_view);)+)*
     };
-    (@one $name:ident ($($before:ident: $B:ty,)* [$path:ident] $(, $after:ident: $A:ty)*)
+    (@one $name:ident ($($before:ident: $B:ty,)* [$path:ident $(in $at:ident)?] $(, $after:ident: $A:ty)*)
         $result:ty, { $handler:ident($($extra:expr),*) }
     ) => {
         #[unsafe(no_mangle)]
         unsafe extern "C-unwind" fn $name($($before: $B,)* $path: Text $(, $after: $A)*) -> $result {
-            static NEXT: Next = Next::new(concat!(stringify!($name), "\0"));
-            extern "C" fn look_up() {
-                NEXT.get();
-            }
-            #[used]
-            #[unsafe(link_section = ".init_array")]
-            static LOOK_UP_EARLY: extern "C" fn() = look_up;
-
             type Function = unsafe extern "C-unwind" fn($($B,)* Text $(, $A)*) -> $result;
-            let Some(next) = NEXT.get() else { return fail(libc::ENOSYS) };
-            // SAFETY: the next function of this name has this signature, and the same contract, by
-            // which the path is null or a C string.
+            let Some(next) = next!($name: Function) else { return fail(libc::ENOSYS) };
+            // SAFETY: the next function of this name has the same contract, by which a path that
+            // can be read is a C string.
             unsafe {
-                let next = std::mem::transmute::<Opaque, Function>(next.as_ptr());
                 let call = |$path: Text| next($($before,)* $path $(, $after)*);
-                match (!$path.is_null()).then(|| CStr::from_ptr($path).to_bytes()) {
-                    Some(path) if enters_view(path) => $handler(path, call $(, $extra)*),
-                    _ => call($path),
+                match bytes_of($path).and_then(|path| in_view([$($at,)? libc::AT_FDCWD][0], path)) {
+                    Some(path) => $handler(&path, call $(, $extra)*),
+                    None => call($path),
                 }
             }
         }
     };
 }
 
+/// The absolute path, if it leads into the view or out of it.
+#[inline]
+fn in_view(at: c_int, path: &[u8]) -> Option<Cow<'_, [u8]>> {
+    match path {
+        [b'/', ..] => enters_view(path).then_some(path.into()),
+        _ if relative::may_matter(path) && !is_redirecting() => {
+            relative::in_view(at, path).map(Cow::Owned)
+        }
+        _ => None,
+    }
+}
+
 wrap! {
     open, open64, __open, __open64: ([path], flags: c_int, mode: c_uint) -> c_int
         = { opening(writes(flags)) };
-    openat, openat64: (at: c_int, [path], flags: c_int, mode: c_uint) -> c_int
+    openat, openat64: (at: c_int, [path in at], flags: c_int, mode: c_uint) -> c_int
         = { opening(writes(flags)) };
     __open_2, __open64_2: ([path], flags: c_int) -> c_int = { opening(writes(flags)) };
-    __openat_2, __openat64_2: (at: c_int, [path], flags: c_int) -> c_int
+    __openat_2, __openat64_2: (at: c_int, [path in at], flags: c_int) -> c_int
         = { opening(writes(flags)) };
     fopen, fopen64: ([path], mode: Text) -> Opaque = { opening(mode_writes(mode)) };
     freopen, freopen64: ([path], mode: Text, file: Opaque) -> Opaque
@@ -87,31 +92,31 @@ wrap! {
     chdir: ([path]) -> c_int = { looking() };
     scandir, scandir64: ([path], list: Opaque, keep: Opaque, order: Opaque) -> c_int
         = { looking() };
-    scandirat, scandirat64: (at: c_int, [path], list: Opaque, keep: Opaque, order: Opaque) -> c_int
+    scandirat, scandirat64: (at: c_int, [path in at], list: Opaque, keep: Opaque, order: Opaque) -> c_int
         = { looking() };
 
     stat, stat64, lstat, lstat64: ([path], out: Opaque) -> c_int = { looking() };
     statfs, statfs64, statvfs, statvfs64: ([path], out: Opaque) -> c_int = { looking() };
-    fstatat, fstatat64: (at: c_int, [path], out: Opaque, flags: c_int) -> c_int = { looking() };
-    statx: (at: c_int, [path], flags: c_int, mask: c_uint, out: Opaque) -> c_int = { looking() };
+    fstatat, fstatat64: (at: c_int, [path in at], out: Opaque, flags: c_int) -> c_int = { looking() };
+    statx: (at: c_int, [path in at], flags: c_int, mask: c_uint, out: Opaque) -> c_int = { looking() };
     // Programs built against glibc before 2.33 call these instead.
     __xstat, __xstat64, __lxstat, __lxstat64: (version: c_int, [path], out: Opaque) -> c_int
         = { looking() };
-    __fxstatat, __fxstatat64: (version: c_int, at: c_int, [path], out: Opaque, flags: c_int) -> c_int
+    __fxstatat, __fxstatat64: (version: c_int, at: c_int, [path in at], out: Opaque, flags: c_int) -> c_int
         = { looking() };
 
     access, eaccess, euidaccess: ([path], mode: c_int) -> c_int
         = { opening(mode & libc::W_OK != 0) };
-    faccessat: (at: c_int, [path], mode: c_int, flags: c_int) -> c_int
+    faccessat: (at: c_int, [path in at], mode: c_int, flags: c_int) -> c_int
         = { opening(mode & libc::W_OK != 0) };
 
     getxattr, lgetxattr: ([path], name: Text, out: Opaque, size: usize) -> isize = { looking() };
     listxattr, llistxattr: ([path], out: Buffer, size: usize) -> isize = { looking() };
 
     readlink: ([path], out: Buffer, size: usize) -> isize = { looking() };
-    readlinkat: (at: c_int, [path], out: Buffer, size: usize) -> isize = { looking() };
+    readlinkat: (at: c_int, [path in at], out: Buffer, size: usize) -> isize = { looking() };
     __readlink_chk: ([path], out: Buffer, size: usize, room: usize) -> isize = { looking() };
-    __readlinkat_chk: (at: c_int, [path], out: Buffer, size: usize, room: usize) -> isize
+    __readlinkat_chk: (at: c_int, [path in at], out: Buffer, size: usize, room: usize) -> isize
         = { looking() };
 
     realpath: ([path], out: Buffer) -> Buffer = { naming(out) };

@@ -11,6 +11,23 @@ const REVISED: [(&CStr, &CStr); 3] =
     [(c"realpath", c"GLIBC_2.3"), (c"glob", c"GLIBC_2.27"), (c"glob64", c"GLIBC_2.27")];
 const OLDEST: &CStr = if cfg!(target_arch = "x86_64") { c"GLIBC_2.2.5" } else { c"GLIBC_2.17" };
 
+/// The next function with this name and type, if there is one. A constructor looks it up.
+macro_rules! next {
+    ($name:ident: $type:ty) => {{
+        static NEXT: crate::next::Next = crate::next::Next::new(concat!(stringify!($name), "\0"));
+        extern "C" fn look_up() {
+            NEXT.get();
+        }
+        #[used]
+        #[unsafe(link_section = ".init_array")]
+        static LOOK_UP_EARLY: extern "C" fn() = look_up;
+
+        // SAFETY: a function of the C library has the type that its manual gives.
+        NEXT.get()
+            .map(|it| unsafe { std::mem::transmute::<*mut std::ffi::c_void, $type>(it.as_ptr()) })
+    }};
+}
+
 pub struct Next {
     name: &'static CStr,
     address: AtomicPtr<c_void>,

@@ -1,8 +1,10 @@
 //! Which paths are in the view. It has no links to directories, so `..` can be worked out here.
 
-const ROOTS: [&[&[u8]]; 3] = [
+const ANY: &[u8] = b"*";
+const ROOTS: [&[&[u8]]; 4] = [
     &[b"sys", b"class", b"infiniband"],
     &[b"sys", b"class", b"infiniband_verbs"],
+    &[b"sys", b"class", b"net", ANY, b"device", b"infiniband"],
     &[b"dev", b"infiniband"],
 ];
 
@@ -45,14 +47,35 @@ fn root_depth(path: &[u8]) -> Option<usize> {
     if !matches!(path, [b'/', b's' | b'd' | b'/' | b'.', ..]) {
         return None;
     }
-    let begins_with = |root: &[&[u8]]| {
-        names(path).map(|(name, _)| name).take(root.len()).eq(root.iter().copied())
-    };
-    ROOTS.into_iter().find(|root| begins_with(root)).map(<[_]>::len)
+    ROOTS.into_iter().find(|root| begins_with(path, root)).map(<[_]>::len)
+}
+
+#[inline]
+fn begins_with(path: &[u8], start: &[&[u8]]) -> bool {
+    let mut names = names(path).map(|(name, _)| name);
+    start.iter().all(|wanted| {
+        names.next().is_some_and(|name| name == *wanted || *wanted == ANY && name != b"..")
+    })
+}
+
+#[inline]
+pub fn is_root_name(name: &[u8]) -> bool {
+    ROOTS.iter().any(|root| root.last() == Some(&name))
+}
+
+/// The names of the roots that lie right in this directory.
+#[cfg_attr(test, expect(dead_code))]
+pub fn roots_in(directory: &[u8]) -> impl Iterator<Item = &'static [u8]> {
+    let roots = ROOTS.into_iter().filter_map(<[_]>::split_last);
+    roots
+        .filter(|(_, parent)| {
+            begins_with(directory, parent) && names(directory).count() == parent.len()
+        })
+        .map(|(name, _)| *name)
 }
 
 /// Each name that goes somewhere, with the offset of its end.
-fn names(path: &[u8]) -> impl Iterator<Item = (&[u8], usize)> {
+pub fn names(path: &[u8]) -> impl Iterator<Item = (&[u8], usize)> + Clone {
     let with_end = |start: &mut usize, name| {
         let end = *start + <[u8]>::len(name);
         *start = end + 1;

@@ -1,16 +1,19 @@
 //! From a path in the view to the path that stands for it.
 
+use std::cell::Cell;
 use std::ffi::{CString, OsStr, c_int};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
-use std::panic::catch_unwind;
+use std::panic::{UnwindSafe, catch_unwind};
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use softrdma_device::{Config, Port};
-use softrdma_os::{beside_this_library, without_cancellation};
+use softrdma_device::control::{PORT_COUNTERS, PortCounters};
+use softrdma_os::{VIEW_STORE, beside_this_library, without_cancellation};
 
 use crate::contents::{self, DEVICE_NODE, DEVICE_STAND_IN};
-use crate::{path, store};
+use crate::{devices, path, store};
+
+thread_local!(static IS_REDIRECTING: Cell<bool> = const { Cell::new(false) });
 
 pub struct Target {
     pub actual: CString,
@@ -26,7 +29,7 @@ impl Target {
     }
 
     pub fn is_read_only(&self) -> bool {
-        self.shown.as_ref().is_some_and(|shown| shown.as_bytes() != DEVICE_NODE.as_bytes())
+        self.shown.as_ref().is_some_and(|shown| !is_device_node(shown.as_bytes()))
     }
 }
 
@@ -35,10 +38,34 @@ impl Target {
 #[inline(never)]
 pub fn redirect(path: &[u8]) -> Option<Target> {
     let before = io::Error::last_os_error();
-    let target = without_cancellation(|| catch_unwind(|| resolve(path)))
-        .unwrap_or(Err(io::ErrorKind::Other.into()));
+    let target = within(|| resolve(path)).unwrap_or(Err(io::ErrorKind::Other.into()));
     set_errno(target.as_ref().err().unwrap_or(&before).raw_os_error().unwrap_or(libc::EIO));
     target.ok()
+}
+
+/// Leaves `errno` as it was.
+#[cfg_attr(test, expect(dead_code))]
+pub fn redirect_quietly(path: &[u8]) -> Option<Target> {
+    let before = io::Error::last_os_error();
+    let target = redirect(path).filter(Target::exists);
+    set_errno(before.raw_os_error().unwrap_or(0));
+    target
+}
+
+/// Does this library's own work, whose calls pass through its wrappers too. `None` after a panic.
+pub fn within<T>(work: impl FnOnce() -> T + UnwindSafe) -> Option<T> {
+    let before = IS_REDIRECTING.replace(true);
+    let result = without_cancellation(|| catch_unwind(work));
+    IS_REDIRECTING.set(before);
+    result.ok()
+}
+
+pub fn is_redirecting() -> bool {
+    IS_REDIRECTING.get()
+}
+
+fn is_device_node(path: &[u8]) -> bool {
+    path.starts_with(DEVICE_NODE.as_bytes())
 }
 
 pub fn set_errno(value: c_int) {
@@ -61,7 +88,7 @@ fn resolve(path: &[u8]) -> io::Result<Target> {
             path = [&visit.normal, beyond].concat();
             continue;
         }
-        if visit.normal == DEVICE_NODE.as_bytes() {
+        if is_device_node(&visit.normal) {
             check()?;
             // Not the link in the tree, which `lstat` would show for what it is.
             actual = DEVICE_STAND_IN.into();
@@ -75,19 +102,20 @@ fn resolve(path: &[u8]) -> io::Result<Target> {
 }
 
 fn current_tree(wanted: &[u8]) -> io::Result<PathBuf> {
-    // Where the library would offer no device, there is none to see.
-    let port = Config::from_env().ok().and_then(|config| Port::discover(&config).ok());
-    let port = port.ok_or(io::Error::from_raw_os_error(libc::ENOENT))?;
-    let store = beside_this_library("view").ok_or(io::ErrorKind::NotFound)?;
-    let contents = contents::describe(&port, is_port_down());
-    store::tree(&store, &contents, Path::new(OsStr::from_bytes(wanted)))
-}
-
-/// A fault rule takes down the port of one process, so this asks our own copy of the library.
-fn is_port_down() -> bool {
-    // SAFETY: the name is a C string, and `libibverbs.so.1` defines it with this type.
-    let ask: Option<extern "C" fn() -> bool> = unsafe {
-        std::mem::transmute(libc::dlsym(libc::RTLD_DEFAULT, c"softrdma_port_is_down".as_ptr()))
-    };
-    ask.is_some_and(|ask| ask())
+    let (devices, wanted) = (devices::all(), Path::new(OsStr::from_bytes(wanted)));
+    if devices.is_empty() {
+        return Err(io::Error::from_raw_os_error(libc::ENOENT));
+    }
+    let store = beside_this_library(VIEW_STORE).ok_or(io::ErrorKind::NotFound)?;
+    let tree = store::tree(&store, &contents::describe(&devices), wanted)?;
+    for shown in &devices {
+        let in_port = wanted.strip_prefix(format!("sys/class/infiniband/{}/ports/1", shown.name));
+        if let Some(index) =
+            PORT_COUNTERS.iter().position(|(path, _)| in_port == Ok(Path::new(path)))
+        {
+            let count = PortCounters::new(&store, &shown.name)?.read()?[index];
+            store::replace(&store, &tree.join(wanted), &count.to_string())?;
+        }
+    }
+    Ok(tree)
 }

@@ -59,6 +59,14 @@ pub fn tree(store: &Path, contents: &Contents, wanted: &Path) -> io::Result<Path
     }
 }
 
+/// A reader finds the old line or the new.
+pub fn replace(store: &Path, file: &Path, line: &str) -> io::Result<()> {
+    let scratch = Scratch::new(store)?;
+    let draft = scratch.0.join("draft");
+    write(&draft, &Entry::Line(line.into()))?;
+    fs::rename(draft, file)
+}
+
 fn write(path: &Path, entry: &Entry) -> io::Result<()> {
     path.parent().map_or(Ok(()), fs::create_dir_all)?;
     match entry {

@@ -167,7 +167,7 @@ c_constants! { DEVICE_CONSTANTS:
         IBV_TRANSPORT_IB = 0,
         IBV_FORK_UNNEEDED = 2,
     }
-    u8 { IBV_LINK_LAYER_ETHERNET = 2 }
+    u8 { IBV_LINK_LAYER_INFINIBAND = 1, IBV_LINK_LAYER_ETHERNET = 2, IBV_QPF_GRH_REQUIRED = 1 }
     u32 {
         IBV_DEVICE_CURR_QP_STATE_MOD = 1 << 7,
         IBV_DEVICE_SYS_IMAGE_GUID = 1 << 11,
@@ -189,6 +189,8 @@ c_constants! { DEVICE_CONSTANTS:
         IBV_PORT_ACTIVE = 4,
         IBV_PORT_CM_SUP = 1 << 16,
         IBV_PORT_IP_BASED_GIDS = 1 << 26,
+        IBV_GID_TYPE_IB = 0,
+        IBV_GID_TYPE_ROCE_V1 = 1,
         IBV_GID_TYPE_ROCE_V2 = 2,
         IBV_VALUES_MASK_RAW_CLOCK = 1,
         IBV_EVENT_CQ_ERR = 0,

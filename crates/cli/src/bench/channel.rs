@@ -7,7 +7,7 @@ use std::time::Instant;
 
 use anyhow::{bail, ensure};
 use serde::{Deserialize, Serialize};
-use softrdma_device::wire::{Immediate, Key, Psn, Qpn, RemoteAddress, RnrTimer, Trailer};
+use softrdma_device::wire::{Immediate, Key, Psn, Qpn, RemoteAddress, RnrTimer, Route, Trailer};
 use softrdma_device::{
     Access, Capacities, Completed, Completion, Config, CqId, Data, Device, EventQueue, Observer,
     Operation, QpChanges, QpKind, QpSetup, QpState, ReceiveRequest, ReceiveTarget, Recipient,
@@ -120,7 +120,7 @@ impl Channel {
         let ours = Card { qpn: self.qpn.get(), psn: rand::random(), target: (address, key.0) };
         let theirs = self.partner.exchange(&ours)?;
         self.remote = RemoteAddress { address: theirs.target.0, key: Key(theirs.target.1) };
-        let gid = self.device.port().gids[0].ip.into();
+        let gid = self.device.port().main().ip.into();
         let init = QpChanges {
             state: Some(QpState::Init),
             access: Some(Access::REMOTE_WRITE),
@@ -130,7 +130,7 @@ impl Channel {
         };
         let ready_to_receive = QpChanges {
             state: Some(QpState::ReadyToReceive),
-            route: Some(self.device.route(0, gid, 0, 0)?),
+            route: Some(Route::new(gid, gid)),
             path_mtu: Some(self.device.port().active_mtu()),
             peer: Some(Qpn::new(theirs.qpn)),
             receive_psn: Some(Psn::new(theirs.psn)),

@@ -10,7 +10,7 @@ use std::net::{IpAddr, Ipv4Addr, SocketAddr, SocketAddrV6};
 use std::process::ExitCode;
 
 use anyhow::{Result, ensure};
-use softrdma_device::{DEVICE_NAME, Port};
+use softrdma_device::Port;
 use softrdma_host::HostAddress;
 
 use crate::options::DeviceOptions;
@@ -116,8 +116,8 @@ impl Doctor {
         match Port::discover(&config) {
             Ok(port) => {
                 let (own, device) = (
-                    &port.gids[0],
-                    self.device.for_api().name(DEVICE_NAME).link(softrdma::Link::Udp).open(),
+                    port.main(),
+                    self.device.for_api().name(config.name()).link(softrdma::Link::Udp).open(),
                 );
                 report.add("port 4791", network::own_port(&device, own, &config));
                 network::adapter(own)

@@ -46,8 +46,10 @@ fn knock(device: &Device, place: SocketAddr) -> softrdma::Result<()> {
 /// A RoCE adapter takes the packets to port 4791 before the kernel sees them.
 pub fn adapter(own: &HostAddress) -> Option<Finding> {
     let name = &own.interface_name;
-    let adapter =
-        std::fs::read_dir(format!("/sys/class/net/{name}/device/infiniband")).ok()?.next()?.ok()?;
+    let directory = format!("/sys/class/net/{name}/device/infiniband");
+    // A bare system call, since under `softrdma run` our own devices show there.
+    rustix::fs::stat(&directory).ok()?;
+    let adapter = std::fs::read_dir(directory).ok()?.next()?.ok()?;
     let seen = format!(
         "{name} belongs to the RoCE adapter {}, which takes port 4791",
         adapter.file_name().display()
@@ -116,9 +118,9 @@ fn packet_length(mtu: PathMtu, ip: IpAddr) -> u32 {
 }
 
 pub fn mtu(port: &Port) -> Finding {
-    let (mtu, first) = (port.active_mtu(), &port.gids[0]);
+    let (mtu, first) = (port.active_mtu(), port.main());
     let is_narrow = |it: &&HostAddress| it.mtu < packet_length(mtu, it.ip);
-    let Some(narrow) = port.gids.iter().find(is_narrow) else {
+    let Some(narrow) = port.addresses().find(is_narrow) else {
         let more = if mtu == PathMtu::Bytes4096 { "" } else { "; 4200 or more would allow 4096" };
         let (bytes, name, theirs) = (mtu.bytes(), &first.interface_name, first.mtu);
         return Finding::good(format_args!("{bytes}, since {name} has {theirs}{more}"));
@@ -150,7 +152,7 @@ pub fn path_mtu(port: &Port, place: SocketAddr) -> Finding {
             format_args!("the way to {host} takes {path} bytes, and a full packet has {needed}"),
             format_args!(
                 "Raise that, or lower the MTU of {} to {path}.",
-                port.gids[0].interface_name
+                port.main().interface_name
             ),
         ),
         Err(error) => Finding::failure(format_args!("unknown: {error}"), "Check the routes."),
@@ -165,7 +167,8 @@ fn probe(port: &Port, mut place: SocketAddr) -> io::Result<UdpSocket> {
             (Ipv6Addr::UNSPECIFIED.into(), libc::SOL_IPV6, libc::IPV6_MTU_DISCOVER)
         }
     };
-    let source = if let [only] = &port.gids[..] { place_of(only) } else { (any, 0).into() };
+    let source =
+        if port.addresses().count() == 1 { place_of(port.main()) } else { (any, 0).into() };
     let socket = UdpSocket::bind(source)?;
     set_option(socket.as_fd(), level, option, libc::IP_PMTUDISC_DO)?;
     place.set_port(ROCE_PORT);

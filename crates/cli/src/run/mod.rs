@@ -3,16 +3,19 @@
 mod bundle;
 mod sigpipe;
 mod supervisor;
+mod tally;
 
 use std::env;
 use std::ffi::{OsStr, OsString};
-use std::io::ErrorKind;
+use std::io::{self, ErrorKind};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode};
 
-use self::supervisor::Supervisor;
+pub use self::bundle::unpack;
+pub use self::supervisor::Supervisor;
+pub use self::tally::Tally;
 use crate::options::DeviceOptions;
 
 // The statuses that a shell gives.
@@ -35,27 +38,35 @@ pub struct Run {
 
 impl Run {
     /// Without the checker, returns only if the program could not be started.
-    pub fn execute(self) -> anyhow::Result<ExitCode> {
+    pub fn execute(mut self) -> anyhow::Result<ExitCode> {
+        self.device.resolve_peers();
         let is_checked = self.device.config()?.check;
-        let program = &self.command[0];
-        let mut command = Command::new(program);
-        sigpipe::pass_on(&mut command)
-            .args(&self.command[1..])
-            .envs(self.device.variables())
-            .env("LD_PRELOAD", preload(&bundle::unpack()?))
-            .env("ASAN_OPTIONS", sanitizer_options());
-        let error = if is_checked {
-            let supervisor = Supervisor::new()?;
-            match supervisor.start(&mut command) {
-                Ok(child) => return supervisor.follow(child),
-                Err(error) => error,
-            }
-        } else {
-            command.exec()
-        };
-        eprintln!("softrdma: cannot run {program:?}: {error}");
-        Ok(if error.kind() == ErrorKind::NotFound { NOT_FOUND } else { CANNOT_EXECUTE }.into())
+        let mut command = with_device(&self.command)?;
+        command.envs(self.device.variables());
+        if !is_checked {
+            return Ok(cannot_run(&self.command[0], &command.exec()));
+        }
+        let (supervisor, tally) = (Supervisor::new(), Tally::new(&env::temp_dir())?);
+        match supervisor.start(command.envs([tally.variable()])) {
+            Ok(child) => tally.verdict(supervisor.wait(vec![child])?),
+            Err(error) => Ok(cannot_run(&self.command[0], &error)),
+        }
     }
+}
+
+/// A program and its arguments, with our libraries in place of the system's.
+pub fn with_device(words: &[OsString]) -> anyhow::Result<Command> {
+    let mut command = Command::new(&words[0]);
+    sigpipe::pass_on(&mut command)
+        .args(&words[1..])
+        .env("LD_PRELOAD", preload(&bundle::unpack()?))
+        .env("ASAN_OPTIONS", sanitizer_options());
+    Ok(command)
+}
+
+pub fn cannot_run(program: &OsStr, error: &io::Error) -> ExitCode {
+    eprintln!("softrdma: cannot run {program:?}: {error}");
+    if error.kind() == ErrorKind::NotFound { NOT_FOUND } else { CANNOT_EXECUTE }.into()
 }
 
 /// The user's own libraries stay first, so that they can wrap ours. Those of an outer

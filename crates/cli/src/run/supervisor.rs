@@ -1,37 +1,29 @@
-//! With `--check`, the command stays as the program's parent. It fails if any descendant made a
-//! finding, whatever a script or a test runner in between did with that one's status.
+//! Stays as the parent of programs: passes signals on to them, reaps orphans, and ends as they do.
 
 use std::io;
 use std::mem::MaybeUninit;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
-use std::process::{Child, Command, ExitCode, ExitStatus};
+use std::process::{Command, ExitCode, ExitStatus};
 use std::ptr;
 
-use anyhow::{Context, Result};
 use libc::{SIG_SETMASK, SIGCHLD, c_int, sighandler_t, sigset_t};
 use rustix::process::{
-    DumpableBehavior, Signal, WaitOptions, set_dumpable_behavior, set_parent_process_death_signal,
-    wait,
+    DumpableBehavior, Pid, Signal, WaitOptions, set_dumpable_behavior,
+    set_parent_process_death_signal, wait,
 };
-use softrdma_check::{FAILURE_STATUS, TALLY_VARIABLE, count_for_launcher};
-use tempfile::NamedTempFile;
 
 /// The shell must see this process stop and go on with its job.
 const JOB_CONTROL: [c_int; 4] = [libc::SIGTSTP, libc::SIGTTIN, libc::SIGTTOU, libc::SIGCONT];
 
 pub struct Supervisor {
-    tally: NamedTempFile,
-    /// Blocked, and so kept for [`Self::follow`].
+    /// Blocked, and so kept for [`Self::wait`].
     relayed: sigset_t,
     /// What the program would have inherited: the mask, and the treatment of SIGCHLD.
     inherited: (sigset_t, sighandler_t),
 }
 
 impl Supervisor {
-    pub fn new() -> Result<Self> {
-        let tally = NamedTempFile::with_prefix("softrdma-check-").context(
-            "cannot make a file to count findings in; set TMPDIR to a directory of your own",
-        )?;
+    pub fn new() -> Self {
         let (mut relayed, mut mask) = (MaybeUninit::uninit(), MaybeUninit::zeroed());
         // SAFETY: `sigfillset` fills one set before it is read, and the other starts as zeroes.
         unsafe {
@@ -41,11 +33,11 @@ impl Supervisor {
                 .for_each(|signal| _ = libc::sigdelset(relayed.as_mut_ptr(), *signal));
             libc::pthread_sigmask(libc::SIG_BLOCK, relayed.as_ptr(), mask.as_mut_ptr());
             let inherited = (mask.assume_init(), libc::signal(SIGCHLD, libc::SIG_DFL));
-            Ok(Self { tally, relayed: relayed.assume_init(), inherited })
+            Self { relayed: relayed.assume_init(), inherited }
         }
     }
 
-    pub fn start(&self, command: &mut Command) -> io::Result<Child> {
+    pub fn start(&self, command: &mut Command) -> io::Result<Pid> {
         let (mask, on_child) = self.inherited;
         // SAFETY: these calls are safe between `fork` and `exec`, and restore what was there.
         unsafe {
@@ -55,44 +47,41 @@ impl Supervisor {
                 Ok(set_parent_process_death_signal(Some(Signal::KILL))?)
             })
         };
-        command.env(TALLY_VARIABLE, self.tally.path()).spawn()
+        command.spawn().map(|child| Pid::from_child(&child))
     }
 
-    /// Passes signals on to the program, and ends as it does.
-    pub fn follow(self, program: Child) -> Result<ExitCode> {
-        let status = self.relay_until_end(&program)?;
-        let findings = self.tally.as_file().metadata()?.len();
-        drop(self.tally);
-        count_for_launcher(findings as usize);
-        if status.success() && findings > 0 {
-            eprintln!("softrdma: the program succeeded, but --check made findings: {findings}");
-            return Ok(FAILURE_STATUS.into());
-        }
-        Ok(status
-            .code()
-            .map_or_else(|| die_of(status.signal().unwrap_or(0)), |code| (code as u8).into()))
-    }
-
-    fn relay_until_end(&self, program: &Child) -> io::Result<ExitStatus> {
-        let id = program.id().cast_signed();
+    /// Gives the status of the first that fails, once all have ended.
+    pub fn wait(&self, mut programs: Vec<Pid>) -> io::Result<ExitStatus> {
+        let mut outcome = ExitStatus::default();
         loop {
             // A container's first process inherits every orphan, such as the helper.
             while let Some((ended, status)) = wait(WaitOptions::NOHANG)? {
-                if ended.as_raw_pid() == id {
-                    return Ok(ExitStatus::from_raw(status.as_raw()));
+                if programs.extract_if(.., |id| *id == ended).count() > 0 && outcome.success() {
+                    outcome = ExitStatus::from_raw(status.as_raw());
+                }
+                if programs.is_empty() {
+                    return Ok(outcome);
                 }
             }
             let mut origin = MaybeUninit::<libc::siginfo_t>::zeroed();
-            // SAFETY: zeroes are a valid origin, and the id stays the program's until it is reaped.
+            // SAFETY: zeroes are a valid origin, and an id stays its program's until that is reaped.
             unsafe {
                 let signal = libc::sigwaitinfo(&raw const self.relayed, origin.as_mut_ptr());
-                // The terminal signals the whole job, so the program has that signal already.
-                let is_from_process = origin.assume_init().si_code <= libc::SI_USER;
-                if signal > 0 && is_from_process && origin.assume_init().si_pid() != id {
-                    libc::kill(id, signal);
+                // The terminal signals the whole job, so the programs have that signal already.
+                let is_from_process = signal > 0 && origin.assume_init().si_code <= libc::SI_USER;
+                for id in programs.iter().map(|id| id.as_raw_pid()) {
+                    if is_from_process && origin.assume_init().si_pid() != id {
+                        libc::kill(id, signal);
+                    }
                 }
             }
         }
+    }
+
+    pub fn end_with(status: ExitStatus) -> ExitCode {
+        status
+            .code()
+            .map_or_else(|| die_of(status.signal().unwrap_or(0)), |code| (code as u8).into())
     }
 }
 

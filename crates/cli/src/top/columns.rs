@@ -1,8 +1,8 @@
 //! The two tables' columns, for the screen and for plain text.
 
-use softrdma_device::QpKind;
-use softrdma_device::control::{Connection, Depth};
+use softrdma_device::control::{Connection, CqStatistics, Depth, RegionStatistics, Statistics};
 use softrdma_device::wire::Qpn;
+use softrdma_device::{Access, DEFAULT_NAME, QpKind};
 use unit_prefix::NumberPrefix;
 
 use super::model::{Pair, Process, Status, Subject};
@@ -53,6 +53,71 @@ pub const PAIR: &[Column] = &[
     number("DROP", 4, 6),
 ];
 
+const REGION: &[Column] =
+    &[words("KEY", 10, 0), words("ADDRESS", 14, 0), number("LENGTH", 6, 0), words("ACCESS", 6, 0)];
+const COMPLETION_QUEUE: &[Column] = &[number("CQ", 4, 0), number("ENTRIES", 9, 0)];
+
+/// A table that has no counters.
+pub struct Listing {
+    pub title: &'static str,
+    pub columns: &'static [Column],
+    pub rows: Vec<Vec<String>>,
+    /// With those that are not listed.
+    pub count: usize,
+}
+
+pub fn listings(Statistics { regions, completion_queues, .. }: &Statistics) -> [Listing; 2] {
+    let region = |it: &RegionStatistics| {
+        vec![
+            format!("{:#010x}", it.key),
+            format!("{:#x}", it.address),
+            bytes(it.length),
+            access(it).join(" "),
+        ]
+    };
+    let queue = |it: &CqStatistics| vec![it.number.to_string(), depth(it.entries)];
+    [
+        Listing {
+            title: "Regions",
+            columns: REGION,
+            rows: regions.first.iter().map(region).collect(),
+            count: regions.count,
+        },
+        Listing {
+            title: "Completion queues",
+            columns: COMPLETION_QUEUE,
+            rows: completion_queues.first.iter().map(queue).collect(),
+            count: completion_queues.count,
+        },
+    ]
+}
+
+pub fn access(region: &RegionStatistics) -> Vec<String> {
+    Access::from_bits_truncate(region.access)
+        .iter_names()
+        .map(|(name, _)| name.to_lowercase())
+        .collect()
+}
+
+fn depth(Depth { posted, capacity }: Depth) -> String {
+    format!("{posted}/{capacity}")
+}
+
+/// With its host and its device, where there is a choice.
+pub fn name(identity: &Identity, process: &Process) -> String {
+    let device = process
+        .statistics
+        .as_ref()
+        .map(|it| &it.device)
+        .filter(|name| *name != DEFAULT_NAME && !name.is_empty());
+    let places = identity
+        .host
+        .map(|host| host.to_string())
+        .into_iter()
+        .chain(device.map(|it| it.escape_debug().to_string()));
+    [known(process.name.as_ref())].into_iter().chain(places).collect::<Vec<_>>().join(" ")
+}
+
 const NOTHING: &str = "-";
 
 pub fn process_cells(identity: &Identity, process: &Process) -> Vec<String> {
@@ -65,13 +130,12 @@ pub fn process_cells(identity: &Identity, process: &Process) -> Vec<String> {
         _ => "ok",
     };
     let pairs = process.statistics.as_ref().map(|_| process.pairs.len());
-    let own = [known(identity.pid), known(process.name.as_ref()), status.into(), known(pairs)];
+    let own = [known(identity.pid), name(identity, process), status.into(), known(pairs)];
     own.into_iter().chain(figures(process)).collect()
 }
 
 pub fn pair_cells(pair: &Pair) -> Vec<String> {
     let (it, connection) = (&pair.statistics, pair.statistics.connection);
-    let depth = |Depth { posted, capacity }| format!("{posted}/{capacity}");
     let own = [
         Qpn::new(it.number).to_string(),
         kind(it.kind).into(),

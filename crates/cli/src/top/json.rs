@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 
 use serde::{Serialize, Serializer};
 use serde_json::{Value, json};
-use softrdma_device::control::Depth;
+use softrdma_device::control::{CqStatistics, Depth, RegionStatistics};
 use softrdma_device::counters::{Named, Traffic};
 
-use super::columns::{kind, link};
+use super::columns::{access, kind, link};
 use super::model::{Model, Pair, Process, Status, Subject};
 use super::sampler::Identity;
 
@@ -28,12 +28,24 @@ fn process((identity, process): (&Identity, &Process)) -> Value {
     json!({
         "pid": identity.pid,
         "name": process.name,
+        "host": identity.host.map(|host| host.to_string()),
+        "device": statistics.map(|it| &it.device),
         "status": status,
         "port_down": statistics.map(|it| it.is_port_down),
         "packet_faults": statistics.map(|it| it.has_packet_faults),
         "counters": counters(process),
         "queue_pairs": Value::Array(process.pairs.iter().map(pair).collect()),
+        "regions": Value::Array(statistics.iter().flat_map(|it| &it.regions.first).map(region).collect()),
+        "completion_queues": Value::Array(statistics.iter().flat_map(|it| &it.completion_queues.first).map(completion_queue).collect()),
     })
+}
+
+fn region(it: &RegionStatistics) -> Value {
+    json!({ "key": it.key, "address": it.address, "length": it.length, "access": access(it) })
+}
+
+fn completion_queue(CqStatistics { number, entries }: &CqStatistics) -> Value {
+    json!({ "number": number, "waiting": entries.posted, "capacity": entries.capacity })
 }
 
 fn pair(pair: &Pair) -> Value {

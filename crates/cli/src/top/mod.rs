@@ -22,12 +22,13 @@ use crate::output;
 const LIVE_INTERVAL: Duration = Duration::from_secs(1);
 const ONCE_INTERVAL: Duration = Duration::from_millis(250);
 
-/// Watch this user's processes and queue pairs on this host
+/// Watch this user's processes and their queues, on this host or in the whole cluster
 #[derive(clap::Args)]
 #[command(after_help = "Keys:
   Up, Down, PgUp, PgDn, Home, End    choose a row
   Tab                                go between processes and queue pairs
   s                                  sort by number, by rate or by trouble
+  v                                  view queue pairs, regions or completion queues
   q                                  quit
 
 Example:

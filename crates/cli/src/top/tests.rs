@@ -27,7 +27,7 @@ fn sample(seconds: u64, sent: u64) -> Vec<Sample> {
     };
     let (age, pairs) = (Duration::from_secs(seconds), (0..50).map(pair).collect());
     let answer = Answer::Given(Box::new(Statistics { age, counters, pairs, ..Default::default() }));
-    let identity = Identity { pid: Some(1), slot: Slot::all().next().unwrap() };
+    let identity = Identity { host: None, pid: Some(1), slot: Slot::all().next().unwrap() };
     vec![Sample { identity, name: Some("日本語".into()), answer }]
 }
 

@@ -4,7 +4,7 @@ use std::fmt;
 
 use softrdma_device::counters::Named;
 
-use super::columns::{self, Column, known, short};
+use super::columns::{self, Column, Listing, known, short};
 use super::model::{Model, Subject};
 
 pub const NOBODY: &str = "No process of this user has softrdma's device open on this host.";
@@ -22,9 +22,23 @@ impl fmt::Display for Model {
                 let rows = process.pairs.iter().map(columns::pair_cells);
                 lines.extend(table(columns::PAIR, rows.collect()));
             }
+            for listing in
+                process.statistics.iter().flat_map(columns::listings).filter(|it| it.count > 0)
+            {
+                lines.extend(listing.lines());
+            }
             lines.extend(reasons(process).map(|(what, why)| format!("{what}: {why}")));
         }
         f.write_str(&lines.join("\n"))
+    }
+}
+
+impl Listing {
+    pub fn lines(self) -> Vec<String> {
+        let unlisted = self.count - self.rows.len();
+        let mut lines = table(self.columns, self.rows);
+        lines.extend((unlisted > 0).then(|| format!("and {unlisted} more")));
+        lines
     }
 }
 

@@ -37,7 +37,7 @@ fn lists_the_addresses() {
         device["gids"][0],
         json!({"index": 0, "address": "203.0.113.1", "interface": "eth0"})
     );
-    assert_eq!(device["gids"][1]["address"], "2001:db8:1::1");
+    assert_eq!(device["gids"][4]["address"], "2001:db8:1::1");
     let facts = ["name", "mtu", "processes", "drops"].map(|name| device[name].clone());
     assert_eq!(facts, [json!("soft0"), json!(1024), json!(0), Value::Null]);
     assert_eq!(host.processes(), [], "it starts no helper");

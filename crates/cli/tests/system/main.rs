@@ -3,6 +3,7 @@
 mod applications;
 mod capture;
 mod checker;
+mod cluster;
 mod cm_tools;
 mod commands;
 mod connections;
@@ -14,7 +15,6 @@ mod launcher;
 mod library;
 mod limits;
 mod linux;
-mod mpi;
 mod ninep_client;
 mod ninep_server;
 mod observing;
@@ -29,6 +29,7 @@ mod sharing;
 mod soak;
 mod steady;
 mod tools;
+mod ucx;
 mod users;
 mod verifiers;
 mod view;
@@ -70,7 +71,8 @@ fn main() -> ExitCode {
     ipoib::register(&mut suite);
     linux::register(&mut suite);
     cm_tools::register(&mut suite);
-    mpi::register(&mut suite);
+    cluster::register(&mut suite);
+    ucx::register(&mut suite);
     applications::register(&mut suite);
     suite.run()
 }

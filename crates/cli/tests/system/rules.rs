@@ -145,13 +145,13 @@ fn answer_to(mut caller: UnixStream, request: &[u8]) -> Vec<u8> {
 }
 
 fn control_socket_withstands_bad_callers() {
-    const PORT_DOWN: &[u8] = b"\x01\x00\x09port down";
+    const PORT_DOWN: &[u8] = b"\x02\x00\x09port down";
     let (host, user) = (Host::loopback_only(), geteuid().as_raw());
     let mut watcher = watching(host.root("softrdma run -- ibv_asyncwatch"));
     let silent: Vec<_> = (0..40).map(|_| call(&host, user)).collect();
-    assert_eq!(answer_to(call(&host, user), b"\x01\xff\xff"), b"");
-    assert_eq!(answer_to(call(&host, user), b"\x63\x00\x05fatal"), b"\x01");
-    assert_eq!(answer_to(call(&host, user), PORT_DOWN), b"\x01");
+    assert_eq!(answer_to(call(&host, user), b"\x02\xff\xff"), b"");
+    assert_eq!(answer_to(call(&host, user), b"\x63\x00\x05fatal"), b"\x02");
+    assert_eq!(answer_to(call(&host, user), PORT_DOWN), b"\x02");
     watcher.wait_for_output("PORT_ERR");
     assert_eq!(events(&watcher).len(), 1);
     assert_eq!((&silent[0]).read(&mut [0]).unwrap(), 0, "the oldest silent caller is let go");

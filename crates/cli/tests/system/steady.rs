@@ -164,8 +164,7 @@ fn on_linux() {
         let root = if gid == linux.gid { "/host" } else { "" };
         format!("{root}{program} -t 18 -g {gid} {role} linux_")
     });
-    for habit in ["daemon", "pthread_exit"] {
-        let command = format!("/host{} {habit} {} {} | cat", daemon(), Linux::ADDRESS, linux.gid);
-        assert_eq!(linux.start(&command).finish(), "works\n", "{habit}");
-    }
+    // Unlike an adapter, rxe posts through a system call, which it refuses after `daemon`.
+    let command = format!("/host{} pthread_exit {} {}", daemon(), Linux::ADDRESS, linux.gid);
+    assert_eq!(linux.start(&command).finish(), "works\n");
 }

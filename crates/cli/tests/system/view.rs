@@ -39,6 +39,8 @@ fn shell_tools() {
     assert_eq!(shell(&format!("cd {DEVICE}/ports/1; cat gid_attrs/types/0")), "RoCE v2\n");
     assert_eq!(shell(&format!("realpath {DEVICE}/ports/..")), format!("{DEVICE}\n"));
     assert_eq!(shell("ls /sys/class/infiniband/../net"), "eth0\nlo\n");
+    assert_eq!(shell("cd /sys/class/infiniband; ls ../net"), "eth0\nlo\n");
+    assert_eq!(shell("find /sys/class -name node_desc"), format!("{DEVICE}/node_desc\n"));
 }
 
 fn follows_the_process() {

@@ -25,24 +25,26 @@ pub trait Agent: Send + Sync {
 }
 
 pub(crate) struct AgentThread {
-    agent: Weak<dyn Agent>,
     bell: Arc<Bell<PrivateFd>>,
     thread: BackgroundThread,
 }
 
 impl Device {
-    /// Replaces any earlier agent.
-    pub fn attach(&self, agent: Weak<dyn Agent>) -> Result<()> {
+    /// Tells `agent` of fault rules and failures, in place of any earlier one.
+    pub fn introduce(&self, agent: Weak<dyn Agent>) -> Result<()> {
+        *lock(&self.shared()?.agent) = Some(agent);
+        Ok(())
+    }
+
+    /// Has this device run the agent too.
+    pub fn run_agent(&self) -> Result<()> {
         let (shared, failed) = (self.shared()?, failed_to("start the connection manager's thread"));
-        match &mut *lock(&shared.agent) {
-            Some(running) => running.agent = agent,
-            none => {
-                let bell = Arc::new(Bell::new().map_err(&failed)?);
-                let (shared, theirs) = (Arc::clone(shared), Arc::clone(&bell));
-                let work = move || shared.failing_on_panic(|| run(&shared, &theirs));
-                let thread = spawn_background(c"softrdma-cm", work).map_err(failed)?;
-                *none = Some(AgentThread { agent, bell, thread });
-            }
+        if let none @ None = &mut *lock(&shared.agent_thread) {
+            let bell = Arc::new(Bell::new().map_err(&failed)?);
+            let (shared, theirs) = (Arc::clone(shared), Arc::clone(&bell));
+            let work = move || shared.failing_on_panic(|| run(&shared, &theirs));
+            let thread = spawn_background(c"softrdma-cm", work).map_err(failed)?;
+            *none = Some(AgentThread { bell, thread });
         }
         shared.wake_agent();
         Ok(())
@@ -56,16 +58,16 @@ impl Device {
 
 impl Shared {
     pub(crate) fn agent(&self) -> Option<Arc<dyn Agent>> {
-        lock(&self.agent).as_ref()?.agent.upgrade()
+        lock(&self.agent).as_ref()?.upgrade()
     }
 
     pub(crate) fn wake_agent(&self) {
-        lock(&self.agent).iter().for_each(|running| running.bell.ring());
+        lock(&self.agent_thread).iter().for_each(|running| running.bell.ring());
     }
 
     /// Follows `is_closing`.
     pub(crate) fn stop_agent(&self) {
-        let Some(AgentThread { bell, thread, .. }) = lock(&self.agent).take() else { return };
+        let Some(AgentThread { bell, thread }) = lock(&self.agent_thread).take() else { return };
         bell.ring();
         thread.join();
     }

@@ -1,24 +1,25 @@
 //! An open device.
 
-use std::net::IpAddr;
 use std::sync::atomic::AtomicBool;
-use std::sync::{Arc, MutexGuard, Weak};
+use std::sync::{Arc, Mutex, MutexGuard, Weak};
 
+use rustc_hash::FxHashMap;
 use softrdma_check::Checker;
 use softrdma_host::Slot;
 use softrdma_link::Revoked;
 use softrdma_os::{lock, random_bytes};
 use softrdma_transport::Resources;
-use softrdma_wire::{Gid, Route};
+use softrdma_wire::Key;
 
 use crate::catalogue::Catalogue;
 use crate::engine::View;
 use crate::error::failed_to;
+use crate::locked_memory::LockedMemory;
 use crate::opening::Instance;
 use crate::placement::{Numbers, Placement};
 use crate::shard::State;
 use crate::shared::Shared;
-use crate::{Config, HelperProgram, Limits, Port, Profile, Result};
+use crate::{Config, Fabric, HelperProgram, Limits, Port, Profile, Result};
 
 /// The device closes when its last clone is dropped. The child of a `fork` gets a device of its own, with
 /// copies of the domains, regions and completion queues. If there were queue pairs or shared receive
@@ -40,6 +41,7 @@ struct Open {
     has_rules: Arc<AtomicBool>,
     config: Config,
     limits: Limits,
+    locked_memory: Mutex<FxHashMap<Key, LockedMemory>>,
 }
 
 impl Device {
@@ -56,6 +58,7 @@ impl Device {
             has_rules,
             config: config.clone(),
             limits: config.profile.limits(),
+            locked_memory: Mutex::default(),
         })))
     }
 
@@ -81,6 +84,11 @@ impl Device {
 
     pub fn limits(&self) -> &Limits {
         &self.0.limits
+    }
+
+    #[inline]
+    pub fn fabric(&self) -> Fabric {
+        self.profile().fabric()
     }
 
     pub(crate) fn profile(&self) -> Profile {
@@ -109,19 +117,12 @@ impl Device {
         &self.0.config.helper
     }
 
-    pub(crate) fn only_address(&self) -> Option<IpAddr> {
-        self.0.config.address
+    pub fn config(&self) -> &Config {
+        &self.0.config
     }
 
-    /// The route for an address handle or a connection.
-    pub fn route(
-        &self,
-        gid_index: u8,
-        destination: Gid,
-        hop_limit: u8,
-        traffic_class: u8,
-    ) -> Result<Route> {
-        self.port().route(gid_index, destination, hop_limit, traffic_class)
+    pub(crate) fn locked_memory(&self) -> MutexGuard<'_, FxHashMap<Key, LockedMemory>> {
+        lock(&self.0.locked_memory)
     }
 
     pub fn downgrade(&self) -> WeakDevice {

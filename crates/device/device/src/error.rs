@@ -26,6 +26,17 @@ pub enum Error {
     Key(KeyError),
     #[error("{source_gid} cannot reach {destination}; use a GID of the same IP version")]
     Unreachable { source_gid: Gid, destination: Gid },
+    #[error(
+        "GID index {0} is RoCE v1 or link-local, and reaches no other host; on this adapter, index 3 is the first \
+         for RoCE v2 over IPv4"
+    )]
+    NotRoutable(u8),
+    #[error("LID {0} is no host of this port's subnet; give a GID")]
+    NoSuchLid(u16),
+    #[error(
+        "{bytes} more bytes beside {locked} would pass the limit of {limit} on locked memory; raise `ulimit -l`"
+    )]
+    LockedMemory { bytes: u64, locked: u64, limit: u64 },
     #[error("the device belongs to this process's parent; open it again after fork")]
     Forked,
     #[error("a fault rule makes {} fail: {}", verb.name(), io::Error::from_raw_os_error(*errno))]
@@ -34,6 +45,8 @@ pub enum Error {
     Fatal,
     #[error("{0}")]
     Rule(&'static str),
+    #[error("{0}")]
+    NoDevice(String),
 }
 
 impl Error {
@@ -44,8 +57,15 @@ impl Error {
     pub fn errno(&self) -> i32 {
         match self {
             Self::Verb(VerbError::Busy(_)) => libc::EBUSY,
-            Self::Verb(VerbError::Full(_) | VerbError::Exhausted(_)) => libc::ENOMEM,
-            Self::Verb(_) | Self::Unreachable { .. } | Self::Rule(_) | Self::Log(_) => libc::EINVAL,
+            Self::Verb(VerbError::Full(_) | VerbError::Exhausted(_))
+            | Self::LockedMemory { .. } => libc::ENOMEM,
+            Self::NotRoutable(_) => libc::ETIMEDOUT,
+            Self::Verb(_)
+            | Self::Unreachable { .. }
+            | Self::NoSuchLid(_)
+            | Self::Rule(_)
+            | Self::NoDevice(_)
+            | Self::Log(_) => libc::EINVAL,
             Self::Host(error) => error.errno(),
             Self::Io { source, .. } => source.raw_os_error().unwrap_or(libc::EIO),
             Self::Key(KeyError::WrongOwner | KeyError::Forbidden) => libc::EPERM,

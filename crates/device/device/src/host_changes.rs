@@ -6,6 +6,7 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use softrdma_os::lock;
 use softrdma_transport::DeviceEvent;
+use softrdma_wire::Gid;
 
 use crate::shared::Shared;
 use crate::{Device, Port};
@@ -18,6 +19,10 @@ impl Device {
         }
         self.port()
     }
+}
+
+fn gids(port: &Port) -> impl Iterator<Item = (usize, Gid)> {
+    port.gid_entries().map(|(index, entry)| (index, entry.gid))
 }
 
 impl Shared {
@@ -42,7 +47,7 @@ impl Shared {
         self.listen_on_new_addresses();
         self.first().change(|first, _| {
             first.set_link_down(port.is_link_down);
-            if (0..port.gids.len()).any(|index| port.gid(index) != before.gid(index)) {
+            if !gids(&port).eq(gids(&before)) {
                 first.tell_contexts(DeviceEvent::GidChange);
             }
         });

@@ -22,6 +22,7 @@ mod faults;
 mod host_changes;
 mod limits;
 mod listening;
+mod locked_memory;
 pub mod log;
 mod memory;
 mod opening;
@@ -37,13 +38,16 @@ mod verb;
 mod verbs;
 
 pub use agent::Agent;
-pub use config::{ByteCount, Config, ConfigError, LinkChoice, SETTINGS, Setting, duration};
+pub use config::{
+    ByteCount, Config, ConfigError, DEFAULT_NAME, LinkChoice, MAX_NICS, Nic, Place, SETTINGS,
+    Setting, duration,
+};
 pub use device::{Device, WeakDevice};
 pub use engine::{AsyncEvent, CompletionChannel, Observer};
 pub use error::{Error, Result};
-pub use faults::Rules;
+pub use faults::{HOST_RULES_VARIABLE, Rules};
 pub use limits::Limits;
-pub use port::Port;
+pub use port::{Fabric, GidEntry, GidKind, Port};
 pub use profile::Profile;
 pub use softrdma_host::{HelperProgram, Slot};
 pub use softrdma_os::EventQueue;
@@ -57,5 +61,3 @@ pub use softrdma_transport::{
 pub use softrdma_wire as wire;
 pub use verb::Verb;
 pub use verbs::{Prefetch, ReceiveBatch, SendBatch};
-
-pub const DEVICE_NAME: &str = "soft0";

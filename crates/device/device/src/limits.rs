@@ -23,6 +23,8 @@ pub struct Limits {
     pub max_group_members: u32,
     pub max_read_depth: u8,
     pub has_windows: bool,
+    /// Regions count against `RLIMIT_MEMLOCK`.
+    pub locks_memory: bool,
 }
 
 impl Default for Limits {
@@ -43,6 +45,7 @@ impl Default for Limits {
             max_group_members: 256,
             max_read_depth: MAX_READ_DEPTH,
             has_windows: true,
+            locks_memory: false,
         }
     }
 }

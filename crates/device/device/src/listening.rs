@@ -114,11 +114,11 @@ impl Shared {
 
     fn try_to_listen(&self, gid: Gid, shard: usize) -> Result<()> {
         let (port, shard) = (self.port(), self.shard(shard));
-        let index = port.index_of(gid).ok_or(VerbError::NoSuch("GID on this port"))?;
+        let address = port.address(gid.ip()).ok_or(VerbError::NoSuch("GID on this port"))?;
         if shard.lock().engine.egress.udp.receives_on(gid) {
             return Ok(());
         }
-        let socket = lock(&shard.membership).socket(&port.gids[index])?;
+        let socket = lock(&shard.membership).socket(address)?;
         shard.receive_on(gid, socket)
     }
 

@@ -23,7 +23,7 @@ use crate::error::failed_to;
 use crate::placement::{MAX_SHARDS, Placement};
 use crate::shard::{Shard, duplicate};
 use crate::shared::Shared;
-use crate::{Config, Error, Port, Result, careful, pages, unmapping};
+use crate::{Config, Error, Port, Result, Rules, careful, pages, unmapping};
 
 /// Queue pairs of one shard that may keep packets past a gap at one time.
 const REORDER_BUFFERS: usize = 8;
@@ -70,7 +70,7 @@ impl Instance {
             regions.iter().for_each(|(key, region)| checker.registered(*key, *region))
         });
 
-        let (gid, shard) = (port.gids[0].ip, Shard::new(0, engine, membership)?);
+        let (gid, shard) = (port.main().ip, Shard::new(0, engine, membership)?);
         let shared =
             Arc::new(Shared::new(config.clone(), port, Arc::clone(&shard), catalogue, has_rules));
         let threads = vec![start_thread(&shared, shard, (Some(control), host_watch))?];
@@ -94,8 +94,9 @@ impl Instance {
             // Now is the time to say that the port is taken.
             instance.shared.listen_on(gid.into(), 0)?;
         }
+        instance.shared.add_rules(&Rules::of_host())?;
         instance.shared.add_rules(&config.rules)?;
-        tracing::debug!("process {} has opened the device at {gid}", std::process::id());
+        tracing::debug!("process {} has opened {} at {gid}", std::process::id(), config.name());
         Ok(instance)
     }
 

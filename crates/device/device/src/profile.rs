@@ -5,12 +5,14 @@ use std::str::FromStr;
 use softrdma_transport::{Completed, Completion, Status};
 use softrdma_wire::{Immediate, Qpn, Trailer};
 
-use crate::Limits;
+use crate::{Fabric, Limits};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Profile {
     #[default]
     Native,
+    ConnectX6,
+    InfiniBand,
     Ocrdma,
     ConnectX2,
     Rxe,
@@ -22,11 +24,13 @@ impl FromStr for Profile {
 
     fn from_str(name: &str) -> Result<Self, Self::Err> {
         match name.to_ascii_lowercase().replace('-', "").as_str() {
+            "connectx6" => Ok(Self::ConnectX6),
+            "infiniband" => Ok(Self::InfiniBand),
             "ocrdma" => Ok(Self::Ocrdma),
             "connectx2" => Ok(Self::ConnectX2),
             "rxe" => Ok(Self::Rxe),
             "minimal" => Ok(Self::Minimal),
-            _ => Err("expected ocrdma, connectx2, rxe or minimal"),
+            _ => Err("expected connectx6, infiniband, ocrdma, connectx2, rxe or minimal"),
         }
     }
 }
@@ -36,6 +40,15 @@ impl Profile {
         let native = Limits::default();
         match self {
             Self::Native => native,
+            Self::ConnectX6 | Self::InfiniBand => Limits {
+                max_sges: 30,
+                max_read_sges: 30,
+                max_inline: 828,
+                max_completions: (1 << 22) - 1,
+                max_read_depth: 16,
+                locks_memory: self == Self::ConnectX6,
+                ..native
+            },
             Self::Ocrdma => Limits { max_sges: 3, max_read_sges: 3, ..native },
             Self::ConnectX2 => {
                 Limits { max_sges: 31, max_read_sges: 29, max_read_depth: 16, ..native }
@@ -51,6 +64,14 @@ impl Profile {
                 has_windows: false,
                 ..native
             },
+        }
+    }
+
+    pub(crate) fn fabric(self) -> Fabric {
+        match self {
+            Self::ConnectX6 => Fabric::NvidiaRoce,
+            Self::InfiniBand => Fabric::InfiniBand,
+            _ => Fabric::Native,
         }
     }
 

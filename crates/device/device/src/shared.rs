@@ -4,15 +4,16 @@
 //! throughout, and so does adding a shard.
 
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Acquire};
-use std::sync::{Arc, Condvar, Mutex, OnceLock};
+use std::sync::{Arc, Condvar, Mutex, OnceLock, Weak};
 use std::time::Instant;
 
 use rustix::process::{Uid, geteuid};
 use softrdma_host::Slot;
+use softrdma_os::random_bytes;
 use softrdma_transport::{CqId, VerbError};
 use softrdma_wire::{Qpn, SrqNumber};
 
-use crate::agent::AgentThread;
+use crate::agent::{Agent, AgentThread};
 use crate::catalogue::Catalogue;
 use crate::engine::Engine;
 use crate::errands::Errands;
@@ -24,6 +25,8 @@ use crate::{CompletionChannel, Config, Port};
 
 pub(crate) struct Shared {
     pub config: Config,
+    /// A random number.
+    pub opening: u64,
     /// Who opened the device.
     pub user: Uid,
     pub shards: [OnceLock<Arc<Shard>>; MAX_SHARDS],
@@ -34,7 +37,8 @@ pub(crate) struct Shared {
     /// After any shard's lock.
     pub catalogue: Mutex<Catalogue>,
     pub is_closing: AtomicBool,
-    pub agent: Mutex<Option<AgentThread>>,
+    pub agent: Mutex<Option<Weak<dyn Agent>>>,
+    pub agent_thread: Mutex<Option<AgentThread>>,
     /// Held while the agent's thread has the agent, and so the device.
     pub agents_turn: Mutex<()>,
     pub errands: Mutex<Errands>,
@@ -64,6 +68,7 @@ impl Shared {
         let mut first = Some(first);
         Self {
             config,
+            opening: random_bytes().map_or(0, u64::from_ne_bytes),
             user: geteuid(),
             shards: std::array::from_fn(|_| {
                 first.take().map_or_else(OnceLock::new, OnceLock::from)
@@ -74,6 +79,7 @@ impl Shared {
             catalogue: Mutex::new(catalogue),
             is_closing: AtomicBool::new(false),
             agent: Mutex::new(None),
+            agent_thread: Mutex::new(None),
             agents_turn: Mutex::default(),
             closed: Condvar::new(),
             errands: Mutex::default(),

@@ -25,7 +25,7 @@ impl Host {
         let device =
             Device::open(&Config { address: Some(ip.into()), ..Config::default() }).unwrap();
         let channel = Arc::new(EventQueue::new().unwrap());
-        Self { ip, manager: ConnectionManager::open(device).unwrap(), channel }
+        Self { ip, manager: ConnectionManager::open(device, Vec::new()).unwrap(), channel }
     }
 
     fn id(&self, space: PortSpace, kind: QpKind) -> Id {
@@ -150,7 +150,10 @@ fn a_device_with_one_address_uses_no_other() {
     let host = Host::new();
     let id = host.id(PortSpace::Tcp, QpKind::Rc);
     let error = id.bind((Ipv4Addr::LOCALHOST, 0).into()).unwrap_err();
-    assert_eq!(error.to_string(), "127.0.0.1 is not among the device's addresses; see --address");
+    assert_eq!(
+        error.to_string(),
+        "127.0.0.1 is not among the device's addresses; see --address and --nic"
+    );
     id.resolve_address(None, (Ipv4Addr::LOCALHOST, 7).into()).unwrap();
     assert_eq!(id.addresses().unwrap().local.unwrap().ip(), host.ip);
 }

@@ -42,7 +42,11 @@ fn open() -> Device {
 
 fn attach(device: &Device, deed: impl Fn() + Send + Sync + 'static) -> Arc<dyn Agent> {
     let agent: Arc<dyn Agent> = Arc::new(Once(AtomicBool::new(false), deed));
-    device.attach(Arc::downgrade(&agent)).map(|()| agent).unwrap()
+    device
+        .introduce(Arc::downgrade(&agent))
+        .and_then(|()| device.run_agent())
+        .map(|()| agent)
+        .unwrap()
 }
 
 #[test]

@@ -16,6 +16,8 @@ use crate::{HostError, SOCKET_FLAGS};
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct HostAddress {
     pub ip: IpAddr,
+    /// Of its subnet.
+    pub prefix_length: u8,
     pub interface_index: u32,
     pub interface_name: String,
     pub mtu: u32,
@@ -89,6 +91,18 @@ pub fn addresses(only: Option<IpAddr>) -> Result<Vec<HostAddress>, HostError> {
     Ok(in_gid_order(all, routed.ipv4().first().map(getifs::Interface::index), is_ipoib))
 }
 
+/// The addresses of one interface, GID 0 first, even while it is down.
+pub fn addresses_of(interface: &str) -> Result<Vec<HostAddress>, HostError> {
+    let (own, others): (Vec<_>, Vec<_>) =
+        every_address()?.into_iter().partition(|address| address.interface_name == interface);
+    let Some(index) = own.first().map(|address| address.interface_index) else {
+        let mut available: Vec<_> = others.into_iter().map(|it| it.interface_name).collect();
+        available.dedup();
+        return Err(HostError::NoInterface { wanted: interface.into(), available });
+    };
+    Ok(in_gid_order(own, Some(index), |_| false))
+}
+
 /// The second name of an interface of `softrdma ipoib`, which tells it from other tunnels.
 pub fn ipoib_mark(interface_index: u32) -> String {
     format!("softib-{interface_index:x}")
@@ -108,6 +122,7 @@ fn discover(wanted: Flags) -> io::Result<Vec<HostAddress>> {
         let own = networks.iter().filter(|network| network.index() == interface.index());
         all.extend(own.map(|network| HostAddress {
             ip: network.addr(),
+            prefix_length: network.prefix_len(),
             interface_index: interface.index(),
             interface_name: interface.name().to_string(),
             mtu: interface.mtu(),
@@ -177,6 +192,7 @@ mod tests {
     fn host(addresses: &[(u32, &str)]) -> Vec<HostAddress> {
         let address = |&(index, ip): &(u32, &str)| HostAddress {
             ip: ip.parse().unwrap(),
+            prefix_length: 24,
             interface_index: index,
             interface_name: format!("net{index}"),
             mtu: 1500,

@@ -15,6 +15,8 @@ pub enum HostError {
     NoAddress,
     #[error("{wanted} is not an address of this host; choose one of {}", list(.available))]
     NotLocal { wanted: IpAddr, available: Vec<IpAddr> },
+    #[error("no interface {wanted:?} has an address; choose one of {available:?}")]
+    NoInterface { wanted: String, available: Vec<String> },
     #[error("{} processes use softrdma on this host, which is the most; end one", Slot::PROCESSES)]
     NoFreeSlot,
     #[error(
@@ -49,7 +51,7 @@ impl HostError {
     pub fn errno(&self) -> i32 {
         match self {
             Self::NoAddress => libc::ENETDOWN,
-            Self::NotLocal { .. } => libc::EADDRNOTAVAIL,
+            Self::NotLocal { .. } | Self::NoInterface { .. } => libc::EADDRNOTAVAIL,
             Self::NoFreeSlot => libc::EUSERS,
             Self::PortTaken(_) => libc::EADDRINUSE,
             Self::Version(_) => libc::EPROTO,

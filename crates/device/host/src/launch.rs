@@ -45,7 +45,7 @@ impl Role {
     fn name(self) -> &'static CStr {
         match self {
             Self::Helper => c"softrdma-helper",
-            Self::CaptureWriter => c"softrdma-scribe",
+            Self::CaptureWriter => crate::CAPTURE_WRITER_NAME,
         }
     }
 

@@ -52,7 +52,7 @@ mod slot;
 mod stall;
 
 pub use addresses::{
-    HostAddress, HostWatch, Interface, addresses, every_address, ipoib_mark, is_ipoib,
+    HostAddress, HostWatch, Interface, addresses, addresses_of, every_address, ipoib_mark, is_ipoib,
 };
 pub use capture_writer::{CaptureWriter, FileFormat};
 pub use connection::{
@@ -72,3 +72,6 @@ pub use stall::Stall;
 pub mod fuzzing {
     pub use crate::protocol::{Reply, Request};
 }
+
+/// The process that writes a capture.
+pub const CAPTURE_WRITER_NAME: &std::ffi::CStr = c"softrdma-scribe";

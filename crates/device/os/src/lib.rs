@@ -30,7 +30,7 @@ pub use events::EventQueue;
 pub use file_handle::FileHandle;
 pub use fork::{Adoption, PrivateFd, Process};
 pub use last_thread::end_with_programs_threads;
-pub use loaded::{beside_this_library, loaded_file_at};
+pub use loaded::{VIEW_STORE, beside_this_library, loaded_file_at};
 pub use memory_call::{MemoryCall, MemoryHooks, MemoryWatcher};
 pub use names::look_up;
 pub use per_process::PerProcess;

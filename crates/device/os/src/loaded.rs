@@ -23,3 +23,6 @@ pub fn loaded_file_at(address: usize) -> Option<(PathBuf, usize)> {
 pub fn beside_this_library(name: &str) -> Option<PathBuf> {
     Some(loaded_file_at((beside_this_library as *const ()).addr())?.0.with_file_name(name))
 }
+
+/// The directory beside the C libraries that holds what they show in sysfs.
+pub const VIEW_STORE: &str = "view";

@@ -23,6 +23,11 @@ impl Gid {
         self.ip().is_ipv4()
     }
 
+    /// Its last 16 bits.
+    pub fn suffix(self) -> u16 {
+        u16::from_be_bytes([self.0[14], self.0[15]])
+    }
+
     pub fn is_multicast(self) -> bool {
         self.ip().is_multicast()
     }

@@ -6,11 +6,13 @@
 mod bell;
 mod listening;
 mod log;
+mod netlink;
 mod stopper;
 mod workers;
 
 pub use bell::ArmedBell;
 pub use listening::{ACCEPT_PAUSE, AllowList, BindError, Caller, Link, Listeners};
 pub use log::Log;
+pub use netlink::Rtnetlink;
 pub use stopper::Stopper;
 pub use workers::{Job, Workers};

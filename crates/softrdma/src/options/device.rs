@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::env;
 use std::net::IpAddr;
 
-use softrdma_device::{Config, DEVICE_NAME, SETTINGS};
+use softrdma_device::{Config, DEFAULT_NAME, SETTINGS};
 
 use crate::backend::{built_in, system};
 use crate::{Device, Error, ErrorKind, Result};
@@ -47,6 +47,10 @@ pub enum Link {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Profile {
+    /// NVIDIA's RoCE adapter, with its GID table, and with the limit on locked memory.
+    ConnectX6,
+    /// The same adapter's limits, on an InfiniBand link.
+    InfiniBand,
     /// Three SGEs.
     Ocrdma,
     /// 31 SGEs, but only 29 in a read.
@@ -63,8 +67,9 @@ impl DeviceOptions {
         Self::default()
     }
 
-    /// `soft0` is the built-in device, and any other name is looked for in the system's libibverbs.
-    /// So is whatever follows `system:`. The variable is `SOFTRDMA_DEVICE`.
+    /// The built-in device is `soft0`, or else each that [`Self::nic`] has made; the first is the default.
+    /// Any other name is looked for in the system's libibverbs, and so is whatever follows `system:`.
+    /// The variable is `SOFTRDMA_DEVICE`.
     ///
     /// The other options are the built-in device's. With a system device, setting one here is an
     /// error, and their variables are ignored.
@@ -78,6 +83,18 @@ impl DeviceOptions {
         self.set("address", ip.into())
     }
 
+    /// Makes a built-in device on an interface or an address, in place of `soft0`. [`Self::name`] chooses
+    /// among several.
+    pub fn nic(mut self, name: &str, place: impl ToString) -> Self {
+        self.settings.entry("nic".into()).or_default().extend([
+            name,
+            "=",
+            &place.to_string(),
+            "\n",
+        ]);
+        self
+    }
+
     /// Chooses the link.
     pub fn link(self, link: Link) -> Self {
         self.set("link", if link == Link::Udp { "udp" } else { "auto" })
@@ -86,6 +103,8 @@ impl DeviceOptions {
     /// Takes on another adapter's limits.
     pub fn profile(self, profile: Profile) -> Self {
         let name = match profile {
+            Profile::ConnectX6 => "connectx6",
+            Profile::InfiniBand => "infiniband",
             Profile::Ocrdma => "ocrdma",
             Profile::ConnectX2 => "connectx2",
             Profile::Rxe => "rxe",
@@ -112,14 +131,24 @@ impl DeviceOptions {
     pub fn open(&self) -> Result<Device> {
         let name = self.name.clone().or_else(|| variable(NAME_VARIABLE)).unwrap_or_default();
         let name = name.trim();
-        if name.is_empty() || name == DEVICE_NAME {
-            return built_in::open(&self.config()?);
+        let names = self.built_in_names();
+        if name.is_empty() || names.iter().any(|built_in| built_in == name) {
+            let config = self.config()?;
+            return built_in::open(
+                &config.devices().find(|it| it.name() == name).unwrap_or(config.clone()),
+            );
         }
         if let Some(option) = self.settings.keys().next() {
-            let message = format!("the option {option:?} is for {DEVICE_NAME}, not for {name:?}");
+            let message =
+                format!("the option {option:?} is for {}, not for {name:?}", names.join(", "));
             return Err(Error::new(ErrorKind::Unsupported, message));
         }
         system::open(name.strip_prefix(SYSTEM_PREFIX).unwrap_or(name))
+    }
+
+    pub(crate) fn built_in_names(&self) -> Vec<String> {
+        let names = |config: Config| config.names().into_iter().map(Into::into).collect();
+        self.config().map_or_else(|_| vec![DEFAULT_NAME.into()], names)
     }
 
     fn config(&self) -> Result<Config> {
@@ -129,8 +158,10 @@ impl DeviceOptions {
             let message = format!("there is no option {option:?}, only {}", known.join(", "));
             return Err(Error::new(ErrorKind::InvalidInput, message));
         }
-        Config::from_settings(|setting| {
-            self.settings.get(setting.flag).cloned().or_else(|| variable(setting.variable))
+        Config::from_settings(|setting| match self.settings.get(setting.flag) {
+            // An address would hide the devices that were asked for.
+            None if setting.flag == "address" && self.settings.contains_key("nic") => None,
+            given => given.cloned().or_else(|| variable(setting.variable)),
         })
         .map_err(|error| Error::new(ErrorKind::InvalidInput, error))
     }

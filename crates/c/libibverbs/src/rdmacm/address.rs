@@ -4,6 +4,7 @@ use std::ffi::c_int;
 use std::net::SocketAddr;
 
 use libc::{sockaddr, sockaddr_storage};
+use softrdma_device::Port;
 use softrdma_device::cm::{Addresses, Path};
 use softrdma_wire::{Gid, PartitionKey};
 
@@ -14,7 +15,7 @@ use super::socket_address;
 use super::sys::*;
 use crate::entry::*;
 use crate::sys::*;
-use crate::verbs::{PORT, shared_context};
+use crate::verbs::{PORT, address_of, shared_context};
 
 impl Handle {
     /// Copies what the id knows of its addresses to where C programs read it.
@@ -31,13 +32,13 @@ impl Handle {
                 rdma_ib_addr { sgid: gid(local), dgid: gid(peer), pkey: PartitionKey::DEFAULT.0 }
         );
         if get!(self.verbs).is_null() {
-            set!(self.pd = library().domain()?);
-            set!(self.verbs = shared_context()?.as_c());
+            set!(self.pd = library().domain(self.nic())?);
+            set!(self.verbs = shared_context(self.nic())?.as_c());
             set!(self.port_num = PORT);
         }
         if let Some(path) = path {
             // SAFETY: the program finds the record through the fields that are set next.
-            unsafe { self.path.get().write(path_record(path)) };
+            unsafe { self.path.get().write(path_record(path, &self.id.device().port())) };
             set!(self.route.path_rec = self.path.get());
             set!(self.route.num_paths = 1);
         }
@@ -55,7 +56,7 @@ impl Handle {
     /// they must look for a real address. So that bind shows none here either, if there is one.
     fn bind(&self, address: SocketAddr) -> Result<()> {
         self.id.bind(address)?;
-        let has_network = !shared_context()?.device().port().gids[0].ip.is_loopback();
+        let has_network = !self.id.device().port().main().ip.is_loopback();
         if has_network && address.ip().is_loopback() && address.port() == 0 {
             return self.show_socket_addresses().map(drop);
         }
@@ -63,11 +64,14 @@ impl Handle {
     }
 }
 
-fn path_record(Path { route, mtu, ack_timeout }: Path) -> ibv_sa_path_rec {
+fn path_record(Path { route, mtu, ack_timeout }: Path, port: &Port) -> ibv_sa_path_rec {
     const EXACTLY: u8 = 2;
+    let dlid = address_of(port, route).dlid;
     ibv_sa_path_rec {
         dgid: ibv_gid { raw: route.destination.0 },
         sgid: ibv_gid { raw: route.source.0 },
+        dlid: dlid.to_be(),
+        slid: if dlid == 0 { 0 } else { port.lid().to_be() },
         hop_limit: route.hop_limit,
         traffic_class: route.traffic_class,
         reversible: 1,

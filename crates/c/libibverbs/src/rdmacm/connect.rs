@@ -10,7 +10,6 @@ use super::handle::{Handle, with_id};
 use super::sys::*;
 use crate::entry::*;
 use crate::sys::*;
-use crate::verbs::shared_context;
 
 /// What Linux's software device announces, 134 ms.
 const ACK_DELAY: Timeout = Timeout(15);
@@ -48,7 +47,7 @@ impl Handle {
         let (given, qp) = unsafe { (given.as_ref(), qp.as_ref()) };
         Errno::INVALID.unless(given.is_some() || qp.is_some() || !connected)?;
         let given = given.copied().unwrap_or_else(default_parameters);
-        let most = shared_context()?.device().limits().max_read_depth;
+        let most = self.id.device().limits().max_read_depth;
         let depth = |given: u8, wanted: u8| match given {
             RDMA_MAX_RESP_RES => Ok(wanted.min(most)),
             _ => Errno::INVALID.unless(given <= most || !connected).map(|()| given),

@@ -12,7 +12,7 @@ use super::handle::{Handle, with_id};
 use super::library::{Ids, library};
 use super::sys::*;
 use crate::entry::*;
-use crate::verbs::{address_of, shared_context};
+use crate::verbs::{Nic, address_of};
 
 #[repr(C)]
 struct Event {
@@ -50,12 +50,17 @@ impl Event {
         self.with_data(offer.data)
     }
 
-    fn with_destination(mut self, to: Destination, private_data: *const c_void) -> Result<Self> {
-        let ah_attr = address_of(&shared_context()?.device().port(), to.route);
+    fn with_destination(
+        mut self,
+        handle: &Handle,
+        to: Destination,
+        private_data: *const c_void,
+    ) -> Self {
+        let ah_attr = address_of(&handle.id.device().port(), to.route);
         let (qp_num, qkey) = (to.qpn.get(), to.qkey.0);
         self.c.param.ud =
             rdma_ud_param { private_data, private_data_len: 0, ah_attr, qp_num, qkey };
-        Ok(self)
+        self
     }
 }
 
@@ -75,9 +80,9 @@ fn translate(ids: &mut Ids, handle: &Handle, kind: EventKind) -> Result<Option<E
         }
         EventKind::Replied(offer) => replied(handle, offer),
         EventKind::Established => new(RDMA_CM_EVENT_ESTABLISHED, 0),
-        EventKind::LookedUp { server, data } => {
-            new(RDMA_CM_EVENT_ESTABLISHED, 0).with_destination(server, ptr::null())?.with_data(data)
-        }
+        EventKind::LookedUp { server, data } => new(RDMA_CM_EVENT_ESTABLISHED, 0)
+            .with_destination(handle, server, ptr::null())
+            .with_data(data),
         EventKind::LookupFailed { status, data } => {
             new(RDMA_CM_EVENT_UNREACHABLE, status.0.into()).with_data(data)
         }
@@ -97,7 +102,7 @@ fn translate(ids: &mut Ids, handle: &Handle, kind: EventKind) -> Result<Option<E
                 Ok(()) => new(RDMA_CM_EVENT_MULTICAST_JOIN, 0),
                 Err(error) => new(RDMA_CM_EVENT_MULTICAST_ERROR, -error.0),
             }
-            .with_destination(group, context)?
+            .with_destination(handle, group, context)
         }
         EventKind::Posted { code, status, argument } => {
             let mut event = new(code, status);
@@ -118,7 +123,7 @@ fn requested(ids: &mut Ids, listener: &Handle, request: IdKey, offer: Parameters
         ..Default::default()
     };
     // The calls that can fail on the way to showing its addresses.
-    library().domain()?;
+    library().domain(Nic::of(id.device()))?;
     let adopt = |queue| {
         if synchronous {
             id.migrate(&queue)?;

@@ -18,6 +18,7 @@ use super::multicast::Group;
 use super::sys::*;
 use crate::entry::*;
 use crate::sys::*;
+use crate::verbs::Nic;
 
 #[repr(C)]
 pub struct Handle {
@@ -103,6 +104,10 @@ impl Handle {
 
     pub fn as_c(&self) -> *mut rdma_cm_id {
         ptr::from_ref(self).cast_mut().cast()
+    }
+
+    pub fn nic(&self) -> Nic {
+        Nic::of(self.id.device())
     }
 
     pub fn notes(&self) -> MutexGuard<'_, Notes> {

@@ -8,6 +8,7 @@ use std::sync::atomic::{AtomicPtr, Ordering};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard};
 
 use softrdma_check::handles;
+use softrdma_device::MAX_NICS;
 use softrdma_device::cm::{Channel, ConnectionManager, IdKey};
 use softrdma_os::{PerProcess, lock, without_cancellation};
 
@@ -15,21 +16,24 @@ use super::handle::Handle;
 use super::made;
 use crate::entry::*;
 use crate::sys::*;
-use crate::verbs::{Context, close_xrcd, ibv_alloc_pd, ibv_dealloc_pd, open_xrcd, shared_context};
+use crate::verbs::{
+    Context, Nic, close_xrcd, ibv_alloc_pd, ibv_dealloc_pd, open_xrcd, shared_context,
+    shared_contexts,
+};
 
 static LIBRARY: PerProcess<Library> = PerProcess::new();
 
 #[derive(Default)]
 pub struct Library {
     /// From the first id until no id or channel is left.
-    context: Mutex<Option<Arc<Context>>>,
+    contexts: Mutex<Vec<Arc<Context>>>,
     /// By descriptor, which is all that a C channel holds.
     pub channels: Mutex<HashMap<RawFd, Channel>>,
     /// Held while an event is taken and acted on, so that one id's events keep their order.
     ids: Mutex<Ids>,
     acknowledged: Condvar,
-    domain: Mutex<AtomicPtr<ibv_pd>>,
-    xrc_domain: Mutex<AtomicPtr<ibv_xrcd>>,
+    domains: [Mutex<AtomicPtr<ibv_pd>>; MAX_NICS],
+    xrc_domains: [Mutex<AtomicPtr<ibv_xrcd>>; MAX_NICS],
 }
 
 pub type Ids = HashMap<IdKey, Tracked>;
@@ -50,26 +54,29 @@ pub fn library() -> &'static Library {
 }
 
 impl Library {
-    /// Opens the device if need be. The caller has an event channel, which keeps it open.
+    /// Opens the devices if need be. The caller has an event channel, which keeps them open.
     pub fn manager(&self) -> Result<ConnectionManager> {
-        let mut context = lock(&self.context);
-        let open = context.clone().map_or_else(shared_context, Ok)?;
-        context.insert(open).adapter().manager()
+        let mut contexts = lock(&self.contexts);
+        if contexts.is_empty() {
+            *contexts = shared_contexts()?;
+        }
+        contexts[0].adapter().manager(&contexts[1..])
     }
 
     /// Lets go of the device if the program has no id or channel. What it has made itself keeps that open.
     pub fn rest_if_idle(&self, ending_channel: Option<RawFd>) {
-        let mut context = lock(&self.context);
-        let is_idle =
-            context.is_some() && lock(&self.channels).keys().all(|fd| Some(*fd) == ending_channel);
-        if is_idle
-            && self.ids.try_lock().is_ok_and(|ids| ids.is_empty())
-            && let Some(context) = context.take()
-        {
+        let mut contexts = lock(&self.contexts);
+        let is_idle = !contexts.is_empty()
+            && lock(&self.channels).keys().all(|fd| Some(*fd) == ending_channel);
+        if !is_idle || !self.ids.try_lock().is_ok_and(|ids| ids.is_empty()) {
+            return;
+        }
+        for context in contexts.drain(..) {
+            let index = context.adapter().nic.index();
             // SAFETY: each was made here, and stays if anything uses it.
             context.device().exempt_from_rules(|| unsafe {
-                destroy_if_unused(&self.xrc_domain, |domain| close_xrcd(domain));
-                destroy_if_unused(&self.domain, |domain| ibv_dealloc_pd(domain));
+                destroy_if_unused(&self.xrc_domains[index], |domain| close_xrcd(domain));
+                destroy_if_unused(&self.domains[index], |domain| ibv_dealloc_pd(domain));
             });
         }
     }
@@ -97,16 +104,18 @@ impl Library {
     }
 
     /// For programs that bring no protection domain of their own.
-    pub fn domain(&self) -> Result<*mut ibv_pd> {
+    pub fn domain(&self, nic: Nic) -> Result<*mut ibv_pd> {
         // SAFETY: the shared context is never closed.
-        made_once(&self.domain, |context| unsafe { ibv_alloc_pd(context) })
+        made_once(&self.domains, nic, |context| unsafe { ibv_alloc_pd(context) })
     }
 
-    pub fn xrc_domain(&self) -> Result<*mut ibv_xrcd> {
+    pub fn xrc_domain(&self, nic: Nic) -> Result<*mut ibv_xrcd> {
         let comp_mask = IBV_XRCD_INIT_ATTR_FD | IBV_XRCD_INIT_ATTR_OFLAGS;
         let mut attributes = ibv_xrcd_init_attr { comp_mask, fd: -1, oflags: libc::O_CREAT };
         // SAFETY: the shared context is never closed, and the attributes are complete.
-        made_once(&self.xrc_domain, |context| unsafe { open_xrcd(context, &raw mut attributes) })
+        made_once(&self.xrc_domains, nic, |context| unsafe {
+            open_xrcd(context, &raw mut attributes)
+        })
     }
 }
 
@@ -118,12 +127,13 @@ fn destroy_if_unused<T>(place: &Mutex<AtomicPtr<T>>, destroy: impl FnOnce(*mut T
 }
 
 fn made_once<T>(
-    place: &Mutex<AtomicPtr<T>>,
+    places: &[Mutex<AtomicPtr<T>>],
+    nic: Nic,
     make: impl FnOnce(*mut ibv_context) -> *mut T,
 ) -> Result<*mut T> {
-    let place = lock(place);
+    let place = lock(&places[nic.index()]);
     if place.load(Ordering::Relaxed).is_null() {
-        place.store(made(make(shared_context()?.as_c()))?, Ordering::Relaxed);
+        place.store(made(make(shared_context(nic)?.as_c()))?, Ordering::Relaxed);
         handles::forget(place.load(Ordering::Relaxed).addr());
     }
     Ok(place.load(Ordering::Relaxed))
@@ -131,21 +141,23 @@ fn made_once<T>(
 
 #[repr(C)]
 struct DeviceList {
-    c: [*mut ibv_context; 2],
-    _context: Arc<Context>,
+    c: [*mut ibv_context; MAX_NICS + 1],
+    _contexts: Vec<Arc<Context>>,
 }
 
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rdma_get_devices(count: *mut c_int) -> *mut *mut ibv_context {
+    let mut length = 0;
     let list = null_or(|| {
-        let context = shared_context()?;
-        Ok(Box::into_raw(Box::new(DeviceList {
-            c: [context.as_c(), ptr::null_mut()],
-            _context: context,
-        })))
+        let contexts = shared_contexts()?;
+        length = contexts.len().try_into()?;
+        let c = std::array::from_fn(|index| {
+            contexts.get(index).map_or(ptr::null_mut(), |it| it.as_c())
+        });
+        Ok(Box::into_raw(Box::new(DeviceList { c, _contexts: contexts })))
     });
-    // SAFETY: the caller's promise. The count is optional.
-    let _ = unsafe { output(count, (!list.is_null()).into()) };
+    // SAFETY: the count is null, or the caller's to be written.
+    let _ = unsafe { output(count, length) };
     list.cast()
 }
 

@@ -11,7 +11,7 @@ use super::sys::*;
 use super::{made, succeeded};
 use crate::entry::*;
 use crate::sys::*;
-use crate::verbs::{address_of, create_qp_ex, ibv_destroy_qp, ibv_modify_qp, shared_context};
+use crate::verbs::{address_of, create_qp_ex, ibv_destroy_qp, ibv_modify_qp};
 
 const WAY_UP: [QpState; 3] = [Init, ReadyToReceive, ReadyToSend];
 
@@ -27,7 +27,7 @@ impl Mask {
 
 impl Handle {
     fn attributes(&self, state: QpState) -> Result<(ibv_qp_attr, c_int)> {
-        let (changes, port) = (self.id.qp_changes(state)?, shared_context()?.device().port());
+        let (changes, port) = (self.id.qp_changes(state)?, self.id.device().port());
         let mut mask = Mask(IBV_QP_STATE);
         let attributes = ibv_qp_attr {
             qp_state: state as u32,
@@ -84,7 +84,7 @@ impl Handle {
         let has_xrc_domain =
             wanted.comp_mask & IBV_QP_INIT_ATTR_XRCD != 0 && !wanted.xrcd.is_null();
         if get!(self.qp_type) == IBV_QPT_XRC_RECV && !has_xrc_domain {
-            wanted.xrcd = library().xrc_domain()?;
+            wanted.xrcd = library().xrc_domain(self.nic())?;
             wanted.comp_mask |= IBV_QP_INIT_ATTR_XRCD;
         }
         if wanted.srq.is_null() {

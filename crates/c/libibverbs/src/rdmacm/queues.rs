@@ -78,7 +78,7 @@ impl Handle {
         wanted.comp_mask |= IBV_SRQ_INIT_ATTR_PD;
         if wanted.srq_type == IBV_SRQT_XRC {
             if mask & IBV_SRQ_INIT_ATTR_XRCD == 0 || wanted.xrcd.is_null() {
-                wanted.xrcd = library().xrc_domain()?;
+                wanted.xrcd = library().xrc_domain(self.nic())?;
             }
             let given = if mask & IBV_SRQ_INIT_ATTR_CQ == 0 { ptr::null_mut() } else { wanted.cq };
             wanted.cq = self.receive_cq(given, wanted.attr.max_wr)?;

@@ -1,15 +1,18 @@
-//! The one instance of the device that a process has.
+//! The one instance of each device that a process has.
 
 use std::ffi::c_int;
 use std::fmt::Display;
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::{Arc, Mutex, Once, Weak};
 use std::time::Instant;
 
 use rustix::process::{Uid, geteuid};
 use softrdma_device::cm::ConnectionManager;
-use softrdma_device::{Config, DEVICE_NAME, Device, HelperProgram, Rules};
-use softrdma_os::{PerProcess, beside_this_library, lock, tell_user};
+use softrdma_device::control::PortCounters;
+use softrdma_device::{Config, Device, HelperProgram, MAX_NICS, Rules};
+use softrdma_os::{PerProcess, VIEW_STORE, beside_this_library, lock, tell_user};
 
+use super::Context;
+use super::device::Nic;
 use super::quota::Quota;
 use super::xrc::XrcFiles;
 use crate::entry::{Errno, Result};
@@ -21,11 +24,13 @@ const MAX_ALIASES: u32 = 1 << 16;
 /// opened with fault rules.
 pub struct Adapter {
     pub device: Device,
+    pub nic: Nic,
     pub(super) xrc_files: XrcFiles,
     pub(super) address_handles: Quota,
     /// Thread and parent domains, and each opening of an XRC domain or of its queue pairs.
     pub(super) aliases: Quota,
-    manager: Mutex<Option<ConnectionManager>>,
+    /// The first device keeps it, with the others that it serves.
+    manager: Mutex<Option<(ConnectionManager, Vec<Arc<Self>>)>>,
     opened: Instant,
     /// Whose helper it has. What a daemon opens after `setuid` needs that of its new user.
     user: Uid,
@@ -40,25 +45,29 @@ struct Latest {
     has_had_rules: bool,
 }
 
-static OPEN: PerProcess<Mutex<Latest>> = PerProcess::new();
+static OPEN: PerProcess<[Mutex<Latest>; MAX_NICS]> = PerProcess::new();
 
 impl Adapter {
-    pub fn open() -> Result<Arc<Self>> {
-        let mut latest = lock(OPEN.get());
+    pub fn open(nic: Nic) -> Result<Arc<Self>> {
+        static WATCH: Once = Once::new();
+        // SAFETY: the handler is a plain function, and this library is never unloaded.
+        WATCH.call_once(|| _ = unsafe { libc::atexit(keep_all_counters) });
+        let mut latest = lock(&OPEN.get()[nic.index()]);
         latest.kept_for_rules.take_if(|adapter| adapter.device.has_failed());
         if let Some(adapter) = latest.adapter.upgrade().filter(|it| it.user == geteuid()) {
             return Ok(adapter);
         }
-        let mut config = config()?;
+        let mut config = config(nic)?;
         if latest.has_had_rules {
             config.rules = Rules::default();
         }
-        let device = Device::open(&config).map_err(|error| explain(&error, error.errno()))?;
+        let device = Device::open(&config).map_err(|error| explain(nic, &error, error.errno()))?;
         let adapter = Arc::new(Self {
             xrc_files: XrcFiles::default(),
             address_handles: Quota::new(device.limits().max_address_handles),
             aliases: Quota::new(MAX_ALIASES),
             device,
+            nic,
             manager: Mutex::default(),
             opened: Instant::now(),
             user: geteuid(),
@@ -70,11 +79,25 @@ impl Adapter {
         Ok(adapter)
     }
 
-    pub fn manager(&self) -> Result<ConnectionManager> {
-        let mut manager = lock(&self.manager);
-        let open =
-            manager.clone().map_or_else(|| ConnectionManager::open(self.device.clone()), Ok)?;
-        Ok(manager.insert(open).clone())
+    pub fn manager(&self, others: &[Arc<Context>]) -> Result<ConnectionManager> {
+        let mut kept = lock(&self.manager);
+        if let Some((manager, _)) = &*kept {
+            return Ok(manager.clone());
+        }
+        let devices = others.iter().map(|context| context.device().clone()).collect();
+        let manager = ConnectionManager::open(self.device.clone(), devices)?;
+        let others = others.iter().map(|context| Arc::clone(context.adapter())).collect();
+        Ok(kept.insert((manager, others)).0.clone())
+    }
+
+    /// So that the port's counters in sysfs outlast this process.
+    fn keep_counters(&self) {
+        if let Some(store) =
+            beside_this_library(VIEW_STORE).filter(|_| self.device.is_running_here())
+        {
+            let counters = PortCounters::new(&store, self.device.config().name());
+            let _ = counters.and_then(|counters| counters.keep(self.device.slot()));
+        }
     }
 
     /// The device's clock, which counts nanoseconds.
@@ -85,30 +108,37 @@ impl Adapter {
 
 impl Drop for Adapter {
     fn drop(&mut self) {
-        self.manager
-            .get_mut()
-            .ok()
-            .and_then(Option::take)
-            .into_iter()
-            .for_each(ConnectionManager::close);
+        self.keep_counters();
+        if let Some((manager, _others)) = self.manager.get_mut().ok().and_then(Option::take) {
+            manager.close();
+        }
+    }
+}
+
+extern "C" fn keep_all_counters() {
+    let open = OPEN.existing().into_iter().flatten();
+    for adapter in open.filter_map(|latest| latest.try_lock().ok()?.adapter.upgrade()) {
+        softrdma_os::without_cancellation(|| adapter.keep_counters());
+        // Another thread may have closed it meanwhile, and `exit` is no place to wait for its threads.
+        std::mem::forget(adapter);
     }
 }
 
 /// For the view of sysfs, which is a library of its own. It opens no device.
 #[unsafe(no_mangle)]
-extern "C" fn softrdma_port_is_down() -> bool {
-    let adapter = lock(OPEN.get()).adapter.upgrade();
+extern "C" fn softrdma_port_is_down(index: usize) -> bool {
+    let adapter = OPEN.get().get(index).and_then(|latest| lock(latest).adapter.upgrade());
     adapter.is_some_and(|adapter| adapter.device.is_port_down())
 }
 
-fn config() -> Result<Config> {
-    let mut config = Config::from_env().map_err(|error| explain(&error, libc::EINVAL))?;
+fn config(nic: Nic) -> Result<Config> {
+    let mut config = nic.config().map_err(|error| explain(nic, &error, libc::EINVAL))?;
     config.helper = HelperProgram::Path(beside_this_library(HELPER_FILE).ok_or(Errno::NOT_FOUND)?);
     Ok(config)
 }
 
 /// Programs say only that the device did not open, and an errno cannot say what to change.
-fn explain(cause: &dyn Display, errno: c_int) -> Errno {
-    tell_user(format_args!("cannot open {DEVICE_NAME}: {cause}"));
+fn explain(nic: Nic, cause: &dyn Display, errno: c_int) -> Errno {
+    tell_user(format_args!("cannot open {}: {cause}", nic.name()));
     Errno(errno)
 }

@@ -1,8 +1,9 @@
 //! Address vectors and address handles.
 
 use std::ffi::c_int;
+use std::net::IpAddr;
 
-use softrdma_device::{Device, Port};
+use softrdma_device::{Device, Fabric, Port};
 use softrdma_wire::{GRH_LENGTH, Gid, Route};
 
 use super::object::{Held, Object, Resource};
@@ -12,24 +13,34 @@ use crate::sys::*;
 
 pub(super) fn route_of(device: &Device, address: &ibv_ah_attr) -> Result<Route> {
     check_port(address.port_num)?;
-    if address.is_global == 0 {
-        Errno::INVALID.unless(address.dlid == device.port().lid())?;
-        return Ok(device.route(0, device.port().gid(0).ok_or(Errno::INVALID)?, 0, 0)?);
-    }
     let ibv_global_route { dgid, sgid_index, hop_limit, traffic_class, .. } = address.grh;
-    Ok(device.route(sgid_index, Gid(dgid.raw), hop_limit, traffic_class)?)
+    let (port, destination) = (device.port(), Gid(dgid.raw));
+    let is_in_subnet = matches!(destination.ip(), IpAddr::V6(ip) if ip.is_unicast_link_local());
+    if address.is_global == 0 || port.fabric == Fabric::InfiniBand && is_in_subnet {
+        return Ok(port.route_to_lid(address.dlid)?);
+    }
+    Ok(port.route_from_index(
+        sgid_index,
+        Route { destination, hop_limit, traffic_class, ..Route::default() },
+    )?)
 }
 
 /// The address vector for a route. A source that is not in the table becomes GID 0.
 pub fn address_of(port: &Port, route: Route) -> ibv_ah_attr {
+    let by_lid = ibv_ah_attr { port_num: PORT, ..Default::default() };
+    if port.fabric == Fabric::InfiniBand
+        && let Some(dlid) = port.lid_for(&route)
+    {
+        return ibv_ah_attr { dlid, ..by_lid };
+    }
     let grh = ibv_global_route {
         dgid: ibv_gid { raw: route.destination.0 },
         flow_label: 0,
-        sgid_index: port.index_of(route.source).and_then(|it| it.try_into().ok()).unwrap_or(0),
+        sgid_index: port.gid_index(route.source).unwrap_or(0),
         hop_limit: route.hop_limit,
         traffic_class: route.traffic_class,
     };
-    ibv_ah_attr { grh, is_global: 1, port_num: PORT, ..Default::default() }
+    ibv_ah_attr { grh, is_global: 1, ..by_lid }
 }
 
 /// The route back to the sender of a datagram.
@@ -41,7 +52,7 @@ fn reply_route(port: &Port, grh: &[u8; GRH_LENGTH]) -> Result<Route> {
         let same_family = gids.find(|gid| gid.is_ipv4() == route.destination.is_ipv4());
         route.source = same_family.ok_or(Errno::NOT_FOUND)?;
     }
-    port.index_of(route.source).map(|_| route).ok_or(Errno::NOT_FOUND)
+    port.address(route.source.ip()).map(|_| route).ok_or(Errno::NOT_FOUND)
 }
 
 pub(super) struct AddressHandle {
@@ -89,10 +100,13 @@ pub unsafe extern "C" fn ibv_init_ah_from_wc(
     // SAFETY: the caller's promise.
     minus_one_or_zero(|| unsafe {
         check_port(port)?;
-        Errno::INVALID.unless(input(completion)?.wc_flags & IBV_WC_GRH != 0)?;
-        let context = Context::from_c(context)?;
+        let (context, completion) = (Context::from_c(context)?, input(completion)?);
         let port = &context.device().port();
-        output(address, address_of(port, reply_route(port, input(grh)?)?))
+        let route = match completion.wc_flags & IBV_WC_GRH {
+            0 => port.route_to_lid(completion.slid)?,
+            _ => reply_route(port, input(grh)?)?,
+        };
+        output(address, address_of(port, route))
     })
 }
 

@@ -5,7 +5,7 @@ use std::ffi::c_int;
 use std::mem::offset_of;
 use std::os::fd::{AsFd, AsRawFd, RawFd};
 use std::ptr;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use softrdma_check::handles;
 use softrdma_device::{AsyncEvent, Device, Error, Observer};
@@ -17,8 +17,13 @@ use super::*;
 use crate::entry::{Errno, Result, minus_one_or_zero, null_or};
 use crate::sys::*;
 
-/// Any number would do: notifications use no interrupts.
-pub(super) const COMPLETION_VECTORS: u32 = 1;
+/// Notifications use no interrupts, but programs index the vectors by processor.
+pub(super) fn completion_vectors() -> u32 {
+    // SAFETY: `sysconf` has no requirements.
+    static COUNT: LazyLock<u32> =
+        LazyLock::new(|| unsafe { libc::sysconf(libc::_SC_NPROCESSORS_CONF) }.max(1) as u32);
+    *COUNT
+}
 
 /// What a context's handle points into.
 #[repr(C)]
@@ -34,8 +39,8 @@ unsafe impl Send for Front {}
 unsafe impl Sync for Front {}
 
 impl Front {
-    pub fn of_portal() -> Self {
-        Self { c: operations(-1).into(), is_portal: true }
+    pub fn of_portal(nic: Nic) -> Self {
+        Self { c: operations(nic, -1).into(), is_portal: true }
     }
 
     pub fn set_descriptor(&self, descriptor: RawFd) {
@@ -62,12 +67,14 @@ pub struct Context {
 
 impl Context {
     pub(super) fn open(
+        nic: Nic,
         events: Arc<EventQueue<AsyncEvent>>,
         portal: Option<&'static Portal>,
     ) -> Result<Arc<Self>> {
-        let adapter = Adapter::open()?;
+        let adapter = Adapter::open(nic)?;
         adapter.device.observe(&events)?;
-        let front = Front { c: operations(events.as_fd().as_raw_fd()).into(), is_portal: false };
+        let front =
+            Front { c: operations(nic, events.as_fd().as_raw_fd()).into(), is_portal: false };
         let device = adapter.device.clone();
         Ok(Arc::new(Self { front, device, adapter, registry: Arc::default(), events, portal }))
     }
@@ -107,7 +114,7 @@ impl Context {
         &self.device
     }
 
-    pub fn adapter(&self) -> &Adapter {
+    pub fn adapter(&self) -> &Arc<Adapter> {
         &self.adapter
     }
 
@@ -128,7 +135,7 @@ impl Context {
     }
 }
 
-fn operations(async_fd: RawFd) -> verbs_context {
+fn operations(nic: Nic, async_fd: RawFd) -> verbs_context {
     let ops = ibv_context_ops {
         _compat_query_device: Some(ibv_query_device),
         _compat_query_port: Some(ibv_query_port),
@@ -143,12 +150,12 @@ fn operations(async_fd: RawFd) -> verbs_context {
         ..Default::default()
     };
     let context = ibv_context {
-        device: listed_device(),
+        device: nic.as_c(),
         ops,
         // There are no commands, but programs expect a descriptor that they can duplicate.
         cmd_fd: async_fd,
         async_fd,
-        num_comp_vectors: COMPLETION_VECTORS.cast_signed(),
+        num_comp_vectors: completion_vectors().cast_signed(),
         mutex: libc::PTHREAD_MUTEX_INITIALIZER,
         // Says that a `verbs_context` surrounds this structure.
         abi_compat: ptr::without_provenance_mut(usize::MAX),
@@ -177,8 +184,7 @@ fn operations(async_fd: RawFd) -> verbs_context {
 #[unsafe(no_mangle)]
 pub extern "C" fn ibv_open_device(device: *mut ibv_device) -> *mut ibv_context {
     null_or(|| {
-        Errno::INVALID.unless(device == listed_device())?;
-        let context = Context::open(Arc::new(EventQueue::new()?), None)?;
+        let context = Context::open(Nic::from_c(device)?, Arc::new(EventQueue::new()?), None)?;
         context.device().called(Verb::OpenDevice)?;
         let handle = context.as_c();
         handles::created(handle.addr(), "device context");

@@ -3,7 +3,7 @@
 use std::ffi::{c_int, c_void};
 use std::sync::Arc;
 
-use softrdma_device::Device;
+use softrdma_device::{Device, Fabric};
 use softrdma_transport::{Arm, Completion, CqId};
 use softrdma_wire::Trailer;
 
@@ -37,7 +37,7 @@ pub(super) unsafe fn create_cq(
     attributes: &ibv_cq_init_attr_ex,
 ) -> Result<*mut ibv_cq> {
     let &ibv_cq_init_attr_ex { cqe, cq_context, channel, comp_vector, .. } = attributes;
-    Errno::INVALID.unless(cqe > 0 && comp_vector < COMPLETION_VECTORS)?;
+    Errno::INVALID.unless(cqe > 0 && comp_vector < completion_vectors())?;
     // SAFETY: the caller's promise.
     let (_channel, _parent) = unsafe {
         (
@@ -105,16 +105,26 @@ pub unsafe extern "C" fn req_notify_cq(cq: *mut ibv_cq, solicited_only: c_int) -
 }
 
 #[inline(always)]
-pub(super) fn work_completion(completion: &Completion) -> ibv_wc {
+pub(super) fn work_completion(completion: &Completion, fabric: Fabric) -> ibv_wc {
     let (imm_data, trailer_flag) = match completion.trailer {
         Trailer::None => (0, 0),
         Trailer::Immediate(immediate) => (u32::from_ne_bytes(immediate.0), IBV_WC_WITH_IMM),
         Trailer::Invalidate(key) => (key.0, IBV_WC_WITH_INV),
     };
-    let (src_qp, grh_flag) = completion.datagram_source.map_or((0, 0), |it| (it.get(), IBV_WC_GRH));
-    // Ethernet has no service level. NVIDIA's adapters give a datagram's kind of IP header there
-    // instead, and older releases of UCX drop every IPv4 datagram without that.
-    let sl = completion.datagram_source.map_or(0, |_| if completion.over_ipv4 { 2 } else { 1 });
+    let (src_qp, slid, grh_flag, sl) = match completion.datagram_source.map(|qpn| qpn.get()) {
+        None => (0, 0, 0, 0),
+        Some(qpn) if fabric == Fabric::InfiniBand => {
+            (qpn, fabric.lid(completion.source_suffix), 0, 0)
+        }
+        // Ethernet has no service level. NVIDIA's adapters give a datagram's kind of IP header there
+        // instead, and older releases of UCX drop every IPv4 datagram without that.
+        Some(qpn) => (
+            qpn,
+            fabric.lid(completion.source_suffix),
+            IBV_WC_GRH,
+            1 + u8::from(completion.over_ipv4),
+        ),
+    };
     ibv_wc {
         wr_id: completion.id.0,
         status: completion.status as u32,
@@ -124,6 +134,7 @@ pub(super) fn work_completion(completion: &Completion) -> ibv_wc {
         qp_num: completion.qpn.get(),
         src_qp,
         sl,
+        slid,
         wc_flags: trailer_flag | grh_flag,
         ..Default::default()
     }
@@ -135,9 +146,10 @@ pub unsafe extern "C" fn poll_cq(cq: *mut ibv_cq, room: c_int, mut next: *mut ib
         // SAFETY: the caller's promise.
         let cq = unsafe { Object::<Cq>::from_c(cq) }?;
         Errno::INVALID.unless(room == 0 || !next.is_null())?;
+        let fabric = cq.device().fabric();
         // SAFETY: the array has `room` places, and the device gives no more completions than that.
         let store = |completion: &Completion| unsafe {
-            next.write(work_completion(completion));
+            next.write(work_completion(completion, fabric));
             next = next.add(1);
         };
         cq.device().offer_core(cq.id);

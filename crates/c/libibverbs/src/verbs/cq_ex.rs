@@ -45,7 +45,11 @@ macro_rules! field {
     ($name:ident -> $type:ty) => {{
         unsafe extern "C" fn read(cq: *mut ibv_cq_ex) -> $type {
             // SAFETY: the caller's promise.
-            unsafe { read_current(cq, |_, completion| work_completion(completion).$name.into()) }
+            unsafe {
+                read_current(cq, |context, completion| {
+                    work_completion(completion, context.device().fabric()).$name.into()
+                })
+            }
         }
         Some(read)
     }};

@@ -1,4 +1,4 @@
-//! Listing the device, and the calls that need no context.
+//! Listing the devices, and the calls that need no context.
 
 use std::ffi::{CStr, OsStr, c_char, c_int, c_void};
 use std::io::Read;
@@ -7,12 +7,10 @@ use std::path::Path;
 use std::sync::LazyLock;
 use std::{fs, ptr, slice};
 
-use softrdma_device::{Config, DEVICE_NAME, Port};
+use softrdma_device::{Config, ConfigError, MAX_NICS, Port};
 
-use crate::entry::{Errno, null_or, output, value_or};
+use crate::entry::{Errno, Result, null_or, output, value_or};
 use crate::sys::*;
-
-const CHARACTER_DEVICE: &str = "uverbs0";
 
 /// # Safety
 /// `text` is a C string that lasts for `'a`.
@@ -35,32 +33,73 @@ struct ListedDevice {
     c: ibv_device,
     /// Vendors' libraries look here for their own operations, to tell whether a device is theirs.
     driver: [usize; 16],
+    name: String,
 }
 
-pub(super) fn listed_device() -> *mut ibv_device {
-    static DEVICE: LazyLock<ListedDevice> = LazyLock::new(|| ListedDevice {
+/// Bad options show when a device is opened.
+static LISTED: LazyLock<Vec<ListedDevice>> = LazyLock::new(|| {
+    let config = Config::from_env().unwrap_or_default();
+    let list = |(index, name): (usize, &str)| ListedDevice {
         c: ibv_device {
             node_type: IBV_NODE_CA,
             transport_type: IBV_TRANSPORT_IB,
-            name: c_text(DEVICE_NAME),
-            dev_name: c_text(CHARACTER_DEVICE),
-            dev_path: c_text(&format!("/sys/class/infiniband_verbs/{CHARACTER_DEVICE}")),
-            ibdev_path: c_text(&format!("/sys/class/infiniband/{DEVICE_NAME}")),
+            name: c_text(name),
+            dev_name: c_text(&format!("uverbs{index}")),
+            dev_path: c_text(&format!("/sys/class/infiniband_verbs/uverbs{index}")),
+            ibdev_path: c_text(&format!("/sys/class/infiniband/{name}")),
             ..Default::default()
         },
         driver: [0; 16],
-    });
-    ptr::from_ref(&*DEVICE).cast_mut().cast()
+        name: name.into(),
+    };
+    config.names().into_iter().enumerate().map(list).collect()
+});
+
+/// One of the listed devices.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Nic(usize);
+
+impl Nic {
+    pub fn all() -> impl Iterator<Item = Self> {
+        (0..LISTED.len()).map(Self)
+    }
+
+    pub fn of(device: &softrdma_device::Device) -> Self {
+        Self(device.config().index)
+    }
+
+    pub(super) fn from_c(device: *mut ibv_device) -> Result<Self> {
+        Self::all().find(|nic| nic.as_c() == device).ok_or(Errno::INVALID)
+    }
+
+    pub(super) fn as_c(self) -> *mut ibv_device {
+        ptr::from_ref(&LISTED[self.0]).cast_mut().cast()
+    }
+
+    pub fn index(self) -> usize {
+        self.0
+    }
+
+    pub(super) fn name(self) -> &'static str {
+        &LISTED[self.0].name
+    }
+
+    pub(super) fn config(self) -> std::result::Result<Config, ConfigError> {
+        Ok(Config { index: self.0, ..Config::from_env()? })
+    }
 }
 
-type DeviceList = [*mut ibv_device; 2];
+type DeviceList = [*mut ibv_device; MAX_NICS + 1];
 
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ibv_get_device_list(count: *mut c_int) -> *mut *mut ibv_device {
     null_or(|| {
-        // SAFETY: the caller's promise. The count is optional.
-        let _ = unsafe { output(count, 1) };
-        Ok(Box::<DeviceList>::into_raw(Box::new([listed_device(), ptr::null_mut()])).cast())
+        // SAFETY: the count is null, or the caller's to be written.
+        let _ = unsafe { output(count, LISTED.len().try_into()?) };
+        let mut nics = Nic::all();
+        let list: DeviceList =
+            std::array::from_fn(|_| nics.next().map_or(ptr::null_mut(), Nic::as_c));
+        Ok(Box::into_raw(Box::new(list)).cast())
     })
 }
 
@@ -80,17 +119,17 @@ pub unsafe extern "C" fn ibv_get_device_name(device: *mut ibv_device) -> *const 
 
 /// In network byte order, or 0 if the device could not be opened.
 #[unsafe(no_mangle)]
-pub extern "C" fn ibv_get_device_guid(_: *mut ibv_device) -> u64 {
+pub extern "C" fn ibv_get_device_guid(device: *mut ibv_device) -> u64 {
     value_or(0, || {
-        let config = Config::from_env().map_err(|_| Errno::INVALID)?;
+        let config = Nic::from_c(device)?.config().map_err(|_| Errno::INVALID)?;
         Ok(u64::from_ne_bytes(Port::discover(&config)?.guid()))
     })
 }
 
-/// The index is the kernel's, and the kernel does not know this device.
+/// As `rdma dev` shows it.
 #[unsafe(no_mangle)]
-pub extern "C" fn ibv_get_device_index(_: *mut ibv_device) -> c_int {
-    -1
+pub extern "C" fn ibv_get_device_index(device: *mut ibv_device) -> c_int {
+    value_or(-1, || Ok(Nic::from_c(device)?.0.try_into()?))
 }
 
 #[unsafe(no_mangle)]

@@ -2,28 +2,27 @@
 
 use std::ffi::c_int;
 
-use softrdma_device::Port;
-use softrdma_wire::Gid;
+use softrdma_device::{GidEntry, GidKind, Port};
 
 use super::*;
 use crate::entry::*;
 use crate::sys::*;
 
-/// RoCE v2, as the private `ibv_query_gid_type` numbers it.
-const SYSFS_ROCE_V2: u32 = 1;
-
-/// The host has lost that address.
 const EMPTY: Errno = Errno(libc::ENODATA);
 
 fn table_entry(port: &Port, index: u32) -> Result<ibv_gid_entry> {
-    Errno::INVALID.unless((index as usize) < port.gids.len())?;
-    let address = port.entry(index as usize).ok_or(EMPTY)?;
+    Errno::INVALID.unless((index as usize) < port.gid_table_length())?;
+    let GidEntry { gid, kind, address } = port.gid_entry(index as usize).ok_or(EMPTY)?;
     Ok(ibv_gid_entry {
-        gid: ibv_gid { raw: Gid::from(address.ip).0 },
+        gid: ibv_gid { raw: gid.0 },
         gid_index: index,
         port_num: PORT.into(),
-        gid_type: IBV_GID_TYPE_ROCE_V2,
-        ndev_ifindex: address.interface_index,
+        gid_type: match kind {
+            GidKind::InfiniBand => IBV_GID_TYPE_IB,
+            GidKind::RoceV1 => IBV_GID_TYPE_ROCE_V1,
+            GidKind::RoceV2 => IBV_GID_TYPE_ROCE_V2,
+        },
+        ndev_ifindex: if kind == GidKind::InfiniBand { 0 } else { address.interface_index },
     })
 }
 
@@ -62,7 +61,8 @@ pub unsafe extern "C" fn ibv_query_gid_type(
     minus_one_or_zero(|| unsafe {
         match look_up(context, port.into(), index) {
             Err(EMPTY) => output(kind, 0),
-            entry => entry.and_then(|_| output(kind, SYSFS_ROCE_V2)),
+            // This private call knows only "InfiniBand or RoCE v1" and "RoCE v2".
+            entry => output(kind, (entry?.gid_type == IBV_GID_TYPE_ROCE_V2).into()),
         }
     })
 }
@@ -96,7 +96,7 @@ pub unsafe extern "C" fn _ibv_query_gid_table(
         // SAFETY: the caller's promise.
         let context = unsafe { Context::from_c(context) }?;
         let port = context.device().port();
-        let table: Vec<_> = (0..port.gids.len() as u32)
+        let table: Vec<_> = (0..port.gid_table_length() as u32)
             .filter_map(|index| table_entry(&port, index).ok())
             .collect();
         Errno::INVALID.unless(flags == 0 && table.len() <= room)?;

@@ -37,7 +37,7 @@ pub use device::*;
 pub use domain::*;
 pub use events::*;
 pub use memory::*;
-pub use portal::shared_context;
+pub use portal::{shared_context, shared_contexts};
 pub use post::*;
 pub use qp::*;
 pub use qp_attributes::*;
@@ -51,7 +51,7 @@ pub use xrc::*;
 
 use std::sync::Once;
 
-use softrdma_device::Verb;
+use softrdma_device::{Error, Verb};
 
 use crate::entry::Errno;
 
@@ -63,7 +63,9 @@ impl From<softrdma_device::Error> for Errno {
     fn from(error: softrdma_device::Error) -> Self {
         // An errno cannot say what to change.
         static TOLD: Once = Once::new();
-        if error.is_port_taken() {
+        if error.is_port_taken()
+            || matches!(error, Error::NotRoutable(_) | Error::LockedMemory { .. })
+        {
             TOLD.call_once(|| softrdma_os::tell_user(&error));
         }
         Self(error.errno())

@@ -1,19 +1,21 @@
-//! The context that librdmacm hands out. Programs never close it, and keep its pointer for good. So that
+//! The context that librdmacm hands out for a device. Programs never close it, and keep its pointer for good. So that
 //! pointer leads to a portal, behind which the device is open only while something uses it. A daemon can then
 //! close all descriptors or change its user in between.
 
 use std::os::fd::{AsFd, AsRawFd};
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::{Arc, Mutex, OnceLock, Weak};
 
-use softrdma_device::AsyncEvent;
+use softrdma_device::{AsyncEvent, MAX_NICS};
 use softrdma_os::{EventQueue, PerProcess, Process, lock};
 
+use super::Nic;
 use super::context::{Context, Front};
 use crate::entry::Result;
 
 #[repr(C)]
 pub(super) struct Portal {
     pub front: Front,
+    nic: Nic,
     owner: Process,
     behind: Mutex<Behind>,
 }
@@ -27,14 +29,22 @@ struct Behind {
     kept: Option<Arc<Context>>,
 }
 
-pub fn shared_context() -> Result<Arc<Context>> {
-    static PORTAL: PerProcess<Portal> = PerProcess::new();
-    PORTAL.get().context()
+pub fn shared_context(nic: Nic) -> Result<Arc<Context>> {
+    static PORTALS: PerProcess<[OnceLock<Box<Portal>>; MAX_NICS]> = PerProcess::new();
+    let new = || {
+        let (front, owner) = (Front::of_portal(nic), Process::current());
+        Box::new(Portal { front, nic, owner, behind: Mutex::default() })
+    };
+    PORTALS.get()[nic.index()].get_or_init(new).context()
 }
 
-impl Default for Portal {
-    fn default() -> Self {
-        Self { front: Front::of_portal(), owner: Process::current(), behind: Mutex::default() }
+/// Those of the devices that can be opened, of which there is at least one.
+pub fn shared_contexts() -> Result<Vec<Arc<Context>>> {
+    let all: Vec<_> = Nic::all().map(shared_context).collect();
+    if all.iter().any(Result::is_ok) {
+        Ok(all.into_iter().flatten().collect())
+    } else {
+        all.into_iter().collect()
     }
 }
 
@@ -50,7 +60,8 @@ impl Portal {
         let events = behind.events.clone().map_or_else(|| EventQueue::new().map(Arc::new), Ok)?;
         events.mark();
         self.front.set_descriptor(events.as_fd().as_raw_fd());
-        let context = Context::open(Arc::clone(behind.events.insert(events)), Some(self))?;
+        let context =
+            Context::open(self.nic, Arc::clone(behind.events.insert(events)), Some(self))?;
         behind.context = Arc::downgrade(&context);
         Ok(context)
     }

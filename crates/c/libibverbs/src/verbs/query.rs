@@ -4,7 +4,7 @@ use std::ffi::{c_int, c_void};
 use std::mem::offset_of;
 use std::time::Instant;
 
-use softrdma_device::Device;
+use softrdma_device::{Device, Fabric};
 use softrdma_transport::MAX_MESSAGE_LENGTH;
 use softrdma_wire::{PartitionKey, PathMtu};
 
@@ -102,6 +102,7 @@ fn extended_attributes(device: &Device) -> ibv_device_attr_ex {
 
 fn port_attributes(device: &Device) -> ibv_port_attr {
     let port = device.port();
+    let is_infiniband = port.fabric == Fabric::InfiniBand;
     let (state, phys_state) = match device.is_port_down() {
         true => (IBV_PORT_DOWN, PHYSICAL_DISABLED),
         false => (IBV_PORT_ACTIVE, PHYSICAL_LINK_UP),
@@ -110,8 +111,8 @@ fn port_attributes(device: &Device) -> ibv_port_attr {
         state,
         max_mtu: PathMtu::Bytes4096.code().into(),
         active_mtu: port.active_mtu().code().into(),
-        gid_tbl_len: count(port.gids.len() as u64),
-        port_cap_flags: IBV_PORT_CM_SUP | IBV_PORT_IP_BASED_GIDS,
+        gid_tbl_len: count(port.gid_table_length() as u64),
+        port_cap_flags: IBV_PORT_CM_SUP | if is_infiniband { 0 } else { IBV_PORT_IP_BASED_GIDS },
         max_msg_sz: MAX_MESSAGE_LENGTH,
         pkey_tbl_len: 1,
         lid: port.lid(),
@@ -119,7 +120,9 @@ fn port_attributes(device: &Device) -> ibv_port_attr {
         active_width: WIDTH_4X,
         active_speed: SPEED_EDR,
         phys_state,
-        link_layer: IBV_LINK_LAYER_ETHERNET,
+        sm_lid: port.subnet_manager_lid(),
+        link_layer: if is_infiniband { IBV_LINK_LAYER_INFINIBAND } else { IBV_LINK_LAYER_ETHERNET },
+        flags: if port.lid() == 0 { IBV_QPF_GRH_REQUIRED } else { 0 },
         ..Default::default()
     }
 }

@@ -8,7 +8,7 @@ use std::cmp::Reverse;
 use ratatui::Frame;
 use ratatui::crossterm::event::KeyCode;
 use ratatui::layout::Constraint::{Fill, Length};
-use ratatui::layout::Layout;
+use ratatui::layout::{Layout, Rect};
 use ratatui::style::{Color, Stylize};
 use ratatui::text::Line;
 use ratatui::widgets::{Block, Borders, Paragraph, Wrap};
@@ -16,13 +16,14 @@ use softrdma_device::QpState;
 use softrdma_device::wire::Qpn;
 
 use self::list::{Entry, List};
-use super::columns::{self, known};
+use super::columns::{self, Listing, known};
 use super::model::{Model, Pair, Process, Status, Subject};
 use super::sampler::Identity;
 use super::text::NOBODY;
 
 /// A table's title and its columns' titles.
 const TABLE_HEAD: u16 = 2;
+const PAGE: u16 = 10;
 /// A lower screen has no room for the detail.
 const MIN_HEIGHT_FOR_DETAIL: u16 = 18;
 
@@ -40,6 +41,9 @@ pub struct Screen {
     pairs: List<u32>,
     is_among_pairs: bool,
     order: Order,
+    /// Which of a process's listings stands in place of its queue pairs.
+    listing: Option<usize>,
+    first_listed: u16,
 }
 
 impl Screen {
@@ -51,6 +55,21 @@ impl Screen {
             KeyCode::Char('s' | 'S') => {
                 self.order = self.order.next();
                 self.pairs = List::default();
+            }
+            KeyCode::Char('v' | 'V') => {
+                self.listing = self.listing.map_or(Some(0), |shown| (shown == 0).then_some(1));
+                self.first_listed = 0;
+            }
+            _ if self.is_among_pairs && self.listing.is_some() => {
+                self.first_listed = match key {
+                    KeyCode::Up | KeyCode::Char('k') => self.first_listed.saturating_sub(1),
+                    KeyCode::Down | KeyCode::Char('j') => self.first_listed.saturating_add(1),
+                    KeyCode::PageUp => self.first_listed.saturating_sub(PAGE),
+                    KeyCode::PageDown => self.first_listed.saturating_add(PAGE),
+                    KeyCode::Home => 0,
+                    KeyCode::End => u16::MAX,
+                    _ => self.first_listed,
+                };
             }
             _ if self.is_among_pairs => {
                 if let Some((_, process)) = self.processes.chosen(&processes) {
@@ -82,7 +101,12 @@ impl Screen {
 
         let table = ("Processes".into(), columns::PROCESS, !self.is_among_pairs);
         self.processes.draw(frame, first, table, &processes, process_entry);
-        let owner = format!("{} {}", known(identity.pid), known(process.name.as_ref()));
+        let owner = format!("{} {}", known(identity.pid), columns::name(&identity, process));
+        let listings = || process.statistics.iter().flat_map(columns::listings);
+        if let Some(listing) = self.listing.and_then(|shown| listings().nth(shown)) {
+            self.draw_listing(frame, second, &owner, listing);
+            return detail::draw(frame, third, format!("Process {owner}"), process);
+        }
         let pairs = self.order.pairs(process);
         let table = (format!("Queue pairs of {owner}"), columns::PAIR, self.is_among_pairs);
         self.pairs.draw(frame, second, table, &pairs, |_, pair| pair_entry(pair));
@@ -92,10 +116,24 @@ impl Screen {
         }
     }
 
+    fn draw_listing(&mut self, frame: &mut Frame<'_>, area: Rect, owner: &str, listing: Listing) {
+        let block = rule(format!("{} of {owner}", listing.title));
+        let mut lines = listing.lines().into_iter();
+        let head = Line::from(lines.next().unwrap_or_default()).bold();
+        self.first_listed = self
+            .first_listed
+            .min((lines.len() as u16).saturating_sub(area.height.saturating_sub(TABLE_HEAD)));
+        let rows = lines.skip(self.first_listed.into()).take(area.height.into()).map(Line::from);
+        frame.render_widget(
+            Paragraph::new([head].into_iter().chain(rows).collect::<Vec<_>>()).block(block),
+            area,
+        );
+    }
+
     fn keys(&self) -> Line<'static> {
         let other = if self.is_among_pairs { "processes" } else { "queue pairs" };
         let sort = format!("sort (by {})", self.order.name());
-        let keys = [("q", "quit"), ("↑↓", "choose"), ("Tab", other), ("s", &sort)];
+        let keys = [("q", "quit"), ("↑↓", "choose"), ("Tab", other), ("s", &sort), ("v", "view")];
         let spans = keys.map(|(key, does)| [key.to_owned().bold(), format!(" {does}   ").into()]);
         Line::from(spans.concat())
     }

@@ -80,6 +80,7 @@ fn json_keeps_its_form() {
     });
     let expected = json!({
         "pid": crowd.id(), "name": r"a\u{1b}[2J\n\u{9b}", "status": "ok", "port_down": false,
+        "host": null, "device": "soft0", "regions": found["regions"], "completion_queues": found["completion_queues"],
         "packet_faults": false, "counters": counters(3, drops),
         "queue_pairs": [
             pair(&found["queue_pairs"][0]["qpn"], "UD", "RTS", 3, 0),

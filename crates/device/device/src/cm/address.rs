@@ -22,15 +22,15 @@ pub(super) const HOP_LIMIT: u8 = 64;
 impl Id {
     /// The address may be a wildcard. Port 0 asks for any free one.
     pub fn bind(&self, address: SocketAddr) -> Result<()> {
-        self.manager.device().called(Verb::BindAddr)?;
-        let address = canonical(&self.manager.device().port(), address);
+        self.device().called(Verb::BindAddr)?;
+        let address = canonical(self.manager.devices(), address);
         self.manager.with_state(|state| state.bind(self.key, address))
     }
 
     /// At most `backlog` requests wait to be taken, and further clients keep trying. Zero asks for
     /// the most. An id that is not bound gets any IPv4 address and port.
     pub fn listen(&self, backlog: usize) -> Result<()> {
-        self.manager.device().called(Verb::Listen)?;
+        self.device().called(Verb::Listen)?;
         let backlog = if backlog == 0 { MAX_BACKLOG } else { backlog.min(MAX_BACKLOG) };
         self.manager.with_state(|state| {
             if state.entry(self.key).phase == Phase::Idle {
@@ -55,8 +55,8 @@ impl Id {
         source: Option<SocketAddr>,
         destination: SocketAddr,
     ) -> Result<()> {
-        self.manager.device().called(Verb::ResolveAddr)?;
-        let canonical = |address| canonical(&self.manager.device().port(), address);
+        self.device().called(Verb::ResolveAddr)?;
+        let canonical = |address| canonical(self.manager.devices(), address);
         self.manager.with_state(|state| {
             state.resolve(self.key, source.map(canonical), canonical(destination))
         })
@@ -64,8 +64,8 @@ impl Id {
 
     /// The event is queued before this returns.
     pub fn resolve_route(&self) -> Result<()> {
-        self.manager.device().called(Verb::ResolveRoute)?;
-        let device = self.manager.device();
+        self.device().called(Verb::ResolveRoute)?;
+        let device = self.device();
         self.with_entry(|entry| {
             let (Phase::AddressResolved, Some(local), Some(peer)) =
                 (entry.phase, entry.addresses.local, entry.addresses.peer)
@@ -77,7 +77,7 @@ impl Id {
                 traffic_class: entry.options.traffic_class,
                 ..Route::new(local.ip().into(), peer.ip().into())
             };
-            let mtu = PathMtu::fitting(local_address(device, local.ip())?.mtu)
+            let mtu = PathMtu::fitting(local_address(self.manager.devices(), local.ip())?.mtu)
                 .min(device.port().active_mtu());
             let ack_timeout = entry.options.ack_timeout.unwrap_or(ACK_TIMEOUT);
             entry.addresses.path = Some(Path { route, mtu, ack_timeout });
@@ -103,7 +103,7 @@ impl State {
             return Err(Error::Invalid("the id is already bound"));
         }
         if !ip.is_unspecified() {
-            local_address(&self.device, ip)?;
+            local_address(&self.devices, ip)?;
         }
         let entry = self.entry(key);
         let any_port = address.port() == 0 && entry.space.is_ip();
@@ -122,14 +122,15 @@ impl State {
 
     /// Lets other hosts reach a listener, wherever the UDP port can be had.
     fn open_addresses(&self, claim: &Claim) -> Result<()> {
-        let shared = self.device.shared()?;
         if !claim.address.is_unspecified() {
-            shared.listen_if_free(claim.address.into(), 0);
+            self.devices.of(Some(claim.address)).shared()?.listen_if_free(claim.address.into(), 0);
             return Ok(());
         }
         let wildcards = [Ipv4Addr::UNSPECIFIED.into(), Ipv6Addr::UNSPECIFIED.into()];
         for wildcard in wildcards.into_iter().filter(|ip| claim.listens_at(*ip)) {
-            shared.listen_on_all(0, wildcard.is_ipv4());
+            for device in self.devices.all() {
+                device.shared()?.listen_on_all(0, wildcard.is_ipv4());
+            }
         }
         Ok(())
     }
@@ -140,7 +141,7 @@ impl State {
         source: Option<SocketAddr>,
         mut peer: SocketAddr,
     ) -> Result<()> {
-        let device = self.device.clone();
+        let devices = self.devices.clone();
         let entry = self.entry(key);
         let wanted = match entry.phase {
             Phase::Idle | Phase::Bound => entry.addresses.local.or(source),
@@ -154,7 +155,7 @@ impl State {
             let this_host = Some(wanted.ip()).filter(|ip| !ip.is_unspecified());
             peer.set_ip(this_host.unwrap_or(routing::loopback_like(peer.ip())));
         }
-        match routing::source_for(&device, wanted.ip(), peer)? {
+        match routing::source_for(&devices, wanted.ip(), peer)? {
             Some(source) => self.settle(key, &source, wanted.port(), peer)?,
             None => entry.report(EventKind::NoSourceAddress),
         }
@@ -168,8 +169,9 @@ impl State {
         port: u16,
         peer: SocketAddr,
     ) -> Result<()> {
-        if self.device.port().on_host(peer.ip()).is_none() {
-            self.device.shared()?.listen_on(source.ip.into(), 0)?;
+        let device = self.devices.of(Some(source.ip));
+        if device.port().on_host(peer.ip()).is_none() {
+            device.shared()?.listen_on(source.ip.into(), 0)?;
         }
         let entry = self.entry(key);
         if entry.phase == Phase::Idle && entry.space.is_ip() {

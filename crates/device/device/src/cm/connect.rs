@@ -18,7 +18,7 @@ const MAX_RETRIES: u8 = 7;
 impl Id {
     /// Asks for a connection, or with a datagram id, for the server's queue pair.
     pub fn connect(&self, parameters: &Parameters) -> Result<()> {
-        self.manager.device().called(Verb::Connect)?;
+        self.device().called(Verb::Connect)?;
         self.manager.with_state(|state| {
             let entry = state.entry(self.key);
             let (Phase::RouteResolved, Some(local), Some(peer)) =
@@ -70,7 +70,7 @@ impl Id {
 
     /// The queue pair must be ready to receive.
     pub fn accept(&self, parameters: &Parameters) -> Result<()> {
-        self.manager.device().called(Verb::Accept)?;
+        self.device().called(Verb::Accept)?;
         self.manager.with_state(|state| {
             let entry = state.entry(self.key);
             let (now, id) = (Instant::now(), entry.connection()?);
@@ -90,7 +90,7 @@ impl Id {
 
     /// Turns down a request, or a reply. A datagram id has no use for `reason`.
     pub fn reject(&self, reason: Reason, data: &[u8]) -> Result<()> {
-        self.manager.device().called(Verb::Reject)?;
+        self.device().called(Verb::Reject)?;
         if self.with_entry(|entry| Ok(entry.kind))? == QpKind::Ud {
             let reply = lookup_reply(LookupStatus::REJECTED, data)?;
             return self.drive(|protocol, now, id| protocol.answer_lookup(now, id, reply));
@@ -111,7 +111,7 @@ impl Id {
 
     /// Put the queue pair into the error state first. Either end may call this, or both.
     pub fn disconnect(&self) -> Result<()> {
-        self.manager.device().called(Verb::Disconnect)?;
+        self.device().called(Verb::Disconnect)?;
         self.drive(Manager::disconnect)
     }
 

@@ -17,7 +17,7 @@ pub enum Error {
     TooManyIds(usize),
     #[error("{0} is not an address of this host")]
     NotLocal(IpAddr),
-    #[error("{0} is not among the device's addresses; see --address")]
+    #[error("{0} is not among the device's addresses; see --address and --nic")]
     NotOnDevice(IpAddr),
     #[error("there is no route to {destination}: {source}")]
     NoRoute { destination: IpAddr, source: io::Error },

@@ -20,9 +20,11 @@ impl State {
     }
 
     /// As on Linux, an id with a wildcard address belongs to no device, and hears nothing.
-    pub(super) fn report_removal(&self) {
-        for entry in self.entries.values().filter(|entry| !entry.unaccepted) {
-            if entry.addresses.local.is_some_and(|local| !local.ip().is_unspecified()) {
+    pub(super) fn report_removal(&mut self) {
+        for entry in self.entries.values_mut().filter(|it| !it.unaccepted && !it.is_removed) {
+            let local = entry.addresses.local.map(|it| it.ip()).filter(|ip| !ip.is_unspecified());
+            if local.is_some() && self.devices.of(local).has_failed() {
+                entry.is_removed = true;
                 entry.report(EventKind::DeviceRemoved);
             }
         }

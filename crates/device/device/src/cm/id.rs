@@ -9,6 +9,7 @@ use softrdma_transport::QpKind;
 use softrdma_wire::cm::{CommId, Timeout};
 use softrdma_wire::{PathMtu, Psn, Route};
 
+use crate::Device;
 use crate::cm::manager::State;
 use crate::cm::negotiated::Negotiated;
 use crate::cm::{Channel, ConnectionManager, Error, Event, EventKind, PortSpace, Result};
@@ -98,6 +99,8 @@ pub(super) struct Entry {
     /// A request that the program has not accepted. As on Linux, it has no events: if the client
     /// gives up, accepting fails.
     pub unaccepted: bool,
+    /// It has been told that its device has failed.
+    pub is_removed: bool,
     /// A listener's requests that the program has yet to take.
     pub waiting: BTreeSet<IdKey>,
 }
@@ -117,6 +120,7 @@ impl Entry {
             addresses,
             negotiated,
             unaccepted: false,
+            is_removed: false,
             waiting,
         }
     }
@@ -151,6 +155,13 @@ impl Id {
 
     pub fn addresses(&self) -> Result<Addresses> {
         self.with_entry(|entry| Ok(entry.addresses))
+    }
+
+    /// The one that has its local address, if it has one yet.
+    pub fn device(&self) -> &Device {
+        let devices = self.manager.devices();
+        let local = || self.addresses().ok()?.local.filter(|it| !it.ip().is_unspecified());
+        devices.of((devices.all().len() > 1).then(local).flatten().map(|it| it.ip()))
     }
 
     pub fn set_option(&self, option: IdOption) -> Result<()> {

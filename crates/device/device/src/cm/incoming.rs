@@ -11,7 +11,7 @@ use crate::cm::address::HOP_LIMIT;
 use crate::cm::id::{Entry, Phase};
 use crate::cm::manager::State;
 use crate::cm::negotiated::timeout_allowing;
-use crate::cm::routing::{on_device, socket_address};
+use crate::cm::routing::socket_address;
 use crate::cm::{Addresses, Destination, Enhancement, EventKind, IdKey, Parameters, Path, Timeout};
 
 /// A request that a listener could take.
@@ -50,9 +50,10 @@ impl State {
         listener: &Entry,
         RoutedMad { route, mad }: &RoutedMad,
     ) -> Result<Candidate, Reason> {
-        let port = self.device.port_with(route.destination.ip());
+        let ip = route.destination.ip();
+        let port = self.devices.of(Some(ip)).port_with(ip);
         let (Phase::Listening { backlog }, Some(bound), Some(local)) =
-            (listener.phase, listener.addresses.local, on_device(&port, route.destination.ip()))
+            (listener.phase, listener.addresses.local, port.address(ip))
         else {
             return Err(Reason::NO_LISTENER);
         };

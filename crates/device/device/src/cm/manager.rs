@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use crate::{Agent, Device, Verb};
+use crate::{Agent, Device, Place, Verb};
 use rand::rngs::{OsRng, StdRng};
 use rand::{Rng, SeedableRng};
 use softrdma_host::cm::CmClient;
@@ -14,6 +14,7 @@ use softrdma_transport::cm::{Manager, Output};
 use softrdma_wire::cm::CommId;
 use softrdma_wire::{Psn, Qpn};
 
+use crate::cm::devices::Devices;
 use crate::cm::id::Entry;
 use crate::cm::routing::is_other_loopback;
 use crate::cm::{Channel, Error, Id, IdKey, PortSpace, Result};
@@ -30,13 +31,13 @@ const MAX_IDS: usize = 1 << 17;
 pub struct ConnectionManager(Arc<Shared>);
 
 struct Shared {
-    device: Device,
+    devices: Devices,
     owner: Process,
     state: Mutex<State>,
 }
 
 pub(super) struct State {
-    pub device: Device,
+    pub devices: Devices,
     pub cm_client: CmClient,
     pub protocol: Manager,
     pub random: StdRng,
@@ -48,19 +49,26 @@ pub(super) struct State {
 }
 
 impl ConnectionManager {
-    pub fn open(device: Device) -> Result<Self> {
+    pub fn open(first: Device, others: Vec<Device>) -> Result<Self> {
         let mut random = StdRng::try_from_rng(&mut OsRng).map_err(Error::Random)?;
-        let (slot, guid) = (device.slot(), device.port().guid());
-        for address in device.port().addresses().filter(|address| is_other_loopback(address.ip)) {
-            // Until then clients take it for 127.0.0.1. A failure shows again on listening.
-            device.shared()?.listen_if_free(address.ip.into(), 0);
+        let (slot, guid) = (first.slot(), first.port().guid());
+        let only_address = match first.config().place() {
+            Some(Place::Address(ip)) if others.is_empty() => Some(ip),
+            _ => None,
+        };
+        let devices = Devices::new(first, others);
+        for device in devices.all() {
+            for address in device.port().addresses().filter(|it| is_other_loopback(it.ip)) {
+                // Until then clients take it for 127.0.0.1. A failure shows again on listening.
+                device.shared()?.listen_if_free(address.ip.into(), 0);
+            }
         }
         let state = Mutex::new(State {
-            device: device.clone(),
+            devices: devices.clone(),
             cm_client: CmClient::open(
-                device.helper_program().clone(),
+                devices.first().helper_program().clone(),
                 slot,
-                device.only_address(),
+                only_address,
             )?,
             protocol: Manager::new(slot.get(), guid, StdRng::from_rng(&mut random)),
             random,
@@ -69,25 +77,28 @@ impl ConnectionManager {
             last_key: IdKey::default(),
             next_run: None,
         });
-        let shared = Arc::new(Shared { device, owner: Process::current(), state });
-        shared.device.attach(Arc::<Shared>::downgrade(&shared))?;
+        let shared = Arc::new(Shared { devices, owner: Process::current(), state });
+        for device in shared.devices.all() {
+            device.introduce(Arc::<Shared>::downgrade(&shared))?;
+        }
+        shared.devices.first().run_agent()?;
         Ok(Self(shared))
     }
 
     /// Like dropping it, but the device is then sure to close on the caller's thread, and not a moment later.
     pub fn close(self) {
-        let device = self.0.owner.is_current().then(|| self.0.device.clone());
+        let device = self.0.owner.is_current().then(|| self.0.devices.first().clone());
         drop(self);
         device.iter().flat_map(Device::shared).for_each(|shared| drop(lock(&shared.agents_turn)));
     }
 
-    pub fn device(&self) -> &Device {
-        &self.0.device
+    pub(super) fn devices(&self) -> &Devices {
+        &self.0.devices
     }
 
     /// `kind` is that of the queue pair to be connected.
     pub fn create_id(&self, channel: Channel, space: PortSpace, kind: QpKind) -> Result<Id> {
-        self.device().called(Verb::CreateId)?;
+        self.devices().of(None).called(Verb::CreateId)?;
         let key = self.with_state(|state| match state.has_room_for_id() {
             true => Ok(state.add_entry(channel, space, kind)),
             false => Err(Error::TooManyIds(MAX_IDS)),
@@ -109,7 +120,7 @@ impl ConnectionManager {
         let deadline = state.protocol.poll_timeout();
         if moved || deadline.is_some_and(|due| state.next_run.is_none_or(|next| due < next)) {
             state.next_run = deadline;
-            self.0.device.wake_agent();
+            self.0.devices.first().wake_agent();
         }
         result
     }
@@ -136,9 +147,11 @@ impl State {
             match output {
                 // A message that cannot be sent is as good as lost, and the protocol copes with that.
                 Output::Transmit(routed) => {
-                    _ = self.device.send_management(&routed.route, &routed.mad.to_bytes(), || {
-                        self.cm_client.send(&routed)
-                    })
+                    _ = self.devices.of(Some(routed.route.source.ip())).send_management(
+                        &routed.route,
+                        &routed.mad.to_bytes(),
+                        || self.cm_client.send(&routed),
+                    )
                 }
                 Output::Will(id, will) => self.cm_client.set_will(id, will),
                 Output::Event(id, event) => self.handle_event(id, event),
@@ -157,7 +170,8 @@ impl Agent for Shared {
         for _ in 0..MESSAGES_PER_TURN {
             let Ok(Some(delivery)) = state.cm_client.receive() else { break };
             if self
-                .device
+                .devices
+                .of(Some(delivery.routed.route.destination.ip()))
                 .receive_management(&delivery.routed.route, &delivery.routed.mad.to_bytes())
             {
                 state.handle_delivery(now, &delivery);
@@ -173,7 +187,7 @@ impl Agent for Shared {
     fn disconnect(&self, qpn: Qpn) -> bool {
         let is_known = lock(&self.state).disconnect(qpn);
         // The next run sends the message and keeps its timer.
-        self.device.wake_agent();
+        self.devices.first().wake_agent();
         is_known
     }
 

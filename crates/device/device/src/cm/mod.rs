@@ -14,6 +14,7 @@
 
 mod address;
 mod connect;
+mod devices;
 mod error;
 mod event;
 mod faults;

@@ -14,7 +14,7 @@ use crate::cm::{DATAGRAM_QKEY, Destination, Error, EventKind, Id, Result};
 impl Id {
     /// Queues [`EventKind::Joined`] with `cookie`. The id needs a local address first.
     pub fn join(&self, group: IpAddr, cookie: u64) -> Result<()> {
-        self.manager.device().called(Verb::JoinMulticast)?;
+        self.device().called(Verb::JoinMulticast)?;
         let group = Gid::from(group);
         self.with_entry(|entry| {
             let local =

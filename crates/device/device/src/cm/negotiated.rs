@@ -80,7 +80,7 @@ impl Id {
     /// What takes this id's queue pair to `state`. A connection goes through `Init` once more when
     /// the peer has spoken, for the access rights, and can then go on to send.
     pub fn qp_changes(&self, state: QpState) -> Result<QpChanges> {
-        let most_depth = self.manager.device().limits().max_read_depth;
+        let most_depth = self.device().limits().max_read_depth;
         let changes = self.with_entry(|entry| match (entry.kind, state) {
             (_, QpState::Init) => Ok(entry.initial_changes()),
             (QpKind::Ud, QpState::ReadyToReceive) => Ok(QpChanges::default()),

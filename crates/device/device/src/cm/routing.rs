@@ -3,20 +3,19 @@
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket};
 
-use crate::{Device, Port};
 use rustix::net::{AddressFamily, SocketFlags, SocketType, socket_with, sockopt};
 use softrdma_host::HostAddress;
 
+use crate::cm::devices::Devices;
 use crate::cm::{Error, Result};
 
-pub(super) fn on_device(port: &Port, ip: IpAddr) -> Option<&HostAddress> {
-    port.addresses().find(|address| address.ip == ip)
+fn on_devices(devices: &Devices, ip: IpAddr) -> Option<HostAddress> {
+    devices.with_address(ip)?.port().address(ip).cloned()
 }
 
-/// The device's address `ip`, or why it has none such.
-pub(super) fn local_address(device: &Device, ip: IpAddr) -> Result<HostAddress> {
-    let port = device.port_with(ip);
-    on_device(&port, ip).cloned().ok_or_else(|| match softrdma_host::addresses(Some(ip)) {
+/// The address `ip` of one of the devices, or why they have none such.
+pub(super) fn local_address(devices: &Devices, ip: IpAddr) -> Result<HostAddress> {
+    on_devices(devices, ip).ok_or_else(|| match softrdma_host::addresses(Some(ip)) {
         Ok(_) => Error::NotOnDevice(ip),
         Err(_) => Error::NotLocal(ip),
     })
@@ -35,10 +34,10 @@ pub(super) fn socket_address(ip: IpAddr, port: u16, interface: &HostAddress) -> 
 
 /// Turns an IPv4 address that is mapped into IPv6 back, and a loopback address that no device has
 /// into 127.0.0.1. Debian gives the host's own name such an address.
-pub(super) fn canonical(port: &Port, mut address: SocketAddr) -> SocketAddr {
+pub(super) fn canonical(devices: &Devices, mut address: SocketAddr) -> SocketAddr {
     let ip = address.ip().to_canonical();
     let spare =
-        is_other_loopback(ip) && on_device(port, ip).is_none() && !softrdma_host::is_in_use(ip);
+        is_other_loopback(ip) && on_devices(devices, ip).is_none() && !softrdma_host::is_in_use(ip);
     address.set_ip(if spare { Ipv4Addr::LOCALHOST.into() } else { ip });
     address
 }
@@ -56,23 +55,24 @@ pub(super) fn loopback_like(ip: IpAddr) -> IpAddr {
 }
 
 /// The address to reach `destination` from: `wanted`, or for a wildcard the kernel's choice. If the
-/// device lacks that one, then the first of its own that has a route.
+/// devices lack that one, then the first of their own that has a route.
 pub(super) fn source_for(
-    device: &Device,
+    devices: &Devices,
     wanted: IpAddr,
     destination: SocketAddr,
 ) -> Result<Option<HostAddress>> {
     let no_route = |source| Error::NoRoute { destination: destination.ip(), source };
     let from = |address: &HostAddress| route(socket_address(address.ip, 0, address), destination);
     if !wanted.is_unspecified() {
-        let address = local_address(device, wanted)?;
+        let address = local_address(devices, wanted)?;
         return from(&address).map(|_| Some(address)).map_err(no_route);
     }
     let chosen = route(SocketAddr::new(wanted, 0), destination).map_err(no_route)?;
-    let port = device.port_with(chosen);
-    let mut others =
-        port.addresses().filter(|address| address.ip.is_ipv4() == destination.is_ipv4());
-    Ok(on_device(&port, chosen).or_else(|| others.find(|address| from(address).is_ok())).cloned())
+    let has_route =
+        |it: &&HostAddress| it.ip.is_ipv4() == destination.is_ipv4() && from(it).is_ok();
+    let other =
+        || devices.all().iter().find_map(|it| it.port().addresses().find(has_route).cloned());
+    Ok(on_devices(devices, chosen).or_else(other))
 }
 
 /// Whether the host's IPv6 wildcards leave IPv4 alone unless told otherwise.

@@ -1,5 +1,6 @@
 //! The device options: one table that gives each its flag, its variable and its meaning.
 
+mod nic;
 mod values;
 
 use std::net::IpAddr;
@@ -8,9 +9,14 @@ use std::path::PathBuf;
 use softrdma_host::HelperProgram;
 use softrdma_link::Faults;
 
+pub(crate) use self::nic::check_name;
+pub use self::nic::{DEFAULT_NAME, MAX_NICS, Nic, Place};
 pub use self::values::duration;
 use self::values::{address, buffer, burst, delay, link, parse, rate, switch};
 use crate::{Profile, Rules};
+
+const PACKET_FAULTS: [&str; 8] =
+    ["drop", "burst", "duplicate", "reorder", "corrupt", "delay", "rate", "seed"];
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum LinkChoice {
@@ -26,8 +32,11 @@ pub struct ByteCount(pub u32);
 #[derive(Clone, Debug, Default)]
 pub struct Config {
     pub link: LinkChoice,
-    /// The only GID, instead of all the host's addresses.
+    /// The only address, instead of all the host's. There is then one device, whatever `nics` say.
     pub address: Option<IpAddr>,
+    pub nics: Vec<Nic>,
+    /// Which of those this device is.
+    pub index: usize,
     pub faults: Faults,
     pub rules: Rules,
     pub capture: Option<PathBuf>,
@@ -72,8 +81,16 @@ pub const SETTINGS: &[Setting] = &[
         flag: "address",
         variable: "SOFTRDMA_ADDRESS",
         value_name: Some("IP"),
-        help: "Make this address of the host the only GID",
+        help: "Give the device only this address of the host",
         apply: |config, text| address(text).map(|ip| config.address = Some(ip)),
+    },
+    Setting {
+        flag: "nic",
+        variable: "SOFTRDMA_NIC",
+        value_name: Some("NAME=WHERE"),
+        help: "Make a device on an interface or an address, such as mlx5_0=eth0, in place of soft0; \
+               may be repeated",
+        apply: |config, text| nic::parse_list(text).map(|nics| config.nics = nics),
     },
     Setting {
         flag: "drop",
@@ -137,7 +154,7 @@ pub const SETTINGS: &[Setting] = &[
         value_name: Some("RULE"),
         help: "Follow a rule, such as 'fail 3rd ibv_reg_mr with ENOMEM'; may be repeated. \
                `softrdma fault --help` lists them",
-        apply: |config, text| Rules::for_opening(text).map(|rules| config.rules = rules),
+        apply: |config, text| config.add_rules(text),
     },
     Setting {
         flag: "capture",
@@ -150,7 +167,7 @@ pub const SETTINGS: &[Setting] = &[
         flag: "profile",
         variable: "SOFTRDMA_PROFILE",
         value_name: Some("NAME"),
-        help: "Take on another adapter's limits: ocrdma, connectx2, rxe or minimal",
+        help: "Take on another adapter's limits: connectx6, infiniband, ocrdma, connectx2, rxe or minimal",
         apply: |config, text| parse(text).map(|profile| config.profile = profile),
     },
     Setting {
@@ -186,7 +203,12 @@ pub const SETTINGS: &[Setting] = &[
 impl Setting {
     /// Whether its value is a list, to which each use of its flag adds.
     pub fn is_list(&self) -> bool {
-        self.value_name == Some("RULE")
+        matches!(self.value_name, Some("RULE" | "NAME=WHERE"))
+    }
+
+    /// Whether its value may name a device and a peer, as a rule does.
+    pub fn has_scope(&self) -> bool {
+        self.flag == "fault" || PACKET_FAULTS.contains(&self.flag)
     }
 
     pub fn is_path(&self) -> bool {
@@ -204,9 +226,8 @@ pub(crate) struct FaultChange {
 impl FaultChange {
     /// `None` if `flag` is not that of a packet fault.
     pub fn parse(flag: &str, value: &str) -> Option<Result<Self, String>> {
-        const FLAGS: [&str; 8] =
-            ["drop", "burst", "duplicate", "reorder", "corrupt", "delay", "rate", "seed"];
-        let setting = SETTINGS.iter().position(|it| it.flag == flag && FLAGS.contains(&flag))?;
+        let setting =
+            SETTINGS.iter().position(|it| it.flag == flag && PACKET_FAULTS.contains(&flag))?;
         Some(match (SETTINGS[setting].apply)(&mut Config::default(), value) {
             Ok(()) => Ok(Self { setting, value: value.to_owned() }),
             Err(reason) => Err(format!("{flag} cannot be {value:?}: {reason}")),
@@ -231,15 +252,53 @@ impl Config {
         let mut config = Self::default();
         for setting @ &Setting { flag, variable, apply, .. } in SETTINGS {
             if let Some(value) = get(setting).filter(|value| !value.trim().is_empty()) {
-                apply(&mut config, value.trim()).map_err(|reason| ConfigError {
-                    flag,
-                    variable,
-                    value,
-                    reason,
-                })?;
+                let applied = match PACKET_FAULTS.contains(&flag) && Rules::has_scope(&value) {
+                    true => config.add_rules(&format!("{flag} {value}")),
+                    false => apply(&mut config, value.trim()),
+                };
+                applied.map_err(|reason| ConfigError { flag, variable, value, reason })?;
             }
         }
+        if config.address.is_some() {
+            config.nics.clear();
+        }
         Ok(config)
+    }
+
+    fn add_rules(&mut self, text: &str) -> Result<(), String> {
+        let rules = Rules::for_opening(&Rules::resolve_peers(text)?)?;
+        self.check_devices(&rules)?;
+        self.rules.extend(rules);
+        Ok(())
+    }
+
+    /// Fails if a rule names a device that there is not.
+    pub fn check_devices(&self, rules: &Rules) -> Result<(), String> {
+        let names = self.names();
+        match rules.devices().find(|name| !names.contains(name)) {
+            Some(name) => Err(format!("there is no device {name:?}, only {}", names.join(", "))),
+            None => Ok(()),
+        }
+    }
+
+    /// Those of all the devices.
+    pub fn names(&self) -> Vec<&str> {
+        let names = self.nics.iter().map(|nic| nic.name.as_str());
+        names.chain(self.nics.is_empty().then_some(DEFAULT_NAME)).collect()
+    }
+
+    /// One for each device.
+    pub fn devices(&self) -> impl Iterator<Item = Self> {
+        (0..self.nics.len().max(1)).map(|index| Self { index, ..self.clone() })
+    }
+
+    pub fn name(&self) -> &str {
+        self.nics.get(self.index).map_or(DEFAULT_NAME, |nic| &nic.name)
+    }
+
+    /// `None` for a device that has all the host's addresses.
+    pub(crate) fn place(&self) -> Option<Place> {
+        self.address.map(Place::Address).or_else(|| Some(self.nics.get(self.index)?.place.clone()))
     }
 
     pub fn socket_buffer_bytes(&self) -> usize {
@@ -260,7 +319,7 @@ impl Config {
 
     /// Faults and captures need packets, which only the UDP link has.
     pub fn allows_local_link(&self) -> bool {
-        let has_faults = self.faults.are_on() || self.rules.need_packets();
+        let has_faults = self.faults.are_on() || self.rules.for_device(self.name()).need_packets();
         self.link == LinkChoice::Auto && !has_faults && self.capture.is_none()
     }
 }
@@ -311,6 +370,15 @@ mod tests {
             assert!(message.starts_with(&format!("--{flag} ")), "{message}");
             assert!(!message.contains('\x1b'), "{message}");
         }
+    }
+
+    #[test]
+    fn a_packet_fault_may_name_a_device_and_a_peer() {
+        let rules = with("fault", "drop 1% on soft0 to 127.0.0.1").unwrap().rules;
+        let config = with("drop", "1% to 127.0.0.1 on soft0").unwrap();
+        assert_eq!((config.rules, config.faults), (rules, Faults::default()));
+        let error = with("drop", "1% on soft1").unwrap_err().to_string();
+        assert!(error.ends_with("there is no device \"soft1\", only soft0"), "{error}");
     }
 
     #[test]

@@ -3,14 +3,14 @@
 use std::fs::File;
 use std::io::{self, Read};
 use std::os::fd::AsFd;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::{Errno, retry_on_intr};
 use rustix::net::{self, RecvFlags, SocketType};
 use softrdma_host::{Connection, Slot, unix_socket};
 
-use super::{Reply, Request, VERSION, name};
+use super::{Reply, Request, Statistics, VERSION, name};
 
 /// A connection to an open device, good for one request.
 pub struct Remote {
@@ -62,6 +62,20 @@ impl Remote {
         }
         let pid = connection.peer_process().map(i32::cast_unsigned);
         Ok(connection.other_user()?.is_none().then_some(Self { slot, pid, connection }))
+    }
+
+    /// The statistics of each open device, or `None` for one that does not answer in time.
+    pub fn survey(timeout: Duration) -> Vec<Option<Box<Statistics>>> {
+        let deadline = Instant::now() + timeout;
+        let ask = |remote: Self| {
+            let wait = deadline.saturating_duration_since(Instant::now()).max(timeout / 100);
+            match remote.ask(&Request::Statistics, wait) {
+                Ok(Reply::Statistics(statistics)) => Some(Some(statistics)),
+                Err(ControlError::Gone) => None,
+                _ => Some(None),
+            }
+        };
+        Self::all().flatten().filter_map(ask).collect()
     }
 
     pub fn ask(self, request: &Request, timeout: Duration) -> Result<Reply, ControlError> {

@@ -7,18 +7,24 @@
 //! gets the message without a file.
 
 mod client;
+mod port_counters;
 mod server;
 mod statistics;
+
+use std::sync::Arc;
 
 use rustix::net::SocketAddrUnix;
 use serde::{Deserialize, Serialize};
 use softrdma_host::{Slot, abstract_name};
 
 pub use self::client::{ControlError, Remote};
+pub use self::port_counters::{PORT_COUNTERS, PortCounters};
 pub(crate) use self::server::Server;
-pub use self::statistics::{Connection, Depth, QpStatistics, Statistics};
+pub use self::statistics::{
+    Connection, CqStatistics, Depth, Listed, QpStatistics, RegionStatistics, Statistics,
+};
+use crate::Rules;
 use crate::shared::Shared;
-use std::sync::Arc;
 
 const VERSION: u32 = 2;
 
@@ -32,6 +38,8 @@ pub enum Request {
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Reply {
     Done,
+    /// Every rule was for another device.
+    NotConcerned,
     /// With the reason, for the user.
     Refused(String),
     Statistics(Box<Statistics>),
@@ -44,19 +52,16 @@ fn name(slot: Slot) -> SocketAddrUnix {
 /// Runs on the background thread, with no lock held. It must not wait.
 fn answer(shared: &Arc<Shared>, request: Request) -> Reply {
     match request {
-        Request::Fault(text) => (text.parse())
-            .and_then(|rules| shared.add_rules(&rules).map_err(|error| error.to_string()))
-            .map_or_else(Reply::Refused, |()| Reply::Done),
-        Request::Statistics => {
-            let (mut all, mut qps) = (Statistics::default(), Vec::new());
-            shared.change_each(|engine, _| {
-                // A sleeping process has yet to read the PSN updates of its peers' direct copies.
-                engine.catch_up();
-                qps.append(&mut engine.add_statistics(&mut all));
-            });
-            qps.sort_by_key(|(created, _)| *created);
-            all.pairs.extend(qps.into_iter().map(|(_, entry)| entry));
-            Reply::Statistics(Box::new(all))
-        }
+        Request::Fault(text) => take_rules(shared, &text).unwrap_or_else(Reply::Refused),
+        Request::Statistics => Reply::Statistics(Box::new(Statistics::of(shared))),
     }
+}
+
+fn take_rules(shared: &Arc<Shared>, text: &str) -> Result<Reply, String> {
+    let rules: Rules = text.parse()?;
+    shared.config.check_devices(&rules)?;
+    if rules.for_device(shared.config.name()).is_empty() {
+        return Ok(Reply::NotConcerned);
+    }
+    shared.add_rules(&rules).map(|()| Reply::Done).map_err(|error| error.to_string())
 }

@@ -313,10 +313,12 @@ impl Egress {
 
     /// `None` if the first in a wait queue can go now; else when to look again at the latest.
     pub(super) fn blocked_until(&mut self, (id, need): WaitQueue, now: Instant) -> Option<Instant> {
-        if let Some(until) = self.udp.paced_until(now) {
+        let Peer { path, window, .. } = &mut self.peers[id];
+        if let Path::Udp(address, _) = *path
+            && let Some(until) = self.udp.paced_until(address, now)
+        {
             return Some(until);
         }
-        let Peer { path, window, .. } = &mut self.peers[id];
         if let (Path::Local(slot), Some(local)) = (*path, &mut self.local)
             && let Room::Full { until } = local.room(slot, now)
         {

@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use rustc_hash::FxHashSet;
 use softrdma_host::Slot;
-use softrdma_link::{Delivery, UdpLink};
+use softrdma_link::{Delivery, Peers, UdpLink};
 use softrdma_transport::{DeviceEvent, Event, QpChanges, QpKind, QpState};
 use softrdma_wire::{Qpn, Route};
 
@@ -79,8 +79,13 @@ impl Engine {
 
     /// The queue pairs that have a peer and still work, each with the time of its creation.
     pub fn connections(&self) -> Vec<(Instant, Qpn)> {
+        self.connections_to(&Peers::All)
+    }
+
+    pub fn connections_to(&self, peers: &Peers) -> Vec<(Instant, Qpn)> {
         self.queue_pairs(|QpEntry { qp, .. }| {
             qp.setup().kind != QpKind::Ud
+                && peers.include(qp.attributes().route.destination)
                 && !matches!(qp.state(), QpState::Reset | QpState::Init | QpState::Error)
         })
     }
@@ -155,9 +160,11 @@ impl Egress {
         if self.is_port_down {
             return Some(LinkBudget { link: Link::Nowhere, ..link_budget });
         }
-        if self.udp.paced_until(now).is_none() {
+        let route =
+            entry.qp.next_datagram().map_or(entry.qp.attributes().route, |(route, _)| route);
+        if self.udp.paced_until(route.destination, now).is_none() {
             let burst = &mut link_budget.budget.burst;
-            *burst = self.udp.paced_burst(entry.qp.mtu()).min(*burst);
+            *burst = self.udp.paced_burst(route.destination, entry.qp.mtu()).min(*burst);
             return Some(link_budget);
         }
         if entry.qp.owes_only_acknowledgement() {

@@ -2,6 +2,7 @@
 
 mod names;
 mod rule;
+mod scope;
 #[cfg(test)]
 mod tests;
 
@@ -12,13 +13,13 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-use softrdma_link::UdpLink;
+use softrdma_link::{Peers, UdpLink};
 use softrdma_os::{EventQueue, lock};
 use softrdma_transport::{Countdown, Which};
 use softrdma_wire::Qpn;
 
-pub use self::rule::Rules;
 use self::rule::{Action, Rule, Trigger};
+pub use self::rule::{HOST_RULES_VARIABLE, Rules};
 use crate::engine::Engine;
 use crate::shared::Shared;
 use crate::{AsyncEvent, Device, Error, Result, Verb};
@@ -51,6 +52,7 @@ enum OnCall {
 impl Device {
     /// The rules count from now. If one is refused, those before it stay in force.
     pub fn add_rules(&self, rules: &Rules) -> Result<()> {
+        self.config().check_devices(rules).map_err(Error::NoDevice)?;
         self.shared()?.add_rules(rules)
     }
 
@@ -82,10 +84,11 @@ impl Device {
 
 impl Shared {
     pub(crate) fn add_rules(self: &Arc<Self>, rules: &Rules) -> Result<()> {
+        let rules = rules.for_device(self.config.name());
         if rules.need_packets() {
             self.expect_packets();
         }
-        for Rule { trigger, action } in rules.0.iter().cloned() {
+        for Rule { trigger, action, .. } in rules.0 {
             match trigger {
                 Trigger::Now => self.carry_out(action)?,
                 Trigger::After(wait) => {
@@ -146,16 +149,21 @@ impl Shared {
                     .injected_errors
                     .add(which, injected_error);
             }
-            Action::Drop(which, kind) => {
+            Action::Drop(which, kind, peers) => {
                 self.check_room()?;
-                self.change_faults(|udp, _| udp.add_drop(which, kind));
+                self.change_faults(|udp, _| udp.add_drop(which, kind, peers));
             }
-            Action::Set(change) => {
-                self.change_faults(|udp, now| udp.set_faults(change.applied(udp.faults()), now));
+            Action::Set(change, peers) => {
+                if peers != Peers::All {
+                    self.check_room()?;
+                }
+                self.change_faults(|udp, now| {
+                    udp.change_faults(&peers, |old| change.applied(old), now)
+                });
             }
             Action::PortDown(time) => self.start_outage(time)?,
             Action::PortUp | Action::EndOutage => self.end_outage()?,
-            Action::Disconnect(which, qpn) => self.disconnect(which, qpn)?,
+            Action::Disconnect(which, qpn, peers) => self.disconnect(which, qpn, &peers)?,
             Action::Fatal => self.fail(),
             Action::Clear => self.clear(),
         }
@@ -183,9 +191,9 @@ impl Shared {
         Ok(())
     }
 
-    fn disconnect(&self, which: Which, qpn: Option<Qpn>) -> Result<()> {
+    fn disconnect(&self, which: Which, qpn: Option<Qpn>, peers: &Peers) -> Result<()> {
         let mut chosen = Vec::new();
-        self.change_each(|engine, _| chosen.append(&mut engine.connections()));
+        self.change_each(|engine, _| chosen.append(&mut engine.connections_to(peers)));
         chosen.sort_by_key(|(created, _)| *created);
         let mut numbers = 1..;
         chosen.retain(|(_, found)| {
@@ -245,7 +253,7 @@ impl Shared {
     fn check_room(&self) -> Result<()> {
         let in_script = self.edit(|script| script.calls.len() + script.timed.len());
         let Engine { queues, egress, .. } = &self.first().lock().engine;
-        match in_script + queues.resources.injected_errors.len() + egress.udp.waiting_drops() {
+        match in_script + queues.resources.injected_errors.len() + egress.udp.rules() {
             ..MAX_RULES => Ok(()),
             _ => Err(Error::Rule("256 rules are waiting, which is the most; `clear` removes them")),
         }

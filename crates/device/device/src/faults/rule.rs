@@ -1,15 +1,20 @@
 //! The language of fault rules: `fail 3rd ibv_reg_mr with ENOMEM; port down after 2s for 500ms`.
 
+use std::mem::take;
 use std::str::FromStr;
 use std::time::Duration;
 
-use softrdma_link::{Faults, PacketKind};
+use softrdma_link::{Faults, PacketKind, Peers};
 use softrdma_transport::{InjectedError, Status, Which};
 use softrdma_wire::Qpn;
 
 use super::names;
+use super::scope::{self, Scope};
 use crate::Verb;
 use crate::config::{FaultChange, duration};
+
+/// Names a file of rules that every device takes when it opens. A cluster has one for each host.
+pub const HOST_RULES_VARIABLE: &str = "SOFTRDMA_HOST_RULES";
 
 const MAX_WAIT: Duration = Duration::from_secs(365 * 24 * 3600);
 /// Words that only make a rule read well.
@@ -27,6 +32,8 @@ pub struct Rules(pub(super) Vec<Rule>);
 pub(super) struct Rule {
     pub trigger: Trigger,
     pub action: Action,
+    /// `None` for every device.
+    pub device: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -45,13 +52,13 @@ pub(super) enum Action {
         errno: i32,
     },
     Complete(Which, InjectedError),
-    Drop(Which, PacketKind),
-    Set(FaultChange),
+    Drop(Which, PacketKind, Peers),
+    Set(FaultChange, Peers),
     PortDown(Option<Duration>),
     PortUp,
     /// The `for` of a `port down`, which a later rule for the port cancels.
     EndOutage,
-    Disconnect(Which, Option<Qpn>),
+    Disconnect(Which, Option<Qpn>, Peers),
     Fatal,
     Clear,
 }
@@ -60,11 +67,7 @@ impl FromStr for Rules {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let text = text.trim_start_matches('\u{feff}').replace(['\r', '\n'], "; ");
-        // So that packet faults can be given as their flags: `--drop 1% --delay 2ms`.
-        let text = format!(" {text}").replace('\t', " ").replace(" --", ";");
-        let texts = text.split([';', ',']).map(str::trim).filter(|text| !text.is_empty());
-        let texts: Vec<_> = texts.collect();
+        let texts = split(text);
         let rules = texts.iter().map(|text| {
             parse_rule(text).map_err(|reason| match texts.len() {
                 1 => reason,
@@ -80,16 +83,98 @@ impl FromStr for Rules {
     }
 }
 
+impl Rule {
+    /// Whether it sets a state, and neither counts nor waits.
+    fn lasts(&self) -> bool {
+        self.trigger == Trigger::Now
+            && matches!(
+                self.action,
+                Action::Set(..) | Action::PortDown(None) | Action::PortUp | Action::Clear
+            )
+    }
+}
+
+fn split(text: &str) -> Vec<String> {
+    let text = text.trim_start_matches('\u{feff}').replace(['\r', '\n'], "; ");
+    // So that packet faults can be given as their flags: `--drop 1% --delay 2ms`.
+    let text = format!(" {text}").replace('\t', " ").replace(" --", ";");
+    text.split([';', ',']).map(str::trim).filter(|text| !text.is_empty()).map(Into::into).collect()
+}
+
 impl Rules {
+    /// Text that can be parsed, in which peers are named by their addresses. This may wait for the resolver.
+    pub fn resolve_peers(text: &str) -> Result<String, String> {
+        if !Self::has_scope(text) {
+            return Ok(text.into());
+        }
+        let rules: Result<Vec<_>, _> =
+            split(text).iter().map(|rule| scope::resolve(rule)).collect();
+        Ok(rules?.join("; "))
+    }
+
+    pub(crate) fn has_scope(text: &str) -> bool {
+        scope::is_in(text)
+    }
+
+    /// What `earlier` and then `text` leave in force for good, and so for programs that start later too.
+    pub fn lasting(earlier: &str, text: &str) -> String {
+        let mut lasting = Vec::new();
+        for text in split(earlier).into_iter().chain(split(text)) {
+            match parse_rule(&text).ok().filter(Rule::lasts) {
+                Some(Rule { action: Action::Clear, device: None, .. }) => lasting.clear(),
+                Some(_) => {
+                    lasting.retain(|earlier| *earlier != text);
+                    lasting.push(text);
+                }
+                None => {}
+            }
+        }
+        lasting.join("\n")
+    }
+
+    /// Those in the file of [`HOST_RULES_VARIABLE`], which has only what [`Self::lasting`] gave.
+    pub fn of_host() -> Self {
+        let text =
+            std::env::var_os(HOST_RULES_VARIABLE).and_then(|it| std::fs::read_to_string(it).ok());
+        text.and_then(|text| text.parse().ok()).unwrap_or_default()
+    }
+
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
 
+    pub(crate) fn extend(&mut self, more: Self) {
+        self.0.extend(more.0);
+    }
+
+    /// The names that they give.
+    pub(crate) fn devices(&self) -> impl Iterator<Item = &str> {
+        self.0.iter().filter_map(|rule| rule.device.as_deref())
+    }
+
+    #[must_use]
+    pub fn for_device(&self, name: &str) -> Self {
+        let applies = |rule: &&Rule| rule.device.as_ref().is_none_or(|device| device == name);
+        Self(self.0.iter().filter(applies).cloned().collect())
+    }
+
+    pub fn all_last(&self) -> bool {
+        self.0.iter().all(Rule::lasts)
+    }
+
+    pub fn leave_port_down(&self) -> bool {
+        self.0.iter().fold(false, |is_down, rule| match rule.action {
+            Action::PortDown(None) => true,
+            Action::PortUp | Action::Clear => false,
+            _ => is_down,
+        })
+    }
+
     /// Whether they bring packet faults from the start.
     pub(crate) fn need_packets(&self) -> bool {
-        self.0.iter().any(|Rule { trigger, action }| match (trigger, action) {
+        self.0.iter().any(|Rule { trigger, action, .. }| match (trigger, action) {
             (Trigger::Now, Action::Drop(..)) => true,
-            (Trigger::Now, Action::Set(change)) => change.applied(Faults::default()).are_on(),
+            (Trigger::Now, Action::Set(change, _)) => change.applied(Faults::default()).are_on(),
             _ => false,
         })
     }
@@ -98,7 +183,7 @@ impl Rules {
     pub(crate) fn for_opening(text: &str) -> Result<Self, String> {
         let rules: Self = text.parse()?;
         let is_early = |rule: &Rule| {
-            matches!(rule, Rule { trigger: Trigger::Now, action: Action::Disconnect(..) })
+            matches!(rule, Rule { trigger: Trigger::Now, action: Action::Disconnect(..), .. })
         };
         if rules.0.iter().any(is_early) {
             return Err("a program starts with no connection; say when to disconnect, such as \
@@ -117,8 +202,9 @@ struct Words<'a>(&'a [&'a str]);
 struct Clauses<'a>(Vec<(&'a str, Words<'a>)>);
 
 fn parse_rule(text: &str) -> Result<Rule, String> {
+    let (Scope { device, mut peers }, text) = scope::take_from(text)?;
     let is = |list: &[&str], word: &str| list.iter().any(|it| it.eq_ignore_ascii_case(word));
-    let words = text.split(|routed: char| routed.is_whitespace() || "=:".contains(routed));
+    let words = text.split(|letter: char| letter.is_whitespace() || "=:".contains(letter));
     let mut words: Vec<_> = words.filter(|word| !word.is_empty()).collect();
     // As from `with $UNSET`, which must not pass for the default.
     if let Some(last) = words.last().filter(|last| is(&FILLERS, last)) {
@@ -129,7 +215,10 @@ fn parse_rule(text: &str) -> Result<Rule, String> {
     let mut head = Words(parts.next().unwrap_or_default());
     let mut clauses = Clauses(parts.map(|part| (part[0], Words(&part[1..]))).collect());
 
-    let action = parse_action(&mut head, &mut clauses)?;
+    let action = parse_action(&mut head, &mut clauses, &mut peers)?;
+    if peers != Peers::All {
+        return Err("`to` goes only with packet faults, `drop` and `disconnect`".into());
+    }
     head.end()?;
     let trigger = match (clauses.time("after")?, clauses.take("at")) {
         (None, None) => Trigger::Now,
@@ -142,11 +231,16 @@ fn parse_rule(text: &str) -> Result<Rule, String> {
     };
     match clauses.0.first() {
         Some((word, _)) => Err(format!("{word:?} does not go with this rule, or comes twice")),
-        None => Ok(Rule { trigger, action }),
+        None => Ok(Rule { trigger, action, device }),
     }
 }
 
-fn parse_action(words: &mut Words<'_>, clauses: &mut Clauses<'_>) -> Result<Action, String> {
+/// Takes `peers` if the action has a use for them.
+fn parse_action(
+    words: &mut Words<'_>,
+    clauses: &mut Clauses<'_>,
+    peers: &mut Peers,
+) -> Result<Action, String> {
     const NEXT: Which = Which::only(1);
     let first = words.next();
     let name = first.to_ascii_lowercase();
@@ -163,19 +257,22 @@ fn parse_action(words: &mut Words<'_>, clauses: &mut Clauses<'_>) -> Result<Acti
         }
         // A share has no letter at its end.
         "drop" if words.0.last().is_none_or(|last| last.ends_with(char::is_alphabetic)) => {
-            Action::Drop(words.which(NEXT)?, names::packet_kind(words.next())?)
+            Action::Drop(words.which(NEXT)?, names::packet_kind(words.next())?, take(peers))
         }
         "port" => match words.next().to_ascii_lowercase().as_str() {
             "down" => Action::PortDown(clauses.time("for")?),
             "up" => Action::PortUp,
             _ => return Err("expected `port down` or `port up`".into()),
         },
-        "disconnect" => Action::Disconnect(words.which(Which::every(1))?, clauses.qpn()?),
+        "disconnect" => {
+            Action::Disconnect(words.which(Which::every(1))?, clauses.qpn()?, take(peers))
+        }
         "fatal" => Action::Fatal,
         "clear" => Action::Clear,
         _ => Action::Set(
             FaultChange::parse(&name, &words.rest())
                 .ok_or_else(|| format!("a rule starts with {ACTIONS}, not with {first:?}"))??,
+            take(peers),
         ),
     })
 }
@@ -191,7 +288,7 @@ impl<'a> Words<'a> {
     }
 
     fn rest(&mut self) -> String {
-        std::mem::take(&mut self.0).join(" ")
+        take(&mut self.0).join(" ")
     }
 
     fn end(self) -> Result<(), String> {
@@ -199,7 +296,7 @@ impl<'a> Words<'a> {
     }
 
     fn next_if_number(&mut self) -> Option<&'a str> {
-        let is_number = |word: &&str| word.starts_with(|routed: char| routed.is_ascii_digit());
+        let is_number = |word: &&str| word.starts_with(|letter: char| letter.is_ascii_digit());
         self.0.first().is_some_and(is_number).then(|| self.next())
     }
 

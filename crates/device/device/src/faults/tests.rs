@@ -1,7 +1,7 @@
 //! The language of rules. What they do is tested through the command and the Rust API.
 
 use proptest::prelude::*;
-use softrdma_link::PacketKind;
+use softrdma_link::{PacketKind, Peers};
 use softrdma_transport::{InjectedError, Status, WorkKind};
 
 use super::*;
@@ -27,14 +27,59 @@ fn rules_mean_what_they_say() {
     assert_eq!(action("complete every 2nd write with RETRY_EXC_ERR on qp 0x4001"), complete);
 
     for (text, first, last) in [("", 1, 1), ("2nd-4th", 2, 4), ("7th+", 7, u64::MAX)] {
-        let drop = Action::Drop(Which { first, last, step: 1 }, PacketKind::RnrNak);
+        let drop = Action::Drop(Which { first, last, step: 1 }, PacketKind::RnrNak, Peers::All);
         assert_eq!(action(&format!("drop {text} rnr-nak")), drop);
     }
 
     let second = std::time::Duration::from_secs(1);
-    let down = Rule { trigger: Trigger::After(second * 2), action: Action::PortDown(Some(second)) };
-    let fatal = Rule { trigger: Trigger::At(Which::only(5), Verb::PollCq), action: Action::Fatal };
+    let down = Rule {
+        trigger: Trigger::After(second * 2),
+        action: Action::PortDown(Some(second)),
+        device: None,
+    };
+    let fatal = Rule {
+        trigger: Trigger::At(Which::only(5), Verb::PollCq),
+        action: Action::Fatal,
+        device: None,
+    };
     assert_eq!(parse("port down after 2s for 1s; fatal at 5th poll_cq"), [down, fatal]);
+}
+
+#[test]
+fn a_rule_may_name_a_device_and_a_peer() {
+    let peers = Peers::Only(
+        ["fd00::3", "10.0.0.3"].map(|ip| ip.parse::<std::net::IpAddr>().unwrap().into()).into(),
+    );
+    let action = Action::Drop(Which::only(2), PacketKind::RnrNak, peers);
+    let rule = Rule { trigger: Trigger::Now, action, device: Some("soft1".into()) };
+    for text in [
+        "drop 2nd rnr-nak on soft1 to fd00::3+10.0.0.3",
+        "To:fd00::3+10.0.0.3 drop:2nd:rnr-nak on=soft1",
+    ] {
+        assert_eq!(parse(text), std::slice::from_ref(&rule));
+    }
+    for (text, reason) in [
+        ("port down to 10.0.0.3", "goes only with"),
+        ("port down on", "missing"),
+        ("fatal on a on b", "twice"),
+        ("drop 1% to host3", "not an IP address"),
+    ] {
+        assert!(text.parse::<Rules>().unwrap_err().contains(reason), "{text}");
+    }
+    assert_eq!(Rules::resolve_peers("--drop 1% to [::1], fatal").unwrap(), "drop 1% to ::1; fatal");
+}
+
+#[test]
+fn only_states_outlast_the_programs_that_took_them() {
+    let lasting =
+        Rules::lasting("drop 1%", "fatal, port down on a, port down for 1s, delay 1ms after 1s");
+    assert_eq!(lasting, "drop 1%\nport down on a");
+    let rules = |text: &str| text.parse::<Rules>().unwrap();
+    assert_eq!(
+        ["a", "b"].map(|name| rules(&lasting).for_device(name).leave_port_down()),
+        [true, false]
+    );
+    assert_eq!(Rules::lasting(&lasting, "clear; rate 1Mbit"), "rate 1Mbit");
 }
 
 #[test]

@@ -12,6 +12,7 @@ use softrdma_wire::Key;
 use crate::engine::{Engine, Queues};
 use crate::error::failed_to;
 use crate::limits::room_for;
+use crate::locked_memory::LockedMemory;
 use crate::memory::populate;
 use crate::shared::Shared;
 use crate::{Device, Error, Result, Verb, pages, unmapping};
@@ -46,6 +47,7 @@ impl Device {
     /// or each change must be told to [`unmapping`].
     pub unsafe fn register(&self, region: Region, may_vanish: bool) -> Result<Key> {
         self.called(Verb::RegMr)?;
+        let locked = self.lock_memory(&region, None)?;
         make_present(&region)?;
         let listed = as_listed(region, may_vanish);
         // SAFETY: as the caller promises.
@@ -53,6 +55,7 @@ impl Device {
             self.moving_pages(Some(listed), |backing| self.add_region(region, listed, backing))
         }?;
         unmapping::watch(self.shared()?, key, &region);
+        self.keep_locked(key, locked);
         Ok(key)
     }
 
@@ -70,6 +73,7 @@ impl Device {
     ) -> Result<Key> {
         let inode = fstat(file).map_err(failed_to("identify the region's file"))?.st_ino;
         self.called(Verb::RegMr)?;
+        let locked = self.lock_memory(&region, None)?;
         make_present(&region)?;
         let (descriptor, Region { address, length, .. }) = (file.as_raw_fd(), region);
         self.add_region(
@@ -77,6 +81,21 @@ impl Device {
             region,
             Some(Backing { descriptor, inode, offset, address, length }),
         )
+        .inspect(|key| self.keep_locked(*key, locked))
+    }
+
+    fn lock_memory(&self, region: &Region, replaced: Option<Key>) -> Result<Option<LockedMemory>> {
+        let charge = || {
+            let all = self.locked_memory();
+            LockedMemory::of(region, replaced.and_then(|key| all.get(&key)))
+        };
+        self.limits().locks_memory.then(charge).transpose()
+    }
+
+    fn keep_locked(&self, key: Key, locked: Option<LockedMemory>) {
+        if let Some(locked) = locked {
+            self.locked_memory().insert(key, locked);
+        }
     }
 
     fn add_region(&self, region: Region, listed: Region, backing: Option<Backing>) -> Result<Key> {
@@ -94,6 +113,7 @@ impl Device {
     /// As for [`Self::register`].
     pub unsafe fn reregister(&self, key: Key, region: Region, may_vanish: bool) -> Result<()> {
         self.called(Verb::ReregMr)?;
+        let locked = self.lock_memory(&region, Some(key))?;
         make_present(&region)?;
         let listed = as_listed(region, may_vanish);
         let change = |backing| {
@@ -108,6 +128,7 @@ impl Device {
         // SAFETY: as the caller promises.
         unsafe { self.moving_pages(Some(listed), change) }?;
         unmapping::watch(self.shared()?, key, &region);
+        self.keep_locked(key, locked);
         Ok(())
     }
 
@@ -122,6 +143,9 @@ impl Device {
         // SAFETY: there is no new region.
         unsafe { self.moving_pages(None, |_| self.revoke(key, end).map(|()| key)) }?;
         unmapping::forget(self.shared()?, key);
+        if self.limits().locks_memory {
+            self.locked_memory().remove(&key);
+        }
         Ok(())
     }
 

@@ -7,10 +7,9 @@ use std::time::{Duration, Instant};
 use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
 use softrdma_os::lock;
-use softrdma_transport::Countdown;
 use softrdma_wire::PathMtu;
 
-use super::{BitsPerSecond, Faults, Fraction, PacketKind};
+use super::{BitsPerSecond, Faults, Fraction};
 
 /// The base transport header, which corruption spares so that a packet still finds its process.
 const SPARED_BYTES: usize = 12;
@@ -43,7 +42,6 @@ pub(crate) enum Fate {
 
 pub(crate) struct Injector<D> {
     faults: Faults,
-    pub drops: Countdown<PacketKind>,
     random: StdRng,
     /// The packets that the present burst of loss has yet to take.
     burst_left: u32,
@@ -58,8 +56,12 @@ pub(crate) struct Injector<D> {
 impl<D: Clone> Injector<D> {
     pub fn new(faults: Faults) -> Self {
         let random = StdRng::seed_from_u64(faults.seed);
-        let (drops, burst_left, busy_until, held, held_until, delayed) = Default::default();
-        Self { faults, drops, random, burst_left, busy_until, held, held_until, delayed }
+        let (burst_left, busy_until, held, held_until, delayed) = Default::default();
+        Self { faults, random, burst_left, busy_until, held, held_until, delayed }
+    }
+
+    pub fn faults(&self) -> Faults {
+        self.faults
     }
 
     pub fn change(&mut self, faults: Faults) {
@@ -70,14 +72,14 @@ impl<D: Clone> Injector<D> {
         *lock(&self.busy_until) = None;
     }
 
-    /// From now on, both count their packets together, and share the rate limit.
-    pub fn share(&mut self, other: &Self) {
-        self.drops = other.drops.clone();
+    /// Takes on the other's faults, and shares its rate limit.
+    pub fn follow(&mut self, other: &Self) {
+        self.change(other.faults);
         self.busy_until = Arc::clone(&other.busy_until);
     }
 
-    /// The Nth packet's fate depends only on the seed.
-    pub fn submit(&mut self, now: Instant, destination: &D, bytes: &[u8]) -> Fate {
+    /// The Nth packet's fate depends only on the seed, unless a rule has struck it.
+    pub fn submit(&mut self, now: Instant, destination: &D, bytes: &[u8], is_struck: bool) -> Fate {
         self.pace(now, bytes.len());
         let Faults { drop: Fraction(share), burst, duplicate, reorder, corrupt, .. } = self.faults;
         // The chance that a burst starts, for which the bursts together take `share`.
@@ -91,8 +93,6 @@ impl<D: Clone> Injector<D> {
         let is_lost = self.burst_left > 0;
         self.burst_left = self.burst_left.saturating_sub(1);
         let room = MAX_DELAYED - self.delayed.len() - self.held.len();
-        let is_struck =
-            !self.drops.is_empty() && !self.drops.count(|kind| kind.includes(bytes)).is_empty();
         if is_struck || is_lost || room == 0 {
             return Fate::Lost;
         }
@@ -170,7 +170,7 @@ mod tests {
         let (now, mut injector) = (Instant::now(), Injector::new(faults));
         let mut survivors = Vec::new();
         for destination in 0..PACKETS {
-            if injector.submit(now, &destination, &[0; 16]) == Fate::Untouched {
+            if injector.submit(now, &destination, &[0; 16], false) == Fate::Untouched {
                 survivors.push(Survivor { destination, bytes: vec![0; 16], flipped_bit: None });
             }
             survivors.extend(std::iter::from_fn(|| injector.poll(now, destination + 1 == PACKETS)));
@@ -205,8 +205,8 @@ mod tests {
         let mut injector =
             Injector::new(Faults { delay: Duration::from_secs(1), ..Faults::default() });
         let now = Instant::now();
-        assert!((0..16_384).all(|_| injector.submit(now, &0, &[0; 16]) == Fate::Taken));
-        assert!(injector.submit(now, &0, &[0; 16]) == Fate::Lost);
+        assert!((0..16_384).all(|_| injector.submit(now, &0, &[0; 16], false) == Fate::Taken));
+        assert!(injector.submit(now, &0, &[0; 16], false) == Fate::Lost);
     }
 
     #[test]
@@ -221,7 +221,7 @@ mod tests {
         let (start, delay) = (Instant::now(), Duration::from_millis(5));
         let mut injector =
             Injector::new(Faults { reorder: Fraction(1.0), delay, ..Faults::default() });
-        injector.submit(start, &(), &[0; 16]);
+        injector.submit(start, &(), &[0; 16], false);
         for due in [start + MAX_HOLD, start + MAX_HOLD + delay] {
             assert_eq!(injector.deadline(), Some(due));
             assert_eq!(injector.poll(due, false).is_some(), due > start + delay);
@@ -234,7 +234,8 @@ mod tests {
         let (now, all, delay) = (Instant::now(), Fraction(1.0), Duration::from_secs(1));
         let mut injector =
             Injector::new(Faults { reorder: all, duplicate: all, delay, ..Faults::default() });
-        let taken = (0..MAX_DELAYED).filter(|_| injector.submit(now, &(), &[0; 16]) == Fate::Taken);
+        let taken =
+            (0..MAX_DELAYED).filter(|_| injector.submit(now, &(), &[0; 16], false) == Fate::Taken);
         assert_eq!(taken.count(), MAX_DELAYED / 2);
         assert_eq!(std::iter::from_fn(|| injector.poll(now, true)).count(), MAX_DELAYED);
     }
@@ -258,7 +259,7 @@ mod tests {
             let start = now;
             for _ in 0..1000 {
                 now = injector.paced_until(now).unwrap_or(now);
-                injector.submit(now, &(), &[0; 1000]);
+                injector.submit(now, &(), &[0; 1000], false);
             }
             assert!((990..=1000).contains(&(now - start).as_millis()), "{:?}", now - start);
             now += Duration::from_secs(10);

@@ -1,11 +1,14 @@
 //! Seeded packet faults. They act on what a process sends, and own no socket or clock.
 
+mod by_peer;
 mod injector;
 mod kind;
 
 use std::str::FromStr;
 use std::time::Duration;
 
+pub(crate) use self::by_peer::Injectors;
+pub use self::by_peer::Peers;
 pub(crate) use self::injector::{Fate, Injector, Survivor};
 pub use self::kind::PacketKind;
 

@@ -3,11 +3,11 @@
 use std::time::Instant;
 
 use softrdma_transport::Which;
-use softrdma_wire::PathMtu;
+use softrdma_wire::{Gid, PathMtu};
 
 use super::UdpLink;
-use crate::faults::Injector;
-use crate::{Faults, PacketKind};
+use crate::faults::Injectors;
+use crate::{Faults, PacketKind, Peers};
 
 impl UdpLink {
     #[inline]
@@ -15,18 +15,25 @@ impl UdpLink {
         self.injector.is_some()
     }
 
-    pub fn faults(&self) -> Faults {
-        self.faults
+    /// Whether packets to that address may meet any.
+    pub(super) fn has_faults_towards(&self, address: Gid) -> bool {
+        let strikes =
+            |it: &Injectors<_>| !it.drops.is_empty() || it.towards(address).faults().are_on();
+        self.injector.as_ref().is_some_and(strikes)
     }
 
     /// Packets that are delayed already keep their times, unless no fault is left.
-    pub fn set_faults(&mut self, faults: Faults, now: Instant) {
-        self.faults = faults;
-        if faults.are_on() || self.waiting_drops() > 0 {
-            self.injector.get_or_insert_with(|| Injector::new(faults)).change(faults);
-        } else {
-            self.clear_faults(now);
-            self.faults = faults;
+    pub fn change_faults(
+        &mut self,
+        peers: &Peers,
+        change: impl Fn(Faults) -> Faults,
+        now: Instant,
+    ) {
+        let injector = self.injector.get_or_insert_with(|| Injectors::new(self.faults));
+        injector.change(peers, change);
+        self.faults = injector.general_faults();
+        if !injector.are_on() {
+            self.remove_injector(now);
         }
     }
 
@@ -34,37 +41,43 @@ impl UdpLink {
     pub fn follow_faults(&mut self, first: &Self, now: Instant) {
         match &first.injector {
             Some(theirs) => {
-                let own = self.injector.get_or_insert_with(|| Injector::new(first.faults));
-                own.change(first.faults);
-                own.share(theirs);
+                self.injector.get_or_insert_with(|| Injectors::new(first.faults)).follow(theirs)
             }
-            None => self.clear_faults(now),
+            None => self.remove_injector(now),
         }
         self.faults = first.faults;
     }
 
     pub fn clear_faults(&mut self, now: Instant) {
-        self.drain(now);
-        self.injector = None;
+        self.remove_injector(now);
         self.faults = Faults { seed: self.faults.seed, ..Faults::default() };
     }
 
-    pub fn add_drop(&mut self, which: Which, kind: PacketKind) {
-        self.injector.get_or_insert_with(|| Injector::new(self.faults)).drops.add(which, kind);
+    fn remove_injector(&mut self, now: Instant) {
+        self.drain(now);
+        self.injector = None;
     }
 
-    pub fn waiting_drops(&self) -> usize {
-        self.injector.as_ref().map_or(0, |injector| injector.drops.len())
+    pub fn add_drop(&mut self, which: Which, kind: PacketKind, peers: Peers) {
+        self.injector
+            .get_or_insert_with(|| Injectors::new(self.faults))
+            .drops
+            .add(which, (kind, peers));
+    }
+
+    /// The `drop` rules that wait, and the addresses with faults of their own.
+    pub fn rules(&self) -> usize {
+        self.injector.as_ref().map_or(0, Injectors::rules)
     }
 
     /// When the rate limit next lets a burst go, if that is not now.
     #[inline]
-    pub fn paced_until(&self, now: Instant) -> Option<Instant> {
-        self.injector.as_ref()?.paced_until(now)
+    pub fn paced_until(&self, destination: Gid, now: Instant) -> Option<Instant> {
+        self.injector.as_ref()?.towards(destination).paced_until(now)
     }
 
     /// The most packets that the rate limit lets go at once.
-    pub fn paced_burst(&self, mtu: PathMtu) -> u32 {
-        self.injector.as_ref().map_or(u32::MAX, |injector| injector.paced_burst(mtu))
+    pub fn paced_burst(&self, destination: Gid, mtu: PathMtu) -> u32 {
+        self.injector.as_ref().map_or(u32::MAX, |it| it.towards(destination).paced_burst(mtu))
     }
 }

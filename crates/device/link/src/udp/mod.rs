@@ -40,7 +40,7 @@ use self::outbox::{MAX_PACKETS, Outbox, Sender, Track};
 use self::parting::Parting;
 use self::sockets::FLOWS;
 use crate::bytes::Gather;
-use crate::faults::{Injector, Survivor};
+use crate::faults::{Injectors, Survivor};
 use crate::{Arrival, Faults, SharedBytes};
 
 /// A socket is polled only this long after it was last used, since each look is a system call.
@@ -90,7 +90,7 @@ pub struct UdpLink {
     last_track: Option<Track>,
     faults: Faults,
     /// Only while there are faults.
-    injector: Option<Injector<Track>>,
+    injector: Option<Injectors<Track>>,
     losses: Losses,
     origins: Origins,
     credits: Credits,
@@ -120,7 +120,7 @@ impl UdpLink {
             senders: HashMap::new(),
             last_track: None,
             faults,
-            injector: faults.are_on().then(|| Injector::new(faults)),
+            injector: faults.are_on().then(|| Injectors::new(faults)),
             losses: Losses::default(),
             origins: Origins::default(),
             credits: Credits::default(),
@@ -243,7 +243,7 @@ impl UdpLink {
     /// When the faults, a batch or a delayed ACK next need [`Self::flush`].
     #[inline]
     pub fn deadline(&self) -> Option<Instant> {
-        let faults = self.injector.as_ref().and_then(Injector::deadline);
+        let faults = self.injector.as_ref().and_then(Injectors::deadline);
         faults.into_iter().chain(self.acks.deadline()).chain(self.flush_at).min()
     }
 

@@ -104,7 +104,7 @@ impl UdpLink {
     fn has_credits(&self, route: &Route, to: Qpn) -> bool {
         let is_unicast = !route.destination.is_multicast() && to != Qpn::MANAGEMENT;
         is_unicast
-            && !self.has_faults()
+            && !self.has_faults_towards(route.destination)
             && !self.is_foreign(route.destination)
             && self.receives_on(route.source)
     }

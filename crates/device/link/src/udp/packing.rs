@@ -26,7 +26,7 @@ impl UdpLink {
         let Self { outbox, injector, losses, .. } = self;
         let mut is_untouched = |packet: &[u8], psn| {
             let Some(injector) = injector else { return true };
-            let fate = injector.submit(now, track, packet);
+            let fate = injector.submit(now, track.route.destination, track, packet);
             if fate == Fate::Lost {
                 losses.count_fault(burst.headers.destination, psn);
             }

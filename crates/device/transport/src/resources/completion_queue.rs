@@ -199,6 +199,7 @@ mod tests {
             trailer: Trailer::None,
             datagram_source: None,
             over_ipv4: false,
+            source_suffix: 0,
             time: Instant::now(),
         };
         queue.push(CqId(0), completion, false)

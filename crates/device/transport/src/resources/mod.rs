@@ -204,6 +204,11 @@ impl Resources {
         Ok(())
     }
 
+    /// Those of the whole device.
+    pub fn cq_capacities(&self) -> Vec<(CqId, u32)> {
+        self.registry().cqs.iter().map(|(index, (entries, _))| (CqId(index), *entries)).collect()
+    }
+
     pub fn held_completions(&mut self, cq: CqId) -> usize {
         self.cqs.get(cq.0).map_or(0, CompletionQueue::held)
     }

@@ -40,6 +40,10 @@ impl<T> Table<T> {
         Ok(&mut self.entry(index)?.object)
     }
 
+    pub fn iter(&self) -> impl Iterator<Item = (u32, &T)> {
+        self.entries.iter().map(|(index, entry)| (index as u32, &entry.object))
+    }
+
     fn count_user(&mut self, index: u32, change: i32) {
         if let Ok(entry) = self.entry(index) {
             entry.users = entry.users.saturating_add_signed(change);

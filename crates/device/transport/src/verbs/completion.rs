@@ -61,6 +61,8 @@ pub struct Completion {
     pub datagram_source: Option<Qpn>,
     /// That header is IPv4's (A17.4.5.1).
     pub over_ipv4: bool,
+    /// The last 16 bits of the source address there.
+    pub source_suffix: u16,
     pub time: Instant,
 }
 

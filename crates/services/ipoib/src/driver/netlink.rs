@@ -5,10 +5,7 @@ use std::net::IpAddr;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
 use ipnet::IpNet;
-use netlink_packet_core::{
-    NLM_F_ACK, NLM_F_CREATE, NLM_F_DUMP, NLM_F_REPLACE, NLM_F_REQUEST, NetlinkMessage,
-    NetlinkPayload,
-};
+use netlink_packet_core::{NLM_F_ACK, NLM_F_CREATE, NLM_F_DUMP, NLM_F_REPLACE};
 use netlink_packet_route::address::{AddressAttribute, AddressMessage};
 use netlink_packet_route::link::{LinkAttribute, LinkMessage, Prop};
 use netlink_packet_route::route::{
@@ -16,14 +13,11 @@ use netlink_packet_route::route::{
 };
 use netlink_packet_route::{AddressFamily, RouteNetlinkMessage as Message};
 use rustix::io::Errno;
-use rustix::net::netlink::SocketAddrNetlink;
-use rustix::net::{self, RecvFlags, SendFlags, SocketFlags, SocketType};
+use rustix::net::{self, RecvFlags};
+use softrdma_service::Rtnetlink;
 
 use crate::node::Hop;
 
-/// The kernel sends no more at once.
-const MAX_DATAGRAM: usize = 32 << 10;
-const ALIGNMENT: usize = 4;
 const CHANGES: [u32; 8] = [
     libc::RTNLGRP_LINK,
     libc::RTNLGRP_IPV4_IFADDR,
@@ -37,21 +31,14 @@ const CHANGES: [u32; 8] = [
 
 pub struct Netlink {
     interface: u32,
-    questions: OwnedFd,
+    kernel: Rtnetlink,
     changes: OwnedFd,
-    buffer: Vec<u8>,
 }
 
 impl Netlink {
     pub fn open(interface: u32) -> io::Result<Self> {
-        let open = |groups| {
-            let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
-            let socket =
-                net::socket_with(net::AddressFamily::NETLINK, SocketType::RAW, flags, None)?;
-            net::bind(&socket, &SocketAddrNetlink::new(0, groups)).map(|()| socket)
-        };
-        let changes = open(CHANGES.iter().map(|group| 1 << (group - 1)).sum())?;
-        Ok(Self { interface, questions: open(0)?, changes, buffer: vec![0; MAX_DATAGRAM] })
+        let changes = Rtnetlink::socket(CHANGES.iter().map(|group| 1 << (group - 1)).sum())?;
+        Ok(Self { interface, kernel: Rtnetlink::open()?, changes })
     }
 
     /// Readable when a link, an address, a route or a rule has changed since [`Self::clear_changes`].
@@ -69,7 +56,7 @@ impl Netlink {
         let mut message = LinkMessage::default();
         message.header.index = self.interface;
         message.attributes.push(LinkAttribute::PropList(vec![Prop::AltIfName(name)]));
-        self.ask(Message::NewLinkProp(message), NLM_F_ACK).map(drop)
+        self.kernel.ask(Message::NewLinkProp(message), NLM_F_ACK).map(drop)
     }
 
     pub fn add_address(&mut self, network: IpNet) -> io::Result<()> {
@@ -77,11 +64,14 @@ impl Netlink {
         message.header.family = family(network.addr());
         (message.header.index, message.header.prefix_len) = (self.interface, network.prefix_len());
         message.attributes.push(AddressAttribute::Local(network.addr()));
-        self.ask(Message::NewAddress(message), NLM_F_ACK | NLM_F_CREATE | NLM_F_REPLACE).map(drop)
+        self.kernel
+            .ask(Message::NewAddress(message), NLM_F_ACK | NLM_F_CREATE | NLM_F_REPLACE)
+            .map(drop)
     }
 
     pub fn addresses(&mut self) -> io::Result<Vec<IpAddr>> {
-        let replies = self.ask(Message::GetAddress(AddressMessage::default()), NLM_F_DUMP)?;
+        let replies =
+            self.kernel.ask(Message::GetAddress(AddressMessage::default()), NLM_F_DUMP)?;
         let own = |reply| match reply {
             Message::NewAddress(message) if message.header.index == self.interface => {
                 // Where there are both, `Address` is the other end's.
@@ -108,7 +98,7 @@ impl Netlink {
         question.attributes.push(RouteAttribute::Oif(self.interface));
         question.attributes.extend(source.map(|source| RouteAttribute::Source(source.into())));
         let Some(Message::NewRoute(route)) =
-            self.ask(Message::GetRoute(question), NLM_F_ACK)?.pop()
+            self.kernel.ask(Message::GetRoute(question), NLM_F_ACK)?.pop()
         else {
             return Err(Errno::NETUNREACH.into());
         };
@@ -124,42 +114,6 @@ impl Netlink {
             _ => Hop::Neighbour(gateway.unwrap_or(destination)),
         })
     }
-
-    /// The kernel answers within the call that asks, so this never waits, and takes all there is.
-    fn ask(&mut self, question: Message, flags: u16) -> io::Result<Vec<Message>> {
-        let mut message = NetlinkMessage::from(question);
-        message.header.flags = NLM_F_REQUEST | flags;
-        message.finalize();
-        let bytes = &mut self.buffer[..message.buffer_len()];
-        bytes.fill(0);
-        message.serialize(bytes);
-        net::send(&self.questions, bytes, SendFlags::empty())?;
-        let (mut replies, mut outcome) = (Vec::new(), Ok(()));
-        loop {
-            let part = match net::recv(&self.questions, &mut self.buffer, RecvFlags::empty()) {
-                Ok((length, _)) => parse(&self.buffer[..length], &mut replies),
-                Err(Errno::AGAIN) => return outcome.map(|()| replies),
-                // A part is lost. The rest must not be left to pass for the next answer.
-                Err(Errno::NOBUFS) if outcome.is_ok() => Err(Errno::NOBUFS.into()),
-                Err(error) => return Err(error.into()),
-            };
-            outcome = outcome.and(part);
-        }
-    }
-}
-
-fn parse(mut datagram: &[u8], replies: &mut Vec<Message>) -> io::Result<()> {
-    while !datagram.is_empty() {
-        let message = NetlinkMessage::deserialize(datagram).map_err(io::Error::other)?;
-        let length = (message.header.length as usize).next_multiple_of(ALIGNMENT);
-        datagram = datagram.get(length..).unwrap_or_default();
-        match message.payload {
-            NetlinkPayload::InnerMessage(reply) => replies.push(reply),
-            NetlinkPayload::Error(error) if error.code.is_some() => return Err(error.to_io()),
-            _ => {}
-        }
-    }
-    Ok(())
 }
 
 fn family(ip: IpAddr) -> AddressFamily {

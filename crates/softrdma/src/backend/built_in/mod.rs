@@ -7,10 +7,10 @@ use std::net::IpAddr;
 use std::sync::{Arc, Mutex};
 
 use softrdma_device::cm::ConnectionManager;
-use softrdma_device::wire::Key;
+use softrdma_device::wire::{Key, Route};
 use softrdma_device::{
-    Access, AsyncEvent, CompletionChannel, Config, CqId, DEVICE_NAME, Device, DomainId, EventQueue,
-    MAX_MESSAGE_LENGTH, Observer, Region, Verb, WindowKind,
+    Access, AsyncEvent, CompletionChannel, Config, CqId, Device, DomainId, EventQueue,
+    MAX_MESSAGE_LENGTH, Observer, Region, Rules, Verb, WindowKind,
 };
 use softrdma_os::lock;
 
@@ -32,8 +32,8 @@ pub fn open(config: &Config) -> Result<crate::Device> {
     let device = Device::open(config).map_err(Error::of_device)?;
     let (limits, port) = (device.limits(), device.port());
     let description = Description {
-        name: DEVICE_NAME.to_owned(),
-        addresses: port.gids.iter().map(|address| address.ip).collect(),
+        name: config.name().to_owned(),
+        addresses: port.addresses().map(|address| address.ip).collect(),
         limits: Limits {
             queue_depth: limits.max_requests.min(limits.max_completions / 2) as usize,
             sges: limits.max_sges as usize,
@@ -58,7 +58,8 @@ fn event_queue<T>() -> Result<Arc<EventQueue<T>>> {
 impl BuiltIn {
     fn manager(&self) -> Result<ConnectionManager> {
         let mut slot = lock(&self.manager);
-        let open = || ConnectionManager::open(self.device.clone()).map_err(Error::of_manager);
+        let open =
+            || ConnectionManager::open(self.device.clone(), Vec::new()).map_err(Error::of_manager);
         let manager = slot.clone().map_or_else(open, Ok)?;
         Ok(slot.insert(manager).clone())
     }
@@ -78,7 +79,7 @@ impl Adapter for BuiltIn {
     }
 
     fn add_rules(&self, text: &str) -> Result<()> {
-        let rules = text.parse().map_err(|reason| {
+        let rules = Rules::resolve_peers(text).and_then(|text| text.parse()).map_err(|reason| {
             Error::new(
                 ErrorKind::InvalidInput,
                 format_args!("the rule cannot be {text:?}: {reason}"),
@@ -120,9 +121,10 @@ impl Adapter for BuiltIn {
 
     fn create_path(&self, from: IpAddr, to: IpAddr) -> Result<Path> {
         self.device.called(Verb::CreateAh).map_err(Error::of_device)?;
-        let index = self.device.port().index_of(from.into());
-        let index = index.ok_or(Error::invalid("the source is not an address of the device"))?;
-        let route = self.device.route(index as u8, to.into(), HOP_LIMIT, 0);
+        let port = self.device.port();
+        port.address(from).ok_or(Error::invalid("the source is not an address of the device"))?;
+        let route =
+            port.route(Route { hop_limit: HOP_LIMIT, ..Route::new(from.into(), to.into()) });
         route.map(Path::Route).map_err(Error::of_device)
     }
 

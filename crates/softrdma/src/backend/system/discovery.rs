@@ -5,7 +5,6 @@ use std::ptr::null_mut;
 use std::slice;
 use std::sync::Arc;
 
-use softrdma_device::DEVICE_NAME;
 use softrdma_device::wire::{Gid, PathMtu};
 use softrdma_verbs_sys::*;
 
@@ -55,7 +54,8 @@ pub fn open(name: &str) -> Result<Device> {
         let Some(&(_, device)) = devices.iter().find(|(found, _)| found == name) else {
             let names: Vec<_> = devices.iter().map(|(name, _)| name).collect();
             return Err(missing(&format!(
-                "{DEVICE_NAME} is built in, and the system has {names:?}"
+                "{} is built in, and the system has {names:?}",
+                crate::DeviceOptions::new().built_in_names().join(" or ")
             )));
         };
         // SAFETY: the device is in a live list, and the context is new.

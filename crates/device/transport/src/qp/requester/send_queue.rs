@@ -223,6 +223,7 @@ impl SendQueue {
                 trailer: Trailer::None,
                 datagram_source: None,
                 over_ipv4: false,
+                source_suffix: 0,
                 time: cx.now,
             };
             cx.resources.complete(settings.setup.send_cq, completion, false);

@@ -210,8 +210,15 @@ impl Messages {
         let datagram_source = Some(burst.headers.datagram.source);
         // An IPv4 header leaves the first half empty.
         let over_ipv4 = grh[0] == 0;
-        let completion =
-            Completion { trailer, datagram_source, over_ipv4, ..self.completion(settings.qpn, cx) };
+        let source_end = if over_ipv4 { 36 } else { 24 };
+        let source_suffix = u16::from_be_bytes([grh[source_end - 2], grh[source_end - 1]]);
+        let completion = Completion {
+            trailer,
+            datagram_source,
+            over_ipv4,
+            source_suffix,
+            ..self.completion(settings.qpn, cx)
+        };
         self.complete(completion, burst.headers.solicited, cx.resources);
         Ok(())
     }
@@ -271,6 +278,7 @@ impl Messages {
             trailer: Trailer::None,
             datagram_source: None,
             over_ipv4: false,
+            source_suffix: 0,
             time: cx.now,
         }
     }

@@ -32,7 +32,7 @@ impl Path {
     /// With a window of 64.
     fn opened(largest_packets: u64) -> Self {
         let mut path = Self::new(largest_packets);
-        assert_eq!([(); 2].map(|()| path.round_trip()), [32, 64]);
+        assert_eq!([16, 32].map(|packets| path.exchange(packets)), [32, 64]);
         path.now += 10 * ROUND_TRIP;
         path
     }
@@ -93,7 +93,7 @@ fn it_never_closes() {
     for _ in 0..20 {
         path.report(0, 0, LOST).now += ROUND_TRIP;
     }
-    assert_eq!((path.room(0), path.window.room(0, PathMtu::Bytes4096, path.now)), (2, 1));
+    assert_eq!((path.room(0), path.window.room(0, PathMtu::Bytes4096, path.now)), (1, 1));
 }
 
 #[test]
@@ -105,7 +105,7 @@ fn small_packets_cost_as_much_as_a_socket_charges() {
 #[test]
 fn on_a_slow_path_bursts_are_spread_over_the_round_trip() {
     let mut path = Path { round_trip: Duration::from_millis(64), ..Path::new(600) };
-    assert_eq!(path.round_trip(), 2);
+    assert_eq!(path.exchange(16), 2);
     let start = path.report(0, 2, Feedback { sent_packets: 2, ..QUIET }).now;
     // 32 packets, at twice the window's rate while it starts, less the time that a sender may catch up.
     let wait = path.window.blocked_until(start).unwrap() - start;
