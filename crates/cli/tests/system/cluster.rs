@@ -140,11 +140,11 @@ fn partition() {
         for host in host1 host2 host3; do softrdma on $host rping -s -P > /dev/null 2>&1 & serves $host; done
         reaches() { if softrdma on $1 timeout $3 rping -c -a $2 -C 3 -V > /dev/null 2>&1; then echo yes; else echo no; fi; }
         softrdma fault host1 drop 100% to host3
-        reaches host1 host3 1 & reaches host3 198.18.1.1 1; wait $!
         reaches host1 host2 60; reaches host2 host3 60; reaches host2 host1 60
+        reaches host1 host3 1 & reaches host3 198.18.1.1 1; wait $!
         softrdma fault host1 clear
         reaches host1 host3 60";
-    assert_eq!(run("--hosts 3 --nics 2", script), "no\nno\nyes\nyes\nyes\nyes\n");
+    assert_eq!(run("--hosts 3 --nics 2", script), "yes\nyes\nyes\nno\nno\nyes\n");
 }
 
 fn top_and_capture() {
@@ -174,7 +174,7 @@ fn status_tools() {
     let script = "
         rdma link; rdma -j dev show mlx5_1 | grep -o 'ifname...mlx5_1'; ls /sys/class | grep infiniband
         cd /sys/class; ls net/eth1/device/infiniband; cd infiniband/mlx5_1/ports/1; cat counters/port_rcv_data
-        softrdma on host2 rping -s -P > /dev/null 2>&1 & serves host2
+        softrdma on host2 rping -s -P -S 4000 > /dev/null 2>&1 & serves host2
         for run in 1 2; do rping -c -a 198.18.1.2 -C 10 -S 4000 > /dev/null 2>&1; test $(cat counters/port_rcv_data) -ge ${run}0000; done
         cat ../../../mlx5_0/ports/1/counters/port_rcv_data hw_counters/out_of_sequence
         softrdma fault host1 port down on mlx5_1; cat state; rdma link | cut -d' ' -f2,4";
@@ -241,7 +241,7 @@ fn libfabric() {
 /// An ordinary user cannot raise the limit on locked memory, so UCX gets pools that fit the usual 8 MiB.
 fn stacks_run_under(profile: &str) {
     let script = format!(
-        "export UCX_IB_{{RX_QUEUE_LEN,RX_BUFS_GROW,TX_BUFS_GROW,TX_QUEUE_LEN}}=64 UCX_IB_SEG_SIZE=2k UCX_IB_ALLOC=mmap
+        "export UCX_IB_{{RX_QUEUE_LEN,RX_BUFS_GROW,TX_BUFS_GROW,TX_QUEUE_LEN}}=128 UCX_IB_SEG_SIZE=2k UCX_IB_ALLOC=mmap
          export UCX_UD_RX_QUEUE_LEN_INIT=64 UCX_ALLOC_PRIO=mmap,heap UCX_RCACHE_ENABLE=n UCX_IB_REG_METHODS=direct UCX_WARN_UNUSED_ENV_VARS=n
          softrdma on host2 {UCX} & listens host2 13337; {UCX} host2 -t tag_bw -s 100000 -n 20 -w 1; wait $!
          softrdma on host2 rping -s -C 3 & serves host2; rping -c -a host2 -C 3 -V -v; wait $!
