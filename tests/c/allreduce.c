@@ -1,4 +1,4 @@
-/* An MPI all-reduce of several sizes, whose every element each rank checks. */
+/* An MPI all-reduce of several sizes up to its argument, whose every element each rank checks. */
 #include <mpi.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -15,7 +15,7 @@ int main(int argc, char **argv)
 	MPI_Get_processor_name(host, &length);
 
 	long *ours = malloc(LONGEST * sizeof *ours), *sum = malloc(LONGEST * sizeof *sum);
-	for (int count = 1; count <= LONGEST; count *= 16) {
+	for (int count = 1; count <= (argc > 1 ? atoi(argv[1]) : LONGEST); count *= 16) {
 		for (long index = 0; index < count; index++)
 			ours[index] = (rank + 1) * (index + count);
 		MPI_Allreduce(ours, sum, count, MPI_LONG, MPI_SUM, MPI_COMM_WORLD);

@@ -62,10 +62,15 @@ void join(struct side *side) {
     swap(side, &ours, &side->peer, sizeof ours);
     struct ibv_qp_attr *attributes = &side->attributes;
     attributes->ah_attr.grh.dgid = side->peer.gid;
-    attributes->dest_qp_num = side->peer.qpn;
+    attributes->dest_qp_num = side->peer.qpn ^ side->qpn_error;
+    attributes->ah_attr.grh.dgid.raw[15] += side->gid_error;
+    if (side->gid_network)
+        attributes->ah_attr.grh.dgid.raw[12] = side->gid_network;
     attributes->rq_psn = side->peer.psn + side->psn_error;
     MUST(side->type == IBV_QPT_RC || (side->ah = ibv_create_ah(side->pd, &attributes->ah_attr)));
     move(side, IBV_QPS_INIT, IBV_QP_PKEY_INDEX | IBV_QP_PORT, IBV_QP_ACCESS_FLAGS, IBV_QP_QKEY);
+    if (side->stays_in_init)
+        return meet(side);
     move(side, IBV_QPS_RTR, 0,
          IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN | IBV_QP_MAX_DEST_RD_ATOMIC |
              IBV_QP_MIN_RNR_TIMER, 0);
@@ -111,6 +116,18 @@ enum ibv_wc_status await(struct side *side) {
     return completion.status;
 }
 
+void leave(struct side *side) {
+    meet(side);
+    MUST(!side->qp || ibv_destroy_qp(side->qp) == 0);
+    MUST(!side->srq || ibv_destroy_srq(side->srq) == 0);
+    MUST(!side->ah || ibv_destroy_ah(side->ah) == 0);
+    MUST(!side->mr || ibv_dereg_mr(side->mr) == 0);
+    MUST(!side->cq || ibv_destroy_cq(side->cq) == 0);
+    MUST(!side->channel || ibv_destroy_comp_channel(side->channel) == 0);
+    MUST(!side->pd || ibv_dealloc_pd(side->pd) == 0);
+    MUST(!side->context || ibv_close_device(side->context) == 0);
+}
+
 static void run(void (*half)(struct side *), int socket) {
     struct side side = {
         .type = IBV_QPT_RC, .cq_entries = 2 * DEPTH, .socket = socket,
@@ -125,15 +142,7 @@ static void run(void (*half)(struct side *), int socket) {
         },
     };
     half(&side);
-    meet(&side);
-    MUST(!side.qp || ibv_destroy_qp(side.qp) == 0);
-    MUST(!side.srq || ibv_destroy_srq(side.srq) == 0);
-    MUST(!side.ah || ibv_destroy_ah(side.ah) == 0);
-    MUST(!side.mr || ibv_dereg_mr(side.mr) == 0);
-    MUST(!side.cq || ibv_destroy_cq(side.cq) == 0);
-    MUST(!side.channel || ibv_destroy_comp_channel(side.channel) == 0);
-    MUST(!side.pd || ibv_dealloc_pd(side.pd) == 0);
-    MUST(!side.context || ibv_close_device(side.context) == 0);
+    leave(&side);
 }
 
 static void write_nothing(struct side *side) {

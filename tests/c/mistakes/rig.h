@@ -26,7 +26,9 @@ struct side {
     char *buffer;
     size_t buffer_bytes;
     struct ibv_qp_attr attributes;
-    int psn_error;
+    /* These change what the other side has said. */
+    int psn_error, qpn_error, gid_error, gid_network;
+    bool stays_in_init;
 
     struct ibv_context *context;
     struct ibv_comp_channel *channel;
@@ -40,7 +42,7 @@ struct side {
     int socket;
 };
 
-/* The program's two halves. Afterwards, whatever is not null is destroyed. */
+/* The program's two halves. Each is followed by `leave`. */
 void sender(struct side *);
 void receiver(struct side *);
 
@@ -49,6 +51,8 @@ extern bool fixed;
 _Noreturn void fail(const char *condition, const char *file, int line);
 /* Makes the objects, and connects to the other side. */
 void join(struct side *);
+/* Meets the other side, and destroys whatever is not null. */
+void leave(struct side *);
 /* Returns when the other side has called it too. */
 void meet(struct side *);
 /* Like `meet`, and by then each device has seen what the other has sent. */

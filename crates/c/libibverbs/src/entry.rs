@@ -1,74 +1,61 @@
 //! What every entry point does around its work: one function for each of C's return conventions.
 
+use std::any::type_name_of_val;
 use std::ffi::{c_int, c_void};
 use std::os::fd::RawFd;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::{io, ptr, slice};
 
+use softrdma_os::sanitizer::{self, Topic, Unwatched};
 use softrdma_os::without_cancellation;
+
+pub use crate::errno::{Errno, Result};
+
+pub const NULL: &str = "a pointer is null";
 
 unsafe extern "C-unwind" {
     /// Declared here because cancelling a thread unwinds it from inside this call.
     fn read(descriptor: c_int, buffer: *mut c_void, length: usize) -> isize;
 }
 
-/// Why a call failed, as C sees it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Errno(pub c_int);
-
-pub type Result<T> = std::result::Result<T, Errno>;
-
-impl Errno {
-    pub const BUSY: Self = Self(libc::EBUSY);
-    pub const INTERRUPTED: Self = Self(libc::EINTR);
-    pub const INVALID: Self = Self(libc::EINVAL);
-    pub const NO_MEMORY: Self = Self(libc::ENOMEM);
-    pub const NOT_FOUND: Self = Self(libc::ENOENT);
-    pub const UNSUPPORTED: Self = Self(libc::EOPNOTSUPP);
-
-    /// Stores the value in `errno`, and returns it.
-    #[cold]
-    pub fn publish(self) -> c_int {
-        // SAFETY: the address is that of this thread's `errno`.
-        unsafe { *libc::__errno_location() = self.0 };
-        self.0
-    }
-
-    /// Fails with `self` unless `condition` holds.
-    pub fn unless(self, condition: bool) -> Result<()> {
-        if condition { Ok(()) } else { Err(self) }
-    }
-}
-
-impl From<io::Error> for Errno {
-    fn from(error: io::Error) -> Self {
-        Self(error.raw_os_error().unwrap_or(libc::EIO))
-    }
-}
-
-impl From<std::num::TryFromIntError> for Errno {
-    fn from(_: std::num::TryFromIntError) -> Self {
-        Self::INVALID
-    }
-}
-
-/// Turns a panic into `EIO`. By itself, this is for the data path, which reaches no cancellation
-/// point.
+/// Turns a panic into `EIO`, and logs a failure. By itself, this is for the data path, which reaches no
+/// cancellation point.
 #[inline(always)]
 pub fn contained<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
-    catch_unwind(AssertUnwindSafe(work)).unwrap_or(Err(Errno(libc::EIO)))
+    contained_as(type_name_of_val(&work), work)
+}
+
+/// For work that is not written in its entry point, which `call` then names.
+#[inline(always)]
+pub fn contained_as<T>(call: &'static str, work: impl FnOnce() -> Result<T>) -> Result<T> {
+    let _unwatched = Unwatched::begin();
+    let outcome = catch_unwind(AssertUnwindSafe(work));
+    outcome
+        .unwrap_or_else(|_| Err(Errno(libc::EIO).because("softrdma has panicked")))
+        .map_err(|error| error.logged(call))
 }
 
 /// Like [`contained`], and puts off the thread's cancellation, which would abort the process.
-#[inline(never)]
 pub fn guarded<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
-    without_cancellation(|| contained(work))
+    guarded_as(type_name_of_val(&work), work)
+}
+
+#[inline(never)]
+pub fn guarded_as<T>(call: &'static str, work: impl FnOnce() -> Result<T>) -> Result<T> {
+    sanitizer::find();
+    Topic::Control.release();
+    without_cancellation(|| contained_as(call, work))
 }
 
 /// Zero, or the error's number, which also goes to `errno`.
 #[inline(always)]
 pub fn status(result: Result<()>) -> c_int {
     result.map_or_else(Errno::publish, |()| 0)
+}
+
+/// Zero, or -1 with the error in `errno`.
+pub fn minus_one(result: Result<()>) -> c_int {
+    -c_int::from(status(result) != 0)
 }
 
 pub fn errno_or_zero(work: impl FnOnce() -> Result<()>) -> c_int {
@@ -84,7 +71,7 @@ pub fn value_or<T>(failure: T, work: impl FnOnce() -> Result<T>) -> T {
 }
 
 pub fn minus_one_or_zero(work: impl FnOnce() -> Result<()>) -> c_int {
-    value_or(-1, || work().map(|()| 0))
+    minus_one(guarded(work))
 }
 
 pub fn null_or<T>(work: impl FnOnce() -> Result<*mut T>) -> *mut T {
@@ -101,10 +88,17 @@ pub fn wait_for_event(descriptor: RawFd, claim: impl FnOnce() -> Result<bool> + 
         let mut count = 0u64;
         // SAFETY: `count` has the eight bytes that the call may fill.
         if unsafe { read(descriptor, (&raw mut count).cast(), size_of::<u64>()) } < 0 {
-            return -1;
+            return match io::Error::last_os_error() {
+                // That is how a program finds that there is no event.
+                error if error.kind() == io::ErrorKind::WouldBlock => -1,
+                error => minus_one(guarded_as(type_name_of_val(&claim), || Err(error.into()))),
+            };
         }
         match guarded(claim) {
-            Ok(true) => return 0,
+            Ok(true) => {
+                Topic::Control.acquire();
+                return 0;
+            }
             Ok(false) => {}
             Err(error) => {
                 error.publish();
@@ -119,21 +113,21 @@ pub fn wait_for_event(descriptor: RawFd, claim: impl FnOnce() -> Result<bool> + 
 #[inline(always)]
 pub unsafe fn input<'a, T>(pointer: *const T) -> Result<&'a T> {
     // SAFETY: the caller's promise.
-    unsafe { pointer.as_ref() }.ok_or(Errno::INVALID)
+    unsafe { pointer.as_ref() }.ok_or_else(|| Errno::INVALID.because(NULL))
 }
 
 /// # Safety
 /// `pointer` is null, or valid to read and write, by this thread alone, for `'a`.
 pub unsafe fn in_out<'a, T>(pointer: *mut T) -> Result<&'a mut T> {
     // SAFETY: the caller's promise.
-    unsafe { pointer.as_mut() }.ok_or(Errno::INVALID)
+    unsafe { pointer.as_mut() }.ok_or_else(|| Errno::INVALID.because(NULL))
 }
 
 /// # Safety
 /// `pointer` is null or valid to write.
 #[inline(always)]
 pub unsafe fn output<T>(pointer: *mut T, value: T) -> Result<()> {
-    Errno::INVALID.unless(!pointer.is_null())?;
+    Errno::INVALID.unless(!pointer.is_null(), NULL)?;
     // SAFETY: the caller's promise, and it is not null.
     unsafe { pointer.write(value) };
     Ok(())
@@ -145,7 +139,7 @@ pub unsafe fn output<T>(pointer: *mut T, value: T) -> Result<()> {
 /// # Safety
 /// `pointer` is null or valid to write `size` bytes.
 pub unsafe fn output_sized<T>(pointer: *mut T, size: usize, value: &T) -> Result<()> {
-    Errno::INVALID.unless(!pointer.is_null())?;
+    Errno::INVALID.unless(!pointer.is_null(), NULL)?;
     let bytes = pointer.cast::<u8>();
     // SAFETY: neither call passes `size`, or the end of `value`.
     unsafe {

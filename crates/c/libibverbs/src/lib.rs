@@ -14,6 +14,7 @@
 mod unsupported;
 
 mod entry;
+mod errno;
 mod memory_calls;
 mod rdmacm;
 mod vendor;

@@ -8,6 +8,7 @@ use std::sync::{LazyLock, OnceLock};
 
 use softrdma_device::Region;
 use softrdma_device::unmapping::{self, Change, page_end, program_break};
+use softrdma_os::sanitizer::Unwatched;
 use softrdma_os::{MemoryCall, MemoryHooks, MemoryWatcher, without_cancellation};
 
 type Make<'a> = &'a dyn Fn() -> i64;
@@ -87,9 +88,10 @@ fn around(call: MemoryCall, make: Make<'_>) -> i64 {
     // SAFETY: the address is that of this thread's `errno`.
     let errno = unsafe { Cell::from_mut(&mut *libc::__errno_location()) };
     let saved = Cell::new(errno.get());
+    let unwatched = Unwatched::begin();
     let make = || {
         errno.set(saved.get());
-        let result = make();
+        let result = unwatched.except(make);
         saved.set(errno.get());
         unmapping::note_break();
         result

@@ -13,7 +13,7 @@ macro_rules! unsupported {
         #[unsafe(no_mangle)]
         extern "C" fn $name() -> $type {
             let result: fn(std::ffi::c_int) -> $type = $result;
-            result($crate::entry::Errno::UNSUPPORTED.publish())
+            result($crate::entry::Errno::UNSUPPORTED.because("softrdma lacks it").logged(stringify!($name)).publish())
         }
     };
 }

@@ -26,7 +26,7 @@ use self::labels::Labels;
 use self::network::Shape;
 pub use self::on::On;
 use crate::options::DeviceOptions;
-use crate::run::{self, Supervisor, Tally};
+use crate::run::{self, Gate, GateOptions, Supervisor};
 
 /// Run a command on a private network of hosts, each with its own devices
 ///
@@ -52,6 +52,8 @@ pub struct Cluster {
     #[arg(required = true, trailing_var_arg = true, value_name = "COMMAND")]
     command: Vec<OsString>,
 
+    #[command(flatten)]
+    gate: GateOptions,
     #[command(flatten)]
     device: DeviceOptions,
 }
@@ -81,11 +83,12 @@ impl Cluster {
         let shape = Shape { hosts: self.hosts, nics: self.nics, mtu: self.mtu };
         let _namespaces = namespaces::build(shape)?;
         self.device.resolve_peers();
-        self.device.config()?;
-        let tally = Tally::new(Path::new(STATE))?;
+        let mut gate =
+            Gate::new(&self.gate, self.device.config()?, &mut self.device, Path::new(STATE))?;
+        gate.names_hosts = true;
         let mut variables = launcher_variables();
         variables.extend(self.device.variables().map(|(name, value)| (name.into(), value.into())));
-        variables.push((tally.variable().0.into(), tally.variable().1.into()));
+        variables.push((gate.variable().0.into(), gate.variable().1.into()));
         on::save_variables(&variables)?;
 
         let (mut programs, mut labels) = (Vec::new(), Labels::default());
@@ -107,7 +110,7 @@ impl Cluster {
         let status = supervisor.wait(programs)?;
         namespaces::end_other_processes();
         copiers.into_iter().for_each(|copier| _ = copier.join());
-        tally.verdict(status)
+        gate.verdict(status)
     }
 }
 

@@ -1,9 +1,10 @@
 //! `softrdma run`: becomes another program, with the device's libraries in place of the system's.
 
 mod bundle;
+mod gate;
 mod sigpipe;
+mod summary;
 mod supervisor;
-mod tally;
 
 use std::env;
 use std::ffi::{OsStr, OsString};
@@ -14,8 +15,8 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode};
 
 pub use self::bundle::unpack;
+pub use self::gate::{Gate, GateOptions};
 pub use self::supervisor::Supervisor;
-pub use self::tally::Tally;
 use crate::options::DeviceOptions;
 
 // The statuses that a shell gives.
@@ -33,22 +34,24 @@ pub struct Run {
     command: Vec<OsString>,
 
     #[command(flatten)]
+    gate: GateOptions,
+    #[command(flatten)]
     device: DeviceOptions,
 }
 
 impl Run {
-    /// Without the checker, returns only if the program could not be started.
+    /// Unless the run is to be judged, returns only if the program could not be started.
     pub fn execute(mut self) -> anyhow::Result<ExitCode> {
         self.device.resolve_peers();
-        let is_checked = self.device.config()?.check;
+        let config = self.device.config()?;
         let mut command = with_device(&self.command)?;
-        command.envs(self.device.variables());
-        if !is_checked {
-            return Ok(cannot_run(&self.command[0], &command.exec()));
+        if !config.check && !self.gate.are_given() {
+            return Ok(cannot_run(&self.command[0], &command.envs(self.device.variables()).exec()));
         }
-        let (supervisor, tally) = (Supervisor::new(), Tally::new(&env::temp_dir())?);
-        match supervisor.start(command.envs([tally.variable()])) {
-            Ok(child) => tally.verdict(supervisor.wait(vec![child])?),
+        let (supervisor, gate) =
+            (Supervisor::new(), Gate::new(&self.gate, config, &mut self.device, &env::temp_dir())?);
+        match supervisor.start(command.envs(self.device.variables()).envs([gate.variable()])) {
+            Ok(child) => gate.verdict(supervisor.wait(vec![child])?),
             Err(error) => Ok(cannot_run(&self.command[0], &error)),
         }
     }

@@ -245,7 +245,7 @@ fn stacks_run_under(profile: &str) {
          export UCX_UD_RX_QUEUE_LEN_INIT=64 UCX_ALLOC_PRIO=mmap,heap UCX_RCACHE_ENABLE=n UCX_IB_REG_METHODS=direct UCX_WARN_UNUSED_ENV_VARS=n
          softrdma on host2 {UCX} & listens host2 13337; {UCX} host2 -t tag_bw -s 100000 -n 20 -w 1; wait $!
          softrdma on host2 rping -s -C 3 & serves host2; rping -c -a host2 -C 3 -V -v; wait $!
-         {}; ibv_devinfo",
+         {} 65536; ibv_devinfo",
         all_reduce(2)
     );
     let machine = Host::loopback_only();

@@ -33,6 +33,7 @@ mod ucx;
 mod users;
 mod verifiers;
 mod view;
+mod weak_order;
 
 use std::process::ExitCode;
 
@@ -59,6 +60,7 @@ fn main() -> ExitCode {
     library::register(&mut suite);
     tools::register(&mut suite);
     verifiers::register(&mut suite);
+    weak_order::register(&mut suite);
     steady::register(&mut suite);
     pages::register(&mut suite);
     sharing::register(&mut suite);

@@ -24,6 +24,12 @@ pub fn register(suite: &mut Suite) {
         let (ip, program) = (host.ipv4, built("api"));
         check_tests(host.user(&format!("env SOFTRDMA_ADDRESS={ip} {program} {TESTS}")));
     });
+    suite.add("rust_api::under_weak_order", &[], || {
+        check_tests(
+            Host::loopback_only()
+                .user(&format!("env SOFTRDMA_WEAK_ORDER=1 {} {TESTS}", built("api"))),
+        );
+    });
     suite.add("rust_api::system_back_end_on_our_libraries", &[], || {
         let (host, program) = (&Network::new(1).hosts[0], built("api"));
         check_tests(host.verbs(&format!("env SOFTRDMA_DEVICE=system:soft0 {program} {TESTS}")));

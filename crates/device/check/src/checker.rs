@@ -4,15 +4,17 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use softrdma_transport::{CqId, QpSetup, QueuePair, ReceiveTarget, Resources, Span, VerbError};
 use softrdma_wire::{Qpn, SrqNumber};
 
+use crate::kind::Kind;
 use crate::peers::Agreement;
 use crate::posts::Posts;
-use crate::process;
 use crate::receives::Receives;
 use crate::regions::Regions;
-use crate::report::{Kind, Report};
+use crate::report::Report;
+use crate::retries::Reach;
 use crate::sends::Sends;
 use crate::site::Site;
 use crate::words::counted;
+use crate::{Suppressions, journal, process};
 
 /// What the checker may see of the device.
 pub trait World {
@@ -43,20 +45,22 @@ pub(crate) struct Qp {
     pub created: Site,
     pub sends: Sends,
     pub agreement: Agreement,
+    pub reach: Reach,
 }
 
 impl Checker {
     /// From now on, a finding changes the process's exit status.
-    pub fn start() -> Self {
+    pub fn start(suppressions: &Suppressions) -> Self {
         process::turn_on();
+        journal::suppress(suppressions);
         let (posts, qps, receives, regions, watched, cqs) = Default::default();
         Self { posts, qps, receives, regions, watched, has_failed_a_receive: false, cqs }
     }
 
     pub fn qp_created(&mut self, qpn: Qpn, setup: &QpSetup) {
-        let (created, (sends, agreement)) = (Site::here(), Default::default());
+        let (created, (sends, agreement, reach)) = (Site::here(), Default::default());
         self.receives.insert(ReceiveTarget::Qp(qpn), Receives::new(created.clone()));
-        self.qps.insert(qpn, Qp { setup: *setup, created, sends, agreement });
+        self.qps.insert(qpn, Qp { setup: *setup, created, sends, agreement, reach });
     }
 
     /// Programs find limits by trying, so this is no finding.

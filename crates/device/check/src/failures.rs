@@ -8,10 +8,11 @@ use softrdma_transport::{
 };
 use softrdma_wire::{Body, GRH_LENGTH, Key, Qpn, RemoteAddress};
 
+use crate::kind::Kind;
 use crate::posts::Request;
 use crate::receives::is_long;
 use crate::regions::{Regions, Violation};
-use crate::report::{Kind, Report};
+use crate::report::Report;
 use crate::sends::Posted;
 use crate::site::Site;
 use crate::words::{self, bytes};
@@ -41,6 +42,13 @@ impl Checker {
             } if self.has_failed_a_receive
                 || world.resources().injected_errors.awaits_receives() => {}
             ErrorRecord::Refused(refused) => self.explain_refusal(qp, &refused, now, world),
+            ErrorRecord::SendFailed { unfinished, status: Status::RetryExceeded } => {
+                if let Some((name, site)) =
+                    shadow.sends.oldest(unfinished).map(|it| (it.name(qpn), it.site.clone()))
+                {
+                    shadow.explain_silence(qp, &name, &site);
+                }
+            }
             ErrorRecord::SendFailed { unfinished, status } => {
                 if let Some(posted) = shadow.sends.oldest(unfinished) {
                     explain_failure(qp, (posted, status), &self.regions, world);
@@ -226,7 +234,6 @@ fn explain_failure(
             refusal("IBV_WC_REM_OP_ERR"),
             "look at the peer, whose own receive failed.",
         ),
-        // A peer may end, and a network may fail.
         _ => return,
     };
     report.at("Posted", &posted.site).file();

@@ -7,9 +7,10 @@ use std::time::Duration;
 use rustc_hash::FxHashMap;
 use softrdma_os::PerProcess;
 
+use crate::kind::Kind;
 use crate::locks::locked;
-use crate::report::{Kind, Report};
-use crate::site::Site;
+use crate::report::Report;
+use crate::site::{Frame, Site};
 use crate::words::counted;
 use crate::{is_on, print_findings};
 
@@ -144,7 +145,8 @@ pub(crate) fn report_leftovers() {
         // One line of the program may be reached by several stacks.
         let mut places = FxHashMap::default();
         for ((noun, site), count) in handles.leaked.drain() {
-            places.entry((noun, site.frames().into_iter().next())).or_insert((0, site)).0 += count;
+            places.entry((noun, site.frames().first().map(Frame::place))).or_insert((0, site)).0 +=
+                count;
         }
         let mut places: Vec<_> = places.into_iter().collect();
         places.sort_by_key(|((noun, _), _)| *noun);

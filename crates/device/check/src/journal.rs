@@ -3,24 +3,25 @@
 //! Reading debug information holds the device up. So a finding is printed before the program can
 //! act on the error, and notes, which a healthy program may have, wait for the exit.
 
+use std::mem;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::{env, mem};
 
 use rustc_hash::{FxHashMap, FxHashSet};
-use rustix::fs::{Mode, OFlags};
 use rustix::io::{retry_on_intr, write};
 use softrdma_os::{PerProcess, without_cancellation};
 
+use crate::Suppressions;
+use crate::kind::Kind;
 use crate::locks::locked;
-use crate::report::{Kind, Report, escape_controls};
+use crate::process::softrdma_finding;
+use crate::record::{Entry, Process, RunDirectory};
+use crate::report::Report;
 use crate::site::{Frame, Site};
 use crate::words::counted;
 
 /// The exit status after a finding, of a program that would have succeeded.
 pub const FAILURE_STATUS: u8 = 66;
-/// Names a file of `softrdma run`, to which each finding adds a byte.
-pub const TALLY_VARIABLE: &str = "_SOFTRDMA_CHECK_TALLY";
 /// Of different stacks, for findings and for notes. Later ones are not printed.
 const MAX_REPORTS: usize = 1024;
 
@@ -32,17 +33,20 @@ static HAS_NEWS: AtomicBool = AtomicBool::new(false);
 
 #[derive(Default)]
 struct Journal {
-    findings: ReorderBuffer,
-    notes: ReorderBuffer,
+    findings: Filed,
+    notes: Filed,
+    suppressions: Suppressions,
+    suppressed: FxHashSet<(Kind, Vec<Site>)>,
     /// What is to be reported if the process ends before it is settled.
     open: FxHashMap<u64, Report>,
     tickets: u64,
-    printed: FxHashSet<(Kind, Option<Frame>)>,
+    /// Each with whether it was a note, and its place.
+    printed: FxHashSet<(Kind, bool, Option<String>)>,
     printed_findings: usize,
 }
 
 #[derive(Default)]
-struct ReorderBuffer {
+struct Filed {
     seen: FxHashSet<(Kind, Option<Site>)>,
     unprinted: Vec<Report>,
 }
@@ -53,29 +57,54 @@ fn with_journal<T>(work: impl FnOnce(&mut Journal) -> T) -> T {
 
 impl Journal {
     fn file(&mut self, report: Report) {
+        let key = (report.kind, report.sites().next().cloned());
+        let filed = if report.is_note { &self.notes } else { &self.findings };
+        if filed.seen.contains(&key) || self.suppresses(&report) {
+            return;
+        }
         HAS_FINDINGS.get().fetch_or(!report.is_note, Relaxed);
-        let reorder_buffer = if report.is_note { &mut self.notes } else { &mut self.findings };
-        if reorder_buffer.seen.len() < MAX_REPORTS
-            && reorder_buffer.seen.insert((report.kind, report.site().cloned()))
-        {
-            reorder_buffer.unprinted.push(report);
+        let filed = if report.is_note { &mut self.notes } else { &mut self.findings };
+        if filed.seen.len() < MAX_REPORTS {
+            filed.seen.insert(key);
+            filed.unprinted.push(report);
             HAS_NEWS.store(true, Relaxed);
         }
     }
 
+    fn suppresses(&mut self, report: &Report) -> bool {
+        let key = (report.kind, report.sites().cloned().collect());
+        if self.suppressed.contains(&key) {
+            return true;
+        }
+        let is_covered = without_cancellation(|| self.suppressions.cover(report));
+        if is_covered && self.suppressed.len() < MAX_REPORTS {
+            self.suppressed.insert(key);
+            tell_launcher(Entry::Suppressed);
+        }
+        is_covered
+    }
+
     fn print(&mut self, reports: Vec<Report>) {
         for report in reports {
-            without_cancellation(|| {
-                let place = report.site().and_then(|site| site.frames().into_iter().next());
-                if !self.printed.insert((report.kind, place)) {
-                    return;
-                }
-                if !report.is_note {
-                    self.printed_findings += 1;
-                    count_for_launcher(1);
-                }
-                say(&report.render(&process_name()));
+            let written = without_cancellation(|| report.written());
+            if !self.printed.insert((
+                report.kind,
+                report.is_note,
+                written.frames.first().map(Frame::place),
+            )) {
+                continue;
+            }
+            let text = written.render(report.is_note, &Process::current().to_string());
+            tell_launcher(if report.is_note {
+                Entry::Note(written)
+            } else {
+                Entry::Finding(written)
             });
+            say(&text);
+            if !report.is_note {
+                self.printed_findings += 1;
+                softrdma_finding();
+            }
         }
     }
 
@@ -84,6 +113,16 @@ impl Journal {
         self.print(findings);
         HAS_NEWS.store(false, Relaxed);
     }
+}
+
+fn tell_launcher(entry: Entry) {
+    if let Some(run) = RunDirectory::inherited() {
+        run.add(entry);
+    }
+}
+
+pub(crate) fn suppress(suppressions: &Suppressions) {
+    with_journal(|journal| journal.suppressions.clone_from(suppressions));
 }
 
 pub(crate) fn file(report: Report) {
@@ -129,28 +168,13 @@ pub(crate) fn close() {
         journal.print(notes);
         if journal.printed_findings > 0 {
             let findings = counted(journal.printed_findings, "finding");
-            say(&format!("softrdma: {findings} in {}\n", escape_controls(&process_name())));
+            say(&format!("softrdma: {findings} in {}\n", Process::current()));
         }
     });
 }
 
 pub(crate) fn has_findings() -> bool {
     HAS_FINDINGS.get().load(Relaxed)
-}
-
-/// Tells the `softrdma run --check` that this process descends from, if any, of findings.
-pub fn count_for_launcher(findings: usize) {
-    let flags = OFlags::WRONLY | OFlags::APPEND | OFlags::CLOEXEC | OFlags::NOFOLLOW;
-    if let Some(path) = env::var_os(TALLY_VARIABLE)
-        && let Ok(tally) = rustix::fs::open(path, flags, Mode::empty())
-    {
-        let _ = write(tally, &vec![b'!'; findings]);
-    }
-}
-
-fn process_name() -> String {
-    let program = env::current_exe().unwrap_or_default();
-    format!("{} (pid {})", program.file_name().unwrap_or_default().display(), std::process::id())
 }
 
 /// In one piece, so that processes do not mix their reports, and past any lock or buffer of `std`.

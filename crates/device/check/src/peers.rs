@@ -1,12 +1,12 @@
-//! What a peer's packets show of its settings. The checker sends nothing of its own, so this works
-//! against any peer.
+//! What a peer's packets show of its settings. This works against any peer.
 
 use std::time::Duration;
 
 use softrdma_transport::{Incoming, QpChanges, QpKind, QueuePair};
 use softrdma_wire::{Body, Headers, Nak, PathMtu, Psn, Qpn, Syndrome};
 
-use crate::report::{Kind, Report};
+use crate::kind::Kind;
+use crate::report::Report;
 use crate::site::Site;
 use crate::{Checker, World};
 
@@ -29,7 +29,7 @@ pub(crate) struct Agreement {
     /// The first PSNs, until a packet shows that the peer agrees.
     receive_psn: Option<Psn>,
     send_psn: Option<Psn>,
-    ready_to_receive: Option<Site>,
+    pub ready_to_receive: Option<Site>,
     ready_to_send: Option<Site>,
     holds: u8,
 }
@@ -101,7 +101,7 @@ impl Agreement {
 
     fn check_depth(&mut self, qp: &QueuePair) -> Pace {
         let (outstanding, allowed) = (qp.unanswered_reads() + 1, qp.attributes().responder_depth);
-        if outstanding > allowed.into() {
+        if outstanding > usize::from(allowed) {
             let what = format!(
                 "{} has max_dest_rd_atomic {allowed}, but the peer has had at least {outstanding} \
                  of its RDMA reads and atomics outstanding at once. An adapter may fail the \
@@ -112,7 +112,7 @@ impl Agreement {
                        With librdmacm, those are initiator_depth and responder_resources.";
             let report = Report::finding(Kind::ReadDepthMismatch, what, fix);
             report.at("Moved to RTR", &self.ready_to_receive).file();
-        } else if outstanding == allowed.into() && self.holds < MAX_HOLDS {
+        } else if outstanding == usize::from(allowed) && self.holds < MAX_HOLDS {
             self.holds += 1;
             return Pace::After(HOLD);
         }
@@ -130,7 +130,7 @@ fn number(psn: Psn) -> String {
     format!("{0} ({0:#x})", psn.get())
 }
 
-fn connection(qp: &QueuePair) -> String {
+pub(crate) fn connection(qp: &QueuePair) -> String {
     let attributes = qp.attributes();
     format!(
         "QP {}, connected to QP {} at {},",
@@ -163,6 +163,7 @@ impl Checker {
         let agreement = &mut shadow.agreement;
         agreement.check_mtu(qp, packet);
         if headers.body.is_response() {
+            shadow.reach.was_answered = true;
             agreement.check_response(qp, headers);
         } else if headers.service.is_reliable() {
             agreement.check_request(qp, headers.psn);

@@ -5,7 +5,8 @@ use softrdma_transport::{
     Data, Operation, ReceiveRequest, ReceiveTarget, SendFlags, SendRequest, Sge, VerbError, WorkId,
 };
 
-use crate::report::{Kind, Report};
+use crate::kind::Kind;
+use crate::report::Report;
 use crate::site::Site;
 use crate::words;
 

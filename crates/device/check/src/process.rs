@@ -6,7 +6,7 @@ use std::ffi::{c_int, c_void};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::{panic, ptr};
 
-use crate::{FAILURE_STATUS, handles, journal, locks};
+use crate::{FAILURE_STATUS, handles, journal, locks, meter};
 
 unsafe extern "C" {
     fn on_exit(handler: extern "C" fn(c_int, *mut c_void), argument: *mut c_void) -> c_int;
@@ -48,6 +48,7 @@ extern "C" fn conclude(status: c_int, _: *mut c_void) {
             if succeeded {
                 handles::report_leftovers();
             }
+            meter::report_unused_rules();
             journal::close();
         }
         journal::has_findings()
@@ -56,6 +57,14 @@ extern "C" fn conclude(status: c_int, _: *mut c_void) {
         // SAFETY: glibc lets a handler call `exit` again. It goes on from here, with this status.
         unsafe { libc::exit(FAILURE_STATUS.into()) };
     }
+}
+
+/// Is called after each finding is printed, for a debugger to stop at.
+#[unsafe(no_mangle)]
+#[inline(never)]
+pub(crate) extern "C" fn softrdma_finding() {
+    // Its own code keeps a linker from merging it with another function.
+    std::hint::black_box("softrdma_finding");
 }
 
 /// Fills `frames` with this thread's return addresses, and says how many there are.

@@ -7,8 +7,9 @@ use softrdma_transport::{QpState, ReceiveTarget, VerbError, WorkId};
 use softrdma_wire::{Key, Qpn};
 
 use crate::journal::Pending;
+use crate::kind::Kind;
 use crate::posts::{Request, report_refusal};
-use crate::report::{Kind, Report};
+use crate::report::Report;
 use crate::site::Site;
 use crate::words::counted;
 use crate::{Checker, World};

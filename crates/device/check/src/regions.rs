@@ -6,8 +6,9 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use softrdma_transport::{Access, KeyError, ReceiveTarget, Region, Sge};
 use softrdma_wire::Key;
 
+use crate::kind::Kind;
 use crate::posts::Request;
-use crate::report::{Kind, Report};
+use crate::report::Report;
 use crate::site::Site;
 use crate::words::{self, bytes};
 use crate::{Checker, World};
@@ -18,6 +19,8 @@ const MAX_DEREGISTERED: usize = 4096;
 struct Registered {
     region: Region,
     site: Site,
+    /// The latest call that gave any of its memory back.
+    unmapped: Option<Site>,
     /// The queue pairs and shared queues that have had requests for it.
     users: FxHashSet<ReceiveTarget>,
 }
@@ -63,6 +66,10 @@ impl Regions {
 
     pub fn site(&self, key: Key) -> Option<&Site> {
         Some(&self.find(key)?.site)
+    }
+
+    pub fn unmapping(&self, key: Key) -> Option<&Site> {
+        self.find(key)?.unmapped.as_ref()
     }
 
     pub fn name(&self, key: Key) -> String {
@@ -118,7 +125,11 @@ impl Regions {
             }
         };
         let registered = shown.and_then(|key| self.site(key));
-        let report = report.at("Posted", posted).at("Region registered", registered);
+        let unmapped = self.unmapping(key).filter(|_| error == KeyError::Unmapped);
+        let report = report
+            .at("Posted", posted)
+            .at("Unmapped", unmapped)
+            .at("Region registered", registered);
         report.at("QP created", created.filter(|_| registered.is_none())).file();
     }
 
@@ -177,8 +188,9 @@ fn explain(
         KeyError::Unmapped => Report::finding(
             Kind::RegionUnmapped,
             format!(
-                "{access}, in the {region}. That memory has been unmapped or protected, so the \
-                 request fails. An adapter would use the old pages, unseen by the program."
+                "{access}, in the {region}. That memory has been unmapped or protected since it \
+                 was registered, so the request fails. An adapter would use the old pages, unseen by the \
+                 program, even if the address has been mapped again."
             ),
             "wait for the requests that use the memory, then call ibv_dereg_mr, and only then free \
              it. If the address is mapped anew, register it anew.",
@@ -197,8 +209,17 @@ impl Checker {
     /// Also for a region that is registered again under its key.
     pub fn registered(&mut self, key: Key, region: Region) {
         let users = self.regions.live.remove(&key).map(|old| old.users).unwrap_or_default();
-        let registered = Registered { region: region.rebased(), site: Site::here(), users };
+        let registered =
+            Registered { region: region.rebased(), site: Site::here(), unmapped: None, users };
         self.regions.live.insert(key, registered);
+    }
+
+    /// The program is giving some of the region's memory back, or protecting it.
+    pub fn unmapping(&mut self, key: Key) {
+        self.regions
+            .live
+            .entry(key)
+            .and_modify(|registered| registered.unmapped = Some(Site::here()));
     }
 
     /// Whether the program itself asked for paging on demand.

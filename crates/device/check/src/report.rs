@@ -1,65 +1,14 @@
 //! What a report says, and how it is laid out.
 
+use serde::{Deserialize, Serialize};
+
 use crate::journal;
-use crate::site::Site;
+use crate::kind::Kind;
+use crate::site::{Frame, Site};
+use crate::suppressions::line_for;
 
 const WIDTH: usize = 100;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) enum Kind {
-    ReceiveQueueDry,
-    SendQueueFull,
-    CqOverrun,
-    SendBufferChanged,
-    RegionDeregistered,
-    RegionUnmapped,
-    BadKey,
-    OutOfBounds,
-    AccessDenied,
-    PeerRefused,
-    TooManySges,
-    InvalidRequest,
-    InvalidTransition,
-    PsnMismatch,
-    MtuMismatch,
-    ReadDepthMismatch,
-    UnacknowledgedEvents,
-    Leak,
-}
-
-impl Kind {
-    /// The name that scripts may look for, and the headline.
-    fn words(self) -> (&'static str, &'static str) {
-        match self {
-            Self::ReceiveQueueDry => ("receive-queue-dry", "a receive queue ran dry"),
-            Self::SendQueueFull => ("send-queue-full", "unsignalled requests filled a send queue"),
-            Self::CqOverrun => ("cq-overrun", "completion queue overrun"),
-            Self::SendBufferChanged => {
-                ("send-buffer-changed", "a send buffer changed before its completion")
-            }
-            Self::RegionDeregistered => {
-                ("region-deregistered", "a memory region was deregistered while in use")
-            }
-            Self::RegionUnmapped => {
-                ("region-unmapped", "a memory region was unmapped while in use")
-            }
-            Self::BadKey => ("bad-key", "a request has an invalid key"),
-            Self::OutOfBounds => ("out-of-bounds", "a request is out of bounds"),
-            Self::AccessDenied => ("access-denied", "a request lacks access rights"),
-            Self::PeerRefused => ("peer-refused", "the peer refused a request"),
-            Self::TooManySges => ("too-many-sges", "too many SGEs"),
-            Self::InvalidRequest => ("invalid-request", "a work request is invalid"),
-            Self::InvalidTransition => ("invalid-transition", "invalid QP transition"),
-            Self::PsnMismatch => ("psn-mismatch", "the peers disagree on the first PSN"),
-            Self::MtuMismatch => ("mtu-mismatch", "the peers disagree on the path MTU"),
-            Self::ReadDepthMismatch => ("read-depth-mismatch", "the peers disagree on read depth"),
-            Self::UnacknowledgedEvents => {
-                ("unacknowledged-events", "events were never acknowledged")
-            }
-            Self::Leak => ("leak", "objects were leaked"),
-        }
-    }
-}
+const MAX_FRAMES_SHOWN: usize = 6;
 
 #[must_use]
 pub(crate) struct Report {
@@ -70,6 +19,25 @@ pub(crate) struct Report {
     fix: String,
     /// The first is the report's own place.
     sites: Vec<(&'static str, Site)>,
+}
+
+/// A report in words. The fields' names are those of `--report`, and so must not change.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Written {
+    pub kind: String,
+    pub headline: String,
+    pub text: String,
+    pub fix: String,
+    /// Those of the first stack.
+    pub frames: Vec<Frame>,
+    pub stacks: Vec<Stack>,
+    pub suppression: String,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Stack {
+    pub heading: String,
+    pub frames: Vec<Frame>,
 }
 
 impl Report {
@@ -87,25 +55,47 @@ impl Report {
         self
     }
 
-    pub fn site(&self) -> Option<&Site> {
-        self.sites.first().map(|(_, site)| site)
+    pub fn sites(&self) -> impl Iterator<Item = &Site> {
+        self.sites.iter().map(|(_, site)| site)
     }
 
     pub fn file(self) {
         journal::file(self);
     }
 
-    pub fn render(&self, process: &str) -> String {
-        let (name, headline) = self.kind.words();
-        let severity = if self.is_note { "note" } else { "finding" };
-        let mut lines = vec![format!("softrdma: {severity}: {headline} [{name}] in {process}")];
-        let fix = format!("Fix: {}", self.fix);
-        lines.extend([&self.what, &fix].into_iter().flat_map(|paragraph| wrap(paragraph)));
-        for (heading, site) in &self.sites {
-            let frames = site.frames();
-            lines.extend((!frames.is_empty()).then(|| format!("  {heading} at:")));
-            lines.extend(frames.iter().map(|frame| format!("    {frame}")));
+    /// This reads the program's debug information, which is slow.
+    pub fn written(&self) -> Written {
+        let stack = |(heading, site): &(&str, Site)| Stack {
+            heading: (*heading).into(),
+            frames: site.frames(),
+        };
+        let stacks: Vec<_> =
+            self.sites.iter().map(stack).filter(|it| !it.frames.is_empty()).collect();
+        let frames = stacks.first().map(|stack| stack.frames.clone()).unwrap_or_default();
+        Written {
+            kind: self.kind.name().into(),
+            headline: self.kind.headline().into(),
+            text: self.what.clone(),
+            fix: self.fix.clone(),
+            suppression: line_for(self.kind, frames.first()),
+            frames,
+            stacks,
         }
+    }
+}
+
+impl Written {
+    pub fn render(&self, is_note: bool, process: &str) -> String {
+        let Self { kind, headline, .. } = self;
+        let severity = if is_note { "note" } else { "finding" };
+        let mut lines = vec![format!("softrdma: {severity}: {headline} [{kind}] in {process}")];
+        let fix = format!("Fix: {}", self.fix);
+        lines.extend([&self.text, &fix].into_iter().flat_map(|paragraph| wrap(paragraph)));
+        for Stack { heading, frames } in &self.stacks {
+            lines.push(format!("  {heading} at:"));
+            lines.extend(frames.iter().take(MAX_FRAMES_SHOWN).map(|frame| format!("    {frame}")));
+        }
+        lines.push(format!("  Suppress with: {}", self.suppression));
         lines.iter().map(|line| escape_controls(line) + "\n").collect()
     }
 }
@@ -116,7 +106,7 @@ fn wrap(paragraph: &str) -> impl Iterator<Item = String> {
 }
 
 /// Names of programs, files and functions must not act on the terminal.
-pub(crate) fn escape_controls(text: &str) -> String {
+pub fn escape_controls(text: &str) -> String {
     let escape =
         |it: char| if it.is_control() { it.escape_default().collect() } else { it.to_string() };
     text.chars().map(escape).collect()
@@ -128,9 +118,8 @@ mod tests {
 
     #[test]
     fn a_name_stays_text() {
-        let text = Report::note(Kind::Leak, "One.", "two.").render("\x1b[2J\nx");
-        let expected =
-            "softrdma: note: objects were leaked [leak] in \\u{1b}[2J\\nx\n  One.\n  Fix: two.\n";
-        assert_eq!(text, expected);
+        let text = Report::note(Kind::Leak, "One.", "two.").written().render(true, "\x1b[2J\nx");
+        let headline = "softrdma: note: objects were leaked [leak] in \\u{1b}[2J\\nx";
+        assert_eq!(text, format!("{headline}\n  One.\n  Fix: two.\n  Suppress with: leak\n"));
     }
 }

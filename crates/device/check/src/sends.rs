@@ -14,9 +14,10 @@ use softrdma_transport::{
 };
 use softrdma_wire::{Key, Qpn};
 
+use crate::kind::Kind;
 use crate::posts::{Request, report_refusal};
 use crate::regions::Regions;
-use crate::report::{Kind, Report};
+use crate::report::Report;
 use crate::site::Site;
 use crate::words::{bytes, counted};
 use crate::{Checker, World};
@@ -78,7 +79,8 @@ impl Posted {
                     "poll the completion, then call ibv_dereg_mr, and only then free the memory.",
                 ),
             };
-            report.at("Posted", &self.site).at("Region registered", regions.site(sge.key)).file();
+            let report = report.at("Posted", &self.site).at("Unmapped", regions.unmapping(sge.key));
+            report.at("Region registered", regions.site(sge.key)).file();
         }
     }
 
@@ -162,7 +164,9 @@ impl Checker {
     pub fn sends_posted(&mut self, qpn: Qpn, outcome: Result<(), VerbError>, world: &impl World) {
         let (accepted, refused) = (self.posts.accepted.drain(..), self.posts.refused.take());
         let (Some(shadow), Some(qp)) = (self.qps.get_mut(&qpn), world.qp(qpn)) else { return };
-        let (site, sends, setup) = (Site::here(), &mut shadow.sends, qp.setup());
+        let site = Site::here();
+        accepted.as_slice().iter().for_each(|request| shadow.check_length(qp, request, &site));
+        let (sends, setup) = (&mut shadow.sends, qp.setup());
         for request in accepted.filter(|_| !qp.is_stopped()) {
             self.regions.note_use(&request, ReceiveTarget::Qp(qpn));
             sends.has_fenced |= request.flags.contains(SendFlags::FENCE);

@@ -4,13 +4,14 @@ use std::path::Path;
 use std::sync::Arc;
 use std::{fmt, ptr};
 
+use serde::{Deserialize, Serialize};
 use softrdma_os::loaded_file_at;
 
 use crate::process::return_addresses;
 
 /// Enough to pass softrdma's own frames when nothing is inlined.
 const MAX_TAKEN: usize = 48;
-const MAX_SHOWN: usize = 6;
+const OWN_LIBRARIES: [&str; 3] = ["libibverbs.so", "libsoftrdma_shim.so", "libc.so"];
 
 /// The crates between a program and the checker, by their directories.
 const OWN_CRATES: [&str; 3] = ["device/check", "device/device", "softrdma"];
@@ -32,11 +33,15 @@ const FOREIGN_FILES: [&str; 2] = ["infiniband/verbs.h", "rdma/rdma_verbs.h"];
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub(crate) struct Site(Arc<[usize]>);
 
-#[derive(Clone, PartialEq, Eq, Hash)]
-pub(crate) struct Frame {
-    function: Option<String>,
-    /// A file and line, or else a binary and an offset.
-    place: String,
+/// The fields' names are those of `--report`, and so must not change.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Frame {
+    pub function: Option<String>,
+    pub file: Option<String>,
+    pub line: Option<u32>,
+    /// The program or shared library, and how far into it the call is.
+    pub library: String,
+    pub offset: usize,
 }
 
 impl Site {
@@ -54,39 +59,41 @@ impl Site {
                 continue;
             };
             let name = binary.file_name().unwrap_or_default().to_string_lossy();
-            if name.starts_with("libibverbs.so") || name.starts_with("libc.so") {
+            if OWN_LIBRARIES.iter().any(|own| name.starts_with(own)) {
                 continue;
             }
             // The address is that of the instruction after the call.
-            resolve(address, &format!("{name}+{:#x}", offset - 1), &mut frames);
+            let bare = Frame { library: name.into(), offset: offset - 1, ..Frame::default() };
+            resolve(address, &bare, &mut frames);
             let is_main = |frame: &Frame| {
                 (frame.function.as_ref()).is_some_and(|it| it == "main" || it.ends_with("::main"))
             };
-            if frames.len() >= MAX_SHOWN || frames.last().is_some_and(is_main) {
+            if frames.last().is_some_and(is_main) {
                 break;
             }
         }
-        frames.truncate(MAX_SHOWN);
         frames
     }
 }
 
 /// Adds a frame for each of the program's functions at `address`: several, if some were inlined.
-fn resolve(address: usize, in_binary: &str, frames: &mut Vec<Frame>) {
+fn resolve(address: usize, bare: &Frame, frames: &mut Vec<Frame>) {
     let mut is_known = false;
     backtrace::resolve(ptr::without_provenance_mut(address), |symbol| {
         is_known = true;
         let function = symbol.name().map(|name| without_generics(format!("{name:#}")));
-        let (is_foreign, place) = match symbol.filename().zip(symbol.lineno()) {
-            Some((file, line)) => (is_foreign_file(file), format!("{}:{line}", shorten(file))),
-            None => (function.as_deref().is_some_and(is_foreign_name), in_binary.to_owned()),
+        let source = symbol.filename().zip(symbol.lineno());
+        let is_foreign = match source {
+            Some((file, _)) => is_foreign_file(file),
+            None => function.as_deref().is_some_and(is_foreign_name),
         };
         if !is_foreign {
-            frames.push(Frame { function, place });
+            let (file, line) = source.map(|(file, line)| (shorten(file), line)).unzip();
+            frames.push(Frame { function, file, line, ..bare.clone() });
         }
     });
     if !is_known {
-        frames.push(Frame { function: None, place: in_binary.to_owned() });
+        frames.push(bare.clone());
     }
 }
 
@@ -117,11 +124,21 @@ fn shorten(file: &Path) -> String {
     relative.unwrap_or(file).display().to_string()
 }
 
+impl Frame {
+    /// A file and line, or else a binary and an offset. A compiler may copy one line's call to many offsets.
+    pub fn place(&self) -> String {
+        match self.file.as_ref().zip(self.line) {
+            Some((file, line)) => format!("{file}:{line}"),
+            None => format!("{}+{:#x}", self.library, self.offset),
+        }
+    }
+}
+
 impl fmt::Display for Frame {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.function {
-            Some(function) => write!(f, "{function} ({})", self.place),
-            None => f.write_str(&self.place),
+            Some(function) => write!(f, "{function} ({})", self.place()),
+            None => f.write_str(&self.place()),
         }
     }
 }

@@ -3,7 +3,8 @@
 use softrdma_transport::{QpChanges, QpState, QueuePair, VerbError};
 use softrdma_wire::Qpn;
 
-use crate::report::{Kind, Report};
+use crate::kind::Kind;
+use crate::report::Report;
 use crate::site::Site;
 use crate::{Checker, is_on, print_findings};
 
@@ -20,7 +21,7 @@ impl Checker {
     pub fn qp_modified(&mut self, qp: &QueuePair, before: Option<QpState>, changes: &QpChanges) {
         let Some(shadow) = self.qps.get_mut(&qp.qpn()) else { return };
         match qp.state() {
-            QpState::Reset => (shadow.sends, shadow.agreement) = Default::default(),
+            QpState::Reset => (shadow.sends, shadow.agreement, shadow.reach) = Default::default(),
             // Its sends failed or were flushed, so their buffers are the program's again.
             QpState::ReadyToSend if before == Some(QpState::SendQueueError) => {
                 shadow.sends = Default::default();

@@ -39,7 +39,7 @@ pub(crate) fn operation(operation: &Operation) -> &'static str {
 }
 
 pub(crate) fn access(access: Access) -> String {
-    let rights = access - Access::ON_DEMAND - Access::ZERO_BASED;
+    let rights = access - Access::ON_DEMAND - Access::ZERO_BASED - Access::RELAXED_ORDERING;
     let name = |(name, _)| format!("IBV_ACCESS_{}", if name == "BIND" { "MW_BIND" } else { name });
     let names: Vec<_> = rights.iter_names().map(name).collect();
     if names.is_empty() { "no access flags".into() } else { names.join(" | ") }

@@ -100,10 +100,6 @@ impl Memory for ProcessMemory {
         Ok(())
     }
 
-    fn store(&mut self, into: Span, bytes: &[u8]) -> Result<(), KeyError> {
-        self.place(into, bytes.into(), 0)
-    }
-
     fn atomic(&mut self, at: Span, operation: AtomicOperation) -> Result<u64, KeyError> {
         let order = Ordering::SeqCst;
         with_word(at, |word| match operation {

@@ -8,6 +8,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
 use rustix::process::{Pid, PidfdFlags, geteuid, getpid, pidfd_open};
+use softrdma_check::Meter;
 use softrdma_host::{CaptureWriter, HostWatch, Membership};
 use softrdma_link::{Capture, LocalLink, Publisher, UdpLink};
 use softrdma_os::{
@@ -23,7 +24,7 @@ use crate::error::failed_to;
 use crate::placement::{MAX_SHARDS, Placement};
 use crate::shard::{Shard, duplicate};
 use crate::shared::Shared;
-use crate::{Config, Error, Port, Result, Rules, careful, pages, unmapping};
+use crate::{Config, Error, HOST_RULES_VARIABLE, Port, Result, Rules, careful, pages, unmapping};
 
 /// Queue pairs of one shard that may keep packets past a gap at one time.
 const REORDER_BUFFERS: usize = 8;
@@ -61,7 +62,10 @@ impl Instance {
             build_engine(config, &membership, catalogue.resources.sibling(), publisher)?;
         engine.set_addresses(&port);
         if config.check {
-            engine.start_checking();
+            engine.start_checking(&config.suppressions);
+        }
+        if config.weak_order {
+            engine.weaken_order(config.faults.seed);
         }
         engine.observers.contexts.clone_from(&catalogue.contexts);
         catalogue.cqs.keys().try_for_each(|cq| engine.queues.resources.join_cq(*cq))?;
@@ -93,6 +97,9 @@ impl Instance {
         if !config.allows_local_link() {
             // Now is the time to say that the port is taken.
             instance.shared.listen_on(gid.into(), 0)?;
+        } else if config.check && std::env::var_os(HOST_RULES_VARIABLE).is_some() {
+            // A cluster's network is private, and a peer there may ask why we are silent.
+            instance.shared.listen_if_free(gid.into(), 0);
         }
         instance.shared.add_rules(&Rules::of_host())?;
         instance.shared.add_rules(&config.rules)?;
@@ -174,7 +181,8 @@ fn outlives_fork(parent: Pid) -> bool {
 
 /// The checker and a capture must each see all that happens in order, and seeded faults must repeat.
 fn max_shards(config: &Config) -> usize {
-    let is_watched = config.check || config.capture.is_some() || config.faults.are_on();
+    let is_watched =
+        config.check || config.weak_order || config.capture.is_some() || config.faults.are_on();
     match std::thread::available_parallelism().map_or(1, NonZero::get) {
         // More than the cores, since one thread's queues may take several.
         cores @ 2.. if !is_watched => MAX_SHARDS.min(2 * cores),
@@ -189,7 +197,7 @@ fn build_engine(
     publisher: Option<Arc<Publisher>>,
 ) -> Result<Engine> {
     let slot = membership.slot();
-    let mut udp = UdpLink::new(&[], config.socket_buffer_bytes(), config.faults);
+    let mut udp = UdpLink::new(&[], config.socket_buffer_bytes(), config.counted_faults());
     if let Some(path) = &config.capture {
         udp.start_capture(Capture::new(CaptureWriter::start(
             &config.helper,
@@ -202,7 +210,9 @@ fn build_engine(
     let local = config.allows_local_link().then(|| LocalLink::open(slot, publisher)).transpose();
     let local = local.map_err(failed_to("listen for the other processes of this host"))?;
 
-    let queues = Queues::new(resources.with_reorder_buffers(REORDER_BUFFERS), QpTable::new(slot));
+    let mut queues =
+        Queues::new(resources.with_reorder_buffers(REORDER_BUFFERS), QpTable::new(slot));
+    queues.meter = Meter::start(config.name());
     let mut egress = Egress::new(udp, local);
     if egress.local.is_none() {
         egress.reservation = Some(

@@ -108,7 +108,9 @@ impl Shard {
     /// For calls that may leave work for the background thread.
     pub fn change<T>(&self, work: impl FnOnce(&mut Engine, Instant) -> T) -> T {
         let mut state = self.lock();
-        let result = work(&mut state.engine, Instant::now());
+        let now = Instant::now();
+        state.engine.settle(now);
+        let result = work(&mut state.engine, now);
         self.unlock(state);
         result
     }

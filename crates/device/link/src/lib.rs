@@ -10,7 +10,7 @@ mod local;
 mod udp;
 
 pub use bytes::SharedBytes;
-pub use faults::{BitsPerSecond, Faults, Fraction, PacketKind, Peers};
+pub use faults::{BitsPerSecond, FaultStrikes, Faults, Fraction, PacketKind, Peers};
 #[cfg(feature = "fuzzing")]
 pub use local::fuzzing;
 pub use local::{

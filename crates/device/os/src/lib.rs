@@ -14,6 +14,8 @@ mod memory_call;
 mod names;
 mod per_process;
 mod ready;
+pub mod sanitizer;
+mod shared_counters;
 mod spin;
 mod thread;
 
@@ -35,6 +37,7 @@ pub use memory_call::{MemoryCall, MemoryHooks, MemoryWatcher};
 pub use names::look_up;
 pub use per_process::PerProcess;
 pub use ready::{ready_in, sleep_on};
+pub use shared_counters::{Counts, SharedCounters};
 pub use spin::Spin;
 pub use thread::{
     BackgroundThread, background_threads, is_interrupted_during, spawn_background,

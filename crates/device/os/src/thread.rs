@@ -109,6 +109,7 @@ pub fn spawn_background<W: FnMut() + Send + 'static>(
 }
 
 extern "C" fn run<W: FnMut()>(work: *mut c_void) -> *mut c_void {
+    let _unwatched = crate::sanitizer::Unwatched::begin();
     // SAFETY: `spawn_background` has handed this box over.
     let mut work = unsafe { Box::from_raw(work.cast::<(&CStr, W)>()) };
     let _ = rustix::thread::set_name(work.0);

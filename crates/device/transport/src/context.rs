@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use softrdma_wire::{AtomicOperation, Body, Headers, PathMtu, Position, Route};
 
-use crate::resources::{KeyError, Span};
+use crate::resources::{KeyError, Order, Span};
 use crate::{Access, DomainId, Resources, Sge};
 
 /// The program's memory. Every [`Span`] has passed the key table's checks. An on-demand one can still be gone by
@@ -27,8 +27,6 @@ pub trait Memory {
         payload: Self::Payload<'_>,
         offset: u32,
     ) -> Result<(), KeyError>;
-    /// Fills `into` from `bytes`, which is as long.
-    fn store(&mut self, into: Span, bytes: &[u8]) -> Result<(), KeyError>;
     /// Acts on eight aligned bytes, in the host's byte order, and returns their earlier value.
     fn atomic(&mut self, at: Span, operation: AtomicOperation) -> Result<u64, KeyError>;
     /// Stores an eight-byte `payload` into eight aligned bytes in one step.
@@ -133,6 +131,31 @@ impl<M: Memory> Context<'_, M> {
         if usable { Ok(span) } else { Err(KeyError::Unmapped) }
     }
 
+    /// Fills `into` from `payload`, starting `offset` bytes in.
+    #[inline(always)]
+    pub(crate) fn place(
+        &mut self,
+        into: Span,
+        payload: M::Payload<'_>,
+        offset: u32,
+        order: Order,
+    ) -> Result<(), KeyError> {
+        let Some(buffer) = &mut self.resources.write_buffer else {
+            return self.memory.place(into, payload, offset);
+        };
+        buffer.add::<M>(into, payload, offset, order);
+        Ok(())
+    }
+
+    /// The memory, for an atomic. No write passes one of those, even with relaxed ordering (ibv_reg_mr(3)).
+    pub(crate) fn settled_memory(&mut self) -> &mut M {
+        self.resources
+            .write_buffer
+            .iter_mut()
+            .for_each(|buffer| buffer.land(usize::MAX, self.memory));
+        self.memory
+    }
+
     /// Visits the memory behind `length` bytes of `list`, from `offset` on, with each piece's
     /// distance from that offset.
     #[inline(always)]
@@ -141,7 +164,7 @@ impl<M: Memory> Context<'_, M> {
         (domain, list): (DomainId, &[Sge]),
         (mut offset, length): (u32, u32),
         access: Access,
-        mut visit: impl FnMut(&mut M, Span, u32) -> Result<(), KeyError>,
+        mut visit: impl FnMut(&mut Self, Span, u32) -> Result<(), KeyError>,
     ) -> Result<(), KeyError> {
         let mut done = 0;
         for sge in list {
@@ -153,7 +176,7 @@ impl<M: Memory> Context<'_, M> {
                 let sge = Sge { address, length: piece, key: sge.key };
                 let span = self.resources.local(domain, sge, access)?;
                 let span = self.mapped(span, access.contains(Access::LOCAL_WRITE))?;
-                visit(self.memory, span, done)?;
+                visit(self, span, done)?;
                 done += piece;
             }
         }
@@ -183,8 +206,8 @@ impl<M: Memory> Context<'_, M> {
         offset: u32,
         burst: &Burst<M::Payload<'_>>,
     ) -> Result<(), KeyError> {
-        self.walk(list, (offset, burst.length), Access::LOCAL_WRITE, |memory, span, done| {
-            memory.place(span, burst.payload, burst.offset + done)
+        self.walk(list, (offset, burst.length), Access::LOCAL_WRITE, |cx, span, done| {
+            cx.place(span, burst.payload, burst.offset + done, order_at(offset + done))
         })
     }
 
@@ -194,10 +217,16 @@ impl<M: Memory> Context<'_, M> {
         list: (DomainId, &[Sge]),
         bytes: &[u8],
     ) -> Result<(), KeyError> {
-        self.walk(list, (0, bytes.len() as u32), Access::LOCAL_WRITE, |memory, span, done| {
-            memory.store(span, &bytes[done as usize..][..span.length() as usize])
+        self.walk(list, (0, bytes.len() as u32), Access::LOCAL_WRITE, |cx, span, done| {
+            cx.place(span, M::payload_of(bytes), done, order_at(done))
         })
     }
+}
+
+/// For the data that is so far into its message.
+#[inline(always)]
+pub(crate) fn order_at(offset: u32) -> Order {
+    if offset == 0 { Order::NewMessage } else { Order::SameMessage }
 }
 
 pub(crate) fn total_length(list: &[Sge]) -> u64 {

@@ -1,6 +1,6 @@
 //! Rules that strike the Nth of something, and the work requests that they fail.
 
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
 use softrdma_wire::Qpn;
@@ -30,6 +30,22 @@ impl Which {
     }
 }
 
+/// Where a rule counts how often it strikes, if anybody asks. It is no part of a rule's meaning, so all are equal.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Strikes(pub Option<&'static AtomicU64>);
+
+impl Strikes {
+    pub fn add_one(self) {
+        self.0.inspect(|count| _ = count.fetch_add(1, Relaxed));
+    }
+}
+
+impl PartialEq for Strikes {
+    fn eq(&self, _: &Self) -> bool {
+        true
+    }
+}
+
 /// Rules that each count for themselves, from when they were added. Clones share the rules and the counts.
 #[derive(Clone, Debug)]
 pub struct Countdown<T>(Arc<Rules<T>>);
@@ -46,6 +62,7 @@ struct Counting<T> {
     which: Which,
     seen: u64,
     rule: T,
+    strikes: Strikes,
 }
 
 impl<T> Default for Countdown<T> {
@@ -55,8 +72,8 @@ impl<T> Default for Countdown<T> {
 }
 
 impl<T: Clone> Countdown<T> {
-    pub fn add(&self, which: Which, rule: T) {
-        self.edit(|list| list.push(Counting { which, seen: 0, rule }));
+    pub fn add(&self, which: Which, rule: T, strikes: Strikes) {
+        self.edit(|list| list.push(Counting { which, seen: 0, rule, strikes }));
     }
 
     pub fn clear(&self) {
@@ -83,10 +100,13 @@ impl<T: Clone> Countdown<T> {
     #[cold]
     pub fn count(&self, applies: impl Fn(&T) -> bool) -> Vec<T> {
         let mut struck = Vec::new();
-        let step = |Counting { which, seen, rule }: &mut Counting<T>| {
+        let step = |Counting { which, seen, rule, strikes }: &mut Counting<T>| {
             if applies(rule) {
                 *seen += 1;
-                struck.extend(which.contains(*seen).then(|| rule.clone()));
+                if which.contains(*seen) {
+                    strikes.add_one();
+                    struck.push(rule.clone());
+                }
             }
             *seen < which.last
         };
@@ -154,9 +174,9 @@ mod tests {
     #[test]
     fn each_rule_counts_what_it_applies_to_and_goes_when_it_is_spent() {
         let rules = Countdown::default();
-        rules.add(Which { first: 2, last: 3, step: 1 }, 'a');
-        rules.add(Which::every(2), 'b');
-        let struck = "abababab".chars().map(|routed| rules.count(|rule| *rule == routed).len());
+        rules.add(Which { first: 2, last: 3, step: 1 }, 'a', Strikes::default());
+        rules.add(Which::every(2), 'b', Strikes::default());
+        let struck = "abababab".chars().map(|letter| rules.count(|rule| *rule == letter).len());
         assert_eq!(struck.collect::<Vec<_>>(), [0, 0, 1, 1, 1, 0, 0, 1]);
         assert_eq!(rules.len(), 1);
     }

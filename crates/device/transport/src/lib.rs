@@ -11,17 +11,19 @@ mod faults;
 mod qp;
 mod resources;
 mod verbs;
+mod whereabouts;
 
 pub use congestion::{Advice, CongestionWindow, Feedback, Loss, Sample, Share};
 pub use context::{Context, Incoming, Memory, SendBudget, Source, Transmit};
 pub use error_record::{ErrorRecord, ReceiveInHand, Refused};
-pub use faults::{Countdown, InjectedError, Which, WorkKind};
+pub use faults::{Countdown, InjectedError, Strikes, Which, WorkKind};
 pub use qp::{
     ErrorCounters, Expiry, MAX_READ_DEPTH, MIN_ACK_TIMEOUT, NotAdmitted, Offer, OneSided,
     QueuePair, Refusal,
 };
-pub use resources::{Census, KeyError, PendingEvent, Resources, Span};
+pub use resources::{Census, KeyError, PendingEvent, Resources, Span, WriteBuffer};
 pub use verbs::*;
+pub use whereabouts::{Inquiry, Standing, Whereabouts};
 
 /// A panic fails the whole device, so poisoning would tell nothing new.
 fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {

@@ -33,7 +33,7 @@ unsafe fn duplicate<T>(source: *const T, length: usize) -> Result<*mut T> {
     // SAFETY: the caller's promise, and the copy has as many.
     unsafe {
         let copy = libc::malloc(length);
-        Errno::NO_MEMORY.unless(!copy.is_null())?;
+        Errno::NO_MEMORY.unless(!copy.is_null(), "there is no memory for the result")?;
         Ok(libc::memcpy(copy, source.cast(), length).cast())
     }
 }
@@ -48,10 +48,11 @@ unsafe fn look_up(
     hints: *const rdma_addrinfo,
 ) -> Result<std::result::Result<AddressInfo, c_int>> {
     let named = !node.is_null() || !service.is_null();
-    Errno::INVALID.unless(named || !hints.is_null())?;
+    Errno::INVALID.unless(named || !hints.is_null(), "there is no node, service or hint")?;
     // SAFETY: the caller's promise.
     let hints = unsafe { hints.as_ref() }.copied().unwrap_or_default();
-    Errno::UNSUPPORTED.unless(hints.ai_flags & RAI_SA == 0)?;
+    Errno::UNSUPPORTED
+        .unless(hints.ai_flags & RAI_SA == 0, "there is no subnet administrator to ask")?;
     if !named {
         let destination = (hints.ai_dst_addr, hints.ai_dst_len);
         // SAFETY: the caller's promise.
@@ -156,7 +157,7 @@ pub unsafe extern "C" fn rdma_getaddrinfo(
 ) -> c_int {
     // SAFETY: the caller's promise.
     value_or(-1, || unsafe {
-        Errno::INVALID.unless(!result.is_null())?;
+        Errno::INVALID.unless(!result.is_null(), NULL)?;
         match look_up(node, service, hints)? {
             Ok(info) => output(result, info.into_raw()).map(|()| 0),
             Err(failure) => Ok(failure),
@@ -188,8 +189,12 @@ pub unsafe extern "C-unwind" fn rdma_resolve_addrinfo(
     // SAFETY: the caller's promise.
     unsafe {
         completing(id, |handle| {
-            Errno::BUSY.unless(handle.notes().resolved.is_none())?;
-            let info = look_up(node, service, hints)?.map_err(|_| Errno::NOT_FOUND)?;
+            Errno::BUSY.unless(
+                handle.notes().resolved.is_none(),
+                "an earlier result has not been taken",
+            )?;
+            let info = look_up(node, service, hints)?
+                .map_err(|_| Errno::NOT_FOUND.because("the name cannot be resolved"))?;
             handle.notes().resolved = Some(info);
             Ok(handle.id.post(RDMA_CM_EVENT_ADDRINFO_RESOLVED, 0, 0)?)
         })
@@ -204,8 +209,16 @@ pub unsafe extern "C" fn rdma_query_addrinfo(
     // SAFETY: the caller's promise.
     unsafe {
         with_id(id, |handle| {
-            Errno::INVALID.unless(!result.is_null())?;
-            output(result, handle.notes().resolved.take().ok_or(Errno::NOT_FOUND)?.into_raw())
+            Errno::INVALID.unless(!result.is_null(), NULL)?;
+            output(
+                result,
+                handle
+                    .notes()
+                    .resolved
+                    .take()
+                    .ok_or_else(|| Errno::NOT_FOUND.because("nothing has been resolved"))?
+                    .into_raw(),
+            )
         })
     }
 }

@@ -22,19 +22,23 @@ pub fn create() -> Result<*mut rdma_event_channel> {
 pub unsafe fn queue_of(channel: *mut rdma_event_channel) -> Result<Channel> {
     // SAFETY: the caller's promise.
     let fd = unsafe { input(channel) }?.fd;
-    lock(&library().channels).get(&fd).cloned().ok_or(Errno(libc::EBADF))
+    lock(&library().channels)
+        .get(&fd)
+        .cloned()
+        .ok_or_else(|| Errno(libc::EBADF).because("the channel has been destroyed"))
 }
 
 #[unsafe(no_mangle)]
 pub extern "C" fn rdma_create_event_channel() -> *mut rdma_event_channel {
-    null_or(create)
+    #[expect(clippy::redundant_closure, reason = "the log takes the call's name from it")]
+    null_or(|| create())
 }
 
 /// The descriptor closes when no id or waiting thread needs it any more.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rdma_destroy_event_channel(channel: *mut rdma_event_channel) {
     let _ = guarded(|| {
-        Errno::INVALID.unless(!channel.is_null())?;
+        Errno::INVALID.unless(!channel.is_null(), NULL)?;
         // SAFETY: the caller's promise.
         let channel = unsafe { Box::from_raw(channel) };
         // First, because it takes a while, and rping has a thread that uses the channel until the process ends.

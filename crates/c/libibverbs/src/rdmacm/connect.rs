@@ -45,12 +45,17 @@ impl Handle {
         let (qp, connected) = (get!(self.qp), get!(self.ps) == RDMA_PS_TCP);
         // SAFETY: the caller's promise, and the id's queue pair is live.
         let (given, qp) = unsafe { (given.as_ref(), qp.as_ref()) };
-        Errno::INVALID.unless(given.is_some() || qp.is_some() || !connected)?;
+        Errno::INVALID.unless(
+            given.is_some() || qp.is_some() || !connected,
+            "an id without a queue pair needs parameters",
+        )?;
         let given = given.copied().unwrap_or_else(default_parameters);
         let most = self.id.device().limits().max_read_depth;
         let depth = |given: u8, wanted: u8| match given {
             RDMA_MAX_RESP_RES => Ok(wanted.min(most)),
-            _ => Errno::INVALID.unless(given <= most || !connected).map(|()| given),
+            _ => Errno::INVALID
+                .unless(given <= most || !connected, "a read depth is above the device's limit")
+                .map(|()| given),
         };
         Ok(Parameters {
             // SAFETY: the caller's promise.
@@ -111,7 +116,7 @@ pub unsafe extern "C-unwind" fn rdma_accept(
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rdma_establish(id: *mut rdma_cm_id) -> c_int {
     let establish = |handle: &Handle| {
-        Errno::INVALID.unless(get!(handle.qp).is_null())?;
+        Errno::INVALID.unless(get!(handle.qp).is_null(), "the id has a queue pair already")?;
         Ok(handle.id.establish()?)
     };
     // SAFETY: the caller's promise.
@@ -149,7 +154,8 @@ pub unsafe extern "C" fn rdma_notify(id: *mut rdma_cm_id, event: u32) -> c_int {
     // SAFETY: the caller's promise.
     unsafe {
         with_id(id, |handle| {
-            Errno::INVALID.unless(event == IBV_EVENT_COMM_EST)?;
+            Errno::INVALID
+                .unless(event == IBV_EVENT_COMM_EST, "the event is not IBV_EVENT_COMM_EST")?;
             Ok(handle.id.notice_data()?)
         })
     }
@@ -171,7 +177,10 @@ pub unsafe extern "C" fn rdma_set_local_ece(id: *mut rdma_cm_id, ece: *const ibv
     let set = |handle: &Handle| {
         // SAFETY: the caller's promise.
         let ibv_ece { vendor_id, options, comp_mask } = *unsafe { input(ece) }?;
-        Errno::INVALID.unless(get!(handle.qp).is_null() && vendor_id != 0 && comp_mask == 0)?;
+        Errno::INVALID.unless(
+            get!(handle.qp).is_null() && vendor_id != 0 && comp_mask == 0,
+            "the id has a queue pair, the vendor is zero, or comp_mask is not",
+        )?;
         handle.notes().enhancement = Enhancement { vendor: vendor_id, options };
         Ok(())
     };
@@ -182,7 +191,7 @@ pub unsafe extern "C" fn rdma_set_local_ece(id: *mut rdma_cm_id, ece: *const ibv
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rdma_get_remote_ece(id: *mut rdma_cm_id, ece: *mut ibv_ece) -> c_int {
     let get = |handle: &Handle| {
-        Errno::INVALID.unless(get!(handle.qp).is_null())?;
+        Errno::INVALID.unless(get!(handle.qp).is_null(), "the id has a queue pair already")?;
         let Enhancement { vendor, options } = handle.notes().offer.enhancement;
         // SAFETY: the caller's promise.
         unsafe { output(ece, ibv_ece { vendor_id: vendor, options, comp_mask: 0 }) }

@@ -48,7 +48,7 @@ impl Handle {
         // SAFETY: the event is live, and so is the id that it names, which nobody else has yet.
         unsafe {
             let rdma_cm_event { id, event: RDMA_CM_EVENT_CONNECT_REQUEST, .. } = *event else {
-                return Err(Errno::INVALID);
+                return Err(Errno::INVALID.because("the listener's event is no connection request"));
             };
             ((*self.as_c()).event, (*id).event) = (ptr::null_mut(), event);
             let made = template
@@ -97,7 +97,10 @@ pub unsafe extern "C-unwind" fn rdma_get_request(
     // SAFETY: the caller's promise.
     unsafe {
         match completing(listener, |handle| {
-            Errno::INVALID.unless(handle.notes().synchronous && !id.is_null())
+            Errno::INVALID.unless(
+                handle.notes().synchronous && !id.is_null(),
+                "the listener is not synchronous, or a pointer is null",
+            )
         }) {
             0 => with_id(listener, |handle| output(id, handle.hand_over_request()?)),
             failure => failure,

@@ -8,7 +8,7 @@ use softrdma_check::handles;
 use softrdma_device::cm::{Channel, Destination, EventKind, IdKey, Parameters};
 
 use super::channel::queue_of;
-use super::handle::{Handle, with_id};
+use super::handle::{Handle, with_id, with_id_as};
 use super::library::{Ids, library};
 use super::sys::*;
 use crate::entry::*;
@@ -184,7 +184,7 @@ pub unsafe extern "C-unwind" fn rdma_get_cm_event(
     // Programs destroy a channel under the thread that waits on it, so the wait keeps the queue.
     // Every frame down to the read may unwind, so a cancelled thread lets go of it too.
     let queue = value_or(None, || {
-        Errno::INVALID.unless(!event.is_null())?;
+        Errno::INVALID.unless(!event.is_null(), NULL)?;
         // SAFETY: the caller's promise.
         unsafe { queue_of(channel) }.map(Some)
     });
@@ -199,7 +199,7 @@ pub unsafe extern "C-unwind" fn rdma_get_cm_event(
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rdma_ack_cm_event(event: *mut rdma_cm_event) -> c_int {
     minus_one_or_zero(|| {
-        Errno::INVALID.unless(!event.is_null())?;
+        Errno::INVALID.unless(!event.is_null(), NULL)?;
         // SAFETY: it came from `claim`, and the C structure comes first.
         let event = unsafe { Box::from_raw(event.cast::<Event>()) };
         library().acknowledge(event.owner);
@@ -212,7 +212,7 @@ pub unsafe extern "C" fn rdma_ack_cm_event(event: *mut rdma_cm_event) -> c_int {
 /// # Safety
 /// `id` is null or live, and the caller is `extern "C-unwind"`.
 pub unsafe fn completing(id: *mut rdma_cm_id, start: impl FnOnce(&Handle) -> Result<()>) -> c_int {
-    let mut synchronous = false;
+    let (call, mut synchronous) = (std::any::type_name_of_val(&start), false);
     // Once started, another thread may get the event of an asynchronous id, and destroy that.
     let start = |handle: &Handle| {
         synchronous = handle.notes().synchronous;
@@ -224,23 +224,27 @@ pub unsafe fn completing(id: *mut rdma_cm_id, start: impl FnOnce(&Handle) -> Res
     };
     // SAFETY: the caller's promise. An event that was got is valid.
     unsafe {
-        match with_id(id, start) {
+        match with_id_as(call, id, start) {
             0 if synchronous => {}
             status => return status,
         }
         if rdma_get_cm_event((*id).channel, &raw mut (*id).event) != 0 {
             return -1;
         }
-        minus_one_or_zero(|| outcome(&*(*id).event))
+        minus_one(guarded_as(call, || outcome(&*(*id).event)))
     }
 }
 
 fn outcome(event: &rdma_cm_event) -> Result<()> {
     match (event.event, event.status) {
-        (RDMA_CM_EVENT_DEVICE_REMOVAL, _) => Err(Errno(libc::ENODEV)),
+        (RDMA_CM_EVENT_DEVICE_REMOVAL, _) => {
+            Err(Errno(libc::ENODEV).because("the device has failed"))
+        }
         (_, 0) => Ok(()),
-        (RDMA_CM_EVENT_REJECTED, _) => Err(Errno(libc::ECONNREFUSED)),
-        (_, status) => Err(Errno(status.saturating_abs())),
+        (RDMA_CM_EVENT_REJECTED, _) => {
+            Err(Errno(libc::ECONNREFUSED).because("the peer has rejected the connection"))
+        }
+        (_, status) => Err(Errno(status.saturating_abs()).because("its event has that status")),
     }
 }
 
@@ -254,7 +258,8 @@ pub unsafe extern "C" fn rdma_write_cm_event(
     // SAFETY: the caller's promise.
     unsafe {
         with_id(id, |handle| {
-            Errno::INVALID.unless(event == RDMA_CM_EVENT_USER)?;
+            Errno::INVALID
+                .unless(event == RDMA_CM_EVENT_USER, "the event is not RDMA_CM_EVENT_USER")?;
             Ok(handle.id.post(event, status, argument)?)
         })
     }

@@ -131,7 +131,7 @@ fn space_of(ps: u32) -> Result<PortSpace> {
         RDMA_PS_UDP => Ok(PortSpace::Udp),
         RDMA_PS_IB => Ok(PortSpace::InfiniBand),
         RDMA_PS_IPOIB => Ok(PortSpace::Ipoib),
-        _ => Err(Errno::INVALID),
+        _ => Err(Errno::INVALID.because("there is no such port space")),
     }
 }
 
@@ -143,7 +143,7 @@ fn kind_of(ps: u32, qp_type: u32) -> Result<QpKind> {
         (_, IBV_QPT_UC) => Ok(QpKind::Uc),
         (_, IBV_QPT_XRC_SEND) => Ok(QpKind::XrcSend),
         (_, IBV_QPT_XRC_RECV) => Ok(QpKind::XrcReceive),
-        _ => Err(Errno::INVALID),
+        _ => Err(Errno::INVALID.because("the type of queue pair does not suit an id")),
     }
 }
 
@@ -152,8 +152,19 @@ fn kind_of(ps: u32, qp_type: u32) -> Result<QpKind> {
 /// # Safety
 /// `id` is null or live.
 pub unsafe fn with_id(id: *mut rdma_cm_id, work: impl FnOnce(&Handle) -> Result<()>) -> c_int {
-    // SAFETY: the caller's promise.
-    minus_one_or_zero(|| work(unsafe { Handle::from_c(id) }?))
+    // SAFETY: `id` is null or live, as the caller promises.
+    unsafe { with_id_as(std::any::type_name_of_val(&work), id, work) }
+}
+
+/// # Safety
+/// As for [`with_id`].
+pub unsafe fn with_id_as(
+    call: &'static str,
+    id: *mut rdma_cm_id,
+    work: impl FnOnce(&Handle) -> Result<()>,
+) -> c_int {
+    // SAFETY: `id` is null or live, as the caller promises.
+    minus_one(guarded_as(call, || work(unsafe { Handle::from_c(id) }?)))
 }
 
 #[unsafe(no_mangle)]
@@ -166,7 +177,7 @@ pub unsafe extern "C" fn rdma_create_id(
     let qp_type = if matches!(ps, RDMA_PS_UDP | RDMA_PS_IPOIB) { IBV_QPT_UD } else { IBV_QPT_RC };
     // SAFETY: the caller's promise.
     minus_one_or_zero(|| unsafe {
-        Errno::INVALID.unless(!id.is_null())?;
+        Errno::INVALID.unless(!id.is_null(), NULL)?;
         output(id, Handle::create(channel, context, ps, qp_type)?.as_c())
     })
 }
@@ -182,7 +193,13 @@ pub unsafe extern "C" fn rdma_destroy_id(id: *mut rdma_cm_id) -> c_int {
         // A forked child may have an id of its own under an inherited one's key.
         let mut ids = library().ids();
         let tracked = ids.get_mut(&key).filter(|tracked| ptr::eq(tracked.handle, handle));
-        let owned = std::mem::take(&mut tracked.ok_or(Errno(libc::EACCES))?.handle);
+        let owned = std::mem::take(
+            &mut tracked
+                .ok_or_else(|| {
+                    Errno(libc::EACCES).because("the id belongs to this process's parent")
+                })?
+                .handle,
+        );
         drop(ids);
         handle.discard_event();
         if !library().await_acknowledgements(handle) {
@@ -210,7 +227,8 @@ pub unsafe extern "C" fn rdma_migrate_id(
 ) -> c_int {
     let migrate = |handle: &Handle| {
         let (old, was_synchronous) = (get!(handle.channel), handle.notes().synchronous);
-        Errno::INVALID.unless(!(was_synchronous && channel.is_null()))?;
+        Errno::INVALID
+            .unless(!(was_synchronous && channel.is_null()), "the id is synchronous already")?;
         let new = if channel.is_null() { channel::create()? } else { channel };
         // SAFETY: the caller's promise, or it was just made.
         let queue = unsafe { queue_of(new) }?;
@@ -241,18 +259,29 @@ pub unsafe extern "C" fn rdma_set_option(
 ) -> c_int {
     let set = |handle: &Handle| {
         // SAFETY: the caller's promise.
-        let value = unsafe { array(value, length) }.ok_or(Errno(libc::EFAULT))?;
-        let byte = || value.try_into().map(u8::from_ne_bytes).map_err(|_| Errno::INVALID);
+        let value = unsafe { array(value, length) }
+            .ok_or_else(|| Errno(libc::EFAULT).because("the value is null"))?;
+        let byte = || {
+            value
+                .try_into()
+                .map(u8::from_ne_bytes)
+                .map_err(|_| Errno::INVALID.because("the option takes one byte"))
+        };
         let flag = || {
-            value.try_into().map(|int| c_int::from_ne_bytes(int) != 0).map_err(|_| Errno::INVALID)
+            value
+                .try_into()
+                .map(|int| c_int::from_ne_bytes(int) != 0)
+                .map_err(|_| Errno::INVALID.because("the option takes an int"))
         };
         Ok(handle.id.set_option(match (level, name) {
             (RDMA_OPTION_ID, RDMA_OPTION_ID_TOS) => IdOption::TrafficClass(byte()?),
             (RDMA_OPTION_ID, RDMA_OPTION_ID_REUSEADDR) => IdOption::ReuseAddress(flag()?),
             (RDMA_OPTION_ID, RDMA_OPTION_ID_AFONLY) => IdOption::OneFamily(flag()?),
             (RDMA_OPTION_ID, RDMA_OPTION_ID_ACK_TIMEOUT) => IdOption::AckTimeout(Timeout(byte()?)),
-            (RDMA_OPTION_IB, RDMA_OPTION_IB_PATH) => return Err(Errno::UNSUPPORTED),
-            _ => return Err(Errno(libc::ENOSYS)),
+            (RDMA_OPTION_IB, RDMA_OPTION_IB_PATH) => {
+                return Err(Errno::UNSUPPORTED.because("paths cannot be set"));
+            }
+            _ => return Err(Errno(libc::ENOSYS).because("there is no such option")),
         })?)
     };
     // SAFETY: the caller's promise.

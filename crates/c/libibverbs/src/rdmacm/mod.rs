@@ -42,7 +42,7 @@ impl From<softrdma_device::cm::Error> for Errno {
     fn from(error: softrdma_device::cm::Error) -> Self {
         match error {
             softrdma_device::cm::Error::Device(error) => error.into(),
-            other => Self(other.errno()),
+            other => Self(other.errno()).because(other),
         }
     }
 }
@@ -59,5 +59,5 @@ fn made<T>(object: *mut T) -> crate::entry::Result<*mut T> {
 
 /// The result of an entry point that gives the error's number.
 fn succeeded(status: std::ffi::c_int) -> crate::entry::Result<()> {
-    Errno(status).unless(status == 0)
+    Errno(status).unless(status == 0, "a verb that it called has failed")
 }

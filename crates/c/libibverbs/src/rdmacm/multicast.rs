@@ -67,7 +67,9 @@ impl Handle {
     fn leave(&self, address: IpAddr) -> Result<()> {
         let groups = &mut self.notes().groups;
         let index = groups.iter().rposition(|group| group.address == address);
-        let mut group = groups.remove(index.ok_or(Errno(libc::EADDRNOTAVAIL))?);
+        let mut group = groups.remove(index.ok_or_else(|| {
+            Errno(libc::EADDRNOTAVAIL).because("the id has not joined that group")
+        })?);
         group.detach(get!(self.qp));
         Ok(self.id.leave(group.cookie)?)
     }
@@ -96,11 +98,12 @@ pub unsafe extern "C-unwind" fn rdma_join_multicast_ex(
     unsafe {
         completing(id, |handle| {
             let given = input(given)?;
-            Errno::UNSUPPORTED.unless(given.comp_mask & !ALL == 0)?;
+            Errno::UNSUPPORTED
+                .unless(given.comp_mask & !ALL == 0, "comp_mask has a bit that is not supported")?;
             let receives = match (given.comp_mask, given.join_flags) {
                 (ALL, RDMA_MC_JOIN_FLAG_FULLMEMBER) => true,
                 (ALL, RDMA_MC_JOIN_FLAG_SENDONLY_FULLMEMBER) => false,
-                _ => return Err(Errno::INVALID),
+                _ => return Err(Errno::INVALID.because("there is no such kind of membership")),
             };
             handle.join(socket_address::read(given.addr)?.ip(), context, receives)
         })

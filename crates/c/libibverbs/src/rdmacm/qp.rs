@@ -75,12 +75,18 @@ impl Handle {
     /// Every handle in `wanted` is null or live.
     unsafe fn create_qp(&self, wanted: &mut ibv_qp_init_attr_ex) -> Result<()> {
         let context = get!(self.verbs);
-        Errno::INVALID.unless(get!(self.qp).is_null() && !context.is_null())?;
+        Errno::INVALID.unless(
+            get!(self.qp).is_null() && !context.is_null(),
+            "the id has a queue pair already, or is not bound to a device",
+        )?;
         if wanted.comp_mask & IBV_QP_INIT_ATTR_PD == 0 || wanted.pd.is_null() {
             (wanted.comp_mask, wanted.pd) = (wanted.comp_mask | IBV_QP_INIT_ATTR_PD, get!(self.pd));
         }
         // SAFETY: the caller's promise.
-        Errno::INVALID.unless(unsafe { input(wanted.pd) }?.context == context)?;
+        Errno::INVALID.unless(
+            unsafe { input(wanted.pd) }?.context == context,
+            "the protection domain is not of the id's device",
+        )?;
         let has_xrc_domain =
             wanted.comp_mask & IBV_QP_INIT_ATTR_XRCD != 0 && !wanted.xrcd.is_null();
         if get!(self.qp_type) == IBV_QPT_XRC_RECV && !has_xrc_domain {
@@ -181,7 +187,9 @@ pub unsafe extern "C" fn rdma_init_qp_attr(
         with_id(id, |handle| {
             let number = *input(attributes.cast::<u32>())?;
             let state = WAY_UP.into_iter().find(|state| *state as u32 == number);
-            let found = handle.attributes(state.ok_or(Errno::INVALID)?)?;
+            let found = handle.attributes(state.ok_or_else(|| {
+                Errno::INVALID.because("the state is none of INIT, RTR and RTS")
+            })?)?;
             output(attributes, found.0).and(output(mask, found.1))
         })
     }

@@ -36,7 +36,10 @@ impl Handle {
     }
 
     fn own_cq(&self, own: OwnCq, given: *mut ibv_cq, entries: u32) -> Result<OwnCq> {
-        Errno::INVALID.unless(own.0.is_null() || given.is_null() || own.0 == given)?;
+        Errno::INVALID.unless(
+            own.0.is_null() || given.is_null() || own.0 == given,
+            "the id has another completion queue already",
+        )?;
         if !own.0.is_null() || !given.is_null() || entries == 0 {
             return Ok(own);
         }
@@ -71,7 +74,7 @@ impl Handle {
     /// Every handle in `wanted` is null or live.
     unsafe fn create_srq(&self, wanted: &mut ibv_srq_init_attr_ex) -> Result<()> {
         let mask = wanted.comp_mask;
-        Errno::INVALID.unless(mask & IBV_SRQ_INIT_ATTR_TYPE != 0)?;
+        Errno::INVALID.unless(mask & IBV_SRQ_INIT_ATTR_TYPE != 0, "comp_mask lacks the type")?;
         if mask & IBV_SRQ_INIT_ATTR_PD == 0 || wanted.pd.is_null() {
             wanted.pd = get!(self.pd);
         }

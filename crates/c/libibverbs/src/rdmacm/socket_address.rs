@@ -13,7 +13,7 @@ use crate::entry::*;
 /// # Safety
 /// `address` is null, or valid to read as what its family says.
 pub unsafe fn read(address: *const sockaddr) -> Result<SocketAddr> {
-    Errno::INVALID.unless(!address.is_null())?;
+    Errno::INVALID.unless(!address.is_null(), "the address is null")?;
     // SAFETY: the caller's promise.
     unsafe {
         match address.cast::<libc::sa_family_t>().read_unaligned().into() {
@@ -27,8 +27,8 @@ pub unsafe fn read(address: *const sockaddr) -> Result<SocketAddr> {
                 let port = u16::from_be(c.sin6_port);
                 Ok(SocketAddrV6::new(c.sin6_addr.s6_addr.into(), port, 0, c.sin6_scope_id).into())
             }
-            AF_IB => Err(Errno(libc::EAFNOSUPPORT)),
-            _ => Err(Errno::INVALID),
+            AF_IB => Err(Errno(libc::EAFNOSUPPORT).because("AF_IB addresses are not supported")),
+            _ => Err(Errno::INVALID.because("the address is neither IPv4 nor IPv6")),
         }
     }
 }

@@ -133,12 +133,15 @@ extern "C" fn softrdma_port_is_down(index: usize) -> bool {
 
 fn config(nic: Nic) -> Result<Config> {
     let mut config = nic.config().map_err(|error| explain(nic, &error, libc::EINVAL))?;
-    config.helper = HelperProgram::Path(beside_this_library(HELPER_FILE).ok_or(Errno::NOT_FOUND)?);
+    config.helper = HelperProgram::Path(
+        beside_this_library(HELPER_FILE)
+            .ok_or_else(|| Errno::NOT_FOUND.because("the library cannot find its own file"))?,
+    );
     Ok(config)
 }
 
 /// Programs say only that the device did not open, and an errno cannot say what to change.
 fn explain(nic: Nic, cause: &dyn Display, errno: c_int) -> Errno {
     tell_user(format_args!("cannot open {}: {cause}", nic.name()));
-    Errno(errno)
+    Errno(errno).because(cause)
 }

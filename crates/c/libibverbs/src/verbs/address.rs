@@ -45,14 +45,20 @@ pub fn address_of(port: &Port, route: Route) -> ibv_ah_attr {
 
 /// The route back to the sender of a datagram.
 fn reply_route(port: &Port, grh: &[u8; GRH_LENGTH]) -> Result<Route> {
-    let mut route = Route::from_grh(grh).ok_or(Errno::INVALID)?.reversed();
+    let mut route = Route::from_grh(grh)
+        .ok_or_else(|| Errno::INVALID.because("the GRH is no IP header"))?
+        .reversed();
     route.hop_limit = u8::MAX;
     if route.source.is_multicast() {
         let mut gids = port.addresses().map(|address| Gid::from(address.ip));
         let same_family = gids.find(|gid| gid.is_ipv4() == route.destination.is_ipv4());
-        route.source = same_family.ok_or(Errno::NOT_FOUND)?;
+        route.source = same_family.ok_or_else(|| {
+            Errno::NOT_FOUND.because("the port has no address of that IP version")
+        })?;
     }
-    port.address(route.source.ip()).map(|_| route).ok_or(Errno::NOT_FOUND)
+    port.address(route.source.ip()).map(|_| route).ok_or_else(|| {
+        Errno::NOT_FOUND.because("the datagram was not sent to an address of this port")
+    })
 }
 
 pub(super) struct AddressHandle {
@@ -86,7 +92,7 @@ pub unsafe extern "C" fn ibv_create_ah(pd: *mut ibv_pd, address: *mut ibv_ah_att
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ibv_destroy_ah(ah: *mut ibv_ah) -> c_int {
     // SAFETY: the caller's promise.
-    unsafe { Object::<AddressHandle>::destroy(ah) }
+    unsafe { Object::<AddressHandle>::destroy(ah, "ibv_destroy_ah") }
 }
 
 #[unsafe(no_mangle)]

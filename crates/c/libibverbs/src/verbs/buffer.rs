@@ -29,13 +29,16 @@ unsafe extern "C" fn ibv_alloc_buf(
     handle: *mut *mut Buffer,
 ) -> *mut u8 {
     null_or(|| {
-        Errno::INVALID.unless(!pd.is_null() && !handle.is_null() && size > 0)?;
+        Errno::INVALID.unless(
+            !pd.is_null() && !handle.is_null() && size > 0,
+            "a pointer is null, or the size is zero",
+        )?;
         let layout = Layout::from_size_align(size, rustix::param::page_size());
-        let layout = layout.map_err(|_| Errno::NO_MEMORY)?;
+        let layout = layout.map_err(|_| Errno::NO_MEMORY.because("the size is too large"))?;
         // SAFETY: the size is not zero, and `handle` is the caller's place for the result.
         unsafe {
             let start = alloc::alloc_zeroed(layout);
-            Errno::NO_MEMORY.unless(!start.is_null())?;
+            Errno::NO_MEMORY.unless(!start.is_null(), "there is no memory for the buffer")?;
             handle.write(Box::into_raw(Box::new(Buffer { start, layout, pd })));
             Ok(start)
         }
@@ -63,8 +66,10 @@ unsafe extern "C" fn ibv_reg_buf_mr(
         let buffer = input(buffer)?;
         let end =
             addr.addr().checked_sub(buffer.start.addr()).and_then(|at| at.checked_add(length));
-        Errno::INVALID
-            .unless(pd == buffer.pd && end.is_some_and(|it| it <= buffer.layout.size()))?;
+        Errno::INVALID.unless(
+            pd == buffer.pd && end.is_some_and(|it| it <= buffer.layout.size()),
+            "the range is outside the buffer, or the domain is another",
+        )?;
         register(pd, addr, length, addr as u64, access)
     })
 }
@@ -72,5 +77,5 @@ unsafe extern "C" fn ibv_reg_buf_mr(
 /// The answer for a buffer that is not backed by a DMA-buf.
 #[unsafe(no_mangle)]
 extern "C" fn ibv_export_buf_dmabuf_fd(_: *mut Buffer) -> c_int {
-    minus_one_or_zero(|| Err(Errno(libc::ENODATA)))
+    minus_one_or_zero(|| Err(Errno(libc::ENODATA).because("the buffer is no dma-buf")))
 }

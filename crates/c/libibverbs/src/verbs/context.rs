@@ -82,7 +82,7 @@ impl Context {
     /// # Safety
     /// `handle` is null or an open context.
     pub unsafe fn from_c(handle: *mut ibv_context) -> Result<Arc<Self>> {
-        Errno::INVALID.unless(!handle.is_null())?;
+        Errno::INVALID.unless(!handle.is_null(), "the context is null")?;
         let front = handle.wrapping_byte_sub(offset_of!(verbs_context, context)).cast::<Front>();
         // SAFETY: a portal is never freed, and any other open context is a live `Arc`.
         unsafe {

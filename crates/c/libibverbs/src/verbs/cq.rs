@@ -37,7 +37,10 @@ pub(super) unsafe fn create_cq(
     attributes: &ibv_cq_init_attr_ex,
 ) -> Result<*mut ibv_cq> {
     let &ibv_cq_init_attr_ex { cqe, cq_context, channel, comp_vector, .. } = attributes;
-    Errno::INVALID.unless(cqe > 0 && comp_vector < completion_vectors())?;
+    Errno::INVALID.unless(
+        cqe > 0 && comp_vector < completion_vectors(),
+        "the size is zero, or the completion vector is not below num_comp_vectors",
+    )?;
     // SAFETY: the caller's promise.
     let (_channel, _parent) = unsafe {
         (
@@ -82,7 +85,7 @@ pub unsafe extern "C" fn ibv_resize_cq(cq: *mut ibv_cq, entries: c_int) -> c_int
     // SAFETY: the caller's promise.
     errno_or_zero(|| unsafe {
         let queue = Object::<Cq>::from_c(cq)?;
-        Errno::INVALID.unless(entries > 0)?;
+        Errno::INVALID.unless(entries > 0, "the size is not positive")?;
         queue.device().resize_cq(queue.id, entries.try_into()?)?;
         (*cq).cqe = entries;
         Ok(())
@@ -92,7 +95,7 @@ pub unsafe extern "C" fn ibv_resize_cq(cq: *mut ibv_cq, entries: c_int) -> c_int
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ibv_destroy_cq(cq: *mut ibv_cq) -> c_int {
     // SAFETY: the caller's promise.
-    unsafe { Object::<Cq>::destroy(cq) }
+    unsafe { Object::<Cq>::destroy(cq, "ibv_destroy_cq") }
 }
 
 pub unsafe extern "C" fn req_notify_cq(cq: *mut ibv_cq, solicited_only: c_int) -> c_int {
@@ -145,7 +148,7 @@ pub unsafe extern "C" fn poll_cq(cq: *mut ibv_cq, room: c_int, mut next: *mut ib
     let polled = contained(|| {
         // SAFETY: the caller's promise.
         let cq = unsafe { Object::<Cq>::from_c(cq) }?;
-        Errno::INVALID.unless(room == 0 || !next.is_null())?;
+        Errno::INVALID.unless(room == 0 || !next.is_null(), NULL)?;
         let fabric = cq.device().fabric();
         // SAFETY: the array has `room` places, and the device gives no more completions than that.
         let store = |completion: &Completion| unsafe {

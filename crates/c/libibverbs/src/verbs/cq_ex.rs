@@ -20,14 +20,21 @@ pub unsafe extern "C" fn create_cq_ex(
     const KNOWN: u32 = IBV_CQ_INIT_ATTR_MASK_FLAGS | IBV_CQ_INIT_ATTR_MASK_PD;
     // SAFETY: the caller's promise. A field is read only if `comp_mask` says that it is there.
     null_or(|| unsafe {
-        Errno::INVALID.unless(!given.is_null())?;
+        Errno::INVALID.unless(!given.is_null(), NULL)?;
         let ibv_cq_init_attr_ex { cqe, cq_context, channel, comp_vector, comp_mask, .. } = *given;
         let mut attributes =
             ibv_cq_init_attr_ex { cqe, cq_context, channel, comp_vector, ..Default::default() };
-        Errno::INVALID.unless(comp_mask & !KNOWN == 0)?;
-        Errno::UNSUPPORTED.unless((*given).wc_flags & !FIELDS == 0)?;
+        Errno::INVALID
+            .unless(comp_mask & !KNOWN == 0, "comp_mask has a bit that is not supported")?;
+        Errno::UNSUPPORTED.unless(
+            (*given).wc_flags & !FIELDS == 0,
+            "wc_flags names a field that is not supported",
+        )?;
         if comp_mask & IBV_CQ_INIT_ATTR_MASK_FLAGS != 0 {
-            Errno::UNSUPPORTED.unless((*given).flags & !IBV_CREATE_CQ_ATTR_SINGLE_THREADED == 0)?;
+            Errno::UNSUPPORTED.unless(
+                (*given).flags & !IBV_CREATE_CQ_ATTR_SINGLE_THREADED == 0,
+                "flags has a bit that is not supported",
+            )?;
         }
         if comp_mask & IBV_CQ_INIT_ATTR_MASK_PD != 0 {
             attributes.parent_domain = (*given).parent_domain;
@@ -87,7 +94,10 @@ unsafe extern "C" fn start_poll(cq: *mut ibv_cq_ex, attributes: *mut ibv_poll_cq
     // SAFETY: the caller's promise. After a failure, the program does not call `ibv_end_poll`.
     unsafe {
         if attributes.as_ref().is_some_and(|attributes| attributes.comp_mask != 0) {
-            return Errno::INVALID.publish();
+            return Errno::INVALID
+                .because("comp_mask is not zero")
+                .logged("ibv_start_poll")
+                .publish();
         }
         queue(cq).device().offer_core(queue(cq).id);
         queue(cq).current.begin();

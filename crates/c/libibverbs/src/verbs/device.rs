@@ -9,7 +9,7 @@ use std::{fs, ptr, slice};
 
 use softrdma_device::{Config, ConfigError, MAX_NICS, Port};
 
-use crate::entry::{Errno, Result, null_or, output, value_or};
+use crate::entry::{Errno, NULL, Result, null_or, output, value_or};
 use crate::sys::*;
 
 /// # Safety
@@ -69,7 +69,9 @@ impl Nic {
     }
 
     pub(super) fn from_c(device: *mut ibv_device) -> Result<Self> {
-        Self::all().find(|nic| nic.as_c() == device).ok_or(Errno::INVALID)
+        Self::all()
+            .find(|nic| nic.as_c() == device)
+            .ok_or_else(|| Errno::INVALID.because("the device is not from ibv_get_device_list"))
     }
 
     pub(super) fn as_c(self) -> *mut ibv_device {
@@ -121,7 +123,9 @@ pub unsafe extern "C" fn ibv_get_device_name(device: *mut ibv_device) -> *const 
 #[unsafe(no_mangle)]
 pub extern "C" fn ibv_get_device_guid(device: *mut ibv_device) -> u64 {
     value_or(0, || {
-        let config = Nic::from_c(device)?.config().map_err(|_| Errno::INVALID)?;
+        let config = Nic::from_c(device)?
+            .config()
+            .map_err(|_| Errno::INVALID.because("a device option is not valid"))?;
         Ok(u64::from_ne_bytes(Port::discover(&config)?.guid()))
     })
 }
@@ -146,13 +150,16 @@ pub unsafe extern "C" fn ibv_read_sysfs_file(
     size: usize,
 ) -> c_int {
     value_or(-1, || {
-        Errno::INVALID.unless(!directory.is_null() && !file.is_null() && !buffer.is_null())?;
+        Errno::INVALID
+            .unless(!directory.is_null() && !file.is_null() && !buffer.is_null(), NULL)?;
         // SAFETY: the caller gives two strings and a buffer of `size` bytes; none is null.
         let (directory, file, buffer) =
             unsafe { (path(directory), path(file), slice::from_raw_parts_mut(buffer, size)) };
         let length = fs::File::open(directory.join(file))?.read(buffer)?;
         let length = length - usize::from(buffer[..length].ends_with(b"\n"));
-        *buffer.get_mut(length).ok_or(Errno(libc::EOVERFLOW))? = 0;
+        *buffer.get_mut(length).ok_or_else(|| {
+            Errno(libc::EOVERFLOW).because("the file is longer than the buffer")
+        })? = 0;
         Ok(length.try_into()?)
     })
 }

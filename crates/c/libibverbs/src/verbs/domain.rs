@@ -70,7 +70,7 @@ pub unsafe extern "C" fn ibv_alloc_pd(context: *mut ibv_context) -> *mut ibv_pd 
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ibv_dealloc_pd(pd: *mut ibv_pd) -> c_int {
     // SAFETY: the caller's promise.
-    unsafe { Object::<Domain>::destroy(pd) }
+    unsafe { Object::<Domain>::destroy(pd, "ibv_dealloc_pd") }
 }
 
 /// The allocators are never called: they place buffers that an adapter reads, and there are none.
@@ -83,8 +83,11 @@ pub unsafe extern "C" fn alloc_parent_domain(
     // SAFETY: the caller's promise. Older callers' structures end after `comp_mask`.
     null_or(|| unsafe {
         let context = Context::from_c(context)?;
-        Errno::INVALID.unless(!attributes.is_null())?;
-        Errno::UNSUPPORTED.unless((*attributes).comp_mask & !KNOWN == 0)?;
+        Errno::INVALID.unless(!attributes.is_null(), NULL)?;
+        Errno::UNSUPPORTED.unless(
+            (*attributes).comp_mask & !KNOWN == 0,
+            "comp_mask has a bit that is not supported",
+        )?;
         let domain = Object::<Domain>::hold((*attributes).pd, &context)?;
         let thread = Object::hold_if_given((*attributes).td, &context)?;
         let ticket = context.adapter().aliases.take()?;
@@ -99,7 +102,8 @@ pub unsafe extern "C" fn alloc_td(
     null_or(|| {
         // SAFETY: the caller's promise.
         let (owner, attributes) = unsafe { (Context::from_c(context)?, input(attributes)?) };
-        Errno::INVALID.unless(attributes.comp_mask == 0)?;
+        Errno::INVALID
+            .unless(attributes.comp_mask == 0, "comp_mask has a bit that is not supported")?;
         let _ticket = owner.adapter().aliases.take()?;
         Object::create(&owner, |_| Ok((ibv_td { context }, ThreadDomain { _ticket })))
     })
@@ -107,5 +111,5 @@ pub unsafe extern "C" fn alloc_td(
 
 pub unsafe extern "C" fn dealloc_td(td: *mut ibv_td) -> c_int {
     // SAFETY: the caller's promise.
-    unsafe { Object::<ThreadDomain>::destroy(td) }
+    unsafe { Object::<ThreadDomain>::destroy(td, "ibv_dealloc_td") }
 }

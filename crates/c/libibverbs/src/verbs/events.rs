@@ -49,7 +49,10 @@ impl Channel {
             Arc::increment_strong_count(handle.cast::<Self>());
             Arc::from_raw(handle.cast::<Self>())
         };
-        Errno::INVALID.unless(Arc::ptr_eq(&channel.registry, context.registry()?))?;
+        Errno::INVALID.unless(
+            Arc::ptr_eq(&channel.registry, context.registry()?),
+            "the channel belongs to another context",
+        )?;
         Ok(Some(channel))
     }
 
@@ -68,7 +71,7 @@ impl Channel {
             let mut spin = *lock(&self.spin);
             let is_interrupted = device.await_event(&self.notifications, &mut spin)?;
             *lock(&self.spin) = spin;
-            Errno::INTERRUPTED.unless(!is_interrupted)?;
+            Errno::INTERRUPTED.unless(!is_interrupted, "a signal has come")?;
         }
         Ok(())
     }
@@ -102,12 +105,12 @@ pub unsafe extern "C" fn ibv_create_comp_channel(
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ibv_destroy_comp_channel(channel: *mut ibv_comp_channel) -> c_int {
     errno_or_zero(|| {
-        Errno::INVALID.unless(!channel.is_null())?;
+        Errno::INVALID.unless(!channel.is_null(), NULL)?;
         // SAFETY: this is the program's reference, which it gets back if there are others.
         let channel = unsafe { Arc::from_raw(channel.cast::<Channel>()) };
         Arc::try_unwrap(channel).map(drop).map_err(|in_use| {
             std::mem::forget(in_use);
-            Errno::BUSY
+            Errno::BUSY.because("a completion queue still uses the channel")
         })
     })
 }
@@ -119,12 +122,13 @@ pub unsafe extern "C-unwind" fn ibv_get_cq_event(
     cq_context: *mut *mut c_void,
 ) -> c_int {
     if channel.is_null() || cq.is_null() || cq_context.is_null() {
-        return minus_one_or_zero(|| Err(Errno::INVALID));
+        return minus_one_or_zero(|| Err(Errno::INVALID.because(NULL)));
     }
     // SAFETY: the caller's promise, and none is null. A reported queue stays until acknowledged.
     unsafe {
         if (*channel.cast::<Channel>()).is_inherited() {
-            return refuse_child();
+            // A forked child shares the descriptor, and reading it would take the parent's wake-up.
+            return minus_one_or_zero(|| Err(Error::Forked.into()));
         }
         if minus_one_or_zero(|| (*channel.cast::<Channel>()).await_event()) != 0 {
             return -1;
@@ -154,7 +158,7 @@ pub unsafe extern "C-unwind" fn ibv_get_async_event(
     event: *mut ibv_async_event,
 ) -> c_int {
     if context.is_null() || event.is_null() {
-        return minus_one_or_zero(|| Err(Errno::INVALID));
+        return minus_one_or_zero(|| Err(Errno::INVALID.because(NULL)));
     }
     // SAFETY: the caller's promise, and neither is null.
     unsafe {
@@ -172,11 +176,6 @@ pub unsafe extern "C-unwind" fn ibv_get_async_event(
             Ok(next_event(&context).map(|next| event.write(next)).is_some())
         })
     }
-}
-
-/// A forked child shares the descriptor, and reading it would take the parent's wake-up.
-fn refuse_child() -> c_int {
-    minus_one_or_zero(|| Err(Error::Forked.into()))
 }
 
 fn next_event(context: &Context) -> Option<ibv_async_event> {

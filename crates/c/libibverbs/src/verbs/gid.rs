@@ -11,8 +11,13 @@ use crate::sys::*;
 const EMPTY: Errno = Errno(libc::ENODATA);
 
 fn table_entry(port: &Port, index: u32) -> Result<ibv_gid_entry> {
-    Errno::INVALID.unless((index as usize) < port.gid_table_length())?;
-    let GidEntry { gid, kind, address } = port.gid_entry(index as usize).ok_or(EMPTY)?;
+    Errno::INVALID.unless(
+        (index as usize) < port.gid_table_length(),
+        "the index is past the end of the GID table",
+    )?;
+    let GidEntry { gid, kind, address } = port
+        .gid_entry(index as usize)
+        .ok_or_else(|| EMPTY.because("that entry of the GID table is empty"))?;
     Ok(ibv_gid_entry {
         gid: ibv_gid { raw: gid.0 },
         gid_index: index,
@@ -77,7 +82,7 @@ pub unsafe extern "C" fn _ibv_query_gid_ex(
     entry_size: usize,
 ) -> c_int {
     errno_or_zero(|| {
-        Errno::INVALID.unless(flags == 0)?;
+        Errno::INVALID.unless(flags == 0, "flags is not zero")?;
         // SAFETY: the caller's promise.
         unsafe { output_sized(entry, entry_size, &look_up(context, port, index)?) }
     })
@@ -99,7 +104,10 @@ pub unsafe extern "C" fn _ibv_query_gid_table(
         let table: Vec<_> = (0..port.gid_table_length() as u32)
             .filter_map(|index| table_entry(&port, index).ok())
             .collect();
-        Errno::INVALID.unless(flags == 0 && table.len() <= room)?;
+        Errno::INVALID.unless(
+            flags == 0 && table.len() <= room,
+            "flags is not zero, or the table does not fit",
+        )?;
         for (index, entry) in table.iter().enumerate() {
             // SAFETY: the array has `room` entries, and a null one fails at the first.
             unsafe {

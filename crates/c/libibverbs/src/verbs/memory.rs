@@ -32,7 +32,11 @@ impl Resource for MemoryRegion {
 /// Drops the flags that are only hints, and refuses unknown ones.
 pub(super) fn access_of(flags: u32) -> Result<Access> {
     Access::from_bits(flags & !(IBV_ACCESS_OPTIONAL_RANGE | IBV_ACCESS_HUGETLB))
-        .ok_or(Errno::INVALID)
+        .ok_or_else(|| Errno::INVALID.because("an access flag is not supported"))
+}
+
+fn region_access(flags: u32) -> Result<Access> {
+    Ok(access_of(flags)? | (Access::from_bits_truncate(flags) & Access::RELAXED_ORDERING))
 }
 
 fn first_iova(iova: u64, access: Access) -> u64 {
@@ -85,7 +89,7 @@ pub(super) unsafe fn register(
 ) -> Result<*mut ibv_mr> {
     // SAFETY: the caller's promise.
     let domain = unsafe { Domain::hold(pd) }?;
-    let access = access_of(access)?;
+    let access = region_access(access)?;
     let (address, iova) = (addr as u64, first_iova(iova, access));
     let region = Region { domain: domain.id, address, length: length as u64, iova, access };
     let owner = domain.context();
@@ -109,7 +113,10 @@ pub unsafe extern "C" fn ibv_rereg_mr(
     access: u32,
 ) -> c_int {
     value_or(IBV_REREG_MR_ERR_INPUT, || {
-        Errno::INVALID.unless(flags != 0 && flags & !IBV_REREG_MR_FLAGS_SUPPORTED == 0)?;
+        Errno::INVALID.unless(
+            flags != 0 && flags & !IBV_REREG_MR_FLAGS_SUPPORTED == 0,
+            "flags is zero, or has an unknown bit",
+        )?;
         // SAFETY: the caller's promise.
         let object = unsafe { Object::<MemoryRegion>::from_c(mr) }?;
         let mut registered = lock(&object.registered);
@@ -120,7 +127,7 @@ pub unsafe extern "C" fn ibv_rereg_mr(
             region.domain = domain.id;
         }
         if flags & IBV_REREG_MR_CHANGE_ACCESS != 0 {
-            region.access = access_of(access)?;
+            region.access = region_access(access)?;
         }
         if flags & IBV_REREG_MR_CHANGE_TRANSLATION != 0 {
             (region.address, region.iova, region.length) =
@@ -141,7 +148,7 @@ pub unsafe extern "C" fn ibv_rereg_mr(
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ibv_dereg_mr(mr: *mut ibv_mr) -> c_int {
     // SAFETY: the caller's promise.
-    unsafe { Object::<MemoryRegion>::destroy(mr) }
+    unsafe { Object::<MemoryRegion>::destroy(mr, "ibv_dereg_mr") }
 }
 
 pub unsafe extern "C" fn advise_mr(
@@ -154,13 +161,18 @@ pub unsafe extern "C" fn advise_mr(
     errno_or_zero(|| {
         // SAFETY: the caller's promise.
         let (domain, list) = unsafe { (Object::<Domain>::from_c(pd)?, array(list, count)) };
-        Errno::INVALID.unless(flags & !IBV_ADVISE_MR_FLAG_FLUSH == 0)?;
+        Errno::INVALID
+            .unless(flags & !IBV_ADVISE_MR_FLAG_FLUSH == 0, "flags has an unknown bit")?;
         let how = match advice {
             IBV_ADVISE_MR_ADVICE_PREFETCH => Prefetch::ForReading,
             IBV_ADVISE_MR_ADVICE_PREFETCH_WRITE => Prefetch::ForWriting,
             IBV_ADVISE_MR_ADVICE_PREFETCH_NO_FAULT => Prefetch::PresentPages,
-            _ => return Err(Errno::UNSUPPORTED),
+            _ => return Err(Errno::UNSUPPORTED.because("there is no such advice")),
         };
-        Ok(domain.device().prefetch(domain.id, list.ok_or(Errno::INVALID)?, how)?)
+        Ok(domain.device().prefetch(
+            domain.id,
+            list.ok_or_else(|| Errno::INVALID.because("the list is not valid"))?,
+            how,
+        )?)
     })
 }

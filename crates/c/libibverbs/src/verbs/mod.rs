@@ -68,7 +68,7 @@ impl From<softrdma_device::Error> for Errno {
         {
             TOLD.call_once(|| softrdma_os::tell_user(&error));
         }
-        Self(error.errno())
+        Self(error.errno()).because(error)
     }
 }
 

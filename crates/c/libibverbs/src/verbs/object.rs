@@ -11,7 +11,7 @@ use softrdma_device::Device;
 
 use super::context::Context;
 use super::registry::{Live, Serial};
-use crate::entry::{Errno, Result, errno_or_zero, input};
+use crate::entry::{Errno, Result, guarded_as, input, status};
 
 /// Our side of one type of handle.
 pub trait Resource: Send + Sync + Sized + 'static {
@@ -78,7 +78,10 @@ impl<R: Resource> Object<R> {
     pub unsafe fn hold(handle: *mut R::C, context: &Arc<Context>) -> Result<Held<R>> {
         // SAFETY: the caller's promise, so the pointer is that of a live `Arc`.
         unsafe {
-            Errno::INVALID.unless(Arc::ptr_eq(&Self::from_c(handle)?.context, context))?;
+            Errno::INVALID.unless(
+                Arc::ptr_eq(&Self::from_c(handle)?.context, context),
+                "the objects belong to different contexts",
+            )?;
             Arc::increment_strong_count(handle.cast::<Self>());
             Ok(Arc::from_raw(handle.cast()))
         }
@@ -98,13 +101,13 @@ impl<R: Resource> Object<R> {
     ///
     /// # Safety
     /// As for [`Self::from_c`]. After success, the handle must not be used.
-    pub unsafe fn destroy(handle: *mut R::C) -> std::ffi::c_int {
-        errno_or_zero(|| {
+    pub unsafe fn destroy(handle: *mut R::C, call: &'static str) -> std::ffi::c_int {
+        status(guarded_as(call, || {
             // SAFETY: the caller's promise; the reference ends before the object does.
             let (context, serial) =
                 unsafe { Self::from_c(handle) }.map(|it| (it.context.clone(), it.serial))?;
             context.registry()?.destroy(serial)
-        })
+        }))
     }
 
     pub fn acknowledge(&self, events: u32) -> Result<()> {

@@ -15,7 +15,7 @@ use softrdma_wire::{
 
 use super::object::Object;
 use super::*;
-use crate::entry::{array, contained, output, status};
+use crate::entry::{array, contained, contained_as, output, status};
 use crate::sys::*;
 
 /// Room to gather inline data from several places. It is above the device's limit.
@@ -202,13 +202,15 @@ pub unsafe extern "C" fn post_send(
 /// `next` starts a valid list, and `bad` is null or valid to write.
 #[inline(always)]
 unsafe fn post_receives(
+    call: &'static str,
     queue: crate::entry::Result<(&Device, ReceiveTarget)>,
     mut next: *mut ibv_recv_wr,
     bad: *mut *mut ibv_recv_wr,
 ) -> c_int {
     // SAFETY: the caller's promise.
     unsafe {
-        let posted = contained(
+        let posted = contained_as(
+            call,
             #[inline(always)]
             || {
                 let (device, target) = queue?;
@@ -238,7 +240,7 @@ pub unsafe extern "C" fn post_recv(
     // SAFETY: the caller's promise.
     unsafe {
         let queue = Object::<Qp>::from_c(qp).map(|qp| (qp.device(), ReceiveTarget::Qp(qp.qpn)));
-        post_receives(queue, first, bad)
+        post_receives("ibv_post_recv", queue, first, bad)
     }
 }
 
@@ -250,6 +252,11 @@ pub unsafe extern "C" fn post_srq_recv(
     // SAFETY: the caller's promise.
     unsafe {
         let srq = Object::<Srq>::from_c(srq);
-        post_receives(srq.map(|it| (it.device(), ReceiveTarget::Shared(it.number))), first, bad)
+        post_receives(
+            "ibv_post_srq_recv",
+            srq.map(|it| (it.device(), ReceiveTarget::Shared(it.number))),
+            first,
+            bad,
+        )
     }
 }

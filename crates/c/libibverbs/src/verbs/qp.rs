@@ -48,7 +48,10 @@ impl Resource for Qp {
     const NOUN: &'static str = "queue pair";
 
     fn release(&self, device: &Device) -> Result<()> {
-        Errno::BUSY.unless(lock(&self.groups).is_empty())?;
+        Errno::BUSY.unless(
+            lock(&self.groups).is_empty(),
+            "the queue pair is still in a multicast group",
+        )?;
         match &self.parts.owner {
             Owner::Domain(_) => Ok(device.destroy_qp(self.qpn)?),
             Owner::Xrc(handle) => handle.domain.close_target(self.qpn),
@@ -80,7 +83,9 @@ impl QpParts {
     /// Those pointers are null or live.
     unsafe fn hold(context: &Arc<Context>, given: &ibv_qp_init_attr_ex) -> Result<Self> {
         let known = KINDS.iter().find(|(number, _)| *number == given.qp_type);
-        let &(_, kind) = known.ok_or(Errno::UNSUPPORTED)?;
+        let &(_, kind) = known.ok_or_else(|| {
+            Errno::UNSUPPORTED.because("there is no such type of queue pair here")
+        })?;
         // SAFETY: the caller's promise.
         unsafe {
             if kind == QpKind::XrcReceive {
@@ -184,7 +189,10 @@ unsafe fn create(
     // SAFETY: the caller's promise.
     let parts = unsafe { QpParts::hold(context, &given) }?;
     let offered = send_operations(parts.kind, context.device().limits());
-    Errno::UNSUPPORTED.unless(given.send_ops_flags & !offered == 0)?;
+    Errno::UNSUPPORTED.unless(
+        given.send_ops_flags & !offered == 0,
+        "send_ops_flags names an operation that this queue pair cannot have",
+    )?;
     Object::create(context, |serial| {
         let setup = parts.setup(basics.cap);
         let (qpn, capacities) = context.device().create_qp(&setup, context.observer(serial))?;
@@ -222,13 +230,16 @@ pub unsafe extern "C" fn create_qp_ex(
     // SAFETY: the caller's promise. A field is read only if `comp_mask` says that it is there, and
     // the structure starts with the fields of `ibv_qp_init_attr`.
     null_or(|| unsafe {
-        Errno::INVALID.unless(!given.is_null())?;
+        Errno::INVALID.unless(!given.is_null(), NULL)?;
         let comp_mask = (*given).comp_mask;
         let has = |field| comp_mask & field != 0;
         let lacking = has(!KNOWN)
             || has(IBV_QP_INIT_ATTR_CREATE_FLAGS) && (*given).create_flags != 0
             || has(IBV_QP_INIT_ATTR_MAX_TSO_HEADER) && (*given).max_tso_header != 0;
-        Errno::UNSUPPORTED.unless(!lacking)?;
+        Errno::UNSUPPORTED.unless(
+            !lacking,
+            "comp_mask, create_flags or max_tso_header asks for what the device lacks",
+        )?;
         let mut extras = ibv_qp_init_attr_ex { comp_mask, ..Default::default() };
         if has(IBV_QP_INIT_ATTR_PD) {
             extras.pd = (*given).pd;
@@ -252,8 +263,14 @@ pub unsafe extern "C" fn open_qp(
     null_or(|| {
         // SAFETY: the caller's promise.
         let (context, given) = unsafe { (Context::from_c(context)?, input(attributes)?) };
-        Errno::INVALID.unless(given.comp_mask & !IBV_QP_OPEN_ATTR_CONTEXT == NEEDED)?;
-        Errno::INVALID.unless(given.qp_type == IBV_QPT_XRC_RECV)?;
+        Errno::INVALID.unless(
+            given.comp_mask & !IBV_QP_OPEN_ATTR_CONTEXT == NEEDED,
+            "comp_mask must name the number, the XRC domain and the type",
+        )?;
+        Errno::INVALID.unless(
+            given.qp_type == IBV_QPT_XRC_RECV,
+            "only an XRC receiving queue pair can be opened",
+        )?;
         // SAFETY: the caller's promise.
         let handle = unsafe { Object::<XrcHandle>::hold(given.xrcd, &context) }?;
         let user = if given.comp_mask == NEEDED { std::ptr::null_mut() } else { given.qp_context };
@@ -274,7 +291,7 @@ pub unsafe extern "C" fn open_qp(
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ibv_destroy_qp(qp: *mut ibv_qp) -> c_int {
     // SAFETY: the caller's promise.
-    unsafe { Object::<Qp>::destroy(qp) }
+    unsafe { Object::<Qp>::destroy(qp, "ibv_destroy_qp") }
 }
 
 #[unsafe(no_mangle)]

@@ -15,11 +15,17 @@ use crate::sys::*;
 fn state_of(number: u32) -> Result<QpState> {
     use QpState::*;
     let states = [Reset, Init, ReadyToReceive, ReadyToSend, SendQueueDrain, SendQueueError, Error];
-    states.into_iter().find(|state| *state as u32 == number).ok_or(Errno::INVALID)
+    states
+        .into_iter()
+        .find(|state| *state as u32 == number)
+        .ok_or_else(|| Errno::INVALID.because("there is no such state"))
 }
 
 fn path_mtu_of(code: u32) -> Result<PathMtu> {
-    PathMtu::from_code(code.try_into()?).ok_or(Errno::INVALID)
+    code.try_into()
+        .ok()
+        .and_then(PathMtu::from_code)
+        .ok_or_else(|| Errno::INVALID.because("path_mtu is none of IBV_MTU_256 to IBV_MTU_4096"))
 }
 
 fn changes_of(device: &Device, qpn: Qpn, given: &ibv_qp_attr, mask: c_int) -> Result<QpChanges> {
@@ -27,10 +33,14 @@ fn changes_of(device: &Device, qpn: Qpn, given: &ibv_qp_attr, mask: c_int) -> Re
     let has = |attribute| mask & attribute != 0;
     // There is one path, so "migrated" is the only state of migration.
     let migrates = has(IBV_QP_PATH_MIG_STATE) && given.path_mig_state != IBV_MIG_MIGRATED;
-    Errno::UNSUPPORTED.unless(!has(!UP_TO_DEST_QPN | IBV_QP_ALT_PATH | IBV_QP_CAP) && !migrates)?;
+    Errno::UNSUPPORTED.unless(
+        !has(!UP_TO_DEST_QPN | IBV_QP_ALT_PATH | IBV_QP_CAP) && !migrates,
+        "the mask names an attribute that is not supported, such as an alternate path",
+    )?;
     let report = |field, fix| move |_: &Errno| report_bad_attribute(qpn, field, fix);
     let rnr_timer = || {
-        let timer = RnrTimer::from_code(given.min_rnr_timer).ok_or(Errno::INVALID);
+        let timer = RnrTimer::from_code(given.min_rnr_timer)
+            .ok_or_else(|| Errno::INVALID.because("min_rnr_timer is above 31"));
         timer.inspect_err(report("min_rnr_timer", "give a code from 0 to 31."))
     };
     let path_mtu = || {

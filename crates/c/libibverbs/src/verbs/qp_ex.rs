@@ -53,7 +53,12 @@ pub unsafe extern "C" fn ibv_qp_to_qp_ex(qp: *mut ibv_qp) -> *mut ibv_qp_ex {
     // SAFETY: the caller's promise.
     match unsafe { Object::<Qp>::from_c(qp) } {
         Ok(pair) if pair.builder.is_some() => qp.cast(),
-        other => null_or(|| other.and(Err(Errno::UNSUPPORTED))),
+        other => null_or(|| {
+            other.and_then(|_| {
+                Err(Errno::UNSUPPORTED
+                    .because("the queue pair was not created with send_ops_flags"))
+            })
+        }),
     }
 }
 
@@ -229,7 +234,9 @@ unsafe extern "C" fn wr_complete(qp: *mut ibv_qp_ex) -> c_int {
     // SAFETY: the caller's promise.
     unsafe {
         let posted = contained(|| {
-            let (qp, session) = session(qp).ok_or(Errno::INVALID)?;
+            let (qp, session) = session(qp).ok_or_else(|| {
+                Errno::INVALID.because("the queue pair was not created with send_ops_flags")
+            })?;
             Ok(qp.device().post_sends(qp.qpn, |batch| session.state().post(batch))?)
         });
         wr_abort(qp);

@@ -128,7 +128,7 @@ fn port_attributes(device: &Device) -> ibv_port_attr {
 }
 
 pub(super) fn check_port(number: impl Into<u32>) -> Result<()> {
-    Errno::INVALID.unless(number.into() == u32::from(PORT))
+    Errno::INVALID.unless(number.into() == u32::from(PORT), "the only port is 1")
 }
 
 #[unsafe(no_mangle)]
@@ -208,7 +208,7 @@ pub unsafe extern "C" fn ibv_query_pkey(
 ) -> c_int {
     minus_one_or_zero(|| {
         check_port(port)?;
-        Errno::INVALID.unless(index == 0)?;
+        Errno::INVALID.unless(index == 0, "the only P_Key has index 0")?;
         // SAFETY: the caller's promise.
         unsafe { output(key, PartitionKey::DEFAULT.0.to_be()) }
     })
@@ -220,7 +220,7 @@ pub extern "C" fn ibv_get_pkey_index(_: *mut ibv_context, port: u8, key: u16) ->
         check_port(port)?;
         (PartitionKey(u16::from_be(key)) == PartitionKey::DEFAULT)
             .then_some(0)
-            .ok_or(Errno::NOT_FOUND)
+            .ok_or_else(|| Errno::NOT_FOUND.because("the only P_Key is 0xffff"))
     })
 }
 
@@ -232,7 +232,10 @@ pub unsafe extern "C" fn query_rt_values(
     errno_or_zero(|| {
         // SAFETY: the caller's promise.
         let (context, values) = unsafe { (Context::from_c(context)?, in_out(values)?) };
-        Errno::INVALID.unless(values.comp_mask & !IBV_VALUES_MASK_RAW_CLOCK == 0)?;
+        Errno::INVALID.unless(
+            values.comp_mask & !IBV_VALUES_MASK_RAW_CLOCK == 0,
+            "comp_mask has a bit that is not supported",
+        )?;
         if values.comp_mask != 0 {
             values.raw_clock.tv_sec = 0;
             values.raw_clock.tv_nsec = context.adapter().clock_at(Instant::now()).try_into()?;

@@ -18,7 +18,9 @@ impl Quota {
 
     pub fn take(&self) -> Result<Ticket> {
         let taken = self.0.fetch_update(Relaxed, Relaxed, |left| left.checked_sub(1));
-        taken.map(|_| Ticket(Arc::clone(&self.0))).or(Err(Errno::NO_MEMORY))
+        taken
+            .map(|_| Ticket(Arc::clone(&self.0)))
+            .map_err(|_| Errno::NO_MEMORY.because("the device has as many such objects as it may"))
     }
 }
 

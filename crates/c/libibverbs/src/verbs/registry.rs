@@ -47,8 +47,9 @@ impl Entry {
 
     /// The object, if it is still in the device and nothing depends on it.
     fn unused(&self) -> Result<Arc<dyn Live>> {
-        Errno::INVALID.unless(!self.released)?;
-        Errno::BUSY.unless(Arc::strong_count(&self.object) == 1)?;
+        Errno::INVALID.unless(!self.released, "the object is being destroyed already")?;
+        Errno::BUSY
+            .unless(Arc::strong_count(&self.object) == 1, "another object still uses this one")?;
         Ok(Arc::clone(&self.object))
     }
 }
@@ -92,12 +93,17 @@ impl Registry {
 
     /// Frees an object that nothing depends on, once its events have been acknowledged.
     pub fn destroy(&self, serial: Serial) -> Result<()> {
-        let object = lock(&self.entries).get(&serial).ok_or(Errno::INVALID)?.unused()?;
+        let object = lock(&self.entries)
+            .get(&serial)
+            .ok_or_else(|| Errno::INVALID.because("the object has been destroyed"))?
+            .unused()?;
         // Without the lock, since this may wait for a peer that is stopped.
         object.release()?;
         drop(object);
         let mut entries = lock(&self.entries);
-        let entry = entries.get_mut(&serial).ok_or(Errno::INVALID)?;
+        let entry = entries
+            .get_mut(&serial)
+            .ok_or_else(|| Errno::INVALID.because("the object has been destroyed"))?;
         entry.released = true;
         let address = entry.address();
         let is_owed = |entries: &mut BTreeMap<_, Entry>| {

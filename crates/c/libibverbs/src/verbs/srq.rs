@@ -69,15 +69,23 @@ pub unsafe extern "C" fn create_srq_ex(
     null_or(|| unsafe {
         let (context, given) = (Context::from_c(context)?, input(attributes)?);
         let has = |parts| given.comp_mask & parts == parts;
-        Errno::UNSUPPORTED.unless(given.comp_mask & !KNOWN == 0)?;
-        Errno::INVALID.unless(has(IBV_SRQ_INIT_ATTR_PD))?;
+        Errno::UNSUPPORTED
+            .unless(given.comp_mask & !KNOWN == 0, "comp_mask has a bit that is not supported")?;
+        Errno::INVALID
+            .unless(has(IBV_SRQ_INIT_ATTR_PD), "comp_mask lacks the protection domain")?;
         let xrc = match if has(IBV_SRQ_INIT_ATTR_TYPE) { given.srq_type } else { IBV_SRQT_BASIC } {
             IBV_SRQT_BASIC => None,
             IBV_SRQT_XRC => {
-                Errno::INVALID.unless(has(XRC_PARTS))?;
+                Errno::INVALID.unless(
+                    has(XRC_PARTS),
+                    "comp_mask lacks the XRC domain or the completion queue",
+                )?;
                 Some((Object::hold(given.xrcd, &context)?, Object::hold(given.cq, &context)?))
             }
-            _ => return Err(Errno::UNSUPPORTED),
+            _ => {
+                return Err(Errno::UNSUPPORTED
+                    .because("there is no such type of shared receive queue here"));
+            }
         };
         let basics = ibv_srq_init_attr { srq_context: given.srq_context, attr: given.attr };
         create(Object::hold(given.pd, &context)?, xrc, &basics)
@@ -93,7 +101,8 @@ pub unsafe extern "C" fn ibv_modify_srq(
     errno_or_zero(|| {
         // SAFETY: the caller's promise.
         let (srq, attributes) = unsafe { (Object::<Srq>::from_c(srq)?, input(attributes)?) };
-        Errno::INVALID.unless(mask & !(IBV_SRQ_MAX_WR | IBV_SRQ_LIMIT) == 0)?;
+        Errno::INVALID
+            .unless(mask & !(IBV_SRQ_MAX_WR | IBV_SRQ_LIMIT) == 0, "the mask has an unknown bit")?;
         let requests = (mask & IBV_SRQ_MAX_WR != 0).then_some(attributes.max_wr);
         let limit = (mask & IBV_SRQ_LIMIT != 0).then_some(attributes.srq_limit);
         Ok(srq.device().modify_srq(srq.number, requests, limit)?)
@@ -119,5 +128,5 @@ pub unsafe extern "C" fn get_srq_num(srq: *mut ibv_srq, number: *mut u32) -> c_i
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ibv_destroy_srq(srq: *mut ibv_srq) -> c_int {
     // SAFETY: the caller's promise.
-    unsafe { Object::<Srq>::destroy(srq) }
+    unsafe { Object::<Srq>::destroy(srq, "ibv_destroy_srq") }
 }

@@ -37,7 +37,7 @@ pub unsafe extern "C" fn alloc_mw(pd: *mut ibv_pd, kind: u32) -> *mut ibv_mw {
         let window_kind = match kind {
             IBV_MW_TYPE_1 => WindowKind::Domain,
             IBV_MW_TYPE_2 => WindowKind::QueuePair,
-            _ => return Err(Errno::INVALID),
+            _ => return Err(Errno::INVALID.because("there is no such type of window")),
         };
         let owner = domain.context();
         Object::create(owner, |serial| {
@@ -51,7 +51,7 @@ pub unsafe extern "C" fn alloc_mw(pd: *mut ibv_pd, kind: u32) -> *mut ibv_mw {
 
 pub unsafe extern "C" fn dealloc_mw(mw: *mut ibv_mw) -> c_int {
     // SAFETY: the caller's promise.
-    unsafe { Object::<Window>::destroy(mw) }
+    unsafe { Object::<Window>::destroy(mw, "ibv_dealloc_mw") }
 }
 
 /// The operation that binds `mw` under the tag of `key`.
@@ -95,7 +95,7 @@ pub unsafe extern "C" fn bind_mw(
         };
         match post_send(qp, &raw mut request, std::ptr::null_mut()) {
             0 => (*mw).rkey = rkey,
-            errno => return Err(Errno(errno)),
+            errno => return Err(Errno(errno).because("posting the bind has failed")),
         }
         Ok(())
     })

@@ -38,7 +38,10 @@ impl XrcDomain {
     }
 
     pub fn open_target(&self, qpn: Qpn) -> Result<()> {
-        lock(&self.targets).get_mut(&qpn).map(|handles| *handles += 1).ok_or(Errno::INVALID)
+        lock(&self.targets)
+            .get_mut(&qpn)
+            .map(|handles| *handles += 1)
+            .ok_or_else(|| Errno::INVALID.because("the XRC domain has no such queue pair"))
     }
 
     /// Destroys the queue pair with its last handle.
@@ -77,11 +80,15 @@ impl XrcFiles {
         let mut domains = lock(&self.0);
         domains.retain(|_, domain| domain.strong_count() > 0);
         if let Some(domain) = domains.get(&inode).and_then(Weak::upgrade) {
-            Errno::INVALID.unless(flags & libc::O_EXCL == 0)?;
+            Errno::INVALID.unless(
+                flags & libc::O_EXCL == 0,
+                "the file has a domain already, and O_EXCL is set",
+            )?;
             return Ok(domain);
         }
         // The kernel's answer.
-        Errno(libc::EAGAIN).unless(flags & libc::O_CREAT != 0)?;
+        Errno(libc::EAGAIN)
+            .unless(flags & libc::O_CREAT != 0, "the file has no domain, and O_CREAT is not set")?;
         let domain = XrcDomain::create(device, Some(file))?;
         domains.insert(inode, Arc::downgrade(&domain));
         Ok(domain)
@@ -107,8 +114,10 @@ pub unsafe extern "C" fn open_xrcd(
     null_or(|| {
         // SAFETY: the caller's promise.
         let (owner, given) = unsafe { (Context::from_c(context)?, input(attributes)?) };
-        Errno::INVALID
-            .unless(given.comp_mask == IBV_XRCD_INIT_ATTR_FD | IBV_XRCD_INIT_ATTR_OFLAGS)?;
+        Errno::INVALID.unless(
+            given.comp_mask == IBV_XRCD_INIT_ATTR_FD | IBV_XRCD_INIT_ATTR_OFLAGS,
+            "comp_mask must name the descriptor and the flags",
+        )?;
         let _ticket = owner.adapter().aliases.take()?;
         let domain = if given.fd == -1 {
             XrcDomain::create(owner.device(), None)?
@@ -123,5 +132,5 @@ pub unsafe extern "C" fn open_xrcd(
 
 pub unsafe extern "C" fn close_xrcd(xrcd: *mut ibv_xrcd) -> c_int {
     // SAFETY: the caller's promise.
-    unsafe { Object::<XrcHandle>::destroy(xrcd) }
+    unsafe { Object::<XrcHandle>::destroy(xrcd, "ibv_close_xrcd") }
 }

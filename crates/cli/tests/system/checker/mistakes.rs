@@ -27,6 +27,7 @@ const FINDINGS: &[Mistake] = &[
     ("deregistered_target", "region-deregistered", "An RDMA write from the peer"),
     ("unmapped_source", "region-unmapped", "SGE 0 of RDMA write wr_id 7"),
     ("unmapped_target", "region-unmapped", "An RDMA write from the peer"),
+    ("stale_region", "region-unmapped", "mistakes/stale_region.c:9) run"),
     ("local_key", "bad-key", "use the lkey of the region with key 0x"),
     ("remote_key", "peer-refused", "IBV_WC_REM_ACCESS_ERR"),
     ("other_domain", "bad-key", "another protection domain"),
@@ -48,6 +49,13 @@ const FINDINGS: &[Mistake] = &[
         "rq_psn 1001 (0x3e9), but the peer's first request has PSN 1000",
     ),
     ("mtu", "mtu-mismatch", "path MTU of 512 bytes, and the peer's is 1024"),
+    ("mtu_too_large", "mtu-too-large", "path MTU of 2048, but lo carries at most 1024"),
+    ("unknown_qp", "retry-exceeded", "No QP with that number has existed there"),
+    ("unknown_process", "retry-exceeded", "No QP with that number has existed there"),
+    ("peer_not_ready", "retry-exceeded", "has never reached RTR"),
+    ("peer_crossed", "retry-exceeded", "The peer's QP is connected to QP"),
+    ("peer_expects_other_gid", "retry-exceeded", "takes only packets from 127.0.0.2"),
+    ("no_route", "retry-exceeded", "Its GID 127.0.0.1 cannot reach that address"),
     ("read_depth", "read-depth-mismatch", "max_dest_rd_atomic 2"),
     ("cq_event", "unacknowledged-events", "1 event of the completion queue"),
     ("async_event", "unacknowledged-events", "1 event of the queue pair"),
@@ -56,6 +64,7 @@ const FINDINGS: &[Mistake] = &[
 
 const NOTES: &[Mistake] = &[
     ("receive_late", "receive-queue-dry", "One was posted"),
+    ("peer_gone", "retry-exceeded", "The peer has destroyed its QP"),
     ("leak", "leak", "never destroyed 3 completion queues"),
 ];
 
@@ -70,6 +79,9 @@ pub fn register(suite: &mut Suite) {
                 let mut host = Host::loopback_only();
                 // Their mistake is a leak as well.
                 host.uses_valgrind &= !name.ends_with("_event");
+                if name == "mtu_too_large" {
+                    host.root("ip link set lo mtu 1500").finish();
+                }
                 ways.iter().for_each(|way| both_twins(&host, severity, mistake, *way));
             });
         }

@@ -19,14 +19,16 @@ const TOOLS: [&str; 6] = [
 pub fn register(suite: &mut Suite) {
     suite.add("checker::unusual_habits", COMPILER, unusual_habits);
     suite.add("checker::under_seccomp", COMPILER, under_seccomp);
-    suite.add("checker::services", &[], services);
+    suite.add("checker::services", &[], || services("--check"));
+    suite.add("checker::services_under_weak_order", &[], || services("--check --weak-order"));
     let needs = ["ibv_rc_pingpong", "ib_send_bw", "rping", "ucx_perftest"];
     suite.add_each(
         "checker::stock_programs",
         &[Setting::Local, Setting::Veth],
         &needs,
         |setting| {
-            let pair = HostPair::new(setting).with_options("--check");
+            let options = if setting.is_one_host() { "--check --weak-order" } else { "--check" };
+            let pair = HostPair::new(setting).with_options(options);
             TOOLS.iter().for_each(|tool| _ = run_both(&pair, tool));
             rping(&pair);
             let server = "env UCX_TLS=rc_v,ud_v ucx_perftest";
@@ -57,11 +59,11 @@ fn under_seccomp() {
 }
 
 /// A finding at either end would make its status 66.
-fn services() {
+fn services(options: &str) {
     let host = Host::loopback_only();
     host.user("sh -ec 'mkdir export; truncate -s 4M disk; head -c 3M /dev/urandom > file'")
         .finish();
-    let checked = |arguments: &str| host.user(&format!("softrdma {arguments} --check"));
+    let checked = |arguments: &str| host.user(&format!("softrdma {arguments} {options}"));
     let disk = format!("iser://127.0.0.1/{TARGET}/0");
     for (serve, copy, url) in [
         (format!("iser serve disk --target {TARGET}"), "iser copy", disk.as_str()),
@@ -71,6 +73,7 @@ fn services() {
         server.wait_for_output("listening");
         checked(&format!("{copy} file {url}")).finish();
         checked(&format!("{copy} {url} back")).finish();
+        host.user("cmp -n 3M file back").finish();
         server.signal(Signal::TERM);
         server.finish();
     }

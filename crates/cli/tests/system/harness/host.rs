@@ -13,7 +13,7 @@ use rustix::process::{Pid, Signal, geteuid, kill_process};
 use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 use tempfile::TempDir;
 
-use super::{CHECK_VARIABLE, Process, is_valgrind_wanted, stage};
+use super::{CHECK_VARIABLE, Process, WEAK_ORDER_VARIABLE, is_valgrind_wanted, stage};
 
 const AS_NOBODY: &str = "--reuid 65534 --regid 65534 --clear-groups";
 const IN_USER_NAMESPACE: &str = "unshare --user --map-current-user --keep-caps";
@@ -182,7 +182,10 @@ impl Host {
         ));
         command.env("PATH", stage::search_path());
         command.env("HOME", "/nonexistent").env("TMPDIR", self.directory());
-        command.envs(env::vars_os().filter(|(name, _)| name == CHECK_VARIABLE));
+        command.envs(
+            env::vars_os()
+                .filter(|(name, _)| name == CHECK_VARIABLE || name == WEAK_ORDER_VARIABLE),
+        );
         command
     }
 }

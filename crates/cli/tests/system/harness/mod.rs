@@ -23,6 +23,9 @@ pub const TIMEOUT: Duration = Duration::from_secs(90);
 /// If the tests are run with this, their programs get it, and the checker's reports are shown.
 const CHECK_VARIABLE: &str = "SOFTRDMA_CHECK";
 
+/// Likewise.
+const WEAK_ORDER_VARIABLE: &str = "SOFTRDMA_WEAK_ORDER";
+
 /// If the tests are run with `VALGRIND=1`, the programs of `tests/c` run under it.
 fn is_valgrind_wanted() -> bool {
     std::env::var_os("VALGRIND").is_some_and(|value| value == "1")

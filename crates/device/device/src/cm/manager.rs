@@ -1,17 +1,17 @@
 //! The state that a process's ids share, and its input and output.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use crate::{Agent, Device, Place, Verb};
 use rand::rngs::{OsRng, StdRng};
 use rand::{Rng, SeedableRng};
-use softrdma_host::cm::CmClient;
+use softrdma_host::cm::{CmClient, Delivery};
 use softrdma_os::{PrivateFd, Process, lock};
 use softrdma_transport::QpKind;
 use softrdma_transport::cm::{Manager, Output};
-use softrdma_wire::cm::CommId;
+use softrdma_wire::cm::{CommId, Message};
 use softrdma_wire::{Psn, Qpn};
 
 use crate::cm::devices::Devices;
@@ -23,6 +23,7 @@ use crate::cm::{Channel, Error, Id, IdKey, PortSpace, Result};
 const MESSAGES_PER_TURN: usize = 64;
 /// How soon to try again when no helper can be reached.
 const HELPER_RETRY: Duration = Duration::from_secs(1);
+const MAX_LATENESS: Duration = Duration::from_millis(5);
 /// Twice the connections that the protocol can name.
 const MAX_IDS: usize = 1 << 17;
 
@@ -43,6 +44,9 @@ pub(super) struct State {
     pub random: StdRng,
     pub entries: BTreeMap<IdKey, Entry>,
     pub owners: HashMap<CommId, IdKey>,
+    /// Under weak order, confirmations that are held back, oldest first, and what decides that.
+    late: VecDeque<(Instant, Delivery)>,
+    weak_order: Option<StdRng>,
     last_key: IdKey,
     /// When the agent's thread will next come by itself.
     next_run: Option<Instant>,
@@ -56,6 +60,8 @@ impl ConnectionManager {
             Some(Place::Address(ip)) if others.is_empty() => Some(ip),
             _ => None,
         };
+        let config = first.config();
+        let weak_order = config.weak_order.then(|| StdRng::seed_from_u64(config.faults.seed));
         let devices = Devices::new(first, others);
         for device in devices.all() {
             for address in device.port().addresses().filter(|it| is_other_loopback(it.ip)) {
@@ -74,6 +80,8 @@ impl ConnectionManager {
             random,
             entries: BTreeMap::new(),
             owners: HashMap::new(),
+            late: VecDeque::new(),
+            weak_order,
             last_key: IdKey::default(),
             next_run: None,
         });
@@ -142,6 +150,21 @@ impl State {
         self.entries.get_mut(&key).expect("an entry outlives all that name it")
     }
 
+    /// A queue pair may receive data before its connection counts as established (rdma_notify(3)).
+    fn take_delivery(&mut self, now: Instant, delivery: Delivery) {
+        let may_wait = matches!(delivery.routed.mad.message, Message::Ready(_))
+            && self.late.len() < MESSAGES_PER_TURN;
+        match self
+            .weak_order
+            .as_mut()
+            .filter(|_| may_wait)
+            .map(|random| MAX_LATENESS.mul_f64(random.random()))
+        {
+            Some(lateness) => self.late.push_back((now + lateness, delivery)),
+            None => self.handle_delivery(now, &delivery),
+        }
+    }
+
     pub fn flush(&mut self) {
         for output in self.protocol.take_outputs() {
             match output {
@@ -174,13 +197,22 @@ impl Agent for Shared {
                 .of(Some(delivery.routed.route.destination.ip()))
                 .receive_management(&delivery.routed.route, &delivery.routed.mad.to_bytes())
             {
-                state.handle_delivery(now, &delivery);
+                state.take_delivery(now, delivery);
             }
+        }
+        while let Some((_, delivery)) = state.late.pop_front_if(|(due, _)| *due <= now) {
+            state.handle_delivery(now, &delivery);
         }
         state.protocol.handle_timeout(now);
         state.flush();
         let helper_retry = state.cm_client.descriptor().is_none().then(|| now + HELPER_RETRY);
-        state.next_run = state.protocol.poll_timeout().into_iter().chain(helper_retry).min();
+        state.next_run = state
+            .protocol
+            .poll_timeout()
+            .into_iter()
+            .chain(helper_retry)
+            .chain(state.late.front().map(|(due, _)| *due))
+            .min();
         state.next_run
     }
 

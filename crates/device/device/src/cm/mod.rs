@@ -26,6 +26,7 @@ mod negotiated;
 mod routing;
 mod space;
 
+pub(crate) use self::routing::check_route;
 pub use error::Error;
 pub use event::{Channel, Destination, Enhancement, Event, EventKind, Parameters};
 pub use id::{Addresses, Id, IdKey, IdOption, Path};

@@ -5,6 +5,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket};
 
 use rustix::net::{AddressFamily, SocketFlags, SocketType, socket_with, sockopt};
 use softrdma_host::HostAddress;
+use softrdma_wire::ROCE_PORT;
 
 use crate::cm::devices::Devices;
 use crate::cm::{Error, Result};
@@ -73,6 +74,11 @@ pub(super) fn source_for(
     let other =
         || devices.all().iter().find_map(|it| it.port().addresses().find(has_route).cloned());
     Ok(on_devices(devices, chosen).or_else(other))
+}
+
+pub(crate) fn check_route(source: &HostAddress, destination: IpAddr) -> io::Result<()> {
+    route(socket_address(source.ip, 0, source), socket_address(destination, ROCE_PORT, source))
+        .map(drop)
 }
 
 /// Whether the host's IPv6 wildcards leave IPv4 alone unless told otherwise.

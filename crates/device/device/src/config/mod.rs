@@ -6,8 +6,10 @@ mod values;
 use std::net::IpAddr;
 use std::path::PathBuf;
 
+use softrdma_check::{Suppressions, strikes_of};
 use softrdma_host::HelperProgram;
-use softrdma_link::Faults;
+use softrdma_link::{FaultStrikes, Faults};
+use softrdma_transport::Strikes;
 
 pub(crate) use self::nic::check_name;
 pub use self::nic::{DEFAULT_NAME, MAX_NICS, Nic, Place};
@@ -38,6 +40,8 @@ pub struct Config {
     /// Which of those this device is.
     pub index: usize,
     pub faults: Faults,
+    /// The same, as they were given.
+    pub fault_flags: Vec<FaultChange>,
     pub rules: Rules,
     pub capture: Option<PathBuf>,
     pub socket_buffer: Option<ByteCount>,
@@ -48,6 +52,8 @@ pub struct Config {
     pub profile: Profile,
     /// Report the program's mistakes.
     pub check: bool,
+    pub suppressions: Suppressions,
+    pub weak_order: bool,
     pub helper: HelperProgram,
 }
 
@@ -145,7 +151,7 @@ pub const SETTINGS: &[Setting] = &[
         flag: "seed",
         variable: "SOFTRDMA_SEED",
         value_name: Some("N"),
-        help: "Choose which packets the faults strike [default: 0]",
+        help: "Choose which packets the faults strike, and what --weak-order does [default: 0]",
         apply: |config, text| parse(text).map(|seed| config.faults.seed = seed),
     },
     Setting {
@@ -176,6 +182,22 @@ pub const SETTINGS: &[Setting] = &[
         value_name: None,
         help: "Report mistakes in the use of verbs, with their call sites, and then exit with 66",
         apply: |config, text| switch(text).map(|is_on| config.check = is_on),
+    },
+    Setting {
+        flag: "suppress",
+        variable: "SOFTRDMA_SUPPRESS",
+        value_name: Some("FILE"),
+        help: "Have --check pass over the findings that this file names, one on each line",
+        apply: |config, text| {
+            Suppressions::read(text.as_ref()).map(|read| config.suppressions = read)
+        },
+    },
+    Setting {
+        flag: "weak-order",
+        variable: "SOFTRDMA_WEAK_ORDER",
+        value_name: None,
+        help: "Read and place data as late and as far out of order as verbs allow an adapter to",
+        apply: |config, text| switch(text).map(|is_on| config.weak_order = is_on),
     },
     Setting {
         flag: "no-single-copy",
@@ -218,7 +240,7 @@ impl Setting {
 
 /// A valid new value for one of the packet faults.
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) struct FaultChange {
+pub struct FaultChange {
     setting: usize,
     value: String,
 }
@@ -238,6 +260,33 @@ impl FaultChange {
         let mut config = Config { faults, ..Config::default() };
         (SETTINGS[self.setting].apply)(&mut config, &self.value).map_or(faults, |()| config.faults)
     }
+
+    /// Whether it starts a fault, unlike a seed or a share of zero.
+    pub fn can_strike(&self) -> bool {
+        self.applied(Faults::default()).are_on()
+    }
+
+    /// As [`Self::applied`], and the packets that the fault strikes are counted.
+    pub fn counted(&self, faults: Faults, strikes: Strikes) -> Faults {
+        let mut faults = self.applied(faults);
+        let FaultStrikes { drop, duplicate, reorder, corrupt, delay, rate } = &mut faults.strikes;
+        let all = [
+            ("drop", drop),
+            ("duplicate", duplicate),
+            ("reorder", reorder),
+            ("corrupt", corrupt),
+            ("delay", delay),
+            ("rate", rate),
+        ];
+        all.into_iter()
+            .filter(|(flag, _)| *flag == SETTINGS[self.setting].flag)
+            .for_each(|(_, own)| *own = strikes);
+        faults
+    }
+
+    fn text(&self) -> String {
+        format!("{} {}", SETTINGS[self.setting].flag, self.value)
+    }
 }
 
 impl Config {
@@ -256,6 +305,8 @@ impl Config {
                     true => config.add_rules(&format!("{flag} {value}")),
                     false => apply(&mut config, value.trim()),
                 };
+                let change = FaultChange::parse(flag, value.trim()).and_then(Result::ok);
+                config.fault_flags.extend(change.filter(FaultChange::can_strike));
                 applied.map_err(|reason| ConfigError { flag, variable, value, reason })?;
             }
         }
@@ -270,6 +321,17 @@ impl Config {
         self.check_devices(&rules)?;
         self.rules.extend(rules);
         Ok(())
+    }
+
+    /// Those of the rules and the packet faults that can strike.
+    pub fn rule_texts(&self) -> Vec<String> {
+        self.fault_flags.iter().map(FaultChange::text).chain(self.rules.texts()).collect()
+    }
+
+    pub(crate) fn counted_faults(&self) -> Faults {
+        self.fault_flags
+            .iter()
+            .fold(self.faults, |faults, flag| flag.counted(faults, strikes_of(&flag.text())))
     }
 
     /// Fails if a rule names a device that there is not.
@@ -309,7 +371,9 @@ impl Config {
     /// Valgrind's memcheck would not see a peer's copy, and so take the bytes for undefined.
     pub(crate) fn allows_single_copy(&self) -> bool {
         let preloaded = std::env::var_os("LD_PRELOAD").unwrap_or_default();
-        !self.no_single_copy && !preloaded.to_string_lossy().contains("/vgpreload_memcheck-")
+        !self.no_single_copy
+            && !self.weak_order
+            && !preloaded.to_string_lossy().contains("/vgpreload_memcheck-")
     }
 
     /// Moving pages is pointless where peers may not copy by themselves.

@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use softrdma_check::{Checker, Pace, World, print_findings};
+use softrdma_check::{Checker, Pace, Suppressions, World, print_findings};
 use softrdma_link::Arrival;
 use softrdma_transport::{Access, Completion, Memory, QueuePair, Region, Resources, Span};
 use softrdma_wire::Qpn;
@@ -65,6 +65,9 @@ impl Queues {
         if self.checking.is_some() {
             region.access |= Access::ON_DEMAND;
         }
+        if self.resources.write_buffer.is_none() {
+            region.access -= Access::RELAXED_ORDERING;
+        }
         region
     }
 
@@ -84,9 +87,9 @@ impl Queues {
 }
 
 impl Engine {
-    pub fn start_checking(&mut self) {
+    pub fn start_checking(&mut self, suppressions: &Suppressions) {
         self.queues.checking = Some(Box::new(Checking {
-            checker: Checker::start(),
+            checker: Checker::start(suppressions),
             held: Vec::new(),
             polled: Vec::new(),
         }));

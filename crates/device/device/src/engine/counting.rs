@@ -1,7 +1,8 @@
 //! Counts and traces what passes, and gathers the counts. A burst costs two additions and two tests.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
+use softrdma_check::{Count, Meter};
 use softrdma_link::Arrival;
 use softrdma_transport::{Access, OneSided, QpAttributes, QpKind, Resources, Transmit};
 use softrdma_wire::{Body, Headers, Qpn, Syndrome};
@@ -29,6 +30,10 @@ impl Ledger {
     pub(super) fn new() -> Self {
         let (retired, reported) = Default::default();
         Self { opened: Instant::now(), retired, reported, shut_out: 0 }
+    }
+
+    pub(super) fn age(&self) -> Duration {
+        self.opened.elapsed()
     }
 
     pub(super) fn shut_out(&mut self, arrival: &Arrival<'_>) {
@@ -71,8 +76,30 @@ impl Counters {
 }
 
 #[inline]
-fn packets(arrival: &Arrival<'_>) -> u32 {
+pub(super) fn packets(arrival: &Arrival<'_>) -> u32 {
     arrival.burst_mtu.map_or(1, |mtu| mtu.packets(arrival.length))
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Flow {
+    In,
+    Out,
+    OutUnreliably,
+}
+
+#[cold]
+pub(super) fn meter_flow(meter: &Meter, flow: Flow, bytes: u32, packets: u32) {
+    let counts = match flow {
+        Flow::In => [Count::BytesReceived, Count::PacketsReceived],
+        Flow::Out | Flow::OutUnreliably => [Count::BytesSent, Count::PacketsSent],
+    };
+    counts
+        .into_iter()
+        .zip([bytes, packets])
+        .for_each(|(count, more)| meter.add(count, more.into()));
+    if flow == Flow::OutUnreliably {
+        meter.add(Count::UnreliablePacketsSent, packets.into());
+    }
 }
 
 #[inline]
@@ -171,7 +198,7 @@ impl Engine {
         let describe =
             |entry: &QpEntry| (entry.created, entry.statistics(egress, &queues.resources));
         let qps: Vec<_> = queues.qps.iter().map(describe).collect();
-        all.age = all.age.max(queues.ledger.opened.elapsed());
+        all.age = all.age.max(queues.ledger.age());
         all.is_port_down = egress.is_port_down;
         all.has_packet_faults = egress.udp.has_faults();
         all.counters += queues.ledger.retired;

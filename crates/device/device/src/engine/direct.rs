@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use softrdma_link::{Backing, Outbound, Revoked};
-use softrdma_transport::{Access, Context, CqId, QpState, Region, Span};
+use softrdma_transport::{Access, Context, CqId, OneSided, QpState, Region, Span};
 use softrdma_wire::{Key, Qpn};
 
 use super::peers::Path;
@@ -52,14 +52,14 @@ fn completion_queues(entry: &QpEntry) -> impl Iterator<Item = CqId> + use<> {
 }
 
 impl Egress {
-    /// Carries out `entry`'s next request if the direct path suits it, and returns its length.
+    /// Carries out `entry`'s next request if the direct path suits it, and returns it.
     #[inline(always)]
     pub(super) fn try_direct(
         &mut self,
         entry: &mut QpEntry,
         spans: &mut Vec<Span>,
         cx: &mut Context<'_, ProcessMemory>,
-    ) -> Option<u32> {
+    ) -> Option<OneSided> {
         let request = entry.qp.next_one_sided()?;
         let ring = self.ring_of(entry)?;
         let is_done = !entry.qp.has_responses()
@@ -69,7 +69,7 @@ impl Egress {
         if is_done {
             entry.counters.count_own_copy(&request);
         }
-        is_done.then_some(request.length)
+        is_done.then_some(request)
     }
 
     /// Whether `entry`'s next request should wait for those in flight. A stream that has once taken

@@ -5,7 +5,7 @@ use std::time::Instant;
 use softrdma_host::Slot;
 use softrdma_link::{LocalLink, Room, UdpLink};
 use softrdma_os::PrivateFd;
-use softrdma_transport::{CongestionWindow, SendBudget, Source, Transmit};
+use softrdma_transport::{CongestionWindow, Inquiry, SendBudget, Source, Transmit};
 use softrdma_wire::{Gid, Headers, PathMtu, Qpn, Route, Service};
 
 use super::peers::{Need, Path, Peer, Peers, WaitQueue};
@@ -294,11 +294,25 @@ impl Egress {
 
     /// To queue pair 1, over UDP.
     pub fn send_mad(&mut self, route: &Route, mad: &[u8; 256], now: Instant) {
-        let (mtu, source) = (PathMtu::Bytes256, Source::Inline(mad));
-        let burst =
-            Transmit { route, headers: Headers::management(), mtu, length: mtu.bytes(), source };
-        self.udp.send(now, &burst, memory::pieces(source));
+        let burst = mad_burst(route, Headers::management(), mad);
+        self.udp.send(now, &burst, memory::pieces(burst.source));
         self.udp.flush(now);
+    }
+
+    pub(super) fn send_inquiry(&mut self, route: &Route, inquiry: &Inquiry, now: Instant) {
+        let mad = inquiry.to_bytes();
+        let burst = mad_burst(route, inquiry.headers(), &mad);
+        let slot = Slot::of(burst.headers.destination);
+        let link = match self
+            .local_to(route.destination)
+            .map_or(Room::NoRing, |local| local.room(slot, now))
+        {
+            _ if self.is_port_down => return,
+            Room::Full { .. } => return,
+            Room::Yes => Link::Local,
+            Room::NoRing => Link::Udp,
+        };
+        self.send(link, &burst, now);
     }
 
     #[inline(always)]
@@ -350,6 +364,11 @@ impl Egress {
         }
         deadline
     }
+}
+
+fn mad_burst<'a>(route: &'a Route, headers: Headers, mad: &'a [u8; 256]) -> Transmit<'a> {
+    let mtu = PathMtu::Bytes256;
+    Transmit { route, headers, mtu, length: mtu.bytes(), source: Source::Inline(mad) }
 }
 
 impl LinkBudget {

@@ -2,6 +2,7 @@
 
 use std::time::Instant;
 
+use softrdma_check::Count;
 use softrdma_transport::{QpChanges, QpKind, QpState, VerbError};
 use softrdma_wire::{Gid, Qpn};
 
@@ -21,10 +22,15 @@ impl Engine {
         if entry.qp.state() == QpState::Reset {
             entry.counters = counters;
         }
+        let is_newly_ready = entry.qp.state() == QpState::ReadyToReceive && !entry.has_been_ready;
+        entry.has_been_ready |= is_newly_ready;
         match path {
             Some(path) => self.egress.attach(entry, path, now),
             None if entry.qp.state() == QpState::Reset => self.egress.peers.detach(entry, now),
             None => {}
+        }
+        if let Some(meter) = &self.queues.meter {
+            meter.add(Count::QpsConnected, is_newly_ready.into());
         }
         self.update_offer(qpn);
         self.push(qpn);

@@ -6,6 +6,7 @@ mod counting;
 mod direct;
 mod egress;
 mod faults;
+mod inquiries;
 mod lifecycle;
 mod peers;
 mod pending_events;
@@ -16,8 +17,10 @@ mod stalls;
 mod strangers;
 #[cfg(test)]
 mod tests;
+mod weak_order;
 
 use std::collections::BTreeSet;
+use std::ops::ControlFlow;
 use std::time::Instant;
 
 use softrdma_host::Drops;
@@ -34,6 +37,7 @@ pub use self::pending_events::{AsyncEvent, CompletionChannel, Observer};
 pub(crate) use self::qp_table::QpTable;
 pub(crate) use self::queues::Queues;
 use self::strangers::Host;
+use self::weak_order::WeakOrder;
 use crate::Port;
 use crate::clock::Clock;
 
@@ -56,6 +60,7 @@ pub(crate) struct Engine {
     /// Only the program is told: the port also has other interfaces, and the local link.
     is_link_down: bool,
     suspects: Option<Suspects>,
+    weak_order: Option<Box<WeakOrder>>,
 }
 
 impl Engine {
@@ -72,6 +77,7 @@ impl Engine {
             failed_in_a_copy: Vec::new(),
             is_link_down: false,
             suspects: None,
+            weak_order: None,
         }
     }
 
@@ -90,7 +96,16 @@ impl Engine {
     #[inline(never)]
     pub fn progress(&mut self) -> bool {
         let now = self.now();
-        let received = self.receive(now);
+        let received = match self.weak_order {
+            None => self.receive(now),
+            Some(_) => match self.receive_weakly(now) {
+                ControlFlow::Continue(received) => received,
+                ControlFlow::Break(received) => return received,
+            },
+        };
+        if !self.queues.answers.is_empty() {
+            self.answer_inquiries(now);
+        }
         self.rounds_without_timers += 1;
         let mut has_worked = received;
         if !received || self.rounds_without_timers > MAX_ROUNDS_WITHOUT_TIMERS {
@@ -117,6 +132,9 @@ impl Engine {
         let now = self.now();
         let Ok((entry, mut cx)) = self.queues.entry(qpn, now) else { return };
         entry.qp.flush_if_stopped(&mut cx);
+        if self.weak_order.is_some() {
+            return self.hold_requests(qpn, now);
+        }
         let may_batch = self.egress.expects_ack(entry);
         self.serve(qpn, false, now);
         self.egress.flush(now, may_batch);
@@ -133,11 +151,18 @@ impl Engine {
     /// When [`Self::progress`] is next needed, if no packet or doorbell comes first.
     #[inline]
     pub fn deadline(&mut self) -> Option<Instant> {
+        let weak_order = self.weak_order.as_deref();
+        if let Some(due) = weak_order.and_then(WeakOrder::next_step) {
+            return Some(due);
+        }
         if self.queues.qps.ready_count() > 0 {
             return Some(Instant::now());
         }
-        let own =
-            [self.timers.first().map(|(due, _)| *due), self.suspects.as_ref().map(|it| it.due)];
+        let own = [
+            self.timers.first().map(|(due, _)| *due),
+            self.suspects.as_ref().map(|it| it.due),
+            weak_order.and_then(|it| it.late_until),
+        ];
         own.into_iter().flatten().chain(self.egress.deadline()).min()
     }
 

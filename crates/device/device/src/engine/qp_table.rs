@@ -33,6 +33,10 @@ pub(crate) struct QpEntry {
     pub(super) offer: Option<Offer>,
     /// Whether it had an offer then, on whichever link.
     pub(super) had_offer: bool,
+    /// Whether it has ever been in RTR.
+    pub(super) has_been_ready: bool,
+    /// Under weak order, its new requests wait until then.
+    pub(super) held_until: Option<Instant>,
     pub(super) is_ready: bool,
     /// Whether it is in each of its peer's wait queues.
     pub(super) is_waiting: [bool; 2],
@@ -62,6 +66,8 @@ impl QpEntry {
 pub(crate) struct QpTable {
     slot: Slot,
     by_index: Vec<Option<Box<QpEntry>>>,
+    /// By index too.
+    were_used: Vec<bool>,
     /// Those that may have something to send, oldest first.
     ready: VecDeque<Qpn>,
 }
@@ -69,11 +75,12 @@ pub(crate) struct QpTable {
 impl QpTable {
     pub fn new(slot: Slot) -> Self {
         let by_index = std::iter::repeat_with(|| None).take(Slot::QPS as usize).collect();
-        Self { slot, by_index, ready: VecDeque::new() }
+        Self { slot, by_index, were_used: vec![false; Slot::QPS as usize], ready: VecDeque::new() }
     }
 
     pub fn insert(&mut self, qp: QueuePair, observer: Observer) {
         let qpn = qp.qpn();
+        self.were_used[index(qpn)] = true;
         self.by_index[index(qpn)] = Some(Box::new(QpEntry {
             qp,
             created: Instant::now(),
@@ -86,6 +93,8 @@ impl QpTable {
             share: Share::default(),
             offer: None,
             had_offer: false,
+            has_been_ready: false,
+            held_until: None,
             is_ready: false,
             is_waiting: [false; 2],
             timer: None,
@@ -101,6 +110,10 @@ impl QpTable {
 
     pub fn peek(&self, qpn: Qpn) -> Option<&QpEntry> {
         self.by_index[index(qpn)].as_deref().filter(|entry| entry.qp.qpn() == qpn)
+    }
+
+    pub fn has_had(&self, qpn: Qpn) -> bool {
+        self.were_used[index(qpn)]
     }
 
     pub fn remove(&mut self, qpn: Qpn) -> Result<Box<QpEntry>, VerbError> {

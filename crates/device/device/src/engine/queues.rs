@@ -3,14 +3,15 @@
 use std::time::Instant;
 
 use rustc_hash::FxHashMap;
+use softrdma_check::Meter;
 use softrdma_host::{Drops, Slot};
 use softrdma_link::{Arrival, Delivery, PsnUpdate};
-use softrdma_transport::{Completion, Context, CqId, Resources, VerbError};
-use softrdma_wire::{Body, Gid, Qpn, Service};
+use softrdma_transport::{Completion, Context, CqId, Inquiry, Resources, VerbError};
+use softrdma_wire::{Body, Gid, Qpn, Route, Service};
 
 use super::checking::Checking;
 use super::congestion::Mark;
-use super::counting::{Ledger, log_drop, nak};
+use super::counting::{Flow, Ledger, log_drop, meter_flow, nak, packets};
 use super::qp_table::{QpEntry, QpTable};
 use crate::memory::ProcessMemory;
 
@@ -22,6 +23,9 @@ pub(crate) struct Queues {
     /// When each far process was last said to be stalled.
     pub(super) stalled: FxHashMap<(Gid, Slot), Instant>,
     pub(super) marks: Vec<Mark>,
+    /// To inquiries, until they are sent.
+    pub(super) answers: Vec<(Route, Inquiry)>,
+    pub meter: Option<Meter>,
     /// Since they were last reported.
     pub drops: Drops,
     pub ledger: Ledger,
@@ -40,6 +44,8 @@ impl Queues {
             gids,
             stalled,
             marks: Vec::new(),
+            answers: Vec::new(),
+            meter: None,
             drops,
             ledger: Ledger::new(),
             saw_one_sided: false,
@@ -89,7 +95,7 @@ impl Queues {
     #[inline]
     pub(super) fn deliver(&mut self, arrival: &Arrival<'_>, now: Instant) {
         let headers = &arrival.headers;
-        if headers.service == Service::Ud && self.take_stall_answer(arrival, now) {
+        if headers.service == Service::Ud && self.take_mad(arrival, now) {
             return;
         }
         let may_answer = self.checking.is_none() || self.check_arrival(arrival, now);
@@ -119,6 +125,14 @@ impl Queues {
                 if let Ok(entry) = self.qps.get(qpn) {
                     entry.counters.count_copy(is_read, bytes, packets);
                     entry.qp.pass_over(psn, packets, requests);
+                    if let Some(meter) = &self.meter {
+                        meter_flow(
+                            meter,
+                            if is_read { Flow::Out } else { Flow::In },
+                            bytes,
+                            packets,
+                        );
+                    }
                 }
             }
         }
@@ -149,6 +163,8 @@ impl Queues {
         if entry.qp.handle_packet(arrival, &mut cx).is_err() {
             self.drops.not_admitted += 1;
             log_drop(arrival, "its state, peer, type or Q_Key does not admit it");
+        } else if let Some(meter) = &self.meter {
+            meter_flow(meter, Flow::In, arrival.length, packets(arrival));
         }
     }
 }

@@ -2,10 +2,11 @@
 
 use std::time::Instant;
 
-use softrdma_transport::Context;
+use softrdma_transport::{Access, Context, OneSided};
 use softrdma_wire::Qpn;
 
 use super::Engine;
+use super::counting::{Flow, meter_flow};
 use super::egress::Link;
 use super::peers::Need;
 use crate::memory::ProcessMemory;
@@ -63,16 +64,24 @@ impl Engine {
         let cx =
             &mut Context { now, resources: &mut self.queues.resources, memory: &mut ProcessMemory };
         let mut spent = 0;
+        let is_held = entry.held_until.is_some() && entry.is_still_held(now, &mut self.timers);
         self.egress.account(entry, now);
         while entry.qp.wants_to_transmit() && spent < BYTES_PER_TURN {
             let Some(mut link_budget) = self.egress.clear(entry, has_turn, now) else {
                 self.egress.peers.enqueue(entry, Need::Ring);
                 break;
             };
-            if link_budget.link == Link::Local
+            if is_held {
+                link_budget = link_budget.within(0, false);
+            } else if link_budget.link == Link::Local
                 && !link_budget.is_crowded
-                && let Some(length) = self.egress.try_direct(entry, &mut self.spans, cx)
+                && let Some(OneSided { length, access, mtu, .. }) =
+                    self.egress.try_direct(entry, &mut self.spans, cx)
             {
+                if let Some(meter) = &self.queues.meter {
+                    let flow = if access == Access::REMOTE_READ { Flow::In } else { Flow::Out };
+                    meter_flow(meter, flow, length, mtu.packets(length));
+                }
                 spent += length.max(MIN_BURST_COST);
                 continue;
             }
@@ -86,6 +95,14 @@ impl Engine {
                 #[inline(always)]
                 |burst| {
                     entry.counters.count_sent(qpn, &burst);
+                    if let Some(meter) = &self.queues.meter {
+                        let flow = if burst.headers.service.is_reliable() {
+                            Flow::Out
+                        } else {
+                            Flow::OutUnreliably
+                        };
+                        meter_flow(meter, flow, burst.length, burst.mtu.packets(burst.length));
+                    }
                     self.egress.send(link_budget.link, &burst, now);
                     burst.length
                 },
@@ -133,6 +150,9 @@ impl Engine {
             self.timers.pop_first();
             _ = self.queues.qps.get(qpn).map(|entry| self.egress.account(entry, now));
             self.excuse_stalled_peer(qpn, now);
+            if self.queues.checking.is_some() {
+                self.inquire(qpn, now);
+            }
             if let Ok((entry, mut cx)) = self.queues.entry(qpn, now) {
                 entry.timer = None;
                 entry.qp.handle_timeout(&mut cx);

@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use softrdma_host::{Slot, Stall};
 use softrdma_link::Arrival;
+use softrdma_transport::Inquiry;
 use softrdma_wire::{QKey, Qpn};
 
 use super::peers::Path;
@@ -65,13 +66,17 @@ impl Engine {
 }
 
 impl Queues {
-    /// Says whether `arrival` is a far helper's answer.
-    pub(super) fn take_stall_answer(&mut self, arrival: &Arrival<'_>, now: Instant) -> bool {
+    /// Says whether `arrival` is a far helper's answer, or an [`Inquiry`].
+    pub(super) fn take_mad(&mut self, arrival: &Arrival<'_>, now: Instant) -> bool {
         let mut mad = [0; 256];
         if arrival.headers.datagram.qkey != QKey::MANAGEMENT || arrival.payload.len() != mad.len() {
             return false;
         }
         arrival.payload.copy_to(&mut mad);
+        if let Some(inquiry) = Inquiry::parse(&mad) {
+            self.take_inquiry(arrival.route, inquiry, now);
+            return true;
+        }
         let Some(Stall { asker, subject }) = Stall::parse(&mad) else { return false };
         if let Some(attributes) = self.qps.peek(asker).map(|entry| entry.qp.attributes())
             && (attributes.peer, attributes.route.destination) == (subject, arrival.route.source)

@@ -13,9 +13,10 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
+use softrdma_check::strikes_of;
 use softrdma_link::{Peers, UdpLink};
 use softrdma_os::{EventQueue, lock};
-use softrdma_transport::{Countdown, Which};
+use softrdma_transport::{Countdown, Strikes, Which};
 use softrdma_wire::Qpn;
 
 use self::rule::{Action, Rule, Trigger};
@@ -33,20 +34,20 @@ thread_local!(static IS_EXEMPT: Cell<bool> = const { Cell::new(false) });
 #[derive(Default)]
 pub(crate) struct Script {
     calls: Countdown<(Verb, OnCall)>,
-    timed: Vec<(Instant, Action)>,
+    timed: Vec<(Instant, Action, Strikes)>,
     has_failed: bool,
 }
 
 impl Script {
     fn forget_end_of_outage(&mut self) {
-        self.timed.retain(|(_, action)| *action != Action::EndOutage);
+        self.timed.retain(|(_, action, _)| *action != Action::EndOutage);
     }
 }
 
 #[derive(Clone)]
 enum OnCall {
     Fail(i32),
-    Do(Action),
+    Do(Action, Strikes),
 }
 
 impl Device {
@@ -88,14 +89,25 @@ impl Shared {
         if rules.need_packets() {
             self.expect_packets();
         }
-        for Rule { trigger, action, .. } in rules.0 {
+        for rule in rules.0 {
+            let strikes =
+                if rule.can_strike() { strikes_of(&rule.text.0) } else { Strikes::default() };
+            let Rule { trigger, action, .. } = rule;
             match trigger {
-                Trigger::Now => self.carry_out(action)?,
+                Trigger::Now => self.carry_out(action, strikes)?,
                 Trigger::After(wait) => {
-                    self.keep(|script| script.timed.push((Instant::now() + wait, action)))?;
+                    self.keep(|script| {
+                        script.timed.push((Instant::now() + wait, action, strikes))
+                    })?;
                 }
                 Trigger::At(which, verb) => {
-                    self.keep(|script| script.calls.add(which, (verb, OnCall::Do(action))))?;
+                    self.keep(|script| {
+                        script.calls.add(
+                            which,
+                            (verb, OnCall::Do(action, strikes)),
+                            Strikes::default(),
+                        )
+                    })?;
                 }
             }
         }
@@ -112,7 +124,7 @@ impl Shared {
             match rule {
                 OnCall::Fail(errno) => outcome = outcome.and(Err(Error::Injected { verb, errno })),
                 // Whoever gave the rule is no longer there to hear that it found nothing to do.
-                OnCall::Do(action) => _ = self.carry_out(action),
+                OnCall::Do(action, strikes) => _ = self.carry_out(action, strikes),
             }
         }
         let is_dead = !verb.outlives_device() && lock(&self.script).has_failed;
@@ -123,42 +135,42 @@ impl Shared {
     pub(crate) fn run_timed_rules(&self) -> Option<Instant> {
         while self.has_rules.load(Relaxed) {
             let mut script = lock(&self.script);
-            let (index, &(due, _)) = script.timed.iter().enumerate().min_by_key(|(_, it)| it.0)?;
+            let (index, &(due, ..)) = script.timed.iter().enumerate().min_by_key(|(_, it)| it.0)?;
             if Instant::now() < due {
                 return Some(due);
             }
-            let (_, action) = script.timed.remove(index);
+            let (_, action, strikes) = script.timed.remove(index);
             drop(script);
-            let _ = self.carry_out(action);
+            let _ = self.carry_out(action, strikes);
         }
         None
     }
 
-    fn carry_out(&self, action: Action) -> Result<()> {
+    fn carry_out(&self, action: Action, strikes: Strikes) -> Result<()> {
+        let strikes_once =
+            matches!(action, Action::PortDown(_) | Action::Disconnect(..) | Action::Fatal);
         match action {
             Action::Fail { which, verb, errno } => {
-                self.keep(|script| script.calls.add(which, (verb, OnCall::Fail(errno))))?;
+                self.keep(|script| script.calls.add(which, (verb, OnCall::Fail(errno)), strikes))?;
             }
             Action::Complete(which, injected_error) => {
                 self.check_room()?;
-                self.first()
-                    .lock()
-                    .engine
-                    .queues
-                    .resources
-                    .injected_errors
-                    .add(which, injected_error);
+                self.first().lock().engine.queues.resources.injected_errors.add(
+                    which,
+                    injected_error,
+                    strikes,
+                );
             }
             Action::Drop(which, kind, peers) => {
                 self.check_room()?;
-                self.change_faults(|udp, _| udp.add_drop(which, kind, peers));
+                self.change_faults(|udp, _| udp.add_drop(which, kind, peers, strikes));
             }
             Action::Set(change, peers) => {
                 if peers != Peers::All {
                     self.check_room()?;
                 }
                 self.change_faults(|udp, now| {
-                    udp.change_faults(&peers, |old| change.applied(old), now)
+                    udp.change_faults(&peers, |old| change.counted(old, strikes), now)
                 });
             }
             Action::PortDown(time) => self.start_outage(time)?,
@@ -166,6 +178,9 @@ impl Shared {
             Action::Disconnect(which, qpn, peers) => self.disconnect(which, qpn, &peers)?,
             Action::Fatal => self.fail(),
             Action::Clear => self.clear(),
+        }
+        if strikes_once {
+            strikes.add_one();
         }
         Ok(())
     }
@@ -176,7 +191,9 @@ impl Shared {
         self.change_each(|engine, _| engine.take_port_down());
         // Only now, or the thread could end a short outage before it began.
         if let Some(length) = length {
-            self.edit(|script| script.timed.push((Instant::now() + length, Action::EndOutage)));
+            self.edit(|script| {
+                script.timed.push((Instant::now() + length, Action::EndOutage, Strikes::default()))
+            });
             self.first().wake();
         }
         Ok(())

@@ -4,7 +4,7 @@ use std::mem::take;
 use std::str::FromStr;
 use std::time::Duration;
 
-use softrdma_link::{Faults, PacketKind, Peers};
+use softrdma_link::{PacketKind, Peers};
 use softrdma_transport::{InjectedError, Status, Which};
 use softrdma_wire::Qpn;
 
@@ -34,6 +34,17 @@ pub(super) struct Rule {
     pub action: Action,
     /// `None` for every device.
     pub device: Option<String>,
+    pub text: Spelling,
+}
+
+/// How a rule was written, which makes it no other rule.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Spelling(pub String);
+
+impl PartialEq for Spelling {
+    fn eq(&self, _: &Self) -> bool {
+        true
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -84,6 +95,14 @@ impl FromStr for Rules {
 }
 
 impl Rule {
+    /// Whether it is a fault, and not just a setting for others or the end of one.
+    pub fn can_strike(&self) -> bool {
+        match &self.action {
+            Action::Set(change, _) => change.can_strike(),
+            action => !matches!(action, Action::PortUp | Action::Clear),
+        }
+    }
+
     /// Whether it sets a state, and neither counts nor waits.
     fn lasts(&self) -> bool {
         self.trigger == Trigger::Now
@@ -147,6 +166,11 @@ impl Rules {
         self.0.extend(more.0);
     }
 
+    /// Of those that can strike.
+    pub(crate) fn texts(&self) -> impl Iterator<Item = String> {
+        self.0.iter().filter(|rule| rule.can_strike()).map(|rule| rule.text.0.clone())
+    }
+
     /// The names that they give.
     pub(crate) fn devices(&self) -> impl Iterator<Item = &str> {
         self.0.iter().filter_map(|rule| rule.device.as_deref())
@@ -174,7 +198,7 @@ impl Rules {
     pub(crate) fn need_packets(&self) -> bool {
         self.0.iter().any(|Rule { trigger, action, .. }| match (trigger, action) {
             (Trigger::Now, Action::Drop(..)) => true,
-            (Trigger::Now, Action::Set(change, _)) => change.applied(Faults::default()).are_on(),
+            (Trigger::Now, Action::Set(change, _)) => change.can_strike(),
             _ => false,
         })
     }
@@ -201,8 +225,8 @@ struct Words<'a>(&'a [&'a str]);
 /// The parts after the first that nothing has asked for yet.
 struct Clauses<'a>(Vec<(&'a str, Words<'a>)>);
 
-fn parse_rule(text: &str) -> Result<Rule, String> {
-    let (Scope { device, mut peers }, text) = scope::take_from(text)?;
+fn parse_rule(whole: &str) -> Result<Rule, String> {
+    let (Scope { device, mut peers }, text) = scope::take_from(whole)?;
     let is = |list: &[&str], word: &str| list.iter().any(|it| it.eq_ignore_ascii_case(word));
     let words = text.split(|letter: char| letter.is_whitespace() || "=:".contains(letter));
     let mut words: Vec<_> = words.filter(|word| !word.is_empty()).collect();
@@ -231,7 +255,7 @@ fn parse_rule(text: &str) -> Result<Rule, String> {
     };
     match clauses.0.first() {
         Some((word, _)) => Err(format!("{word:?} does not go with this rule, or comes twice")),
-        None => Ok(Rule { trigger, action, device }),
+        None => Ok(Rule { trigger, action, device, text: Spelling(whole.into()) }),
     }
 }
 

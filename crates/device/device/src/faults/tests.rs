@@ -33,11 +33,13 @@ fn rules_mean_what_they_say() {
 
     let second = std::time::Duration::from_secs(1);
     let down = Rule {
+        text: Default::default(),
         trigger: Trigger::After(second * 2),
         action: Action::PortDown(Some(second)),
         device: None,
     };
     let fatal = Rule {
+        text: Default::default(),
         trigger: Trigger::At(Which::only(5), Verb::PollCq),
         action: Action::Fatal,
         device: None,
@@ -51,7 +53,12 @@ fn a_rule_may_name_a_device_and_a_peer() {
         ["fd00::3", "10.0.0.3"].map(|ip| ip.parse::<std::net::IpAddr>().unwrap().into()).into(),
     );
     let action = Action::Drop(Which::only(2), PacketKind::RnrNak, peers);
-    let rule = Rule { trigger: Trigger::Now, action, device: Some("soft1".into()) };
+    let rule = Rule {
+        trigger: Trigger::Now,
+        action,
+        device: Some("soft1".into()),
+        text: Default::default(),
+    };
     for text in [
         "drop 2nd rnr-nak on soft1 to fd00::3+10.0.0.3",
         "To:fd00::3+10.0.0.3 drop:2nd:rnr-nak on=soft1",

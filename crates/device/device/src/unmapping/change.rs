@@ -32,7 +32,10 @@ impl Change {
         }
         let aliases = table.touching(&pages);
         drop(table);
-        aliases.iter().for_each(|alias| watch.divert(*alias));
+        for &alias in &aliases {
+            watch.divert(alias);
+            watch.tell_checker(alias);
+        }
         watch.write().changing.push(pages.clone());
         Some(Self { watch, pages, aliases, asides: Vec::new() })
     }
@@ -66,6 +69,8 @@ impl Change {
     /// is taken to have changed no place.
     pub fn finish(mut self, address: u64, length: u64) {
         let (start, mut table) = (self.pages.start, self.watch.write());
+        // To the checker, pages that move leave their region stale.
+        let length = if address != start && softrdma_check::is_on() { 0 } else { length };
         let kept = start..self.pages.end.min(start.saturating_add(length));
         let asides: Vec<_> = self.asides.drain(..).map(Arc::new).collect();
         for &alias in &self.aliases {
@@ -122,7 +127,17 @@ impl Watch {
         let aliases: Vec<_> =
             table.parts_in(block).filter(is_at_risk).map(|(_, alias)| alias).collect();
         drop(table);
-        aliases.into_iter().for_each(|alias| self.divert(alias));
+        for alias in aliases {
+            self.divert(alias);
+            self.tell_checker(alias);
+        }
+    }
+
+    fn tell_checker(&self, alias: u64) {
+        let region = self.read().regions.get(&alias).map(|it| (it.device.upgrade(), it.key));
+        if let Some((Some(device), key)) = region.filter(|_| softrdma_check::is_on()) {
+            device.first().lock().engine.queues.check(|checker, _| checker.unmapping(key));
+        }
     }
 
     /// Once this returns, neither the device nor a peer uses the region's addresses as they are.

@@ -5,7 +5,8 @@ use std::time::Instant;
 
 use smallvec::SmallVec;
 use softrdma_os::Spin;
-use softrdma_transport::{Completion, CqId};
+use softrdma_os::sanitizer::{self, Topic};
+use softrdma_transport::{Completed, Completion, CqId};
 
 use crate::placement::MAX_SHARDS;
 use crate::shard::Shard;
@@ -82,11 +83,24 @@ impl Device {
     ) -> Result<usize> {
         self.called(Verb::PollCq)?;
         let (shared, profile) = (self.shared()?, self.profile());
-        let each = |completion: &Completion| profile.report(completion, &mut each);
+        let each = |completion: &Completion| {
+            if sanitizer::is_present() {
+                tell_sanitizer(completion);
+            }
+            profile.report(completion, &mut each);
+        };
         match shared.cq_homes.get(cq.0) {
             home if home.has_several() => shared.poll_parts(cq, most, each),
             home => shared.poll(shared.shard(home.first()), cq, most, each),
         }
+    }
+}
+
+#[cold]
+fn tell_sanitizer(completion: &Completion) {
+    Topic::QueuePair(completion.qpn.get()).acquire();
+    if let Completed::Receive | Completed::ReceiveWrite = completion.operation {
+        Topic::AnyReceive.acquire();
     }
 }
 

@@ -1,9 +1,10 @@
 //! Posting lists of work requests, under one lock each.
 
 use softrdma_check::Posts;
+use softrdma_os::sanitizer::{self, Topic};
 use softrdma_transport::{
-    Countdown, Data, InjectedError, Operation, QueuePair, ReceiveRequest, ReceiveTarget, Resources,
-    SendRequest, VerbError,
+    Countdown, Data, InjectedError, Operation, QpKind, QueuePair, ReceiveRequest, ReceiveTarget,
+    Resources, SendRequest, VerbError,
 };
 use softrdma_wire::{Qpn, SrqNumber};
 
@@ -76,6 +77,16 @@ impl ReceiveBatch<'_> {
     }
 }
 
+/// A send comes before its own completion, and before that of the receive which it takes.
+#[cold]
+fn tell_sanitizer(qp: &QueuePair) {
+    Topic::QueuePair(qp.qpn().get()).release();
+    match qp.setup().kind {
+        QpKind::Ud => Topic::AnyReceive.release(),
+        _ => Topic::QueuePair(qp.attributes().peer.get()).release(),
+    }
+}
+
 impl Device {
     /// What `fill` has posted goes out even if it then fails. It must not call the device.
     #[inline(always)]
@@ -88,8 +99,12 @@ impl Device {
         let shard = self.shared()?.shard_of_qp(qpn)?;
         let mut state = shard.lock();
         let queues = &mut state.engine.queues;
+        let qp = &mut queues.qps.get(qpn)?.qp;
+        if sanitizer::is_present() {
+            tell_sanitizer(qp);
+        }
         let result = fill(&mut SendBatch {
-            qp: &mut queues.qps.get(qpn)?.qp,
+            qp,
             injected_errors: &queues.resources.injected_errors,
             max_read_sges: self.limits().max_read_sges,
             posted: 0,
@@ -118,6 +133,11 @@ impl Device {
         };
         let mut state = shard.lock();
         let queues = &mut state.engine.queues;
+        match target {
+            _ if !sanitizer::is_present() => {}
+            ReceiveTarget::Qp(qpn) => Topic::QueuePair(qpn.get()).release(),
+            ReceiveTarget::Shared(_) => Topic::AnyReceive.release(),
+        }
         let (queue, stopped) = match target {
             ReceiveTarget::Qp(qpn) => {
                 let qp = &mut queues.qps.get(qpn)?.qp;

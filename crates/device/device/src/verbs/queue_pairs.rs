@@ -1,14 +1,15 @@
 //! Queue pairs and their multicast groups.
 
-use softrdma_check::World;
+use softrdma_check::{Count, Link, World};
 use softrdma_host::Slot;
 use softrdma_link::Revoked;
 use softrdma_os::{BackgroundThread, lock};
 use softrdma_transport::{
     Capacities, QpAttributes, QpChanges, QpKind, QpSetup, QpState, QueuePair, VerbError,
 };
-use softrdma_wire::{Gid, Qpn};
+use softrdma_wire::{Gid, PathMtu, Qpn, Route};
 
+use crate::cm::check_route;
 use crate::{Device, Error, Observer, Result, Verb};
 
 impl Device {
@@ -40,6 +41,7 @@ impl Device {
             observer,
         );
         tracing::debug!("QP {qpn} is created: {:?}", setup.kind);
+        queues.meter.iter().for_each(|meter| meter.add(Count::QpsCreated, 1));
         queues.check(|checker, _| checker.qp_created(qpn, &setup));
         Ok((qpn, setup.capacities))
     }
@@ -64,6 +66,8 @@ impl Device {
             // The caller may have become a real-time thread since it opened the device.
             self.placement()?.threads.iter().for_each(BackgroundThread::outrank_caller);
         }
+        let link =
+            changes.route.filter(|_| self.is_checked()).and_then(|route| self.link_of(&route));
         shard.change(|engine, now| {
             let allowed = VerbError::at_most("the read depth", depth, self.limits().max_read_depth);
             let mut before = None;
@@ -71,13 +75,28 @@ impl Device {
             let outcome =
                 allowed.map_err(Error::from).and_then(|()| engine.modify_qp(qpn, changes, now));
             engine.queues.check(|checker, view| match (view.qp(qpn), &outcome) {
-                (Some(qp), Ok(())) => checker.qp_modified(qp, before, changes),
+                (Some(qp), Ok(())) => {
+                    checker.qp_modified(qp, before, changes);
+                    link.into_iter().for_each(|link| checker.connected(qpn, link, now));
+                }
                 (Some(qp), Err(Error::Verb(error))) => checker.modify_refused(qp, changes, *error),
                 _ => {}
             });
             outcome
         })?;
         self.wait_out(Revoked::Qp(qpn))
+    }
+
+    fn link_of(&self, route: &Route) -> Option<Link> {
+        let port = self.port();
+        let source = port.address(route.source.ip())?;
+        let route_error =
+            softrdma_os::without_cancellation(|| check_route(source, route.destination.ip())).err();
+        Some(Link {
+            interface: source.interface_name.clone(),
+            mtu: PathMtu::fitting(source.mtu),
+            route_error,
+        })
     }
 
     pub fn query_qp(&self, qpn: Qpn) -> Result<QpAttributes> {

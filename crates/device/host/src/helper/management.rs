@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 
 use rustix::io::Errno;
 use softrdma_transport::cm::RoutedMad;
+use softrdma_transport::{Inquiry, Standing, Whereabouts};
 use softrdma_wire::cm::Mad;
 use softrdma_wire::{Flow, Headers, Icrc, Packet, QKey, ROCE_PORT, Route, Service};
 
@@ -36,6 +37,34 @@ impl Helper {
         } else {
             self.drops.malformed += 1;
         }
+    }
+
+    /// Speaks for the queue pairs of slots that no process has. Says whether `packet` is an inquiry.
+    pub(super) fn answer_inquiry(
+        &self,
+        flow: &Flow,
+        Packet { headers, payload }: &Packet<'_>,
+    ) -> bool {
+        let inquiry = Inquiry::parse(payload)
+            .filter(|it| it.answer.is_none() && headers.service == Service::Ud);
+        let Some(inquiry) = inquiry else { return false };
+        let slot = Slot::of(inquiry.subject);
+        let whereabouts = match slot {
+            _ if !slot.is_for_processes() => Whereabouts::NeverExisted,
+            _ if !slot.is_free() => return true,
+            _ if slot <= self.highest_slot => Whereabouts::Gone,
+            _ => Whereabouts::NeverExisted,
+        };
+        let answer = Inquiry {
+            answer: Some(Standing { whereabouts, age: self.started.elapsed() }),
+            ..inquiry
+        };
+        self.send_packet(
+            &Route::new(flow.destination, flow.source),
+            answer.headers(),
+            &answer.to_bytes(),
+        );
+        true
     }
 
     /// `only` is the one address of the process's device, if it was given one.

@@ -64,6 +64,9 @@ struct Helper {
     cm_router: CmRouter,
     mailboxes: Mailboxes,
     stalls: Stalls,
+    started: Instant,
+    /// Processes take the lowest that is free, so none has had a slot above this.
+    highest_slot: Slot,
     /// The host's, and when they were read.
     addresses: Option<(Instant, Vec<HostAddress>)>,
 }
@@ -85,6 +88,8 @@ pub(crate) fn serve(listener: OwnedFd) -> io::Result<()> {
         cm_router,
         mailboxes,
         stalls,
+        started: Instant::now(),
+        highest_slot: Slot::HELPER,
         addresses,
     };
     helper.accept_all();
@@ -155,6 +160,7 @@ impl Helper {
             (Request::Join(slot), Role::Visitor) if slot.is_for_processes() => {
                 let [parting, summons] = descriptors.try_into().map_err(|_| Errno::PROTO)?;
                 self.admit(id, Role::Member(slot));
+                self.highest_slot = self.highest_slot.max(slot);
                 self.clients.entry(id).and_modify(|client| {
                     (client.parting, client.summons) = (Some(parting), Some(Connection(summons)))
                 });
@@ -286,6 +292,7 @@ impl Helper {
     /// An intact packet for a queue pair that no process reads.
     fn handle_packet(&mut self, flow: &Flow, packet: &Packet<'_>) {
         match packet.headers.destination {
+            _ if self.answer_inquiry(flow, packet) => {}
             Qpn::MANAGEMENT => self.handle_management(flow, packet),
             _ => self.drops.no_such_qp += 1,
         }

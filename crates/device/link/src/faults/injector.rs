@@ -92,10 +92,25 @@ impl<D: Clone> Injector<D> {
         }
         let is_lost = self.burst_left > 0;
         self.burst_left = self.burst_left.saturating_sub(1);
-        let room = MAX_DELAYED - self.delayed.len() - self.held.len();
+        let (room, strikes) =
+            (MAX_DELAYED - self.delayed.len() - self.held.len(), self.faults.strikes);
+        if is_lost {
+            strikes.drop.add_one();
+        }
         if is_struck || is_lost || room == 0 {
             return Fate::Lost;
         }
+        let faults = [
+            (duplicate, strikes.duplicate),
+            (reorder, strikes.reorder),
+            (corrupt, strikes.corrupt),
+            (!self.faults.delay.is_zero(), strikes.delay),
+            (self.faults.rate.is_some(), strikes.rate),
+        ];
+        faults
+            .into_iter()
+            .filter(|(applies, _)| *applies)
+            .for_each(|(_, strikes)| strikes.add_one());
         let must_wait =
             !(self.faults.delay.is_zero() && self.delayed.is_empty() && self.held.is_empty());
         if !(duplicate || reorder || corrupt || must_wait) {

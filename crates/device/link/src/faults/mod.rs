@@ -7,6 +7,8 @@ mod kind;
 use std::str::FromStr;
 use std::time::Duration;
 
+use softrdma_transport::Strikes;
+
 pub(crate) use self::by_peer::Injectors;
 pub use self::by_peer::Peers;
 pub(crate) use self::injector::{Fate, Injector, Survivor};
@@ -41,12 +43,24 @@ pub struct Faults {
     pub delay: Duration,
     pub rate: Option<BitsPerSecond>,
     pub seed: u64,
+    pub strikes: FaultStrikes,
+}
+
+/// The packets that each fault has struck.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct FaultStrikes {
+    pub drop: Strikes,
+    pub duplicate: Strikes,
+    pub reorder: Strikes,
+    pub corrupt: Strikes,
+    pub delay: Strikes,
+    pub rate: Strikes,
 }
 
 impl Default for Faults {
     fn default() -> Self {
-        let (drop, duplicate, reorder, corrupt, delay) = Default::default();
-        Self { drop, burst: 1, duplicate, reorder, corrupt, delay, rate: None, seed: 0 }
+        let (drop, duplicate, reorder, corrupt, delay, strikes) = Default::default();
+        Self { drop, burst: 1, duplicate, reorder, corrupt, delay, rate: None, seed: 0, strikes }
     }
 }
 

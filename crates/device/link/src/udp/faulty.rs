@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use softrdma_transport::Which;
+use softrdma_transport::{Strikes, Which};
 use softrdma_wire::{Gid, PathMtu};
 
 use super::UdpLink;
@@ -58,11 +58,12 @@ impl UdpLink {
         self.injector = None;
     }
 
-    pub fn add_drop(&mut self, which: Which, kind: PacketKind, peers: Peers) {
-        self.injector
-            .get_or_insert_with(|| Injectors::new(self.faults))
-            .drops
-            .add(which, (kind, peers));
+    pub fn add_drop(&mut self, which: Which, kind: PacketKind, peers: Peers, strikes: Strikes) {
+        self.injector.get_or_insert_with(|| Injectors::new(self.faults)).drops.add(
+            which,
+            (kind, peers),
+            strikes,
+        );
     }
 
     /// The `drop` rules that wait, and the addresses with faults of their own.

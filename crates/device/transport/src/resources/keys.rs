@@ -10,6 +10,8 @@ use crate::{Access, DomainId, Region, VerbError, WindowBinding, WindowKind};
 const REGION: &str = "memory region";
 const WINDOW: &str = "memory window";
 const WRITING: Access = Access::REMOTE_WRITE.union(Access::REMOTE_ATOMIC);
+/// What a window takes from its region.
+const OF_THE_MEMORY: Access = Access::ON_DEMAND.union(Access::RELAXED_ORDERING);
 
 /// A range of this process's addresses that lies inside a registered region and has passed its
 /// checks. Only the key table makes one, and it is good while its shard's lock is held.
@@ -17,7 +19,7 @@ const WRITING: Access = Access::REMOTE_WRITE.union(Access::REMOTE_ATOMIC);
 pub struct Span {
     address: u64,
     length: u32,
-    on_demand: bool,
+    access: Access,
 }
 
 impl Span {
@@ -30,7 +32,22 @@ impl Span {
     }
 
     pub fn is_on_demand(self) -> bool {
-        self.on_demand
+        self.access.contains(Access::ON_DEMAND)
+    }
+
+    pub(crate) fn is_relaxed(self) -> bool {
+        self.access.contains(Access::RELAXED_ORDERING)
+    }
+
+    /// Its first `length` bytes, or all if there are fewer, and the rest.
+    pub(super) fn split(self, length: u32) -> (Self, Self) {
+        let length = length.min(self.length);
+        let rest = Self {
+            address: self.address + u64::from(length),
+            length: self.length - length,
+            ..self
+        };
+        (Self { length, ..self }, rest)
     }
 }
 
@@ -103,7 +120,7 @@ impl Region {
     #[inline(always)]
     pub(super) fn span(&self, iova: u64, length: u32, access: Access) -> Result<Span, KeyError> {
         let address = self.locate(iova, length.into(), access)?;
-        Ok(Span { address, length, on_demand: self.access.contains(Access::ON_DEMAND) })
+        Ok(Span { address, length, access: self.access })
     }
 }
 
@@ -255,7 +272,7 @@ impl KeyTable {
             address: region.locate(binding.address, binding.length, needed)?,
             length: binding.length,
             iova: binding.address,
-            access: (binding.access - Access::ON_DEMAND) | (region.access & Access::ON_DEMAND),
+            access: (binding.access - OF_THE_MEMORY) | (region.access & OF_THE_MEMORY),
         };
         Ok(view.rebased())
     }

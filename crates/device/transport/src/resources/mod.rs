@@ -7,6 +7,7 @@ mod receive_queue;
 mod registry;
 mod reorder_buffers;
 mod window_users;
+mod write_buffer;
 
 use std::sync::{Arc, Mutex, MutexGuard};
 
@@ -23,6 +24,8 @@ use self::registry::{CQ, Registry, SRQ, srq_index};
 use self::reorder_buffers::ReorderBuffers;
 pub(crate) use self::reorder_buffers::User;
 use self::window_users::{WindowUse, WindowUsers};
+pub(crate) use self::write_buffer::Order;
+pub use self::write_buffer::WriteBuffer;
 use crate::{
     Arm, Completion, Countdown, CqId, ErrorRecord, Event, InjectedError, ReceiveRequest, Region,
     SrqAttributes, SrqSetup, VerbError, lock,
@@ -96,6 +99,7 @@ pub struct Resources {
     pending_events: Vec<PendingEvent>,
     error_records: Option<Vec<(Qpn, ErrorRecord)>>,
     pub injected_errors: Countdown<InjectedError>,
+    pub write_buffer: Option<Box<WriteBuffer>>,
 }
 
 impl Resources {
@@ -134,6 +138,7 @@ impl Resources {
             pending_events: Vec::new(),
             error_records: None,
             injected_errors,
+            write_buffer: None,
         }
     }
 
@@ -156,6 +161,7 @@ impl Resources {
     }
 
     pub(crate) fn raise(&mut self, event: Event) {
+        self.hurry_completions();
         self.pending_events.push(PendingEvent::Event(event));
     }
 
@@ -251,6 +257,10 @@ impl Resources {
     #[inline(always)]
     pub(crate) fn complete(&mut self, cq: Option<CqId>, completion: Completion, solicited: bool) {
         if let Some(id) = cq
+            && !self
+                .write_buffer
+                .as_mut()
+                .is_some_and(|buffer| buffer.keep(id, completion, solicited))
             && let Ok(queue) = self.cqs.get(id.0)
             && let Some(event) = queue.push(id, completion, solicited)
         {

@@ -18,6 +18,7 @@ bitflags::bitflags! {
         const ZERO_BASED = 1 << 5;
         /// The range need not be mapped: each access checks that it is.
         const ON_DEMAND = 1 << 6;
+        const RELAXED_ORDERING = 1 << 20;
     }
 }
 

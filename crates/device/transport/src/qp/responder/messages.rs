@@ -5,9 +5,9 @@ use softrdma_wire::{Body, GRH_LENGTH, Headers, Qpn, RemoteAddress, Reth, SrqNumb
 
 use super::ATOMIC_LENGTH;
 use super::refusal::Refusal;
-use crate::context::{Burst, total_length};
+use crate::context::{Burst, order_at, total_length};
 use crate::qp::Settings;
-use crate::resources::{ReceiveQueue, ReceiveWqe, Requestor, SrqIdentity};
+use crate::resources::{Order, ReceiveQueue, ReceiveWqe, Requestor, SrqIdentity};
 use crate::{
     Access, Capacities, Completed, Completion, Context, CqId, DomainId, ErrorRecord,
     MAX_MESSAGE_LENGTH, Memory, QpKind, ReceiveInHand, ReceiveRequest, Refused, Resources, Span,
@@ -181,7 +181,8 @@ impl Messages {
             self.hold_receive(settings, headers.shared_queue, cx.resources)?;
         }
         if let Some(span) = span {
-            cx.memory.place(span, burst.payload, burst.offset).map_err(Refusal::RemoteKey)?;
+            let order = if span.is_relaxed() { Order::Relaxed } else { order_at(self.placed) };
+            cx.place(span, burst.payload, burst.offset, order).map_err(Refusal::RemoteKey)?;
         }
         self.placed += burst.length;
         if let Some(data) = immediate {

@@ -234,14 +234,17 @@ impl Responder {
                 Ok((
                     1,
                     Answer::Atomic {
-                        original: cx.memory.atomic(at, operation).map_err(Refusal::RemoteKey)?,
+                        original: cx
+                            .settled_memory()
+                            .atomic(at, operation)
+                            .map_err(Refusal::RemoteKey)?,
                     },
                 ))
             }
             (Body::AtomicWrite(Reth { start, length: ATOMIC_LENGTH }), ATOMIC_LENGTH) => {
                 let (requestor, at) =
                     admit_atomic(settings, headers, start, Access::REMOTE_WRITE, cx)?;
-                cx.memory.atomic_write(at, burst.payload).map_err(Refusal::RemoteKey)?;
+                cx.settled_memory().atomic_write(at, burst.payload).map_err(Refusal::RemoteKey)?;
                 Ok((1, Answer::Read { requestor, source: Reth::default(), has_started: false }))
             }
             _ => Err(Refusal::Length),

@@ -86,12 +86,7 @@ impl Memory for Arena {
     }
 
     fn place(&mut self, into: Span, payload: &[u8], offset: u32) -> Result<(), KeyError> {
-        self.store(into, &payload[offset as usize..][..into.length() as usize])
-    }
-
-    fn store(&mut self, into: Span, bytes: &[u8]) -> Result<(), KeyError> {
-        assert_eq!(bytes.len(), into.length() as usize);
-        self.write(self.usable(into), bytes);
+        self.write(self.usable(into), &payload[offset as usize..][..into.length() as usize]);
         Ok(())
     }
 

@@ -35,10 +35,6 @@ impl Memory for Tally {
         Ok(())
     }
 
-    fn store(&mut self, _: Span, _: &[u8]) -> Result<(), KeyError> {
-        unreachable!("no datagram or atomic is sent")
-    }
-
     fn atomic(&mut self, _: Span, _: AtomicOperation) -> Result<u64, KeyError> {
         unreachable!("no atomic is sent")
     }
