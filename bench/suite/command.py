@@ -16,7 +16,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
-from . import chart, comparisons, ipoib, iser, network, ninep, scale
+from . import chart, comparisons, ipoib, iser, network, ninep, rsockets, scale
 from .record import Record
 from .rig import ROOT, Failure, Rig
 from .table import Figure, Results, Run, Samples, Table
@@ -26,7 +26,7 @@ RECORD, CHART = PAGE.with_suffix(".json"), PAGE.with_suffix(".svg")
 # Each group has all its rounds, and is written, before the next starts. The guest is last, so that it disturbs nothing.
 GROUPS = [
     [comparisons.TARGETS, iser.TABLE, ninep.TABLE, ipoib.TABLE],
-    [comparisons.OTHERS, scale.COSTS, scale.GROWTH],
+    [comparisons.OTHERS, rsockets.TABLE, scale.COSTS, scale.GROWTH],
     [network.ALONE, network.TOGETHER],
     [chart.TABLE],
     [comparisons.EMULATED],

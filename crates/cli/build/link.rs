@@ -19,7 +19,7 @@ const ENGINE: &str = "libibverbs.so.1";
 const COMPANIONS: [&str; 3] = ["libibverbs.so", "librdmacm.so.1", "librdmacm.so"];
 const HELPER: &str = "softrdma-helper";
 /// The releases of rdma-core whose vendor libraries can load.
-const PRIVATE_VERSIONS: RangeInclusive<u32> = 34..=99;
+const PRIVATE_VERSIONS: RangeInclusive<u32> = 25..=99;
 /// `local: *` would also hide the private names, which have no version.
 const RUST_NAMES: &str = "_ZN*; _R*; rust_*; __rust*; anon.*; DW.ref.*;";
 const SYSTEM_LIBRARIES: [&str; 4] = ["-lgcc_s", "-lpthread", "-ldl", "-lm"];

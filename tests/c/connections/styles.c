@@ -2,7 +2,6 @@
 #include <dlfcn.h>
 #include <fcntl.h>
 #include <pthread.h>
-#include <rdma/rsocket.h>
 #include <signal.h>
 #include <stdio.h>
 #include <time.h>
@@ -127,12 +126,6 @@ CASE(own_names_and_the_programs_own_events_come_by_the_channel)
 	CHECK_FAILS(post(id, RDMA_CM_EVENT_ESTABLISHED, 0, 0), EINVAL);
 	CHECK(!post(id, USER, 5, (uintptr_t)&settings));
 	CHECK(expect((int)USER, 5).e.param.conn.private_data == &settings);
-}
-
-CASE(own_rsockets_are_refused)
-{
-	CHECK_FAILS(rsocket(AF_INET, SOCK_STREAM, 0), EOPNOTSUPP);
-	CHECK_FAILS(rsend(1, "", 1, 0), EOPNOTSUPP);
 }
 
 static void ignore(int signal)

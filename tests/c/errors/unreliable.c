@@ -52,19 +52,21 @@ CASE(ud_drops_a_send_with_a_wrong_qkey)
 	expect_dropped(&queue, &region, send);
 }
 
-CASE(ud_receive_buffer_that_is_too_short)
+CASE(ud_drops_a_send_that_is_too_long_and_keeps_its_receive)
 {
 	struct queue queue = CONNECTED(.type = IBV_QPT_UD);
 	struct region region = heap_region(LENGTH, FULL_ACCESS);
 	struct request send = { .opcode = IBV_WR_SEND, .local = SPAN(0, 100), .remote = SPAN(0, GRH_LENGTH + 99) };
 	CHECK_EQ(post_receive(&queue, &region, &send), 0);
+	expect_dropped(&queue, &region, send);
+	send.local = SPAN(0, 99);
+	model_request(&queue, &region, &send);
 	meet();
 	if (IS_CLIENT) {
 		CHECK_EQ(post_request(&queue, &region, &send), 0);
 		expect_sent(&queue, &send);
 	} else {
-		expect_completion(queue.receive_cq, 0, IBV_WC_LOC_LEN_ERR);
-		accept_bytes(&region, 0, GRH_LENGTH + 99);
+		expect_received(&queue, &region, &send);
 	}
 	check_region(&region);
 }

@@ -12,12 +12,11 @@ CASE(unsupported_calls_say_so)
 	struct ibv_device_attr_ex has;
 	CHECK_EQ(ibv_query_device_ex(context, NULL, &has), 0);
 	CHECK(!(has.device_cap_flags_ex & (IBV_DEVICE_MANAGED_FLOW_STEERING | IBV_DEVICE_AUTO_PATH_MIG)));
-	CHECK(!has.max_dm_size && !has.max_wq_type_rq && !has.tm_caps.max_num_tags && !has.tso_caps.max_tso);
+	CHECK(!has.max_wq_type_rq && !has.tm_caps.max_num_tags && !has.tso_caps.max_tso);
 	CHECK(!has.raw_packet_caps && !has.cq_mod_caps.max_cq_count && !has.packet_pacing_caps.supported_qpts);
 
 	CHECK_REFUSED(create_qp(pd, cq, IBV_QPT_RAW_PACKET), EOPNOTSUPP);
 	CHECK_REFUSED(ibv_create_flow(qp, &(struct ibv_flow_attr){ 0 }), EOPNOTSUPP);
-	CHECK_REFUSED(ibv_alloc_dm(context, &(struct ibv_alloc_dm_attr){ .length = 64 }), EOPNOTSUPP);
 	CHECK_REFUSED(ibv_create_wq(context, &(struct ibv_wq_init_attr){ 0 }), EOPNOTSUPP);
 	CHECK_REFUSED(ibv_reg_dmabuf_mr(pd, 0, 64, 0, -1, 0), EOPNOTSUPP);
 	CHECK_REFUSED(ibv_import_pd(context, pd->handle), EOPNOTSUPP);
@@ -52,6 +51,16 @@ CASE(operations_that_a_profile_lacks_cannot_be_asked_for)
 		setup.send_ops_flags = *operation;
 		CHECK_REFUSED(ibv_create_qp_ex(device.context, &setup), EOPNOTSUPP);
 	}
+}
+
+CASE(reregistration_refuses_what_libibverbs_does)
+{
+	static char bytes[64];
+	struct ibv_mr *mr = ibv_reg_mr(device.pd, bytes, sizeof bytes, 0);
+	CHECK_EQ(ibv_rereg_mr(mr, IBV_REREG_MR_CHANGE_TRANSLATION, NULL, NULL, 8, 0), IBV_REREG_MR_ERR_INPUT);
+	CHECK_EQ(ibv_rereg_mr(mr, IBV_REREG_MR_CHANGE_TRANSLATION, NULL, bytes, 0, 0), IBV_REREG_MR_ERR_INPUT);
+	CHECK_EQ(ibv_rereg_mr(mr, IBV_REREG_MR_CHANGE_PD, device.pd, NULL, 0, IBV_ACCESS_LOCAL_WRITE), IBV_REREG_MR_ERR_INPUT);
+	CHECK_EQ(ibv_dereg_mr(mr), 0);
 }
 
 CASE(null_handles_are_refused)

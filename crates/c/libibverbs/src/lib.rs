@@ -17,6 +17,7 @@ mod entry;
 mod errno;
 mod memory_calls;
 mod rdmacm;
+mod rsocket;
 mod vendor;
 mod verbs;
 

@@ -28,7 +28,7 @@ unsupported! {
         ibv_dm_export_dmabuf_fd;
     null:
         ibv_import_device ibv_import_dm ibv_import_mr ibv_import_pd ibv_reg_dmabuf_mr
-        ibv_alloc_dmah ibv_reg_mr_ex ibv_create_comp_cntr;
+        ibv_alloc_dmah ibv_create_comp_cntr;
     nothing:
         ibv_unimport_dm ibv_unimport_mr ibv_unimport_pd
         ibv_copy_ah_attr_from_kern ibv_copy_path_rec_from_kern ibv_copy_path_rec_to_kern

@@ -14,9 +14,11 @@ use crate::relative::directory;
 thread_local! {
     /// The stream that has last run out in one of those parents, and how many roots it has been through.
     static ENDED: Cell<(*mut DIR, usize)> = const { Cell::new((ptr::null_mut(), 0)) };
-    // SAFETY: zeroes are a valid entry.
-    static ADDED: Cell<dirent64> = const { Cell::new(unsafe { std::mem::zeroed() }) };
+    static ADDED: Cell<dirent64> = const { Cell::new(BLANK) };
 }
+
+// SAFETY: zeroes are a valid entry.
+const BLANK: dirent64 = unsafe { std::mem::zeroed() };
 
 type ReadDirectory = unsafe extern "C" fn(*mut DIR) -> *mut c_void;
 

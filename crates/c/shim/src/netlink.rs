@@ -101,7 +101,10 @@ fn serve(socket: BorrowedFd<'_>, request: &[u8]) -> Option<()> {
     let describe = match command {
         GET => device,
         PORT_GET => port,
-        _ => return Some(end(libc::EOPNOTSUPP)),
+        _ => {
+            end(libc::EOPNOTSUPP);
+            return Some(());
+        }
     };
     let wanted = device_index(attributes);
     let mut chosen = devices::all();

@@ -22,9 +22,10 @@ macro_rules! next {
         #[unsafe(link_section = ".init_array")]
         static LOOK_UP_EARLY: extern "C" fn() = look_up;
 
-        // SAFETY: a function of the C library has the type that its manual gives.
-        NEXT.get()
-            .map(|it| unsafe { std::mem::transmute::<*mut std::ffi::c_void, $type>(it.as_ptr()) })
+        NEXT.get().map(|it| {
+            // SAFETY: a function of the C library has the type that its manual gives.
+            unsafe { std::mem::transmute::<*mut std::ffi::c_void, $type>(it.as_ptr()) }
+        })
     }};
 }
 

@@ -178,7 +178,7 @@ c_constants! { DEVICE_CONSTANTS:
         IBV_DEVICE_MEM_MGT_EXTENSIONS = 1 << 21,
         IBV_DEVICE_MEM_WINDOW_TYPE_2B = 1 << 24,
         IBV_ATOMIC_NONE = 0,
-        IBV_ATOMIC_GLOB = 2,
+        IBV_ATOMIC_HCA = 1,
         IBV_ODP_SUPPORT_SEND = 1,
         IBV_ODP_SUPPORT_RECV = 1 << 1,
         IBV_ODP_SUPPORT_WRITE = 1 << 2,

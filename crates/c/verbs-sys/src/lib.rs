@@ -72,6 +72,7 @@ pub mod cm;
 mod context;
 mod device;
 mod memory;
+mod newer;
 #[cfg(test)]
 pub mod probe;
 mod queues;
@@ -82,6 +83,7 @@ mod work;
 pub use context::*;
 pub use device::*;
 pub use memory::*;
+pub use newer::*;
 pub use queues::*;
 pub use work::*;
 

@@ -41,6 +41,20 @@ c_structs! { MEMORY_LAYOUTS:
         rkey: u32,
     }
 
+    struct ibv_alloc_dm_attr {
+        length: usize,
+        log_align_req: u32,
+        comp_mask: u32,
+    }
+
+    struct ibv_dm {
+        context: *mut ibv_context,
+        memcpy_to_dm: slot!((*mut ibv_dm, u64, *const c_void, usize) -> c_int),
+        memcpy_from_dm: slot!((*mut c_void, *mut ibv_dm, u64, usize) -> c_int),
+        comp_mask: u32,
+        handle: u32,
+    }
+
     struct ibv_mw {
         context: *mut ibv_context,
         pd: *mut ibv_pd,

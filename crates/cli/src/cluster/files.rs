@@ -13,6 +13,9 @@ use super::hosts::{Host, STATE};
 use super::network::Shape;
 use super::write;
 
+/// Where glibc asks nscd, whatever `nsswitch.conf` says.
+const NAME_CACHE: &str = "/var/run/nscd";
+
 pub const CONTAINER_OPTIONS: &str = "`--security-opt seccomp=unconfined --security-opt apparmor=unconfined --security-opt systempaths=unconfined`";
 /// Below [`STATE`]: a directory with `softrdma`, and `softrdma on` for launchers that take one word.
 pub const PROGRAMS: &str = "bin";
@@ -60,6 +63,9 @@ pub fn prepare_cluster(shape: Shape) -> Result<()> {
 
     replace("/etc/hosts", state, &host_names(shape))?;
     // Other sources of names would lead outside.
+    if Path::new(NAME_CACHE).is_dir() {
+        mount("tmpfs", NAME_CACHE, MountFlags::empty())?;
+    }
     if let Ok(sources) = fs::read_to_string("/etc/nsswitch.conf") {
         let others = sources.lines().filter(|line| !line.trim_start().starts_with("hosts:"));
         replace(

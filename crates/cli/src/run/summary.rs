@@ -48,7 +48,7 @@ struct Traffic {
     bytes_received: u64,
     packets_received: u64,
     #[serde(skip)]
-    unreliable_packets_sent: u64,
+    successes: u64,
 }
 
 #[derive(Serialize)]
@@ -63,9 +63,16 @@ impl Summary {
         let mut devices = IndexMap::<_, [u64; 8]>::new();
         let mut rules: IndexMap<_, _> =
             config.rule_texts().into_iter().map(|rule| (rule, 0)).collect();
+        let mut bare = IndexMap::new();
         for Record { process, entry, counts } in records {
             match entry {
-                Entry::Finding(report) => count_in(&mut findings, report, process),
+                Entry::BareFinding(report) => {
+                    bare.entry((process, report.kind.clone())).or_insert(Some(report));
+                }
+                Entry::Finding(report) => {
+                    bare.insert((process.clone(), report.kind.clone()), None);
+                    count_in(&mut findings, report, process);
+                }
                 Entry::Note(report) => count_in(&mut notes, report, process),
                 Entry::Suppressed => suppressed += 1,
                 Entry::Rule(rule) => *rules.entry(rule).or_default() += counts[0],
@@ -73,6 +80,11 @@ impl Summary {
                     let sums = devices.entry((process, device)).or_default();
                     sums.iter_mut().zip(counts).for_each(|(sum, count)| *sum += count);
                 }
+            }
+        }
+        for ((process, _), report) in bare {
+            if let Some(report) = report {
+                count_in(&mut findings, report, process);
             }
         }
         let unused: Vec<_> = rules
@@ -104,7 +116,8 @@ impl Summary {
         let any =
             |count: fn(&Traffic) -> u64| self.processes.iter().any(|traffic| count(traffic) > 0);
         Some(match () {
-            () if any(|it| it.packets_received + it.unreliable_packets_sent) => return None,
+            () if any(|it| it.successes) => return None,
+            () if any(|it| it.packets_received) => "packets arrived, but every request was refused",
             () if any(|it| it.packets_sent) => "packets were sent, but none arrived",
             () if any(|it| it.queue_pairs_connected) => {
                 "queue pairs were connected, but nothing was sent"
@@ -141,7 +154,7 @@ impl Traffic {
             packets_sent: get(Count::PacketsSent),
             bytes_received: get(Count::BytesReceived),
             packets_received: get(Count::PacketsReceived),
-            unreliable_packets_sent: get(Count::UnreliablePacketsSent),
+            successes: get(Count::Successes),
         }
     }
 }

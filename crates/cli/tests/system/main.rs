@@ -22,6 +22,7 @@ mod package;
 mod pages;
 mod recording;
 mod restricted;
+mod rsockets;
 mod rules;
 mod rust_api;
 mod scsi;
@@ -73,6 +74,7 @@ fn main() -> ExitCode {
     ipoib::register(&mut suite);
     linux::register(&mut suite);
     cm_tools::register(&mut suite);
+    rsockets::register(&mut suite);
     cluster::register(&mut suite);
     ucx::register(&mut suite);
     applications::register(&mut suite);

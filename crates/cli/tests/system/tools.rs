@@ -131,5 +131,5 @@ fn rdma_core_suite(setting: Setting) {
     let pair = HostPair::new(setting);
     let mut runner = pair.server().verbs(&format!("{} soft0", publish("tests/rdma-core-tests")));
     let passes = runner.finish().lines().filter(|line| line.starts_with("ok ")).count();
-    assert!(passes >= 120, "only {passes} passed");
+    assert!(passes >= 138, "only {passes} passed");
 }

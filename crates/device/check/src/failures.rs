@@ -20,6 +20,7 @@ use crate::{Checker, World};
 
 const PEER_MUST_POST: &str = "have the peer post its receives before this side sends, and post \
     another for each one that completes. An rnr_retry of 7 waits for ever.";
+const LONGER_RECEIVES: &str = "make every receive as long as the longest message that may come.";
 
 impl Checker {
     /// Call before anything more is posted to the queue pair.
@@ -74,6 +75,7 @@ impl Checker {
             Body::Send(_) => ("A send", Access::empty()),
             Body::ReadRequest(_) => ("An RDMA read", Access::REMOTE_READ),
             Body::Atomic { .. } => ("An atomic", Access::REMOTE_ATOMIC),
+            Body::Flush(feth, _) => ("A flush", Access::for_flush(feth)),
             _ => ("An RDMA write", Access::REMOTE_WRITE),
         };
         let (qpn, setup, attributes) = (qp.qpn(), qp.setup(), qp.attributes());
@@ -101,7 +103,7 @@ impl Checker {
                 self.regions
                     .report(Violation { who, range, needed, error, posted: None, created }, world);
             }
-            (Refusal::RemoteKey(_), _, None) => {
+            (Refusal::Invalidate(_), ..) => {
                 let what = format!("{who} asks to invalidate a key that it may not.");
                 let fix = "invalidate only the current key of a type 2 window that this QP bound.";
                 Report::finding(Kind::BadKey, what, fix).at("QP created", created).file();
@@ -113,19 +115,29 @@ impl Checker {
             (Refusal::Overflow, Some((receive, (request, site))), _) => {
                 let (needed, room) = (receive.needed, request.length());
                 let least = if headers.position.ends() { "" } else { "at least " };
-                let header = match setup.kind {
-                    QpKind::Ud => format!(", with the {GRH_LENGTH} of a datagram's routing header"),
-                    _ => String::new(),
+                let (header, outcome) = match setup.kind {
+                    QpKind::Ud => (
+                        format!(", with the {GRH_LENGTH} of a datagram's routing header"),
+                        "so it is dropped",
+                    ),
+                    _ => (String::new(), "which ends with IBV_WC_LOC_LEN_ERR"),
                 };
                 let what = format!(
-                    "{who} needs {least}{}{header}. That is {} more than the {room} of {}, which \
-                     ends with IBV_WC_LOC_LEN_ERR.",
+                    "{who} needs {least}{}{header}. That is {} more than the {room} of {}, {outcome}.",
                     bytes(needed),
                     needed.saturating_sub(room),
                     request.name(queue),
                 );
-                let fix = "make every receive as long as the longest message that may come.";
-                Report::finding(Kind::OutOfBounds, what, fix).at("Posted", site).file();
+                Report::finding(Kind::OutOfBounds, what, LONGER_RECEIVES).at("Posted", site).file();
+            }
+            (Refusal::Overflow, None, _) if setup.kind == QpKind::Ud => {
+                let what = format!(
+                    "{who} is longer than the next receive of {}, so it is dropped.",
+                    words::queue(queue)
+                );
+                Report::finding(Kind::OutOfBounds, what, LONGER_RECEIVES)
+                    .at("QP created", created)
+                    .file();
             }
             (Refusal::Opcode, ..) if !attributes.access.contains(needed) => {
                 let (needed, given) = (words::access(needed), words::access(attributes.access));

@@ -66,6 +66,9 @@ impl Journal {
         let filed = if report.is_note { &mut self.notes } else { &mut self.findings };
         if filed.seen.len() < MAX_REPORTS {
             filed.seen.insert(key);
+            if !report.is_note {
+                tell_launcher(Entry::BareFinding(report.bare()));
+            }
             filed.unprinted.push(report);
             HAS_NEWS.store(true, Relaxed);
         }

@@ -29,6 +29,7 @@ mod words;
 
 pub use checker::{Checker, World};
 pub use journal::{FAILURE_STATUS, print_findings};
+pub use locks::is_any_held;
 pub use meter::{Count, Meter, note_on_unused_rules, strikes_of};
 pub use peers::Pace;
 pub use posts::Posts;

@@ -29,6 +29,7 @@ pub(crate) fn locked<T, R>(mutex: &Mutex<T>, work: impl FnOnce(&mut T) -> R) -> 
     work(&mut softrdma_os::lock(mutex))
 }
 
-pub(crate) fn is_any_held() -> bool {
+/// Whether this thread is inside the checker.
+pub fn is_any_held() -> bool {
     DEPTH.get() > 0
 }

@@ -27,8 +27,8 @@ pub enum Count {
     PacketsSent,
     BytesReceived,
     PacketsReceived,
-    /// Nothing comes back to show that these have arrived.
-    UnreliablePacketsSent,
+    /// Signs that a request has been carried out.
+    Successes,
 }
 
 /// What one shard of a device has done.

@@ -6,7 +6,7 @@ use std::ffi::{c_int, c_void};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::{panic, ptr};
 
-use crate::{FAILURE_STATUS, handles, journal, locks, meter};
+use crate::{FAILURE_STATUS, RunDirectory, handles, journal, locks, meter};
 
 unsafe extern "C" {
     fn on_exit(handler: extern "C" fn(c_int, *mut c_void), argument: *mut c_void) -> c_int;
@@ -27,8 +27,9 @@ pub fn is_on() -> bool {
 pub(crate) fn turn_on() {
     // A linker takes from an archive only what is referred to.
     std::hint::black_box(&DESTRUCTOR);
-    // The first look allocates, which an `exit` in a signal's handler should not.
+    // The first looks allocate, which an `exit` in a signal's handler should not.
     journal::has_findings();
+    RunDirectory::inherited();
     IS_ON.store(true, Relaxed);
 }
 

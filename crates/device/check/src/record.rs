@@ -6,6 +6,7 @@
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 use std::sync::atomic::Ordering::Relaxed;
 use std::{env, fmt};
 
@@ -45,6 +46,8 @@ impl fmt::Display for Process {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Entry {
     Finding(Written),
+    /// Comes first and has no frames, in case the process is ended while it looks them up.
+    BareFinding(Written),
     Note(Written),
     Suppressed,
     /// Its counters are those of [`Meter`](crate::Meter).
@@ -80,7 +83,9 @@ impl RunDirectory {
 
     /// That of the launcher that this process descends from.
     pub fn inherited() -> Option<Self> {
-        env::var_os(Self::VARIABLE).map(|path| Self(path.into()))
+        // The program may clear its environment later.
+        static PATH: OnceLock<Option<PathBuf>> = OnceLock::new();
+        PATH.get_or_init(|| env::var_os(Self::VARIABLE).map(Into::into)).clone().map(Self)
     }
 
     pub fn wants_counts(&self) -> bool {

@@ -72,14 +72,19 @@ impl Report {
         let stacks: Vec<_> =
             self.sites.iter().map(stack).filter(|it| !it.frames.is_empty()).collect();
         let frames = stacks.first().map(|stack| stack.frames.clone()).unwrap_or_default();
+        Written { suppression: line_for(self.kind, frames.first()), frames, stacks, ..self.bare() }
+    }
+
+    /// Without its stacks, which take long to look up.
+    pub fn bare(&self) -> Written {
         Written {
             kind: self.kind.name().into(),
             headline: self.kind.headline().into(),
             text: self.what.clone(),
             fix: self.fix.clone(),
-            suppression: line_for(self.kind, frames.first()),
-            frames,
-            stacks,
+            suppression: line_for(self.kind, None),
+            frames: Vec::new(),
+            stacks: Vec::new(),
         }
     }
 }

@@ -53,7 +53,8 @@ impl Checker {
         let is_newcomer = reach.link.as_ref().is_none_or(|(_, connected)| now - *connected > age);
         let had_one = reach.whereabouts.is_some_and(|earlier| earlier != Whereabouts::NeverExisted);
         reach.whereabouts = Some(match whereabouts {
-            Whereabouts::NeverExisted if is_newcomer || had_one => Whereabouts::Gone,
+            _ if is_newcomer => Whereabouts::Gone,
+            Whereabouts::NeverExisted if had_one => Whereabouts::Gone,
             _ => whereabouts,
         });
     }

@@ -55,12 +55,11 @@ fn tails(path: &str) -> impl Iterator<Item = &str> {
 
 /// The line that suppresses a report whose own place is `frame`.
 pub(crate) fn line_for(kind: Kind, frame: Option<&Frame>) -> String {
-    match frame {
-        Some(frame) => {
-            format!("{} {}", kind.name(), frame.function.as_ref().unwrap_or(&frame.library))
-        }
-        None => kind.name().into(),
-    }
+    let Some(frame) = frame else { return kind.name().into() };
+    // Every stack of the first thread has `main`, so that would hide all later findings too.
+    let function =
+        frame.function.clone().filter(|name| name != "main" && !name.ends_with("::main"));
+    format!("{} {}", kind.name(), function.unwrap_or_else(|| frame.place()))
 }
 
 /// `None` for a line with nothing but a comment.
@@ -145,6 +144,8 @@ mod tests {
         ] {
             assert!(matches(pattern, &frame), "{pattern}");
         }
+        let in_main = Frame { function: Some("main".into()), ..frame.clone() };
+        assert_eq!(line_for(Kind::Leak, Some(&in_main)), "leak src/net/rdma.c:7");
         for pattern in ["send", "dma.c", "rdma.c:70", "lib"] {
             assert!(!matches(pattern, &frame), "{pattern}");
         }

@@ -33,6 +33,7 @@ pub(crate) fn operation(operation: &Operation) -> &'static str {
         Operation::Read { .. } => "RDMA read",
         Operation::Atomic { .. } => "atomic",
         Operation::AtomicWrite { .. } => "atomic write",
+        Operation::Flush { .. } => "flush",
         Operation::Invalidate(_) => "invalidation",
         Operation::Bind(_) => "window bind",
     }

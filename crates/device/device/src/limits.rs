@@ -23,6 +23,7 @@ pub struct Limits {
     pub max_group_members: u32,
     pub max_read_depth: u8,
     pub has_windows: bool,
+    pub device_memory_bytes: u32,
     /// Regions count against `RLIMIT_MEMLOCK`.
     pub locks_memory: bool,
 }
@@ -45,6 +46,7 @@ impl Default for Limits {
             max_group_members: 256,
             max_read_depth: MAX_READ_DEPTH,
             has_windows: true,
+            device_memory_bytes: 128 << 10,
             locks_memory: false,
         }
     }

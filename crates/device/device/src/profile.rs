@@ -38,6 +38,7 @@ impl FromStr for Profile {
 impl Profile {
     pub fn limits(self) -> Limits {
         let native = Limits::default();
+        let older = Limits { device_memory_bytes: 0, ..native };
         match self {
             Self::Native => native,
             Self::ConnectX6 | Self::InfiniBand => Limits {
@@ -49,11 +50,11 @@ impl Profile {
                 locks_memory: self == Self::ConnectX6,
                 ..native
             },
-            Self::Ocrdma => Limits { max_sges: 3, max_read_sges: 3, ..native },
+            Self::Ocrdma => Limits { max_sges: 3, max_read_sges: 3, ..older },
             Self::ConnectX2 => {
-                Limits { max_sges: 31, max_read_sges: 29, max_read_depth: 16, ..native }
+                Limits { max_sges: 31, max_read_sges: 29, max_read_depth: 16, ..older }
             }
-            Self::Rxe => Limits { max_inline: 512, max_completions: 32_767, ..native },
+            Self::Rxe => Limits { max_inline: 512, max_completions: 32_767, ..older },
             Self::Minimal => Limits {
                 max_sges: 2,
                 max_read_sges: 1,
@@ -62,7 +63,7 @@ impl Profile {
                 max_completions: 256,
                 max_read_depth: 1,
                 has_windows: false,
-                ..native
+                ..older
             },
         }
     }

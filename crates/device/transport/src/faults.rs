@@ -133,7 +133,7 @@ impl From<Operation> for WorkKind {
             Operation::Write { .. } => Self::Write,
             Operation::Read { .. } => Self::Read,
             Operation::Atomic { .. } | Operation::AtomicWrite { .. } => Self::Atomic,
-            Operation::Invalidate(_) | Operation::Bind(_) => Self::Any,
+            Operation::Flush { .. } | Operation::Invalidate(_) | Operation::Bind(_) => Self::Any,
         }
     }
 }

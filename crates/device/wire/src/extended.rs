@@ -115,3 +115,22 @@ impl RnrTimer {
         })
     }
 }
+
+/// The flush extended transport header (annex A19).
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Feth {
+    /// Where earlier writes must be when it is answered: bit 0 for visible to all, and bit 1 for persistent.
+    pub placement: u8,
+    /// 0 for the request's range, and 1 for the whole region.
+    pub selectivity: u8,
+}
+
+impl Feth {
+    pub(crate) const fn decode(word: u32) -> Self {
+        Self { placement: word as u8 & 0x0f, selectivity: (word >> 4) as u8 & 3 }
+    }
+
+    pub(crate) const fn encode(self) -> u32 {
+        (self.placement & 0x0f | (self.selectivity & 3) << 4) as u32
+    }
+}

@@ -2,8 +2,8 @@
 
 use crate::opcode::{self, Operation};
 use crate::{
-    Aeth, AtomicOperation, Deth, Immediate, Key, Msn, PartitionKey, PathMtu, Position, Psn, QKey,
-    Qpn, RemoteAddress, Reth, Service, SrqNumber, Syndrome, padding,
+    Aeth, AtomicOperation, Deth, Feth, Immediate, Key, Msn, PartitionKey, PathMtu, Position, Psn,
+    QKey, Qpn, RemoteAddress, Reth, Service, SrqNumber, Syndrome, padding,
 };
 
 /// Room for the longest headers: base, XRC and atomic.
@@ -43,6 +43,7 @@ pub enum Body {
     ReadRequest(Reth),
     Atomic { target: RemoteAddress, operation: AtomicOperation },
     AtomicWrite(Reth),
+    Flush(Feth, Reth),
     ReadResponse(Aeth),
     Acknowledge(Aeth),
     AtomicAcknowledge { aeth: Aeth, original: u64 },
@@ -219,6 +220,7 @@ impl Headers {
             Body::ReadRequest(_) => Operation::ReadRequest,
             Body::Atomic { operation: AtomicOperation::FetchAdd { .. }, .. } => Operation::FetchAdd,
             Body::Atomic { .. } => Operation::CompareSwap,
+            Body::Flush(..) => Operation::Flush,
             Body::AtomicWrite(_) => Operation::AtomicWrite,
             Body::ReadResponse(_) => Operation::ReadResponse,
             Body::Acknowledge(_) => Operation::Acknowledge,
@@ -284,6 +286,7 @@ impl Reader<'_> {
                 },
             },
             Operation::ReadRequest => Body::ReadRequest(self.reth()?),
+            Operation::Flush => Body::Flush(Feth::decode(self.u32()?), self.reth()?),
             Operation::AtomicWrite => Body::AtomicWrite(self.reth()?),
             Operation::CompareSwap | Operation::FetchAdd => {
                 let (target, operand, compare) = (self.remote_address()?, self.u64()?, self.u64()?);
@@ -350,6 +353,10 @@ impl Writer<'_> {
                 if let Some(data) = immediate.filter(|_| position.ends()) {
                     self.bytes(data.0);
                 }
+            }
+            Body::Flush(feth, reth) => {
+                self.u32(feth.encode());
+                self.reth(reth);
             }
             Body::ReadRequest(reth) | Body::AtomicWrite(reth) => self.reth(reth),
             Body::Atomic { target, operation } => {

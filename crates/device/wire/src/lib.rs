@@ -17,7 +17,9 @@ mod packet;
 
 pub use address::{GRH_LENGTH, Gid, Route};
 pub use cnp::Cnp;
-pub use extended::{Aeth, AtomicOperation, Deth, Nak, RemoteAddress, Reth, RnrTimer, Syndrome};
+pub use extended::{
+    Aeth, AtomicOperation, Deth, Feth, Nak, RemoteAddress, Reth, RnrTimer, Syndrome,
+};
 pub use headers::{Body, Headers, MAX_HEADERS_LENGTH, ParseError, Parsed, Trailer};
 pub use icrc::{Flow, ICRC_LENGTH, Icrc};
 pub use numbers::{Immediate, Key, Msn, PartitionKey, PathMtu, Psn, QKey, Qpn, SrqNumber};

@@ -55,13 +55,14 @@ pub(crate) enum Operation {
     AtomicAcknowledge,
     CompareSwap,
     FetchAdd,
+    Flush,
     AtomicWrite,
 }
 
 const OPERATIONS: usize = Operation::AtomicWrite as usize + 1;
 
 /// The meaning of an opcode's low five bits.
-const MEANINGS: [(u8, Operation, Position); 24] = {
+const MEANINGS: [(u8, Operation, Position); 25] = {
     use {Operation::*, Position::*};
     [
         (0x00, Send, First),
@@ -87,6 +88,7 @@ const MEANINGS: [(u8, Operation, Position); 24] = {
         (0x14, FetchAdd, Only),
         (0x16, SendWithInvalidate, Last),
         (0x17, SendWithInvalidate, Only),
+        (0x1c, Flush, Only),
         (0x1d, AtomicWrite, Only),
     ]
 };

@@ -12,7 +12,7 @@ use crate::entry::*;
 use crate::sys::*;
 
 /// What Linux's software device announces, 134 ms.
-const ACK_DELAY: Timeout = Timeout(15);
+pub const ACK_DELAY: Timeout = Timeout(15);
 
 /// What a null `rdma_conn_param` stands for.
 fn default_parameters() -> rdma_conn_param {

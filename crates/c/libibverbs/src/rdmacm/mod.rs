@@ -31,11 +31,11 @@ mod library;
 mod multicast;
 mod qp;
 mod queues;
-mod rsocket;
-mod socket_address;
+pub mod socket_address;
 
 use softrdma_verbs_sys::cm as sys;
 
+pub use self::connect::ACK_DELAY;
 use crate::entry::Errno;
 
 impl From<softrdma_device::cm::Error> for Errno {

@@ -82,9 +82,10 @@ impl Handle {
         if wanted.comp_mask & IBV_QP_INIT_ATTR_PD == 0 || wanted.pd.is_null() {
             (wanted.comp_mask, wanted.pd) = (wanted.comp_mask | IBV_QP_INIT_ATTR_PD, get!(self.pd));
         }
-        // SAFETY: the caller's promise.
+        // SAFETY: the domain is the id's own, or one that the caller allocated.
+        let pd = unsafe { input(wanted.pd) }?;
         Errno::INVALID.unless(
-            unsafe { input(wanted.pd) }?.context == context,
+            pd.context == context,
             "the protection domain is not of the id's device",
         )?;
         let has_xrc_domain =

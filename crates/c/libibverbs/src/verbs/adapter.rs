@@ -2,8 +2,9 @@
 
 use std::ffi::c_int;
 use std::fmt::Display;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, Once, Weak};
-use std::time::Instant;
+use std::time::{Instant, SystemTime, UNIX_EPOCH};
 
 use rustix::process::{Uid, geteuid};
 use softrdma_device::cm::ConnectionManager;
@@ -27,11 +28,15 @@ pub struct Adapter {
     pub nic: Nic,
     pub(super) xrc_files: XrcFiles,
     pub(super) address_handles: Quota,
+    /// In bytes.
+    pub(super) device_memory: Quota,
     /// Thread and parent domains, and each opening of an XRC domain or of its queue pairs.
     pub(super) aliases: Quota,
     /// The first device keeps it, with the others that it serves.
     manager: Mutex<Option<(ConnectionManager, Vec<Arc<Self>>)>>,
     opened: Instant,
+    /// The wall clock at that moment, in nanoseconds.
+    opened_at: AtomicU64,
     /// Whose helper it has. What a daemon opens after `setuid` needs that of its new user.
     user: Uid,
 }
@@ -65,11 +70,13 @@ impl Adapter {
         let adapter = Arc::new(Self {
             xrc_files: XrcFiles::default(),
             address_handles: Quota::new(device.limits().max_address_handles),
+            device_memory: Quota::new(device.limits().device_memory_bytes),
             aliases: Quota::new(MAX_ALIASES),
             device,
             nic,
             manager: Mutex::default(),
             opened: Instant::now(),
+            opened_at: AtomicU64::new(0),
             user: geteuid(),
         });
         latest.adapter = Arc::downgrade(&adapter);
@@ -103,6 +110,19 @@ impl Adapter {
     /// The device's clock, which counts nanoseconds.
     pub fn clock_at(&self, time: Instant) -> u64 {
         time.duration_since(self.opened).as_nanos() as u64
+    }
+
+    /// The same moment always gives the same time, unless the wall clock has jumped forward.
+    pub fn wall_clock_at(&self, time: Instant) -> u64 {
+        const JUMP: u64 = 1_000_000;
+        // In this order, a pause between the two readings cannot look like a jump.
+        let wall_clock =
+            SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_nanos() as u64;
+        let measured = wall_clock.saturating_sub(self.clock_at(Instant::now()));
+        let _ = self
+            .opened_at
+            .try_update(Relaxed, Relaxed, |kept| (measured > kept + JUMP).then_some(measured));
+        self.opened_at.load(Relaxed) + self.clock_at(time)
     }
 }
 

@@ -8,7 +8,7 @@ use crate::entry::*;
 use crate::sys::*;
 
 /// `ibv_buf`. It is the program's until it is freed, even if its context closes first.
-struct Buffer {
+pub(super) struct Buffer {
     start: *mut u8,
     layout: Layout,
     /// Only compared, never followed.
@@ -63,15 +63,26 @@ unsafe extern "C" fn ibv_reg_buf_mr(
 ) -> *mut ibv_mr {
     // SAFETY: the caller's promise.
     null_or(|| unsafe {
-        let buffer = input(buffer)?;
-        let end =
-            addr.addr().checked_sub(buffer.start.addr()).and_then(|at| at.checked_add(length));
-        Errno::INVALID.unless(
-            pd == buffer.pd && end.is_some_and(|it| it <= buffer.layout.size()),
-            "the range is outside the buffer, or the domain is another",
-        )?;
+        check_range(buffer, pd, addr, length)?;
         register(pd, addr, length, addr as u64, access)
     })
+}
+
+/// # Safety
+/// `buffer` is null or live.
+pub(super) unsafe fn check_range(
+    buffer: *mut Buffer,
+    pd: *mut ibv_pd,
+    addr: *mut c_void,
+    length: usize,
+) -> Result<()> {
+    // SAFETY: it is null or live.
+    let buffer = unsafe { input(buffer) }?;
+    let end = addr.addr().checked_sub(buffer.start.addr()).and_then(|at| at.checked_add(length));
+    Errno::INVALID.unless(
+        pd == buffer.pd && end.is_some_and(|it| it <= buffer.layout.size()),
+        "the range is outside the buffer, or the domain is another",
+    )
 }
 
 /// The answer for a buffer that is not backed by a DMA-buf.

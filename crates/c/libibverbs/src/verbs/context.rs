@@ -162,6 +162,9 @@ fn operations(nic: Nic, async_fd: RawFd) -> verbs_context {
     };
     verbs_context {
         query_port: Some(query_port),
+        reg_dm_mr: Some(reg_dm_mr),
+        alloc_dm: Some(alloc_dm),
+        free_dm: Some(free_dm),
         advise_mr: Some(advise_mr),
         alloc_parent_domain: Some(alloc_parent_domain),
         dealloc_td: Some(dealloc_td),

@@ -1,7 +1,6 @@
 //! Extended completion queues, which are read one field at a time.
 
 use std::ffi::c_int;
-use std::time::{SystemTime, UNIX_EPOCH};
 
 use softrdma_transport::Completion;
 
@@ -144,10 +143,8 @@ unsafe extern "C" fn read_completion_ts(cq: *mut ibv_cq_ex) -> u64 {
 }
 
 unsafe extern "C" fn read_completion_wallclock_ns(cq: *mut ibv_cq_ex) -> u64 {
-    let wall_clock = |_: &Context, completion: &Completion| {
-        let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
-        now.saturating_sub(completion.time.elapsed()).as_nanos() as u64
-    };
-    // SAFETY: the caller's promise.
-    unsafe { read_current(cq, wall_clock) }
+    // SAFETY: the caller is polling this live queue.
+    unsafe {
+        read_current(cq, |context, completion| context.adapter().wall_clock_at(completion.time))
+    }
 }

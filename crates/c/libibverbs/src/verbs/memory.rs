@@ -17,6 +17,7 @@ use crate::sys::*;
 struct MemoryRegion {
     key: Key,
     registered: Mutex<(Region, Held<Domain>)>,
+    device_memory: Option<Held<DeviceMemory>>,
 }
 
 impl Resource for MemoryRegion {
@@ -78,9 +79,52 @@ pub unsafe extern "C" fn ibv_reg_mr_iova2(
     null_or(|| unsafe { register(pd, addr, length, iova, access) })
 }
 
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn ibv_reg_mr_ex(
+    pd: *mut ibv_pd,
+    given: *const ibv_mr_init_attr,
+) -> *mut ibv_mr {
+    const KNOWN: u64 = IBV_REG_MR_MASK_IOVA | IBV_REG_MR_MASK_ADDR | IBV_REG_MR_MASK_BUF;
+    // SAFETY: the caller gives a live domain, and the fields that `comp_mask` names.
+    null_or(|| unsafe {
+        Errno::INVALID.unless(!given.is_null(), NULL)?;
+        let has = |field| (*given).comp_mask & field != 0;
+        Errno::INVALID.unless(
+            has(IBV_REG_MR_MASK_ADDR) != has(IBV_REG_MR_MASK_FD),
+            "comp_mask must name either an address or a descriptor",
+        )?;
+        Errno::UNSUPPORTED.unless(!has(!KNOWN), "there are no dma-bufs or DMA handles")?;
+        let (addr, length) = ((*given).addr, (*given).length);
+        if has(IBV_REG_MR_MASK_BUF) {
+            buffer::check_range((*given).buf.cast(), pd, addr, length)?;
+        }
+        register(
+            pd,
+            addr,
+            length,
+            if has(IBV_REG_MR_MASK_IOVA) { (*given).iova } else { addr as u64 },
+            (*given).access,
+        )
+    })
+}
+
 /// # Safety
 /// `pd` is null or live, and the device may use the memory until it is deregistered.
 pub(super) unsafe fn register(
+    pd: *mut ibv_pd,
+    addr: *mut c_void,
+    length: usize,
+    iova: u64,
+    access: u32,
+) -> Result<*mut ibv_mr> {
+    // SAFETY: the contract is the same.
+    unsafe { register_in(None, pd, addr, length, iova, access) }
+}
+
+/// # Safety
+/// As for [`register`].
+pub(super) unsafe fn register_in(
+    device_memory: Option<Held<DeviceMemory>>,
     pd: *mut ibv_pd,
     addr: *mut c_void,
     length: usize,
@@ -97,8 +141,12 @@ pub(super) unsafe fn register(
         // SAFETY: the caller's promise.
         let key = unsafe { owner.device().register(region, memory_calls::watch(&region)) }?;
         let (context, handle) = (owner.as_c(), serial.handle());
+        let addr = if device_memory.is_some() { std::ptr::null_mut() } else { addr };
         let c = ibv_mr { context, pd, addr, length, handle, lkey: key.0, rkey: key.0 };
-        Ok((c, MemoryRegion { key, registered: Mutex::new((region, domain.clone())) }))
+        Ok((
+            c,
+            MemoryRegion { key, registered: Mutex::new((region, domain.clone())), device_memory },
+        ))
     })
 }
 
@@ -119,17 +167,27 @@ pub unsafe extern "C" fn ibv_rereg_mr(
         )?;
         // SAFETY: the caller's promise.
         let object = unsafe { Object::<MemoryRegion>::from_c(mr) }?;
+        let is_set = |flag| flags & flag != 0;
+        Errno::INVALID.unless(object.device_memory.is_none(), "the region is in device memory")?;
+        Errno::INVALID.unless(
+            !is_set(IBV_REREG_MR_CHANGE_TRANSLATION) || !addr.is_null() && length > 0,
+            "the new range is null or empty",
+        )?;
+        Errno::INVALID.unless(
+            is_set(IBV_REREG_MR_CHANGE_ACCESS) || access == 0,
+            "access flags are given without IBV_REREG_MR_CHANGE_ACCESS",
+        )?;
         let mut registered = lock(&object.registered);
         let (mut region, mut domain) = registered.clone();
-        if flags & IBV_REREG_MR_CHANGE_PD != 0 {
+        if is_set(IBV_REREG_MR_CHANGE_PD) {
             // SAFETY: the caller's promise.
             domain = unsafe { Object::hold(pd, object.context()) }?;
             region.domain = domain.id;
         }
-        if flags & IBV_REREG_MR_CHANGE_ACCESS != 0 {
+        if is_set(IBV_REREG_MR_CHANGE_ACCESS) {
             region.access = region_access(access)?;
         }
-        if flags & IBV_REREG_MR_CHANGE_TRANSLATION != 0 {
+        if is_set(IBV_REREG_MR_CHANGE_TRANSLATION) {
             (region.address, region.iova, region.length) =
                 (addr as u64, addr as u64, length as u64);
         }

@@ -44,7 +44,7 @@ pub(super) struct Qp {
 
 impl Resource for Qp {
     type C = ibv_qp;
-    type Extended = ibv_qp_ex;
+    type Extended = ibv_qp_ex_with_flush;
     const NOUN: &'static str = "queue pair";
 
     fn release(&self, device: &Device) -> Result<()> {
@@ -142,7 +142,12 @@ impl Qp {
         Self { qpn, parts, capacities, builder: None, groups: Mutex::default(), _ticket: None }
     }
 
-    fn c_structure(&self, context: &Context, serial: Serial, user: *mut c_void) -> ibv_qp_ex {
+    fn c_structure(
+        &self,
+        context: &Context,
+        serial: Serial,
+        user: *mut c_void,
+    ) -> ibv_qp_ex_with_flush {
         let parts = &self.parts;
         let qp_base = ibv_qp {
             context: context.as_c(),
@@ -160,7 +165,10 @@ impl Qp {
             qp_type: KINDS.iter().find(|(_, kind)| *kind == parts.kind).map_or(0, |it| it.0),
             ..Default::default()
         };
-        ibv_qp_ex { qp_base, ..building_operations() }
+        ibv_qp_ex_with_flush {
+            base: ibv_qp_ex { qp_base, ..building_operations() },
+            wr_flush: Some(wr_flush),
+        }
     }
 
     pub fn sizes(&self) -> ibv_qp_cap {
@@ -282,7 +290,7 @@ pub unsafe extern "C" fn open_qp(
             let qp =
                 Qp { _ticket, ..Qp::new(qpn, QpParts::xrc_target(handle), Capacities::default()) };
             let mut c = qp.c_structure(&context, serial, user);
-            c.qp_base.state = state as u32;
+            c.base.qp_base.state = state as u32;
             Ok((c, qp))
         })
     })

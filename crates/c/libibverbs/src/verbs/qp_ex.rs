@@ -8,7 +8,7 @@ use std::result::Result;
 
 use softrdma_device::Limits;
 use softrdma_transport::{Capacities, Operation, QpKind, Recipient, Sge, VerbError, WorkId};
-use softrdma_wire::{AtomicOperation, Key, SrqNumber, Trailer};
+use softrdma_wire::{AtomicOperation, Feth, Key, Reth, SrqNumber, Trailer};
 
 use super::object::Object;
 use super::*;
@@ -31,6 +31,7 @@ pub(super) fn send_operations(kind: QpKind, limits: &Limits) -> u64 {
         | IBV_QP_EX_WITH_ATOMIC_CMP_AND_SWP
         | IBV_QP_EX_WITH_ATOMIC_FETCH_AND_ADD
         | IBV_QP_EX_WITH_SEND_WITH_INV
+        | IBV_QP_EX_WITH_FLUSH
         | IBV_QP_EX_WITH_ATOMIC_WRITE;
     let mut operations = match kind {
         QpKind::Rc | QpKind::XrcSend => RELIABLE,
@@ -171,6 +172,25 @@ unsafe extern "C" fn wr_atomic_write(qp: *mut ibv_qp_ex, key: u32, at: u64, valu
         add(qp, Ok(Operation::AtomicWrite { to: remote(at, key) }));
         let value = array(value.cast(), ATOMIC_WRITE_LENGTH).ok_or(BAD_LIST);
         build(qp, |builder, _| builder.set_inline(ATOMIC_WRITE_LENGTH, [value]));
+    }
+}
+
+pub(super) unsafe extern "C" fn wr_flush(
+    qp: *mut ibv_qp_ex,
+    key: u32,
+    at: u64,
+    length: usize,
+    placement: u8,
+    selectivity: u8,
+) {
+    let feth = Feth { placement, selectivity };
+    let length =
+        u32::try_from(length).ok().filter(|_| (1..=3).contains(&placement) && selectivity <= 1);
+    let flush = length
+        .map(|length| Operation::Flush { range: Reth { start: remote(at, key), length }, feth });
+    // SAFETY: the caller has started a batch on this live queue pair.
+    unsafe {
+        add(qp, flush.ok_or(VerbError::Invalid("the flush's length, type or level is not valid")))
     }
 }
 

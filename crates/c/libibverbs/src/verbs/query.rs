@@ -5,7 +5,7 @@ use std::mem::offset_of;
 use std::time::Instant;
 
 use softrdma_device::{Device, Fabric};
-use softrdma_transport::MAX_MESSAGE_LENGTH;
+use softrdma_transport::{MAX_MESSAGE_LENGTH, QpKind};
 use softrdma_wire::{PartitionKey, PathMtu};
 
 use super::*;
@@ -67,7 +67,8 @@ fn device_attributes(device: &Device) -> ibv_device_attr {
         max_qp_rd_atom: read_depth,
         max_qp_init_rd_atom: read_depth,
         max_res_rd_atom: qps.saturating_mul(read_depth),
-        atomic_cap: IBV_ATOMIC_GLOB,
+        // They are the processor's own, but UCX 1.13 uses none that claim as much.
+        atomic_cap: IBV_ATOMIC_HCA,
         max_mcast_grp: groups,
         max_mcast_qp_attach: members,
         max_total_mcast_qp_attach: groups.saturating_mul(members),
@@ -86,7 +87,15 @@ fn extended_attributes(device: &Device) -> ibv_device_attr_ex {
     let orig_attr = device_attributes(device);
     let ud = IBV_ODP_SUPPORT_SEND | IBV_ODP_SUPPORT_RECV | IBV_ODP_SUPPORT_SRQ_RECV;
     let uc = ud | IBV_ODP_SUPPORT_WRITE;
-    let rc = uc | IBV_ODP_SUPPORT_READ | IBV_ODP_SUPPORT_ATOMIC;
+    let rc = uc
+        | IBV_ODP_SUPPORT_READ
+        | IBV_ODP_SUPPORT_ATOMIC
+        | IBV_ODP_SUPPORT_FLUSH
+        | IBV_ODP_SUPPORT_ATOMIC_WRITE;
+    let has_atomic_write =
+        send_operations(QpKind::Rc, device.limits()) & IBV_QP_EX_WITH_ATOMIC_WRITE != 0;
+    let newer_flags =
+        IBV_DEVICE_FLUSH_GLOBAL | if has_atomic_write { IBV_DEVICE_ATOMIC_WRITE } else { 0 };
     let general_caps = IBV_ODP_SUPPORT | IBV_ODP_SUPPORT_IMPLICIT;
     ibv_device_attr_ex {
         orig_attr,
@@ -94,7 +103,8 @@ fn extended_attributes(device: &Device) -> ibv_device_attr_ex {
         xrc_odp_caps: rc & !IBV_ODP_SUPPORT_RECV,
         completion_timestamp_mask: u64::MAX,
         hca_core_clock: CLOCK_KILOHERTZ,
-        device_cap_flags_ex: orig_attr.device_cap_flags.into(),
+        device_cap_flags_ex: u64::from(orig_attr.device_cap_flags) | newer_flags,
+        max_dm_size: device.limits().device_memory_bytes.into(),
         phys_port_cnt_ex: orig_attr.phys_port_cnt.into(),
         ..Default::default()
     }

@@ -1,9 +1,11 @@
 //! What the kernel knows of addresses and routes. Nothing here sends a packet.
 
 use std::io;
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
-use rustix::net::{AddressFamily, SocketFlags, SocketType, socket_with, sockopt};
+use rustix::net::{
+    AddressFamily, SocketFlags, SocketType, bind, connect, getsockname, socket_with, sockopt,
+};
 use softrdma_host::HostAddress;
 use softrdma_wire::ROCE_PORT;
 
@@ -87,9 +89,11 @@ pub(super) fn ipv6_only_by_default() -> bool {
     socket.and_then(sockopt::ipv6_v6only) == Ok(true)
 }
 
-/// Connecting a datagram socket only looks the route up.
+/// Connecting a datagram socket only looks the route up. The C library's calls may lead to rsockets.
 fn route(source: SocketAddr, destination: SocketAddr) -> io::Result<IpAddr> {
-    let socket = UdpSocket::bind(source)?;
-    socket.connect(destination)?;
-    Ok(socket.local_addr()?.ip())
+    let family = if source.is_ipv4() { AddressFamily::INET } else { AddressFamily::INET6 };
+    let socket = socket_with(family, SocketType::DGRAM, SocketFlags::CLOEXEC, None)?;
+    bind(&socket, &source)?;
+    connect(&socket, &destination)?;
+    Ok(SocketAddr::try_from(getsockname(&socket)?)?.ip())
 }

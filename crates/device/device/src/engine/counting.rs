@@ -80,26 +80,26 @@ pub(super) fn packets(arrival: &Arrival<'_>) -> u32 {
     arrival.burst_mtu.map_or(1, |mtu| mtu.packets(arrival.length))
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy)]
 pub(super) enum Flow {
     In,
     Out,
-    OutUnreliably,
 }
 
 #[cold]
-pub(super) fn meter_flow(meter: &Meter, flow: Flow, bytes: u32, packets: u32) {
-    let counts = match flow {
+pub(super) fn meter_flow(meter: &Meter, flow: Flow, bytes: u32, packets: u32, is_success: bool) {
+    let [byte_count, packet_count] = match flow {
         Flow::In => [Count::BytesReceived, Count::PacketsReceived],
-        Flow::Out | Flow::OutUnreliably => [Count::BytesSent, Count::PacketsSent],
+        Flow::Out => [Count::BytesSent, Count::PacketsSent],
     };
-    counts
-        .into_iter()
-        .zip([bytes, packets])
-        .for_each(|(count, more)| meter.add(count, more.into()));
-    if flow == Flow::OutUnreliably {
-        meter.add(Count::UnreliablePacketsSent, packets.into());
-    }
+    meter.add(byte_count, bytes.into());
+    meter.add(packet_count, packets.into());
+    meter.add(Count::Successes, is_success.into());
+}
+
+/// Whether the packet says that a reliable request has been carried out.
+pub(super) fn is_consent(headers: &Headers) -> bool {
+    headers.body.is_response() && nak(headers).is_none()
 }
 
 #[inline]

@@ -121,7 +121,11 @@ impl Egress {
     #[inline(always)]
     pub(super) fn time_for(&self, entry: &QpEntry, now: Instant) -> Instant {
         let takes_udp = |id| matches!(self.peers[id].path, Path::Udp(..));
-        if entry.peer.is_some_and(takes_udp) && self.udp.is_idle() { Instant::now() } else { now }
+        if entry.peer.is_some_and(takes_udp) && self.udp.is_idle() {
+            now.min(Instant::now())
+        } else {
+            now
+        }
     }
 
     /// Tells the window what has become of `entry`'s packets.

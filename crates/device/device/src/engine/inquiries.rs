@@ -57,8 +57,10 @@ impl Queues {
             // Queue pair numbers are hard to guess, and stay so for the network unless a test is running.
             None if self.checking.is_none() && !self.is_own(route.source) => {}
             None if self.answers.len() < MAX_UNANSWERED => {
-                let standing =
-                    Standing { whereabouts: self.whereabouts(subject), age: self.ledger.age() };
+                let standing = Standing {
+                    whereabouts: self.whereabouts(subject, asker),
+                    age: self.ledger.age(),
+                };
                 self.answers
                     .push((route.reversed(), Inquiry { answer: Some(standing), ..inquiry }));
             }
@@ -66,7 +68,7 @@ impl Queues {
         }
     }
 
-    fn whereabouts(&self, qpn: Qpn) -> Whereabouts {
+    fn whereabouts(&self, qpn: Qpn, asker: Qpn) -> Whereabouts {
         let Some(entry) = self.qps.peek(qpn) else {
             return if self.qps.has_had(qpn) {
                 Whereabouts::Gone
@@ -80,6 +82,8 @@ impl Queues {
             QpState::Reset | QpState::Init if !entry.has_been_ready => Whereabouts::NeverReady,
             QpState::Reset | QpState::Init | QpState::Error => Whereabouts::Stopped,
             _ if entry.qp.setup().kind == QpKind::Ud => Whereabouts::NeverExisted,
+            // It may have left the asker for another, as in a pool.
+            _ if entry.has_been_reset && attributes.peer != asker => Whereabouts::Stopped,
             _ => Whereabouts::Connected { peer: attributes.peer, source, destination },
         }
     }

@@ -21,6 +21,7 @@ impl Engine {
         entry.qp.modify(changes, &mut cx)?;
         if entry.qp.state() == QpState::Reset {
             entry.counters = counters;
+            entry.has_been_reset |= entry.has_been_ready;
         }
         let is_newly_ready = entry.qp.state() == QpState::ReadyToReceive && !entry.has_been_ready;
         entry.has_been_ready |= is_newly_ready;

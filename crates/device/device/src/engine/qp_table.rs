@@ -35,6 +35,8 @@ pub(crate) struct QpEntry {
     pub(super) had_offer: bool,
     /// Whether it has ever been in RTR.
     pub(super) has_been_ready: bool,
+    /// After it had been ready.
+    pub(super) has_been_reset: bool,
     /// Under weak order, its new requests wait until then.
     pub(super) held_until: Option<Instant>,
     pub(super) is_ready: bool,
@@ -94,6 +96,7 @@ impl QpTable {
             offer: None,
             had_offer: false,
             has_been_ready: false,
+            has_been_reset: false,
             held_until: None,
             is_ready: false,
             is_waiting: [false; 2],

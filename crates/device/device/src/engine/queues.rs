@@ -11,7 +11,7 @@ use softrdma_wire::{Body, Gid, Qpn, Route, Service};
 
 use super::checking::Checking;
 use super::congestion::Mark;
-use super::counting::{Flow, Ledger, log_drop, meter_flow, nak, packets};
+use super::counting::{Flow, Ledger, is_consent, log_drop, meter_flow, nak, packets};
 use super::qp_table::{QpEntry, QpTable};
 use crate::memory::ProcessMemory;
 
@@ -108,9 +108,10 @@ impl Queues {
                 | Body::ReadRequest(_)
                 | Body::Atomic { .. }
                 | Body::AtomicWrite(_)
+                | Body::Flush(..)
         ) && headers.position.ends();
         // The wait after an RNR NAK can be far shorter than the engine's clock can tell.
-        let now = if nak(headers).is_some() { Instant::now() } else { now };
+        let now = if nak(headers).is_some() { now.min(Instant::now()) } else { now };
         self.deliver_to(headers.destination, arrival, now);
         if may_answer {
             self.qps.mark_ready(headers.destination);
@@ -131,6 +132,7 @@ impl Queues {
                             if is_read { Flow::Out } else { Flow::In },
                             bytes,
                             packets,
+                            true,
                         );
                     }
                 }
@@ -164,7 +166,8 @@ impl Queues {
             self.drops.not_admitted += 1;
             log_drop(arrival, "its state, peer, type or Q_Key does not admit it");
         } else if let Some(meter) = &self.meter {
-            meter_flow(meter, Flow::In, arrival.length, packets(arrival));
+            let is_success = is_consent(&arrival.headers) || !arrival.headers.service.is_reliable();
+            meter_flow(meter, Flow::In, arrival.length, packets(arrival), is_success);
         }
     }
 }

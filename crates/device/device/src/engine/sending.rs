@@ -6,7 +6,7 @@ use softrdma_transport::{Access, Context, OneSided};
 use softrdma_wire::Qpn;
 
 use super::Engine;
-use super::counting::{Flow, meter_flow};
+use super::counting::{Flow, is_consent, meter_flow};
 use super::egress::Link;
 use super::peers::Need;
 use crate::memory::ProcessMemory;
@@ -80,7 +80,7 @@ impl Engine {
             {
                 if let Some(meter) = &self.queues.meter {
                     let flow = if access == Access::REMOTE_READ { Flow::In } else { Flow::Out };
-                    meter_flow(meter, flow, length, mtu.packets(length));
+                    meter_flow(meter, flow, length, mtu.packets(length), true);
                 }
                 spent += length.max(MIN_BURST_COST);
                 continue;
@@ -96,12 +96,13 @@ impl Engine {
                 |burst| {
                     entry.counters.count_sent(qpn, &burst);
                     if let Some(meter) = &self.queues.meter {
-                        let flow = if burst.headers.service.is_reliable() {
-                            Flow::Out
-                        } else {
-                            Flow::OutUnreliably
-                        };
-                        meter_flow(meter, flow, burst.length, burst.mtu.packets(burst.length));
+                        // Nothing comes back for an unreliable packet, so a clear way must do.
+                        let is_success = is_consent(&burst.headers)
+                            || !burst.headers.service.is_reliable()
+                                && link_budget.link != Link::Nowhere
+                                && !self.egress.udp.has_faults();
+                        let packets = burst.mtu.packets(burst.length);
+                        meter_flow(meter, Flow::Out, burst.length, packets, is_success);
                     }
                     self.egress.send(link_budget.link, &burst, now);
                     burst.length

@@ -108,6 +108,10 @@ pub fn freed(block: Range<u64>) {
 
 /// The kernel has just given the program these pages, so a region that was there has lost its own unseen.
 pub fn appeared(pages: Range<u64>) {
+    // The checker maps debug information while it holds a shard's lock.
+    if softrdma_check::is_any_held() {
+        return;
+    }
     let is_stale =
         |table: &Table| !table.is_changing(&pages) && table.parts_in(&pages).next().is_some();
     if WATCH.existing().and_then(Watch::read_or_give_up).is_some_and(|table| is_stale(&table)) {

@@ -1,7 +1,7 @@
 //! Queue pairs and their multicast groups.
 
 use softrdma_check::{Count, Link, World};
-use softrdma_host::Slot;
+use softrdma_host::{Interface, Slot};
 use softrdma_link::Revoked;
 use softrdma_os::{BackgroundThread, lock};
 use softrdma_transport::{
@@ -90,8 +90,10 @@ impl Device {
     fn link_of(&self, route: &Route) -> Option<Link> {
         let port = self.port();
         let source = port.address(route.source.ip())?;
+        // An outage is not the program's mistake.
+        let Interface { is_up, has_carrier } = Interface::of(source.interface_index);
         let route_error =
-            softrdma_os::without_cancellation(|| check_route(source, route.destination.ip())).err();
+            check_route(source, route.destination.ip()).err().filter(|_| is_up && has_carrier);
         Some(Link {
             interface: source.interface_name.clone(),
             mtu: PathMtu::fitting(source.mtu),

@@ -107,11 +107,12 @@ impl Device {
 
     pub fn destroy_srq(&self, srq: SrqNumber) -> Result<()> {
         self.called(Verb::DestroySrq)?;
-        let engine = &mut self.shared()?.shard_of_srq(srq).lock().engine;
-        engine.queues.resources.destroy_srq(srq)?;
-        engine.queues.check(|checker, _| checker.srq_destroyed(srq));
-        engine.observers.srqs.remove(&srq).inspect(Observer::withdraw);
-        Ok(())
+        self.shared()?.shard_of_srq(srq).change(|engine, _| {
+            engine.queues.resources.destroy_srq(srq)?;
+            engine.queues.check(|checker, _| checker.srq_destroyed(srq));
+            engine.observers.srqs.remove(&srq).inspect(Observer::withdraw);
+            Ok(())
+        })
     }
 
     fn check_srq(&self, requests: u32, sges: u32) -> Result<(), VerbError> {

@@ -19,16 +19,19 @@ use crate::{HostAddress, Slot, Stall, every_address, is_foreign};
 /// How long the list of the host's addresses is believed.
 const ADDRESSES_LIFETIME: Duration = Duration::from_millis(100);
 
+fn is_management(headers: &Headers) -> bool {
+    headers.service == Service::Ud
+        && headers.datagram.qkey == QKey::MANAGEMENT
+        && headers.partition.is_default_partition()
+}
+
 impl Helper {
     pub(super) fn handle_management(
         &mut self,
         flow: &Flow,
         Packet { headers, payload }: &Packet<'_>,
     ) {
-        if headers.service != Service::Ud
-            || headers.datagram.qkey != QKey::MANAGEMENT
-            || !headers.partition.is_default_partition()
-        {
+        if !is_management(headers) {
             self.drops.not_admitted += 1;
         } else if let Ok(mad) = Mad::parse(payload) {
             self.take_mad(&RoutedMad { route: Route::new(flow.source, flow.destination), mad });
@@ -45,8 +48,8 @@ impl Helper {
         flow: &Flow,
         Packet { headers, payload }: &Packet<'_>,
     ) -> bool {
-        let inquiry = Inquiry::parse(payload)
-            .filter(|it| it.answer.is_none() && headers.service == Service::Ud);
+        let inquiry =
+            Inquiry::parse(payload).filter(|it| it.answer.is_none() && is_management(headers));
         let Some(inquiry) = inquiry else { return false };
         let slot = Slot::of(inquiry.subject);
         let whereabouts = match slot {

@@ -39,7 +39,7 @@ impl PacketKind {
         match body {
             Body::Send(_) => Self::Send,
             Body::Write { .. } => Self::Write,
-            Body::ReadRequest(_) => Self::Read,
+            Body::ReadRequest(_) | Body::Flush(..) => Self::Read,
             Body::ReadResponse(_) => Self::ReadResponse,
             Body::Atomic { .. } | Body::AtomicWrite(_) => Self::Atomic,
             Body::AtomicAcknowledge { .. } => Self::AtomicAck,

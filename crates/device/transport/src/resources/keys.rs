@@ -90,6 +90,9 @@ impl Region {
         if self.access.intersects(WRITING) && !self.access.contains(Access::LOCAL_WRITE) {
             return Err(VerbError::Invalid("remote write and atomic access need local write too"));
         }
+        if self.access.contains(Access::FLUSH_PERSISTENT) {
+            return Err(VerbError::Invalid("the memory is not persistent"));
+        }
         match self.address.max(self.iova).checked_add(self.length) {
             Some(_) => Ok(()),
             None => Err(VerbError::Invalid("the region runs past the end of the address space")),

@@ -347,6 +347,10 @@ impl Resources {
         Some(self.srq(srq).ok()?.identity)
     }
 
+    pub(crate) fn room_of_next_receive(&mut self, srq: SrqNumber) -> Option<u64> {
+        self.srq(srq).ok()?.receives.room_of_next()
+    }
+
     /// Moves the oldest receive of `srq` into `receive`, if there is one.
     pub(crate) fn take_shared_receive(&mut self, srq: SrqNumber, receive: &mut ReceiveWqe) -> bool {
         let Ok(queue) = self.srq(srq) else { return false };

@@ -56,6 +56,11 @@ impl ReceiveQueue {
         grown.or(Err(VerbError::Exhausted("receive")))
     }
 
+    pub fn room_of_next(&self) -> Option<u64> {
+        let &(_, count) = self.requests.front()?;
+        Some(self.sges.iter().take(count as usize).map(|sge| u64::from(sge.length)).sum())
+    }
+
     /// Moves the oldest receive into `receive`, if there is one.
     #[inline]
     pub fn take(&mut self, receive: &mut ReceiveWqe) -> bool {

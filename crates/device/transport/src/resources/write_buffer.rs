@@ -100,9 +100,9 @@ impl WriteBuffer {
         }
     }
 
-    /// Lands some of the data, but never the last of it: the ACK must follow that at once.
+    /// Lands some of the first group, but never the last of it: the ACK must follow that at once.
     pub fn land_some(&mut self, memory: &mut impl Memory) {
-        let pieces: usize = self.groups.iter().map(|group| group.pieces.len()).sum();
+        let pieces = self.groups.front().map_or(0, |group| group.pieces.len());
         let count = self.random.random_range(0..pieces.max(1));
         self.land(count, memory);
     }

@@ -42,6 +42,7 @@ pub enum Completed {
     FetchAdd = 4,
     Bind = 5,
     Invalidate = 6,
+    Flush = 8,
     AtomicWrite = 9,
     Receive = 128,
     ReceiveWrite = 129,

@@ -1,6 +1,6 @@
 //! Protection domains, regions and windows.
 
-use softrdma_wire::Key;
+use softrdma_wire::{Feth, Key};
 
 /// A protection domain, or an XRC domain.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -18,7 +18,16 @@ bitflags::bitflags! {
         const ZERO_BASED = 1 << 5;
         /// The range need not be mapped: each access checks that it is.
         const ON_DEMAND = 1 << 6;
+        const FLUSH_GLOBAL = 1 << 8;
+        const FLUSH_PERSISTENT = 1 << 9;
         const RELAXED_ORDERING = 1 << 20;
+    }
+}
+
+impl Access {
+    /// What a flush needs of its queue pair and its region.
+    pub fn for_flush(feth: Feth) -> Self {
+        Self::from_bits_truncate(u32::from(feth.placement & 3) << 8)
     }
 }
 

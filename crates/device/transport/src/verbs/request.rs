@@ -1,7 +1,8 @@
 //! Work requests.
 
 use softrdma_wire::{
-    AtomicOperation, Immediate, Key, QKey, Qpn, RemoteAddress, Route, SrqNumber, Trailer,
+    AtomicOperation, Feth, Immediate, Key, QKey, Qpn, RemoteAddress, Reth, Route, SrqNumber,
+    Trailer,
 };
 
 use crate::WindowBinding;
@@ -40,6 +41,11 @@ pub enum Operation {
     /// Stores the request's eight bytes of data in one step.
     AtomicWrite {
         to: RemoteAddress,
+    },
+    /// Is answered when the earlier writes to that range are where `feth` says.
+    Flush {
+        range: Reth,
+        feth: Feth,
     },
     Invalidate(Key),
     Bind(WindowBinding),

@@ -38,6 +38,7 @@ fn operation(code: u8) -> Option<(&'static str, Position, usize)> {
         20 => ("fetch and add", Only, 28),
         22 => ("send with invalidate", Last, 4),
         23 => ("send with invalidate", Only, 4),
+        28 => ("flush", Only, 4 + RETH),
         29 => ("atomic write", Only, RETH),
         _ => return None,
     })
@@ -66,6 +67,7 @@ fn name_of(body: Body) -> &'static str {
         Body::ReadRequest(_) => "read",
         Body::Atomic { operation: AtomicOperation::FetchAdd { .. }, .. } => "fetch and add",
         Body::Atomic { .. } => "compare and swap",
+        Body::Flush(..) => "flush",
         Body::AtomicWrite(_) => "atomic write",
         Body::ReadResponse(_) => "read response",
         Body::Acknowledge(_) => "acknowledge",

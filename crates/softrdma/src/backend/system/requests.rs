@@ -73,7 +73,7 @@ fn set_operation(c: &mut ibv_send_wr, operation: Operation) {
             info.mw_access_flags = binding.access.bits();
             (IBV_WR_BIND_MW, 0)
         }
-        Operation::AtomicWrite { .. } | Operation::Invalidate(_) => {
+        Operation::AtomicWrite { .. } | Operation::Flush { .. } | Operation::Invalidate(_) => {
             unreachable!("no work makes such a request")
         }
     };

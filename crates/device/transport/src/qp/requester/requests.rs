@@ -113,7 +113,10 @@ impl Requester {
         let part = next_part(work, self.next, most_packets, settings.mtu());
         let carries_data =
             !matches!(work.operation, Operation::Read { .. } | Operation::Atomic { .. });
-        self.gather(settings, work, &part, carries_data.then_some(spans), cx)?;
+        // As on an adapter, the list of a read or an atomic is judged when its answer comes.
+        if carries_data {
+            self.gather(settings, work, &part, spans, cx)?;
+        }
         if let Recipient::Datagram { route, .. } = work.recipient {
             self.datagram_route = Some(route);
         }
@@ -143,7 +146,7 @@ impl Requester {
         self.awaited.partition_point(|end| *end <= self.next)
     }
 
-    /// Finds the part's data for `spans`; without `spans`, the list is where a response will go.
+    /// Finds the part's data for `spans`.
     /// The whole list is checked first, so a request with a bad key has no effect at all.
     #[inline(always)]
     fn gather<M: Memory>(
@@ -151,18 +154,16 @@ impl Requester {
         settings: &Settings,
         work: &SendWqe,
         part: &Part,
-        spans: Option<&mut Vec<Span>>,
+        spans: &mut Vec<Span>,
         cx: &mut Context<'_, M>,
     ) -> Result<(), Status> {
         let (domain, list) = (settings.setup.domain, self.queue.list(work));
-        let access = if spans.is_some() { Access::empty() } else { Access::LOCAL_WRITE };
-        let is_whole = spans.is_some() && part.position == Position::Only;
-        if part.offset == 0 && !is_whole {
+        let access = Access::empty();
+        if part.offset == 0 && part.position != Position::Only {
             for sge in list.iter().filter(|sge| sge.length > 0) {
                 cx.resources.local(domain, *sge, access).or(Err(Status::LocalProtection))?;
             }
         }
-        let Some(spans) = spans else { return Ok(()) };
         cx.collect((domain, list), (part.offset, part.length), access, spans)
             .or(Err(Status::LocalProtection))
     }
@@ -228,6 +229,7 @@ fn headers_of(settings: &Settings, work: &SendWqe, psn: Psn, part: &Part) -> Hea
         ),
         Operation::Atomic { at, operation } => (Body::Atomic { target: at, operation }, false),
         Operation::AtomicWrite { to } => (Body::AtomicWrite(Reth { start: to, length }), false),
+        Operation::Flush { range, feth } => (Body::Flush(feth, range), false),
         Operation::Invalidate(_) | Operation::Bind(_) => unreachable!("local work has no packets"),
     };
     let mut headers = settings.headers(psn, body);

@@ -139,7 +139,11 @@ impl Requester {
             {
                 cx.scatter_bytes(list, &original.to_ne_bytes())
             }
-            (Operation::AtomicWrite { .. }, Body::ReadResponse(_)) if burst.length == 0 => Ok(()),
+            (Operation::AtomicWrite { .. } | Operation::Flush { .. }, Body::ReadResponse(_))
+                if burst.length == 0 =>
+            {
+                Ok(())
+            }
             _ => return Err(Status::BadResponse),
         }
         .map(|()| burst.packets)

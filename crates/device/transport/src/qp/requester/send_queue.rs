@@ -34,8 +34,8 @@ pub(super) struct SendWqe {
 impl SendWqe {
     /// An ACK cannot complete it: only its own response can.
     pub fn awaits_response(&self) -> bool {
-        use Operation::{Atomic, AtomicWrite, Read};
-        matches!(self.operation, Read { .. } | Atomic { .. } | AtomicWrite { .. })
+        use Operation::{Atomic, AtomicWrite, Flush, Read};
+        matches!(self.operation, Read { .. } | Atomic { .. } | AtomicWrite { .. } | Flush { .. })
     }
 }
 
@@ -267,6 +267,7 @@ fn check_operation(kind: QpKind, request: &SendRequest<'_>) -> Result<(), VerbEr
         Operation::Send(_) => (true, "send"),
         Operation::Write { .. } => (kind != QpKind::Ud, "write"),
         Operation::Read { .. } => (reliable, "read"),
+        Operation::Flush { .. } => (reliable, "flush"),
         Operation::Atomic { .. } | Operation::AtomicWrite { .. } => (reliable, "do atomics"),
         Operation::Invalidate(_) | Operation::Bind(_) => (kind != QpKind::Ud, "handle windows"),
     };
@@ -292,6 +293,7 @@ fn checked_length(settings: &Settings, operation: Operation, length: u64) -> Opt
     let (least, most) = match operation {
         Operation::Invalidate(_) | Operation::Bind(_) => return Some(0),
         Operation::Atomic { .. } | Operation::AtomicWrite { .. } => (8, 8),
+        Operation::Flush { .. } => (0, 0),
         _ if settings.setup.kind == QpKind::Ud => (0, settings.mtu().bytes()),
         _ => (0, MAX_MESSAGE_LENGTH),
     };
@@ -308,6 +310,7 @@ fn completed(operation: Operation) -> Completed {
         }
         Operation::Atomic { .. } => Completed::CompareSwap,
         Operation::AtomicWrite { .. } => Completed::AtomicWrite,
+        Operation::Flush { .. } => Completed::Flush,
         Operation::Invalidate(_) => Completed::Invalidate,
         Operation::Bind(_) => Completed::Bind,
     }

@@ -72,7 +72,10 @@ impl Messages {
             (Some(Message::Write(target)), Body::Write { .. })
             | (
                 _,
-                Body::Write { target, .. } | Body::ReadRequest(target) | Body::AtomicWrite(target),
+                Body::Write { target, .. }
+                | Body::ReadRequest(target)
+                | Body::AtomicWrite(target)
+                | Body::Flush(_, target),
             ) => Some(target),
             (_, Body::Atomic { target, .. }) => Some(Reth { start: target, length: ATOMIC_LENGTH }),
             _ => None,
@@ -145,7 +148,7 @@ impl Messages {
                 let domain = requestor(settings, &burst.headers, cx.resources)?.domain;
                 cx.resources
                     .invalidate(domain, key, Some(settings.qpn))
-                    .map_err(Refusal::RemoteKey)?;
+                    .map_err(Refusal::Invalidate)?;
             }
             let completion = Completion { trailer, ..self.completion(settings.qpn, cx) };
             self.complete(completion, burst.headers.solicited, cx.resources);
@@ -167,7 +170,20 @@ impl Messages {
             return Err(Refusal::Length);
         }
         let requestor = match headers.position.starts() {
-            true => admit(settings, headers, target, access, cx.resources)?,
+            true => {
+                admit(settings, headers, target, access, cx.resources).inspect_err(|refusal| {
+                    // A single packet with immediate data has taken its receive by now, which then tells of the error.
+                    let has_immediate =
+                        matches!(headers.body, Body::Write { immediate: Some(_), .. });
+                    if has_immediate
+                        && ends
+                        && burst.packets == 1
+                        && matches!(refusal, Refusal::RemoteKey(_))
+                    {
+                        let _ = self.hold_receive(settings, headers.shared_queue, cx.resources);
+                    }
+                })?
+            }
             false => requestor(settings, headers, cx.resources)?,
         };
         // Each burst is checked again, because the region may have gone since the first.
@@ -201,6 +217,12 @@ impl Messages {
         cx: &mut Context<'_, M>,
     ) -> Result<(), Refusal> {
         let Body::Send(trailer) = burst.headers.body else { return Err(Refusal::Opcode) };
+        // A shared receive must stay where other queue pairs can take it.
+        let room =
+            settings.setup.shared_queue.and_then(|srq| cx.resources.room_of_next_receive(srq));
+        if room.is_some_and(|room| room < GRH_LENGTH as u64 + u64::from(burst.length)) {
+            return Err(Refusal::Overflow);
+        }
         let domain = self.hold_receive(settings, burst.headers.shared_queue, cx.resources)?;
         self.placed = GRH_LENGTH as u32;
         self.check_room(burst.length)?;

@@ -7,7 +7,8 @@ mod refusal;
 mod replies;
 
 use softrdma_wire::{
-    Aeth, Body, Headers, Msn, Position, Psn, RemoteAddress, Reth, Syndrome, Trailer, packet_length,
+    Aeth, Body, Feth, Headers, Msn, Position, Psn, RemoteAddress, Reth, Service, Syndrome, Trailer,
+    packet_length,
 };
 
 use self::messages::{Messages, admit, reach};
@@ -18,7 +19,7 @@ use crate::context::Burst;
 use crate::resources::Requestor;
 use crate::{
     Access, Capacities, Context, ErrorRecord, Event, Incoming, Memory, ReceiveRequest, Refused,
-    SendBudget, Span, Status, VerbError,
+    Resources, SendBudget, Span, Status, VerbError,
 };
 
 const ATOMIC_LENGTH: u32 = 8;
@@ -247,6 +248,17 @@ impl Responder {
                 cx.settled_memory().atomic_write(at, burst.payload).map_err(Refusal::RemoteKey)?;
                 Ok((1, Answer::Read { requestor, source: Reth::default(), has_started: false }))
             }
+            // What was written is visible by the time that any answer leaves.
+            (Body::Flush(feth, range), 0) => {
+                let requestor = admit(
+                    settings,
+                    headers,
+                    flushed(feth, range, cx.resources)?,
+                    Access::for_flush(feth),
+                    cx.resources,
+                )?;
+                Ok((1, Answer::Read { requestor, source: Reth::default(), has_started: false }))
+            }
             _ => Err(Refusal::Length),
         }
     }
@@ -265,7 +277,7 @@ impl Responder {
                     self.replies.replay(headers.psn, packets, Some(answer));
                 }
             }
-            Body::AtomicWrite(_) => {
+            Body::AtomicWrite(_) | Body::Flush(..) => {
                 let (requestor, source) = (settings.requestor(), Reth::default());
                 let answer = Answer::Read { requestor, source, has_started: false };
                 self.replies.replay(headers.psn, 1, Some(answer));
@@ -290,7 +302,11 @@ impl Responder {
             self.acknowledgement = Some((self.expected, Syndrome::ReceiverNotReady(timer)));
             return Ok(());
         }
-        self.acknowledgement = Some((self.expected, Syndrome::Nak(refusal.nak())));
+        self.acknowledgement = Some(match refusal {
+            // The message has arrived, and the fault is the responder's alone (class J).
+            Refusal::Invalidate(_) => (self.expected.advance(burst.packets - 1), Syndrome::ACK),
+            _ => (self.expected, Syndrome::Nak(refusal.nak())),
+        });
         tracing::debug!("QP {} refuses a request: {refusal:?}", settings.qpn);
         if !self.messages.fail_receive(settings.qpn, refusal.status(), cx) {
             cx.resources.raise(Event::Qp(settings.qpn, refusal.event()));
@@ -333,7 +349,11 @@ impl Responder {
             _ => self.error_counters.refused += 1,
         }
         tracing::debug!("QP {} drops what it has received: {refusal:?}", settings.qpn);
-        if let Refusal::Overflow | Refusal::ReceiveKey(_) | Refusal::Injected(_) = refusal {
+        // A datagram that is too long leaves its receive for the next (class D).
+        let keeps_receive = refusal == Refusal::Overflow && settings.service() == Service::Ud;
+        if !keeps_receive
+            && matches!(refusal, Refusal::Overflow | Refusal::ReceiveKey(_) | Refusal::Injected(_))
+        {
             self.messages.fail_receive(settings.qpn, refusal.status(), cx);
             if refusal.status() != Status::LocalLength {
                 return Err(Failed);
@@ -386,6 +406,18 @@ impl Responder {
         let position = Position::new(!std::mem::replace(has_started, true), source.length == 0);
         self.replies.advance((!position.ends()).then(|| psn.advance(budget.burst)));
         Ok(Some((Headers { position, ..settings.headers(psn, Body::ReadResponse(ack)) }, length)))
+    }
+}
+
+/// The range that a flush must be allowed. For a whole region, its first byte stands for it.
+fn flushed(feth: Feth, range: Reth, resources: &Resources) -> Result<Reth, Refusal> {
+    match (feth.placement, feth.selectivity) {
+        (1..=3, 0) => Ok(range),
+        (1..=3, 1) => {
+            let address = resources.view(range.start.key).map_or(0, |region| region.iova);
+            Ok(Reth { start: RemoteAddress { address, ..range.start }, length: 1 })
+        }
+        _ => Err(Refusal::Opcode),
     }
 }
 

@@ -18,6 +18,8 @@ pub enum Refusal {
     /// The XRC header names no shared receive queue of this domain.
     SharedQueue,
     RemoteKey(KeyError),
+    /// A send names a key that it may not invalidate.
+    Invalidate(KeyError),
     /// The message is longer than the receive.
     Overflow,
     /// The receive's own scatter list is bad.

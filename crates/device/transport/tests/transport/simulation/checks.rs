@@ -86,6 +86,7 @@ fn completed(operation: Operation) -> Completed {
             AtomicOperation::FetchAdd { .. } => Completed::FetchAdd,
             AtomicOperation::CompareSwap { .. } => Completed::CompareSwap,
         },
+        Operation::Flush { .. } => Completed::Flush,
         Operation::AtomicWrite { .. } => Completed::AtomicWrite,
         Operation::Invalidate(_) => Completed::Invalidate,
         Operation::Bind(_) => Completed::Bind,
