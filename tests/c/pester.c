@@ -1,6 +1,6 @@
 /* Built with -DTYPE=IBV_QPT_RC or IBV_QPT_UD.
  * Sends to a child that takes nothing, for a test to end or stop. RC sends one message for which
- * no receive is ever posted. UD sends for a minute, to one receive that is too short. */
+ * no receive is ever posted. UD sends for a minute, to one receive that only its second datagram fits. */
 #include "mistakes/rig.h"
 
 #include <stdio.h>
@@ -17,6 +17,7 @@ void sender(struct side *side) {
         post(side, request(side, IBV_WR_SEND, &data));
         if (await(side) != IBV_WC_SUCCESS)
             break;
+        data.length = sent == 0 ? 8 : DATAGRAM;
         usleep(1000);
     }
     getchar();

@@ -8,6 +8,10 @@ void sender(struct side *side) {
     struct ibv_sge data = piece(side, 0, 64);
     post(side, request(side, IBV_WR_SEND, &data));
     MUST(await(side) == IBV_WC_SUCCESS);
+    /* The first is dropped in silence, and leaves the receive to this one. */
+    data.length = 8;
+    if (!fixed)
+        post(side, request(side, IBV_WR_SEND, &data));
 }
 
 void receiver(struct side *side) {
@@ -15,5 +19,5 @@ void receiver(struct side *side) {
     join(side);
     post_receive(side, piece(side, 0, fixed ? 40 + 64 : 64)); /* here */
     meet(side);
-    MUST(await(side) == (fixed ? IBV_WC_SUCCESS : IBV_WC_LOC_LEN_ERR));
+    MUST(await(side) == IBV_WC_SUCCESS);
 }

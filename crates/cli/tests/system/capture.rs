@@ -23,6 +23,8 @@ pub fn register(suite: &mut Suite) {
 struct Capture<'a> {
     host: &'a Host,
     tcpdump: Process,
+    /// Packets that came before the filter was set are counted, and never written.
+    strays: u64,
 }
 
 impl<'a> Capture<'a> {
@@ -36,12 +38,20 @@ impl<'a> Capture<'a> {
             "tcpdump -i eth0 -Z root -s 1600 -B 65536 --immediate-mode -w capture.pcap udp port 4791",
         );
         tcpdump.wait_for_output("listening on");
-        Self { host, tcpdump }
+        tcpdump.wait_until("reports", |it| unwritten(it).is_some());
+        let strays = unwritten(&tcpdump).unwrap();
+        Self { host, tcpdump, strays }
     }
 
     /// Checks every packet's CRC and form, and returns the opcodes.
     fn finish(mut self) -> BTreeSet<u8> {
-        self.tcpdump.wait_until("has written every packet", has_caught_up);
+        // The last report so far is from before the traffic.
+        let reports = |it: &Process| it.output().matches("by kernel").count();
+        let earlier = reports(&self.tcpdump);
+        self.tcpdump.wait_until("has written every packet", |it| {
+            let is_fresh = reports(it) > earlier;
+            unwritten(it) <= Some(self.strays) && is_fresh
+        });
         self.tcpdump.signal(Signal::INT);
         assert!(self.tcpdump.finish().contains("\n0 packets dropped by kernel"));
         let checker = project_file("tests/captures/tools/check");
@@ -64,12 +74,12 @@ pub const TSHARK_OPTIONS: &str = "-n -o udp.check_checksum:TRUE -o ip.check_chec
                                   --disable-heuristic eth_over_ib";
 
 /// SIGUSR1 makes tcpdump print "N packets captured, N packets received by filter".
-fn has_caught_up(tcpdump: &Process) -> bool {
+fn unwritten(tcpdump: &Process) -> Option<u64> {
     tcpdump.signal(Signal::USR1);
     let output = tcpdump.output();
-    let words = output.lines().last().unwrap_or_default().split_whitespace();
+    let words = output.lines().rfind(|line| line.ends_with("by kernel"))?.split_whitespace();
     let counts: Vec<u64> = words.filter_map(|word| word.parse().ok()).collect();
-    matches!(counts[..], [captured, received, ..] if captured == received)
+    Some(counts[1] - counts[0])
 }
 
 fn decodes_every_packet(setting: Setting) {

@@ -84,10 +84,8 @@ impl Handle {
         }
         // SAFETY: the domain is the id's own, or one that the caller allocated.
         let pd = unsafe { input(wanted.pd) }?;
-        Errno::INVALID.unless(
-            pd.context == context,
-            "the protection domain is not of the id's device",
-        )?;
+        Errno::INVALID
+            .unless(pd.context == context, "the protection domain is not of the id's device")?;
         let has_xrc_domain =
             wanted.comp_mask & IBV_QP_INIT_ATTR_XRCD != 0 && !wanted.xrcd.is_null();
         if get!(self.qp_type) == IBV_QPT_XRC_RECV && !has_xrc_domain {

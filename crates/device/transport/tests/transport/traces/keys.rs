@@ -116,7 +116,8 @@ fn a_type_2_window_serves_one_queue_pair_and_must_be_invalidated_before_a_new_bi
     qp.completes(&[(2, Success), (3, WindowBind)]);
     switch_to_another_queue_pair(&mut qp);
     assert!(!opens(&mut qp, binding.key, 1000));
-    qp.receives(1).feed(send_with_invalidate(binding.key)).emits([nak(0, Nak::RemoteAccess)]);
+    qp.receives(1).feed(send_with_invalidate(binding.key)).emits([ack(0)]);
+    qp.is_in(QpState::Error);
 }
 
 #[test]
@@ -153,7 +154,7 @@ fn regions_and_type_1_windows_cannot_be_invalidated() {
     for choose in [|binding: WindowBinding| binding.key, |binding: WindowBinding| binding.region] {
         let (mut qp, binding) = bound(WindowKind::Domain);
         let key = choose(binding);
-        qp.receives(1).feed(send_with_invalidate(key)).emits([nak(0, Nak::RemoteAccess)]);
+        qp.receives(1).feed(send_with_invalidate(key)).emits([ack(0)]);
         qp.completes_receives(&[(0, LocalAccess)]).enter(QpState::Reset).connect();
         qp.post(Operation::Invalidate(key), 0).emits([]).completes(&[(1, WindowBind)]);
         qp.enter(QpState::Reset).connect();

@@ -60,7 +60,7 @@ fn a_local_error_sends_nothing_and_waits_for_earlier_requests() {
     let at = Script::new(RC).sge(0, 300);
     let cases = [
         (SEND, vec![at, Sge { key: Key(1), ..at }], LocalProtection),
-        (READ, vec![Sge { address: MEMORY_LENGTH - 299, ..at }], LocalProtection),
+        (WRITE, vec![Sge { address: MEMORY_LENGTH - 299, ..at }], LocalProtection),
         (ATOMIC, vec![at], LocalLength),
         (WRITE, vec![at, Sge { length: MAX_MESSAGE_LENGTH - 299, ..at }], LocalLength),
     ];

@@ -77,8 +77,10 @@ fn a_short_round_trip_still_waits_half_a_millisecond() {
 #[test]
 fn a_timeout_is_never_shorter_than_the_path() {
     let mut qp = advised(RC, Advice { least_timeout: 2 * TIMEOUT, ..probing(100 * TIMEOUT) });
-    assert_eq!(next_wait(qp.post_small(1).emits_count(1)), 8 * TIMEOUT);
-    assert_eq!(next_wait(qp.wait(8 * TIMEOUT).emits_count(1)), 2 * TIMEOUT);
+    // Each is halved by a probe.
+    assert_eq!(next_wait(qp.post_small(1).emits_count(1)), 4 * TIMEOUT);
+    assert_eq!(next_wait(qp.wait(4 * TIMEOUT).emits_count(1)), 4 * TIMEOUT);
+    assert_eq!(next_wait(qp.wait(4 * TIMEOUT).emits_count(1)), TIMEOUT);
 }
 
 #[test]

@@ -30,7 +30,10 @@ fn no_sender_can_stop_an_unreliable_queue_pair() {
         let mut qp = Script::of_kind(kind);
         let short = qp.sge(0, 100);
         qp.feed(small(0)).receive_into(&[short]).feed(send(1, fresh(101))).is_untouched();
-        qp.receives(1).feed(small(2)).completes_receives(&[(0, LocalLength), (1, Success)]);
+        qp.receives(1).feed(small(2)).completes_receives(match kind {
+            QpKind::Ud => &[(0, Success)],
+            _ => &[(0, LocalLength), (1, Success)],
+        });
         qp.emits([]).raises(&[]).is_in(QpState::ReadyToSend);
     }
     let mut qp = Script::of_kind(QpKind::Uc);
