@@ -46,6 +46,8 @@ impl Disk {
 impl Storage for Disk {
     fn properties(&self) -> Properties {
         Properties {
+            serial: None,
+            rotational: false,
             name: "memory".into(),
             identity: 1,
             block_size: BLOCK as u32,

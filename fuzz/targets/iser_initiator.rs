@@ -75,7 +75,7 @@ fn log_in(dice: &mut Dice) -> Result<Option<Flow>, Error> {
         let (offers, mut keys) = (Keys::parse(&text).unwrap(), Keys::new());
         add_keys(dice, &mut keys);
         // This target goes on whatever it thinks of the initiator.
-        _ = auth.step(theirs.as_ref(), &offers, &mut keys);
+        _ = auth.step(&Vec::from_iter(&theirs), &offers, &mut keys);
         _ = negotiation.absorb(&offers, &mut keys);
         let LoginRequest { transits, stage, next_stage, .. } = request;
         let (transits, continues) = (transits ^ dice.rarely(), dice.rarely());

@@ -11,7 +11,7 @@ use signal_hook::iterator::Signals;
 use softrdma_ipoib::{Interface, Settings};
 
 use crate::places::resolve;
-use crate::service::{DeviceChoice, on_termination, start_log};
+use crate::service::{DeviceChoice, on_termination, start_log, tell_ready};
 
 /// Make an IP interface whose packets travel over RDMA
 ///
@@ -79,6 +79,7 @@ impl Ipoib {
         let on_request = report.clone();
         thread::spawn(move || requests.forever().for_each(|_| on_request()));
         tracing::info!("{interface}");
+        tell_ready();
         let outcome = interface.run(stop.as_fd());
         report();
         Ok(outcome.map(|()| ExitCode::SUCCESS)?)

@@ -15,6 +15,7 @@ mod ninep;
 mod options;
 mod output;
 mod places;
+mod quantities;
 mod run;
 mod service;
 mod top;

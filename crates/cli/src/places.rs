@@ -8,6 +8,7 @@ use softrdma_host::HostError;
 
 /// The addresses of `HOST`, `HOST:PORT`, `IPV6` or `[IPV6]:PORT`. There is at least one.
 pub fn resolve(place: &str, default_port: u16) -> Result<Vec<SocketAddr>> {
+    let place = place.trim();
     let found = match has_port(place) {
         true => place.to_socket_addrs().map(Iterator::collect),
         false => softrdma_os::look_up(place, default_port),
@@ -21,10 +22,13 @@ pub fn has_port(place: &str) -> bool {
     place.rsplit_once(':').is_some_and(|(host, _)| host.ends_with(']') || !host.contains(':'))
 }
 
-/// Where a server listens: on loopback, unless it is given a place. Of a name's addresses IPv4
+/// Where a server listens: on loopback, unless it is given a host. Of a name's addresses IPv4
 /// comes first, since Linux's 9P client has nothing else.
 pub fn to_listen_at(place: Option<&str>, default_port: u16) -> Result<SocketAddr> {
     let Some(place) = place else { return Ok((loopback(), default_port).into()) };
+    if let Some(Ok(port)) = place.strip_prefix(':').map(str::parse) {
+        return to_listen_at(None, port);
+    }
     let found = resolve(place, default_port)?;
     Ok(*found.iter().find(|address| address.is_ipv4()).unwrap_or(&found[0]))
 }

@@ -9,7 +9,6 @@ use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 use softrdma::Device;
 use softrdma_device::log;
-use softrdma_ipoib::Counters;
 use tracing::level_filters::LevelFilter;
 
 use crate::metrics;
@@ -39,9 +38,9 @@ impl DeviceChoice {
         self.export_metrics(None).map(|()| device)
     }
 
-    /// For a service that has opened the device by itself, from [`Self::options`].
-    pub fn export_metrics(&self, ipoib: Option<Arc<Counters>>) -> Result<()> {
-        self.prometheus.map_or(Ok(()), |address| metrics::export(address, ipoib))
+    /// For a service that has counters of its own, and has opened the device from [`Self::options`].
+    pub fn export_metrics(&self, service: Option<Arc<dyn metrics::Service>>) -> Result<()> {
+        self.prometheus.map_or(Ok(()), |address| metrics::export(address, service))
     }
 }
 
@@ -55,6 +54,13 @@ pub fn on_termination(stop: impl FnOnce() + Send + 'static) -> Result<()> {
         process::exit(128 + signals.next().unwrap_or(SIGTERM));
     })?;
     Ok(())
+}
+
+/// Tells systemd, if that has started the service. Nothing else depends on it.
+pub fn tell_ready() {
+    if let Err(error) = sd_notify::notify(&[sd_notify::NotifyState::Ready]) {
+        tracing::warn!("cannot tell the service manager that the service is ready: {error}");
+    }
 }
 
 /// Prints the service's `tracing` events, on standard error: from `info` up, or as `SOFTRDMA_LOG` says.

@@ -4,7 +4,7 @@
 
 mod initiator;
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use softrdma_fuzz::Dice;
 use softrdma_fuzz::disk::Disk;
@@ -12,9 +12,9 @@ use softrdma_fuzz::iscsi::{CAPTURED, secrets, target_name};
 use softrdma_iscsi::iser::{self, Message};
 use softrdma_iscsi::pdu::{self, Request};
 use softrdma_iser_target::fuzzing::{
-    Action, Capacity, ConnectionSlots, Incoming, Memory, Outgoing, Session,
+    Action, Capacity, ConnectionSlots, Incoming, Job as _, Memory, Outgoing, Session,
 };
-use softrdma_iser_target::{Config, replay};
+use softrdma_iser_target::{Config, TargetConfig, replay};
 
 use self::initiator::Initiator;
 
@@ -48,14 +48,16 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     ]);
     let (disk, required, unsolicited_data) =
         (Disk::new(false, dice.flag()), secrets(dice), !dice.rarely());
-    let config = || {
-        let mut config = Config::new(target_name(), vec![Box::new(disk.clone())]).unwrap();
-        (config.secrets, config.unsolicited_data) = (required.clone(), unsolicited_data);
-        config
+    let config = Config { unsolicited_data, ..Config::default() };
+    let target = || {
+        let mut target = TargetConfig::new(target_name(), vec![Box::new(disk.clone())]).unwrap();
+        target.access.secrets = required.clone();
+        target
     };
     let known = if dice.rarely() { secrets(dice) } else { required.clone() };
-    let (slot, portal) =
-        (ConnectionSlots::new(config()).take().unwrap(), ([127, 0, 0, 1], 3260).into());
+    let (slots, portal) = (ConnectionSlots::new(config), ([127, 0, 0, 1], 3260).into());
+    slots.serve(&[target()]).unwrap();
+    let slot = slots.take(portal).unwrap();
     let mut rig = Rig {
         session: Session::new(slot, Dirty, capacity, portal, now),
         lacks_secret: required.is_some() && known.is_none(),
@@ -77,7 +79,7 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     }
     assert!(!has_stale_bytes(&disk.contents().bytes), "a buffer's old bytes were written");
     if !capacity.is_rdma() && is_replayed {
-        replay(config(), &Dice::new(input).rarely_damage(stream));
+        replay(config, target(), &Dice::new(input).rarely_damage(stream));
     }
 });
 
@@ -149,6 +151,7 @@ impl Rig {
                     self.initiator.hear(&response.into(), &segment);
                 }
                 Some(Action::Amend(parameters)) => self.initiator.agreed = Some(parameters),
+                Some(Action::Count(lun, tally, _)) => self.session.count(lun, tally, Duration::ZERO),
                 Some(away) => self.away.push(away),
             }
         }

@@ -75,7 +75,7 @@ impl List {
             return Ok(format!("[{}]", self.host));
         }
         if !self.host.contains("://") {
-            return Ok(self.host.clone());
+            return Ok(url::without_group(self.host.trim()).into());
         }
         let (portal, path) = url::split(&self.host)?;
         ensure!(path.is_empty(), "give only the host, as in: softrdma iser list {portal}");

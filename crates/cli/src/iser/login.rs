@@ -4,11 +4,12 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::Result;
 use softrdma_iser::{Disk, Initiator};
 
-use super::url::Url;
+use super::url::{self, Url};
 use crate::places::resolve;
+use crate::quantities;
 use crate::service::DeviceChoice;
 
 #[derive(clap::Args)]
@@ -20,7 +21,7 @@ pub struct Login {
     #[arg(long, value_name = "FILE")]
     secrets: Option<PathBuf>,
     /// How long a command may take, with any reconnecting, such as 30s or 1h [default: 2m]
-    #[arg(long, value_name = "TIME", value_parser = parse_timeout)]
+    #[arg(long, value_name = "TIME", value_parser = quantities::timeout)]
     timeout: Option<Duration>,
     #[command(flatten)]
     device: DeviceChoice,
@@ -45,18 +46,9 @@ impl Login {
 }
 
 pub fn addresses(portal: &str) -> Result<Vec<SocketAddr>> {
-    resolve(portal, softrdma_iscsi::PORT)
+    resolve(url::without_group(portal), softrdma_iscsi::PORT)
 }
 
 pub fn open(initiator: &Initiator, url: &Url) -> Result<Disk> {
     Ok(initiator.open(&addresses(&url.portal)?[..], &url.target, url.lun)?)
-}
-
-/// A bare number is seconds.
-fn parse_timeout(text: &str) -> Result<Duration> {
-    let timeout = (text.parse().ok().map(Duration::from_secs))
-        .or_else(|| softrdma_device::duration(text, Duration::MAX))
-        .context("expected a time such as 30s or 2m")?;
-    ensure!(timeout >= Duration::from_secs(1), "the least is 1s");
-    Ok(timeout)
 }

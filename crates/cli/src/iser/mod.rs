@@ -6,6 +6,7 @@ mod list;
 mod login;
 mod nbd;
 mod serve;
+mod sessions;
 mod url;
 
 use std::process::ExitCode;
@@ -19,6 +20,7 @@ use signal_hook::consts::SIGXFSZ;
 #[command(after_help = "Example:\n  softrdma iser serve disk.img")]
 pub enum Iser {
     Serve(serve::Serve),
+    Sessions(sessions::Sessions),
     List(list::List),
     Copy(copy::Copy),
     Nbd(nbd::Nbd),
@@ -30,6 +32,7 @@ impl Iser {
         signal_hook::flag::register(SIGXFSZ, Arc::default())?;
         match self {
             Self::Serve(serve) => serve.execute(),
+            Self::Sessions(sessions) => sessions.execute(),
             Self::List(list) => list.execute(),
             Self::Copy(copy) => copy.execute(),
             Self::Nbd(nbd) => nbd.execute(),

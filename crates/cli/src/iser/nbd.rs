@@ -25,6 +25,9 @@ pub struct Nbd {
     /// The Unix socket to make. Whoever may write to it has the disk
     #[arg(long, value_name = "PATH")]
     socket: PathBuf,
+    /// Refuse all writes
+    #[arg(long)]
+    read_only: bool,
     #[command(flatten)]
     login: Login,
 }
@@ -43,7 +46,8 @@ impl Nbd {
             HumanBytes(disk.info().size())
         );
 
-        let served = softrdma_nbd::serve(&mut disk, &listener, &stop);
+        service::tell_ready();
+        let served = softrdma_nbd::serve(&mut disk, self.read_only, &listener, &stop);
         // Somebody may have removed it already.
         let _ = fs::remove_file(path);
         let flushed = if disk.is_flushed() { Ok(()) } else { disk.flush() };

@@ -20,15 +20,29 @@ pub struct Url {
 
 /// The `HOST[:PORT]` of a URL, and the parts of its path. No error quotes it, in case it has a secret.
 pub fn split(text: &str) -> Result<(String, Vec<String>)> {
-    let url = Iri::parse(text).ok().filter(|url| !url.has_query() && !url.has_fragment());
+    // libiscsi's `user%secret@` is no part of any valid URL.
+    let after_scheme = text.split_once("://").map_or("", |(_, rest)| rest);
+    let has_user = after_scheme
+        .split('/')
+        .next()
+        .is_some_and(|it| it.contains(['@', '%']) && after_scheme.contains('@'));
+    ensure!(!has_user, "a URL cannot hold a user or a secret: use --secrets FILE");
+    let portal = after_scheme.split('/').next().unwrap_or_default();
+    let text = text.trim().replacen(portal, without_group(portal), 1);
+    let url = Iri::parse(text.as_str()).ok().filter(|url| !url.has_query() && !url.has_fragment());
     let url = url.context(FORM)?;
     let scheme = url.scheme().as_str();
     ensure!(scheme.eq_ignore_ascii_case("iser"), "{scheme}:// is not supported: {FORM}");
     let authority = url.authority().filter(|it| !it.host().is_empty()).context(FORM)?;
-    ensure!(!authority.has_userinfo(), "a URL cannot hold a user or a secret: use --secrets FILE");
     let parts = url.path().split('/').filter(|part| !part.is_empty());
     let parts = parts.map(|part| part.decode().to_string_lossy().into_owned());
     Ok((authority.as_str().to_owned(), parts.collect()))
+}
+
+/// `iscsiadm` prints a portal with its group's tag, as `192.0.2.1:3260,1`.
+pub fn without_group(portal: &str) -> &str {
+    let parts = portal.rsplit_once(',').filter(|(_, tag)| tag.trim().parse::<i32>().is_ok());
+    parts.map_or(portal, |(portal, _)| portal)
 }
 
 impl FromStr for Url {
@@ -36,6 +50,7 @@ impl FromStr for Url {
 
     fn from_str(text: &str) -> Result<Self> {
         let (portal, parts) = split(text)?;
+        ensure!(parts.len() != 1, "the URL has no LUN, such as /0 for the first disk: {FORM}");
         let Ok([target, lun]) = <[String; 2]>::try_from(parts) else { bail!(FORM) };
         let lun = lun.parse().ok().with_context(|| format!("{lun:?} is no LUN: {FORM}"))?;
         Ok(Self { portal, target, lun })
@@ -66,6 +81,7 @@ mod tests {
             ("iser://host/iqn.a:b/7", "host"),
             ("ISER://host:99/iqn.a%3Ab/07/", "host:99"),
             ("iser://[::1]:99/iqn.a:b/7", "[::1]:99"),
+            ("iser://host:99,1/iqn.a:b/7", "host:99"),
         ] {
             assert_eq!(text.parse::<Url>().unwrap(), url(portal));
         }
@@ -81,12 +97,12 @@ mod tests {
     #[test]
     fn an_error_names_the_cause_and_never_a_secret() {
         for (text, expected) in [
-            ("iser://host/iqn.a", "has the form"),
+            ("iser://host/iqn.a", "has no LUN"),
             ("iser:///iqn.a/0", "has the form"),
             ("iser://host/iqn.a/one", "\"one\" is no LUN"),
             ("iscsi://host/iqn.a/0", "iscsi:// is not supported"),
             ("iser://ann:hunter2@host/iqn.a/0", "use --secrets"),
-            ("iser://ann%hunter2@host/iqn.a/0", "has the form"),
+            ("iser://ann%hunter2@host/iqn.a/0", "use --secrets"),
         ] {
             let message = format!("{:#}", text.parse::<Url>().unwrap_err());
             assert!(message.contains(expected) && !message.contains("hunter2"), "{message}");

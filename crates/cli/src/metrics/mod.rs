@@ -1,6 +1,7 @@
 //! `--prometheus`: a service's counters, in Prometheus's text format.
 
 mod http;
+mod services;
 
 use std::net::{SocketAddr, TcpListener};
 use std::sync::Arc;
@@ -9,7 +10,9 @@ use std::{fmt, process};
 
 use anyhow::{Context, Result, bail, ensure};
 use prometheus_client::collector::Collector;
-use prometheus_client::encoding::{DescriptorEncoder, EncodeMetric, prometheus_text};
+use prometheus_client::encoding::{
+    DescriptorEncoder, EncodeMetric, MetricEncoder, prometheus_text,
+};
 use prometheus_client::metrics::MetricType;
 use prometheus_client::metrics::counter::ConstCounter;
 use prometheus_client::metrics::gauge::ConstGauge;
@@ -17,7 +20,6 @@ use prometheus_client::registry::Registry;
 use softrdma_device::control::{Remote, Reply, Request, Statistics};
 use softrdma_device::counters::Named;
 use softrdma_device::{QpState, Slot};
-use softrdma_ipoib::{Counter, Counters};
 
 use crate::places::{has_port, to_listen_at};
 
@@ -34,11 +36,11 @@ pub fn address(text: &str) -> Result<SocketAddr> {
 }
 
 /// Serves until the process ends. Call it once the device is open.
-pub fn export(address: SocketAddr, ipoib: Option<Arc<Counters>>) -> Result<()> {
+pub fn export(address: SocketAddr, service: Option<Arc<dyn Service>>) -> Result<()> {
     let own = Remote::all().flatten().find(|device| device.pid == Some(process::id()));
     let slot = own.map(|device| device.slot);
     ensure!(
-        slot.is_some() || ipoib.is_some(),
+        slot.is_some() || service.is_some(),
         "--prometheus has the built-in device's counters, and not those of --device"
     );
     let listener = TcpListener::bind(address)
@@ -47,7 +49,7 @@ pub fn export(address: SocketAddr, ipoib: Option<Arc<Counters>>) -> Result<()> {
     Ok(http::serve(listener, prometheus_text::CONTENT_TYPE, move || {
         let (mut registry, mut text) = (Registry::default(), String::new());
         let device = slot.map(statistics).transpose()?;
-        registry.register_collector(Box::new(Scrape { device, ipoib: ipoib.clone() }));
+        registry.register_collector(Box::new(Scrape { device, service: service.clone() }));
         prometheus_text::encode(&mut text, &registry)?;
         Ok(text)
     })?)
@@ -61,22 +63,32 @@ fn statistics(slot: Slot) -> Result<Box<Statistics>> {
     }
 }
 
-#[derive(Debug)]
+/// What has counters beside the device's.
+pub trait Service: Send + Sync {
+    fn encode(&self, page: &mut Page<'_>) -> fmt::Result;
+}
+
 struct Scrape {
     device: Option<Box<Statistics>>,
-    ipoib: Option<Arc<Counters>>,
+    service: Option<Arc<dyn Service>>,
+}
+
+impl fmt::Debug for Scrape {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Scrape").finish_non_exhaustive()
+    }
 }
 
 impl Collector for Scrape {
     fn encode(&self, encoder: DescriptorEncoder<'_>) -> fmt::Result {
         let mut page = Page(encoder);
         self.device.iter().try_for_each(|device| page.device(device))?;
-        self.ipoib.iter().try_for_each(|counters| page.ipoib(counters))
+        self.service.iter().try_for_each(|service| service.encode(&mut page))
     }
 }
 
 /// Dashboards depend on these names and labels.
-struct Page<'a>(DescriptorEncoder<'a>);
+pub struct Page<'a>(DescriptorEncoder<'a>);
 
 impl Page<'_> {
     fn device(&mut self, device: &Statistics) -> fmt::Result {
@@ -101,46 +113,33 @@ impl Page<'_> {
         self.reasons("drops", "Packets dropped", device.drops())?;
 
         let in_state = |state| device.pairs.iter().filter(|pair| pair.state == state).count();
-        let mut family = self.0.encode_descriptor(
-            "softrdma_queue_pairs",
-            "Queue pairs",
-            None,
-            MetricType::Gauge,
-        )?;
+        let mut family = self.family("softrdma_queue_pairs", "Queue pairs", MetricType::Gauge)?;
         for state in QpState::ALL {
             ConstGauge::new(in_state(state))
                 .encode(family.encode_family(&[("state", state.name())])?)?;
         }
         let help = "1 unless a fault rule has taken the port down";
-        let port = self.0.encode_descriptor("softrdma_port_up", help, None, MetricType::Gauge)?;
+        let port = self.family("softrdma_port_up", help, MetricType::Gauge)?;
         ConstGauge::new(u32::from(!device.is_port_down)).encode(port)
     }
 
-    fn ipoib(&mut self, counters: &Counters) -> fmt::Result {
-        let mut drops = Named::new();
-        for &counter in Counter::ALL {
-            let (name, count) = (counter.name(), counters.get(counter));
-            match name.strip_prefix("dropped_") {
-                Some(reason) => drops.push((reason, count)),
-                None => self.counter(&format!("ipoib_{name}"), counter.meaning(), count)?,
-            }
-        }
-        self.reasons("ipoib_drops", "What the IP interface has dropped", drops)
+    fn family<'s>(
+        &'s mut self,
+        name: &'s str,
+        help: &str,
+        kind: MetricType,
+    ) -> Result<MetricEncoder<'s>, fmt::Error> {
+        self.0.encode_descriptor(name, help, None, kind)
     }
 
     fn counter(&mut self, name: &str, help: &str, count: u64) -> fmt::Result {
         let name = format!("softrdma_{name}");
-        ConstCounter::new(count).encode(self.0.encode_descriptor(
-            &name,
-            help,
-            None,
-            MetricType::Counter,
-        )?)
+        ConstCounter::new(count).encode(self.family(&name, help, MetricType::Counter)?)
     }
 
     fn reasons(&mut self, name: &str, help: &str, counts: Named) -> fmt::Result {
         let name = format!("softrdma_{name}");
-        let mut family = self.0.encode_descriptor(&name, help, None, MetricType::Counter)?;
+        let mut family = self.family(&name, help, MetricType::Counter)?;
         counts.into_iter().try_for_each(|(reason, count)| {
             ConstCounter::new(count).encode(family.encode_family(&[("reason", reason)])?)
         })

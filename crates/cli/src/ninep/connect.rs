@@ -13,6 +13,7 @@ use softrdma_ninep::session::{Handle, Settings};
 use softrdma_ninep::{Client, Options, RDMA_PORT, TCP_PORT};
 
 use crate::places::resolve;
+use crate::quantities;
 use crate::service::DeviceChoice;
 
 const SCHEME: &[u8] = b"9p://";
@@ -26,11 +27,11 @@ pub struct Connect {
     #[arg(long, value_name = "PATH", default_value = "/")]
     aname: PathBuf,
     /// The longest message, from 4096 up. The server may lower it
-    #[arg(long, value_name = "BYTES", default_value_t = 1 << 20)]
+    #[arg(long, value_name = "SIZE", default_value = "1MiB", value_parser = quantities::size)]
     msize: u32,
     /// Give up on a server that shows no sign of life for this long
-    #[arg(long, value_name = "SECONDS", default_value_t = 30)]
-    timeout: u32,
+    #[arg(long, value_name = "TIME", default_value = "30s", value_parser = quantities::timeout)]
+    timeout: Duration,
     #[command(flatten)]
     device: DeviceChoice,
 }
@@ -38,7 +39,7 @@ pub struct Connect {
 impl Connect {
     pub fn to(&self, server: &str) -> Result<Client> {
         let options =
-            Options::new().aname(&self.aname).msize(self.msize).server_timeout(self.timeout());
+            Options::new().aname(&self.aname).msize(self.msize).server_timeout(self.timeout);
         self.reach(server, |device, addresses| match device {
             Some(device) => Client::connect(device, addresses, &options),
             None => Client::connect_tcp(addresses, &options),
@@ -48,12 +49,8 @@ impl Connect {
     /// The export's root, for a mount, which works with fids rather than paths.
     pub fn to_root(&self, server: &str) -> Result<Handle> {
         let aname = self.aname.as_os_str().as_bytes().into();
-        let settings = Settings { msize: self.msize, aname, timeout: self.timeout() };
+        let settings = Settings { msize: self.msize, aname, timeout: self.timeout };
         self.reach(server, |device, addresses| settings.connect(device, addresses))
-    }
-
-    fn timeout(&self) -> Duration {
-        Duration::from_secs(self.timeout.into())
     }
 
     fn reach<T>(

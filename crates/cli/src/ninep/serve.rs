@@ -9,7 +9,7 @@ use softrdma_ninep_protocol::{RDMA_PORT, TCP_PORT};
 use softrdma_ninep_server::{AllowList, IpNet, Options, Policy, Server};
 
 use crate::places::{network, to_listen_at};
-use crate::service::{DeviceChoice, on_termination, start_log};
+use crate::service::{DeviceChoice, on_termination, start_log, tell_ready};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -70,6 +70,7 @@ impl Serve {
         let stopper = server.stopper();
         on_termination(move || stopper.stop())?;
         println!("Serving {directory:?}, listening on {places}");
+        tell_ready();
         server.run();
         Ok(ExitCode::SUCCESS)
     }

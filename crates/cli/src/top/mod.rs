@@ -47,9 +47,7 @@ pub struct Top {
 }
 
 fn interval(text: &str) -> Result<Duration, &'static str> {
-    let text = text.trim();
-    let seconds = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
-    (seconds.or_else(|| softrdma_device::duration(text, Duration::MAX)))
+    crate::quantities::time(text)
         .filter(|time| (Duration::from_millis(50)..=Duration::from_secs(3600)).contains(time))
         .ok_or("expected a time from 50ms to 1h")
 }

@@ -1,11 +1,13 @@
 //! The Debian package, unpacked outside the checkout and used by an ordinary user.
 
-use std::fs;
+use std::fs::{self, Permissions};
+use std::os::unix::fs::PermissionsExt;
+use std::os::unix::net::UnixDatagram;
 use std::process::Command;
 
 use rustix::process::Signal;
 
-use crate::harness::{Host, Process, Suite, project_file};
+use crate::harness::{Host, Process, Suite, TIMEOUT, project_file};
 
 const NEEDS: &[&str] = &["dpkg-shlibdeps", "jq", "strip", "man", "ibv_devinfo"];
 
@@ -61,7 +63,14 @@ fn check_units(host: &Host, root: &str) {
         let unit = fs::read_to_string(unit).unwrap();
         let value = |key: &str| unit.lines().find_map(|line| line.strip_prefix(key)).unwrap();
         let (settings, start) = (value("EnvironmentFile="), value("ExecStart="));
-        let command = format!("sh -c '. {root}{settings}; exec {root}{start}'");
+        let notices = host.directory().join(format!("{service}.notify"));
+        let manager = UnixDatagram::bind(&notices).unwrap();
+        fs::set_permissions(&notices, Permissions::from_mode(0o777)).unwrap();
+        manager.set_read_timeout(Some(TIMEOUT)).unwrap();
+        let command = format!(
+            "sh -c '. {root}{settings}; NOTIFY_SOCKET={} exec {root}{start}'",
+            notices.display()
+        );
         let is_privileged = unit.contains("CAP_NET_ADMIN");
         // Another user's address, since the helper of the first two may not have ended yet.
         let mut server = match is_privileged {
@@ -69,6 +78,13 @@ fn check_units(host: &Host, root: &str) {
             false => host.user(&command),
         };
         server.wait_for_output(ready);
+        let mut notice = [0; 8];
+        manager.recv(&mut notice).unwrap();
+        assert_eq!(&notice, b"READY=1\n");
+        if unit.contains("ExecReload=/bin/kill -HUP") {
+            server.signal(Signal::HUP);
+            server.wait_for_output("reloaded");
+        }
         server.signal(Signal::TERM);
         server.finish();
     }

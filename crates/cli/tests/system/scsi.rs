@@ -23,7 +23,12 @@ const READ_ERROR: &str = "sense 3/1100";
 pub fn register(suite: &mut Suite) {
     let client_and = |programs: &[&'static str]| [CLIENT, programs].concat();
     let test_cu = &["iscsi-test-cu"];
-    suite.waiting(|suite| suite.add("scsi::conformance", test_cu, conformance));
+    suite.waiting(|suite| {
+        suite.add("scsi::conformance", test_cu, || conformance(""));
+        suite.add("scsi::conformance_with_4096_byte_blocks", test_cu, || {
+            conformance("--block-size 4K")
+        });
+    });
     suite.add(
         "scsi::conformance_on_disk_with_two_paths",
         test_cu,
@@ -57,11 +62,6 @@ fn serve(host: &Host, wrapper: &str, image: &str, options: &str) -> Process {
     let mut server = host.user(&format!("{wrapper} {} {options}", serve_command(image)));
     server.wait_for_output(READY);
     server
-}
-
-/// What the target needs for libiscsi to write to it.
-fn options_for(scheme: &str) -> &'static str {
-    if scheme == "iser" { "--no-unsolicited-data" } else { "" }
 }
 
 /// Over iSER, Valgrind would report libiscsi itself.
@@ -99,10 +99,10 @@ fn run_suite(host: &Host, tests: &str, paths: usize) -> (usize, Vec<String>) {
     (counts[2], output.lines().filter(|line| line.contains("SKIPPED")).map(String::from).collect())
 }
 
-fn conformance() {
+fn conformance(options: &str) {
     let host = Host::loopback_only();
     // The suite causes thousands of flushes, which are slow on a real disk.
-    let _server = serve(&host, "", "/dev/shm/disk.img", "");
+    let _server = serve(&host, "", "/dev/shm/disk.img", options);
     let (passed, skips) = run_suite(&host, "SCSI", 1);
     assert_eq!(passed, 215);
     assert!(skips.len() <= SKIPS_OF_TGT, "{skips:#?}");
@@ -163,7 +163,7 @@ fn status_follows_fdatasync(scheme: &str) {
     let host = host_for(scheme);
     let options =
         "--successful-only --trace pwrite64,fdatasync --inject fdatasync:delay_enter=200ms";
-    let _server = serve(&host, &strace(&host, options), "disk.img", options_for(scheme));
+    let _server = serve(&host, &strace(&host, options), "disk.img", "");
     let commands = [WRITE, SYNCHRONIZE_CACHE, WRITE_FUA, "91020000000000000000000000000000"];
     host.verbs(&format!("sh -c '{} >> log'", client_command(scheme, &commands))).finish();
 
@@ -186,7 +186,7 @@ fn io_errors(scheme: &str) {
         let host = host_for(scheme);
         let failing = strace(&host, &format!("--trace {calls} --inject {calls}:error={error}"));
         // Otherwise the failing read would be the one that looks for another format.
-        let options = format!("--format raw {}", options_for(scheme));
+        let options = format!("--format raw {}", "");
         let server = serve(&host, &failing, "disk.img", &options);
         assert_eq!(send(&host, scheme, &commands), expected, "{calls} fails with {error}");
         assert!(server.output().contains("disk.img\": "), "the log does not tell of the error");
@@ -196,7 +196,7 @@ fn io_errors(scheme: &str) {
 fn full_disk(scheme: &str) {
     let host = host_for(scheme);
     mount_small(&host);
-    let _server = serve(&host, "", "small/disk.img", options_for(scheme));
+    let _server = serve(&host, "", "small/disk.img", "");
     let (first, second) = ("2a000000000000018000:out=196608", "2a000000100000018000:out=196608");
     let unmap_first = "41080000000000018000:zeros=512";
     let results = send(&host, scheme, &[first, second, unmap_first, second]);

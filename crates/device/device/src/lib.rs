@@ -40,7 +40,7 @@ mod verbs;
 pub use agent::Agent;
 pub use config::{
     ByteCount, Config, ConfigError, DEFAULT_NAME, LinkChoice, MAX_NICS, Nic, Place, SETTINGS,
-    Setting, duration,
+    Setting, duration, size,
 };
 pub use device::{Device, WeakDevice};
 pub use engine::{AsyncEvent, CompletionChannel, Observer};

@@ -110,7 +110,7 @@ impl Listeners {
     pub fn serve(
         self,
         stopper: &Stopper,
-        allowed: &AllowList,
+        allows: impl Fn(IpAddr) -> bool,
         log: &Log,
         mut admit: impl FnMut(Caller) -> io::Result<()>,
     ) {
@@ -124,7 +124,7 @@ impl Listeners {
                     continue;
                 };
                 let name = caller.to_string();
-                let outcome = match allowed.allows(caller.peer.ip()) {
+                let outcome = match allows(caller.peer.ip()) {
                     true => admit(caller),
                     false => Err(io::Error::other("the address is not on the allow list")),
                 };

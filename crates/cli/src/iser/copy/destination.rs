@@ -10,12 +10,12 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use rustix::fs::{OFlags, fcntl_getfl};
-use softrdma::Buffer;
 use softrdma_iser::{Disk, Initiator, Request};
 use softrdma_scsi::{Access, Format, Lock, LockError, mark_raw};
 use tempfile::NamedTempFile;
 
-use super::{IS_INTERRUPTED, Place, STREAM, lock, size_of};
+use super::source::Piece;
+use super::{CHUNK, IS_INTERRUPTED, Place, STREAM, lock, size_of};
 use crate::iser::login;
 use crate::service;
 
@@ -67,25 +67,36 @@ impl Destination {
         if let Kind::Disk(disk) = &self.kind { disk.pending() } else { 0 }
     }
 
-    /// Chunks come in order. One of zeroes becomes a hole, where there can be one.
-    pub fn put(&mut self, offset: u64, chunk: Buffer) -> Result<()> {
-        let length = chunk.len() as u64;
-        match &mut self.kind {
-            Kind::Disk(disk) => {
-                let is_hole = disk.info().can_discard() && is_zero(&chunk);
-                let request = if is_hole {
-                    Request::zero(offset, length, true)
-                } else {
-                    Request::write(offset, chunk)
+    /// Pieces come in order. One of zeroes becomes a hole, where there can be one.
+    pub fn put(&mut self, offset: u64, piece: Piece) -> Result<()> {
+        let length = piece.length();
+        match (&mut self.kind, piece) {
+            (Kind::Disk(disk), piece) => {
+                let room = disk.info().size();
+                ensure!(
+                    offset + length <= room,
+                    "the source is larger than the disk's {room} bytes, and the disk is partly overwritten"
+                );
+                let request = match piece {
+                    Piece::Data(chunk) if !disk.info().can_discard() || !is_zero(&chunk) => {
+                        Request::write(offset, chunk)
+                    }
+                    _ => Request::zero(offset, length, true),
                 };
                 disk.submit(length, request);
                 return Ok(());
             }
-            Kind::Replacement { file, .. } if is_zero(&chunk) => {
-                file.seek_relative(length as i64)?
+            (Kind::Replacement { file, .. }, Piece::Data(chunk)) if !is_zero(&chunk) => {
+                file.as_file().write_all(&chunk)?
             }
-            Kind::Replacement { file, .. } => file.as_file().write_all(&chunk)?,
-            Kind::InPlace { file, .. } => file.write_all(&chunk)?,
+            (Kind::Replacement { file, .. }, _) => file.seek_relative(length as i64)?,
+            (Kind::InPlace { file, .. }, Piece::Data(chunk)) => file.write_all(&chunk)?,
+            (Kind::InPlace { file, .. }, Piece::Hole(_)) => {
+                let zeroes = vec![0; CHUNK];
+                for start in (0..length).step_by(CHUNK) {
+                    file.write_all(&zeroes[..CHUNK.min((length - start) as usize)])?;
+                }
+            }
         }
         self.written += length;
         Ok(())

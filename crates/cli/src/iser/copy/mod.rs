@@ -33,6 +33,7 @@ const TURN: Duration = Duration::from_millis(50);
 /// Standard input or output.
 const STREAM: &str = "-";
 const PROGRESS: &str = "{wide_bar} {bytes}/{total_bytes} {bytes_per_sec} {eta}";
+const STREAM_PROGRESS: &str = "{bytes} {bytes_per_sec}";
 
 /// Set only while there is a partial file to remove. Otherwise a signal ends the process at once.
 static IS_INTERRUPTED: AtomicBool = AtomicBool::new(false);
@@ -42,9 +43,9 @@ static IS_INTERRUPTED: AtomicBool = AtomicBool::new(false);
 #[command(after_help = "Example:
   softrdma iser copy disk.img iser://127.0.0.1/iqn.2000-01.com.example:disk/0")]
 pub struct Copy {
-    /// iser://HOST[:PORT]/IQN/LUN, a file, a block device, or - for one of those two on standard input
+    /// iser://HOST[:PORT]/IQN/LUN, a file, a block device, a pipe, or - for standard input
     from: OsString,
-    /// The same, a pipe, or - for standard output. A file is replaced, and a disk or device keeps what lies past the copy
+    /// The same, or - for standard output. A file is replaced, and a disk or device keeps what lies past the copy
     to: OsString,
     #[command(flatten)]
     format: FormatChoice,
@@ -60,7 +61,7 @@ enum Place {
 struct Transfer {
     from: Place,
     to: Place,
-    source: Source,
+    source: Box<dyn Source>,
     destination: Destination,
     progress: ProgressBar,
 }
@@ -76,16 +77,19 @@ impl Copy {
         let device = self.login.open_device()?;
         let initiator = self.login.initiator(&device)?;
         let format = self.format.get();
-        let (source, size) =
-            Source::open(&from, format, &initiator, &device).with_context(from.reading())?;
-        let destination =
-            Destination::open(&to, size, format, &initiator).with_context(to.writing())?;
+        let source =
+            source::open(&from, format, &initiator, &device).with_context(from.reading())?;
+        let destination = Destination::open(&to, source.size().unwrap_or(0), format, &initiator)
+            .with_context(to.writing())?;
 
         let start = Instant::now();
-        let progress = ProgressBar::new(size)
-            .with_style(ProgressStyle::with_template(PROGRESS)?)
+        let (progress, style) = match source.size() {
+            Some(size) => (ProgressBar::new(size), PROGRESS),
+            None => (ProgressBar::no_length(), STREAM_PROGRESS),
+        };
+        let progress = (progress.with_style(ProgressStyle::with_template(style)?))
             .with_finish(ProgressFinish::AndClear);
-        Transfer { from, to, source, destination, progress }.run(size)?;
+        let size = Transfer { from, to, source, destination, progress }.run()?;
         eprintln!(
             "copied {} ({size} bytes) in {:.1} s",
             HumanBytes(size),
@@ -96,27 +100,28 @@ impl Copy {
 }
 
 impl Transfer {
-    fn run(self, end: u64) -> Result<()> {
+    /// Gives the number of bytes.
+    fn run(self) -> Result<u64> {
         let Self { from, to, mut source, mut destination, progress } = self;
         let mut offset = 0;
-        while offset < end || destination.pending() > 0 {
+        while !source.has_ended() || destination.pending() > 0 {
             ensure!(
                 !IS_INTERRUPTED.load(Ordering::Relaxed),
                 "interrupted before the copy was complete"
             );
-            let wants_more = offset < end && destination.pending() < DEPTH;
-            let (for_source, for_destination) =
-                if wants_more { (TURN, Duration::ZERO) } else { (Duration::ZERO, TURN) };
-            source.advance(for_source).with_context(from.reading())?;
-            if wants_more && let Some(chunk) = source.take() {
-                let length = chunk.len() as u64;
-                destination.put(offset, chunk).with_context(to.writing())?;
+            let wants_more = !source.has_ended() && destination.pending() < DEPTH;
+            if !wants_more {
+                source.idle().with_context(from.reading())?;
+            } else if let Some(piece) = source.next(TURN).with_context(from.reading())? {
+                let length = piece.length();
+                destination.put(offset, piece).with_context(to.writing())?;
                 offset += length;
             }
-            progress.inc(destination.advance(for_destination).with_context(to.writing())?);
+            let timeout = if wants_more { Duration::ZERO } else { TURN };
+            progress.inc(destination.advance(timeout).with_context(to.writing())?);
         }
         source.close();
-        destination.finish().with_context(to.writing())
+        destination.finish().with_context(to.writing()).map(|()| offset)
     }
 }
 

@@ -5,7 +5,8 @@ use std::os::unix::fs::MetadataExt;
 
 use rustix::process::Signal;
 
-use super::{MEBIBYTE, get, iser, put, put_random, refused, url};
+use super::nbd_client::{NbdClient, WRITE};
+use super::{MEBIBYTE, NBD, bridge, get, iser, put, put_random, refused, url};
 use crate::harness::{Host, HostPair, Setting, Suite};
 use crate::iser_target::{TARGET, serve};
 
@@ -23,6 +24,8 @@ pub fn register(suite: &mut Suite) {
     suite.add("iser_initiator::a_broken_off_copy_leaves_the_old_file", &[], broken_off);
     suite.add("iser_initiator::copy_keeps_links_modes_and_holes", &[], destinations);
     suite.add("iser_initiator::copy_takes_standard_streams_where_they_stand", &[], streams);
+    suite.add("iser_initiator::copy_takes_a_pipe", &[], pipes);
+    suite.add("iser_initiator::holes_are_neither_read_nor_written", &["qemu-img"], holes);
     suite.add("iser_initiator::copy_repeats_what_a_target_may_have_lost", &["strace"], lost_cache);
 }
 
@@ -78,10 +81,8 @@ fn refusals() {
         (format!("{large} {small}"), "1049088 bytes do not fit in 1048576"),
         (format!("kept {}", url("127.0.0.1:3261", 0)), "read-only"),
         (format!("missing {small}"), "No such file"),
-        (format!("pipe {small}"), "size is not known"),
-        (format!("- {small}"), "size is not known"),
         (format!("/proc/sys/kernel/ostype {small}"), "goes on past its size of 0 bytes"),
-        (format!(". {small}"), "neither a file nor a block device"),
+        (format!(". {small}"), "it is a directory"),
         (format!("{} kept", url(LOCAL, 2)), "no disk at LUN 2"),
         (format!("{} kept", url("127.0.0.1:3262", 0)), "nobody listens"),
         (format!("iser://{LOCAL}/iqn.2000-01.com.example:other/0 kept"), "target not found"),
@@ -107,11 +108,12 @@ fn refusals() {
 fn broken_off() {
     let host = Host::loopback_only();
     let kept = put_random(&host, "kept", 1000);
-    host.user("truncate -s 1T endless").finish();
-    let target = serve(&host, "endless");
+    // Data, which take minutes at this rate.
+    put_random(&host, "endless", 16 * MEBIBYTE);
+    let target = serve(&host, "endless --rate 1Mbit");
     let has_partial = || listing(&host).iter().any(|name| name.starts_with(PARTIAL));
     for cause in ["interrupted", "gave up after 4s"] {
-        let mut copy = iser(&host, &format!("copy {} kept --timeout 4s", url(LOCAL, 0)));
+        let mut copy = iser(&host, &format!("copy {} kept --timeout 4s --link udp", url(LOCAL, 0)));
         copy.wait_until("has begun", |_| has_partial());
         if cause == "interrupted" {
             copy.signal(Signal::INT)
@@ -122,6 +124,49 @@ fn broken_off() {
         assert!(copy.output().contains(cause) && !has_partial());
         assert_eq!(get(&host, "kept"), kept);
     }
+}
+
+fn pipes() {
+    let host = Host::loopback_only();
+    let mut disk = put_random(&host, "disk", 2 * MEBIBYTE);
+    let image = put_random(&host, "image", 1_000_001);
+    let (_target, url) = (serve(&host, "disk"), url(LOCAL, 0));
+    let copy = |source: &str| host.user(&format!("sh -c '{source} | softrdma iser copy - {url}'"));
+    assert!(copy("cat image").finish().contains("1000001 bytes"));
+    disk[..image.len()].copy_from_slice(&image);
+    let mut compressed = copy("gzip -c image");
+    assert!(!compressed.wait().success() && compressed.output().contains("gzip format"));
+    assert!(get(&host, "disk") == disk);
+
+    // The writer of a named pipe may come late.
+    host.user("mkfifo pipe").finish();
+    let mut reader = iser(&host, &format!("copy pipe {url}"));
+    host.user("sh -c 'sleep 0.5; cat image image image > pipe'").wait();
+    assert!(!reader.wait().success() && reader.output().contains("larger than the disk's 2097152"));
+}
+
+/// Reading a terabyte would outlast the test.
+fn holes() {
+    let host = Host::loopback_only();
+    put_random(&host, "data", 700_000);
+    let script = "truncate -s 1T image disk; dd if=data of=disk conv=notrunc
+        for at in 1000000 5368709121 1099510927776; do
+            dd if=data of=image bs=1M seek=$at oflag=seek_bytes conv=notrunc; done";
+    host.user(&format!("sh -ec '{script}'")).finish();
+    let (_target, url) = (serve(&host, "disk"), url(LOCAL, 0));
+    iser(&host, &format!("copy image {url}")).finish();
+    iser(&host, &format!("copy {url} back")).finish();
+    let _bridge = bridge(&host, &format!("{url} --read-only"));
+    for copy in ["back", NBD] {
+        host.user(&format!("qemu-img compare -f raw -F raw image {copy}")).finish();
+    }
+    let mut writer = NbdClient::connect(&host).unwrap();
+    writer.send(WRITE, 0, 0, 1, b"x");
+    assert_eq!(writer.reply(), (libc::EPERM as u32, 0));
+
+    host.user("truncate -s 2T disk").finish();
+    assert!(host.user(&format!("qemu-img info -f raw {NBD}")).finish().contains("size: 2 TiB"));
+    host.user(&format!("qemu-io -r -f raw -c 'read -P 0 1500G 4k' {NBD}")).finish();
 }
 
 fn destinations() {

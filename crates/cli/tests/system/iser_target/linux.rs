@@ -4,6 +4,7 @@ use std::fs;
 
 use rustix::process::Signal;
 
+use super::config::{disk, reload, serve};
 use super::{TARGET, fails_with, serve_disk};
 use crate::harness::{Linux, Process, Suite};
 
@@ -44,6 +45,7 @@ pub fn register(suite: &mut Suite) {
     let needs = [&Linux::image(), "mkfs.ext4", "iscsi-inq"];
     suite.add("linux::iser_target::ext4", &needs, ext4);
     suite.add("linux::iser_target::chap_digests_and_shutdown", &needs, chap_digests_and_shutdown);
+    suite.add("linux::iser_target::reload_under_load", &needs, reload_under_load);
     suite.add("linux::iser_target::system_back_end_on_rxe", &needs, system_back_end_on_rxe);
 }
 
@@ -102,6 +104,35 @@ fn chap_digests_and_shutdown() {
     let aftermath = run(&linux, "cat /run/iscsid.log; log_out").finish();
     assert!(aftermath.contains("Target requests logout within 5 seconds"), "{aftermath}");
     assert!(log.ends_with("(iSER): logged out\n"), "{log}");
+}
+
+fn reload_under_load() {
+    let linux = Linux::up();
+    let (host, ip) = (&linux.host, linux.host.ipv4);
+    let targets = |second: String| {
+        let [one, two] = ["one", "two"].map(|name| format!("[[target]]\nname = 'iqn.a:{name}'\n"));
+        let [a, b] = [disk("a", ""), disk("b", "block-size = 4096")];
+        format!("listen = '{ip}'\n{one}{a}{second}{two}{b}")
+    };
+    let mut target = serve(host, &targets(disk("c", "")));
+    let script = format!(
+        r#"configure; iscsiadm -m discovery -t sendtargets -I iser -p {ip}; iscsiadm -m node --login
+        luns() {{ ls -d /sys/class/scsi_disk/*:$1/device/block/* 2> /dev/null | sed 's,.*/,/dev/,'; }}
+        until [ $(luns 0 | wc -l) = 2 ] && [ -b "$(luns 1)" ]; do sleep 0.2; done
+        rm -f /run/reloaded
+        rounds() {{ for disk in $(luns 0); do round_trip; done; }}
+        rounds; echo loaded; until [ -e /run/reloaded ]; do rounds; done; rounds
+        disk=$(luns 1); ! dd if=$disk of=/dev/null count=1 iflag=direct || exit 1
+        iscsiadm -m session --rescan; until [ -b "$(luns 2)" ]; do sleep 0.2; done
+        disk=$(luns 2); round_trip; log_out"#
+    );
+    // A disk with larger blocks takes no 512 bytes.
+    let mut load = linux.start(&format!("{}{script}", PRELUDE.replace("in 512 ", "in 4K ")));
+    load.wait_for_output("loaded");
+    assert!(reload(host, &mut target, &targets(disk("d", "lun = 2"))).contains("reloaded"));
+    linux.start("touch /run/reloaded").finish();
+    load.finish();
+    assert_eq!(target.output().matches("logged in to").count(), 2);
 }
 
 fn system_back_end_on_rxe() {

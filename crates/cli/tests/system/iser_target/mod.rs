@@ -1,5 +1,6 @@
 //! `softrdma iser serve`, with initiators that we did not write.
 
+mod config;
 mod linux;
 
 use std::fs;
@@ -25,6 +26,8 @@ pub fn register(suite: &mut Suite) {
     suite.add("iser_target::defaults", LIBISCSI, defaults);
     suite.add("iser_target::bad_arguments", &[], bad_arguments);
     suite.add("iser_target::memory_of_deaf_sessions", &[], memory_of_deaf_sessions);
+    suite.add("iser_target::qemu", &["qemu-img", "qemu-io"], qemu);
+    config::register(suite);
     linux::register(suite);
 }
 
@@ -83,10 +86,27 @@ fn libiscsi_reads(setting: Setting) {
 /// Over iSER, libiscsi 1.19 announces immediate data and leaves them out.
 fn libiscsi_writes() {
     let host = Host::loopback_only();
-    let _target = serve_disk(&host, "--no-unsolicited-data");
+    let _target = serve_disk(&host, "");
     passes(&host, "SCSI.Verify16.Simple", &format!("iser://127.0.0.1/{TARGET}/0"), 1);
     passes(&host, "SCSI.Write16.Simple", &format!("iser://127.0.0.1/{TARGET}/0"), 1);
     assert_eq!(fs::read(host.directory().join("disk")).unwrap()[..128 << 10], [0xa6; 128 << 10]);
+}
+
+/// Its libiscsi also crashes above 256 KiB a command, and when it is asked to log out.
+fn qemu() {
+    let host = Host::loopback_only();
+    let (mut target, url) = (serve_disk(&host, ""), format!("iser://127.0.0.1/{TARGET}/0"));
+    host.user("dd if=/dev/urandom of=image bs=1M count=8 seek=4").finish();
+    host.verbs(&format!("qemu-img convert -n -W -f raw -O raw image {url}")).finish();
+    host.verbs(&format!("qemu-img compare -f raw -F raw image {url}")).finish();
+    host.user("cmp -n 12M image disk").finish();
+    let commands = "-c 'write -P 7 1000 3M' -c 'read -P 7 1000 3M' -c 'discard 8M 1M' -c flush";
+    host.verbs(&format!("qemu-io -f raw {commands} {url}")).finish();
+
+    let mut idle = host.verbs(&format!("qemu-io -f raw {url}"));
+    idle.wait_for_output("qemu-io>");
+    target.signal(Signal::TERM);
+    assert!(target.finish().ends_with("(iSER): disconnected\n"));
 }
 
 fn chap_and_allow_list() {

@@ -91,5 +91,5 @@ fn gids() {
     let host = Host::loopback_only();
     let addresses = "for n in $(seq 300); do echo address add 2001:db8::$n dev lo nodad; done";
     host.root(&format!("sh -ec '{addresses} | ip -batch -'")).finish();
-    assert_eq!(host.verbs("ibv_devinfo -v").finish().matches("GID[").count(), 256);
+    assert_eq!(host.verbs("ibv_devinfo -v").finish().matches("GID[").count(), 120 + 4);
 }

@@ -10,14 +10,14 @@ const SCRAPE: &str = r#"
 from urllib.request import urlopen
 from prometheus_client.parser import text_string_to_metric_families as parse
 for family in parse(urlopen("http://127.0.0.1:9100/metrics").read().decode()):
-    assert family.type in ("counter", "gauge") and family.documentation, family
+    assert family.type in ("counter", "gauge", "histogram") and family.documentation, family
     for sample in family.samples:
         print(":".join([sample.name, *sample.labels.values()]), int(sample.value))
 "#;
 
 pub fn register(suite: &mut Suite) {
     suite.add("metrics::ipoib", &[PARSER, "ping", "/dev/net/tun"], ipoib);
-    suite.add("metrics::iser", &[PARSER], iser);
+    suite.add("metrics::iser", &[PARSER, "qemu-io", "iscsi-inq"], iser);
     suite.add("metrics::ninep", &[PARSER], ninep);
     suite.add("metrics::bad_clients", &["/dev/net/tun"], bad_clients);
 }
@@ -58,6 +58,20 @@ fn iser() {
     let name = "iqn.2000-01.com.example:disk";
     let mut target =
         host.user(&format!("softrdma iser serve disk --target {name} --prometheus :9100"));
+    target.wait_for_output("listening at");
+    host.user(&format!(
+        "qemu-io -f raw -c 'write 0 64k' -c 'read 0 4k' iscsi://127.0.0.1/{name}/0"
+    ))
+    .finish();
+    host.user("iscsi-inq iscsi://127.0.0.1/iqn.other/0").wait();
+    wait_until("the refusal is counted", || {
+        scrape(&host)["softrdma_iser_refused_logins_total"] == 1
+    });
+    let counts = scrape(&host);
+    let written = |metric| counts[&format!("softrdma_iser_{metric}:{name}:0:write")];
+    let metrics = ["commands_total", "bytes_total", "errors_total", "latency_seconds_count"];
+    assert_eq!(metrics.map(written), [1, 65536, 0, 1]);
+    assert_eq!(counts[&format!("softrdma_iser_sessions:{name}:iser")], 0);
     target.wait_for_output("listening");
     host.user(&format!("softrdma iser copy iser://127.0.0.1/{name}/0 copy")).finish();
     assert!(scrape(&host)["softrdma_sent_bytes_total"] >= 1 << 20);

@@ -13,8 +13,8 @@ use softrdma_transport::Strikes;
 
 pub(crate) use self::nic::check_name;
 pub use self::nic::{DEFAULT_NAME, MAX_NICS, Nic, Place};
-pub use self::values::duration;
 use self::values::{address, buffer, burst, delay, link, parse, rate, switch};
+pub use self::values::{duration, size};
 use crate::{Profile, Rules};
 
 const PACKET_FAULTS: [&str; 8] =

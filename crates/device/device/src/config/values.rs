@@ -44,8 +44,11 @@ pub fn duration(text: &str, longest: Duration) -> Option<Duration> {
     humantime::parse_duration(&modest(text)?.to_lowercase()).ok().filter(|time| *time <= longest)
 }
 
-fn size(text: &str) -> Option<u64> {
-    parse_size::parse_size(modest(text)?).ok()
+/// As for `truncate` and `dd`, 4K and 4KiB are 4,096 bytes, and 4KB is 4,000.
+pub fn size(text: &str) -> Option<u64> {
+    let units = parse_size::Config::new();
+    let units = if text.ends_with(['b', 'B']) { units } else { units.with_binary() };
+    units.parse_size(modest(text)?).ok()
 }
 
 /// Both parsers panic or wrap round at the very end of 64 bits, which fewer digits cannot reach.
@@ -64,7 +67,10 @@ pub(super) fn rate(text: &str) -> Result<Option<BitsPerSecond>, String> {
     let unit = if amount.ends_with('B') { 8 } else { 1 };
     let amount = amount.to_ascii_lowercase();
     let amount = ["bits", "bit"].iter().find_map(|end| amount.strip_suffix(end)).unwrap_or(&amount);
-    match size(amount).map(|amount| amount.saturating_mul(unit)) {
+    match modest(amount)
+        .and_then(|it| parse_size::parse_size(it).ok())
+        .map(|amount| amount.saturating_mul(unit))
+    {
         Some(0) => Ok(None),
         Some(rate @ 10_000..=1_000_000_000_000) => Ok(Some(BitsPerSecond(rate))),
         _ => Err("expected 0, or a rate from 10kbit to 1Tbit, such as 100Mbit or 10MB/s".into()),

@@ -78,7 +78,12 @@ impl Server {
     /// Serves until it is stopped, and then disconnects every client.
     pub fn run(mut self) {
         let (listeners, log) = (mem::take(&mut self.listeners), Log::default());
-        listeners.serve(&self.stopper, &self.options.allowed, &log, |caller| self.answer(caller));
+        listeners.serve(
+            &self.stopper,
+            |peer| self.options.allowed.allows(peer),
+            &log,
+            |caller| self.answer(caller),
+        );
         self.watchdog.sessions().into_iter().for_each(|session| session.end());
         let start = Instant::now();
         while self.watchdog.count() > 0 && start.elapsed() < GRACE {

@@ -7,6 +7,7 @@
 //! target USER SECRET
 //! ```
 
+use std::collections::HashSet;
 use std::fmt;
 use std::fs::File;
 use std::io::{self, Read};
@@ -44,6 +45,12 @@ pub enum SecretsError {
     TooLarge,
     #[error("line {0} is neither \"initiator USER SECRET\" nor \"target USER SECRET\"")]
     Syntax(usize),
+    #[error(
+        "line {0} has a # that may begin a comment or belong to the secret; put the secret in quotes"
+    )]
+    Ambiguous(usize),
+    #[error("line {0} is neither UTF-8 nor UTF-16; save the file as UTF-8")]
+    Encoding(usize),
     #[error("line {0} has a user or a secret longer than {MAX_FIELD_LENGTH} bytes")]
     TooLong(usize),
     #[error("line {0} repeats an initiator's user, or is a second \"target\" line")]
@@ -62,17 +69,29 @@ impl Secrets {
         if initiators.is_empty() {
             return Err(SecretsError::NoInitiator);
         }
-        // RFC 7143 §9.2.1: one end could be made to compute the other's response.
-        if target.iter().any(|target| initiators.iter().any(|it| it.secret == target.secret)) {
-            return Err(SecretsError::Shared);
+        let secrets = Self { initiators, target };
+        Self::check_together(&[&secrets]).map(|()| secrets)
+    }
+
+    /// RFC 7143 §9.2.1: a server could be made to compute the response to its own challenge.
+    pub fn check_together(all: &[&Self]) -> Result<(), SecretsError> {
+        let targets: HashSet<_> =
+            all.iter().flat_map(|it| &it.target).map(|it| &it.secret).collect();
+        let mut initiators = all.iter().flat_map(|it| &it.initiators);
+        if initiators.any(|it| targets.contains(&it.secret)) {
+            Err(SecretsError::Shared)
+        } else {
+            Ok(())
         }
-        Ok(Self { initiators, target })
     }
 
     pub fn load(path: &Path) -> Result<Self, SecretsError> {
-        let mut file = File::open(path)?.take(MAX_FILE_LENGTH + 1);
-        let text = io::read_to_string(&mut file)?;
-        if file.limit() == 0 { Err(SecretsError::TooLarge) } else { text.parse() }
+        let (mut file, mut bytes) = (File::open(path)?.take(MAX_FILE_LENGTH + 1), Vec::new());
+        file.read_to_end(&mut bytes)?;
+        if file.limit() == 0 {
+            return Err(SecretsError::TooLarge);
+        }
+        encoding_rs::UTF_8.decode(&bytes).0.parse()
     }
 
     /// What an initiator logs in with.
@@ -80,7 +99,7 @@ impl Secrets {
         &self.initiators[0]
     }
 
-    pub(crate) fn initiator(&self, user: &str) -> Option<&Credential> {
+    pub fn initiator(&self, user: &str) -> Option<&Credential> {
         self.initiators.iter().find(|credential| credential.user == user)
     }
 
@@ -99,7 +118,7 @@ impl FromStr for Secrets {
             if line.is_empty() || line.starts_with('#') {
                 continue;
             }
-            let (role, credential) = parse_line(line).ok_or(SecretsError::Syntax(number))?;
+            let (role, credential) = parse_line(line, number)?;
             if credential.user.len().max(credential.secret.len()) > MAX_FIELD_LENGTH {
                 return Err(SecretsError::TooLong(number));
             }
@@ -120,12 +139,35 @@ impl FromStr for Secrets {
     }
 }
 
-/// The secret is the rest of the line, so it may hold spaces and `#`.
-fn parse_line(line: &str) -> Option<(&str, Credential)> {
-    let (role, rest) = line.split_once(char::is_whitespace)?;
-    let (user, secret) = rest.trim_start().split_once(char::is_whitespace)?;
-    let credential = Credential { user: user.into(), secret: secret.trim_start().into() };
-    (!line.contains('\0')).then_some((role, credential))
+/// The secret is the rest of the line, so it may hold spaces. Only after quotes can a comment follow.
+fn parse_line(line: &str, number: usize) -> Result<(&str, Credential), SecretsError> {
+    let words = line.split_once(char::is_whitespace).and_then(|(role, rest)| {
+        let (user, rest) = rest.trim_start().split_once(char::is_whitespace)?;
+        Some((role, unquote(user).unwrap_or(user), rest))
+    });
+    let (role, user, rest) = words.ok_or(SecretsError::Syntax(number))?;
+    let secret = match unquote(rest.trim_start()) {
+        Some(secret) => secret,
+        None if rest.split_whitespace().skip(1).any(|word| word.starts_with('#')) => {
+            return Err(SecretsError::Ambiguous(number));
+        }
+        None => rest.trim_start(),
+    };
+    if user.is_empty() || secret.is_empty() || line.contains('\0') {
+        return Err(SecretsError::Syntax(number));
+    }
+    if [user, secret].iter().any(|it| it.contains(char::REPLACEMENT_CHARACTER)) {
+        return Err(SecretsError::Encoding(number));
+    }
+    Ok((role, Credential { user: user.into(), secret: secret.into() }))
+}
+
+/// What stands between quotes, if nothing but a comment follows them.
+fn unquote(text: &str) -> Option<&str> {
+    [('"', '"'), ('\'', '\''), ('“', '”'), ('‘', '’')].into_iter().find_map(|(open, close)| {
+        let (inside, rest) = text.strip_prefix(open)?.split_once(close)?;
+        (rest.is_empty() || rest.trim_start().starts_with('#')).then_some(inside)
+    })
 }
 
 #[cfg(test)]
@@ -140,12 +182,22 @@ mod tests {
         assert_eq!(plain.initiator("ann").unwrap().secret, "a b#c");
         let windows = "\u{feff}# users\r\n\r\n Initiator\tann   a b#c \r\nTARGET disk other\r\n";
         assert_eq!(windows.parse::<Secrets>().unwrap(), plain);
+        let quoted = "initiator \"ann\" \"a b#c\" # caf\u{fffd}\ntarget disk 'other'#";
+        assert_eq!(quoted.parse::<Secrets>().unwrap(), plain);
+        for (written, secret) in [("'\"a\"'", "\"a\""), ("\"a #b\"", "a #b"), ("\"a\"b", "\"a\"b")]
+        {
+            let secrets: Secrets = format!("initiator ann {written}").parse().unwrap();
+            assert_eq!(secrets.first_initiator().secret, secret);
+        }
     }
 
     #[test]
     fn an_error_names_the_line_and_never_the_secret() {
         for (text, expected) in [
             ("\nhunter2", "line 2 is neither"),
+            ("initiator ann hunter2 # web", "line 1 has a # that may"),
+            ("initiator ann hunter2\u{fffd}", "line 1 is neither UTF-8"),
+            ("initiator ann ''", "line 1 is neither"),
             ("ann hunter2 x", "line 1 is neither"),
             ("initiator ann hunter2\ninitiator ann x", "line 2 repeats"),
             ("target disk hunter2", "there is no line"),
@@ -159,7 +211,7 @@ mod tests {
 
     proptest! {
         #[test]
-        fn a_secret_is_never_empty(text in "((initiator|target|#)?[ \tab\u{a0}]{0,6}\r?\n){0,4}") {
+        fn a_secret_is_never_empty(text in "((initiator|target|#)?[ \tab'\u{a0}]{0,6}\r?\n){0,4}") {
             if let Ok(secrets) = text.parse::<Secrets>() {
                 let mut all = secrets.initiators.iter().chain(&secrets.target);
                 prop_assert!(all.all(|it| !it.secret.is_empty() && !it.user.is_empty()));

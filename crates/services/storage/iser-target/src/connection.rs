@@ -47,7 +47,11 @@ impl<M: Mover> Connection<M> {
 
     pub fn run(mut self) {
         let Err(end) = self.serve();
-        let Self { session, mut mover, slot, peer, .. } = self;
+        let peer = self.describe_peer();
+        let Self { session, mut mover, slot, .. } = self;
+        if let End::Refused(_) = end {
+            slot.slots.refused_logins.fetch_add(1, Ordering::Relaxed);
+        }
         let is_worth_a_line = session.is_normal() || !matches!(end, End::Closed | End::LoggedOut);
         // The disks forget the session before the initiator can learn that it is over.
         drop(session);
@@ -57,6 +61,11 @@ impl<M: Mover> Connection<M> {
         if is_worth_a_line {
             slot.slots.log.info(peer, end);
         }
+    }
+
+    fn describe_peer(&self) -> String {
+        let name = self.session.initiator().map(|name| format!("{name} at "));
+        name.unwrap_or_default() + &self.peer
     }
 
     fn serve(&mut self) -> Result<Infallible, End> {
@@ -91,6 +100,7 @@ impl<M: Mover> Connection<M> {
             self.session.request_logout(now);
         }
         let mut is_busy = false;
+        self.session.date_arrivals(now);
         for _ in 0..PDUS_PER_TURN {
             if !self.mover.receive(&mut self.session)? {
                 break;
@@ -124,11 +134,14 @@ impl<M: Mover> Connection<M> {
                     self.jobs.push(job);
                     self.unfinished += 1;
                 }
-                Action::Begin { initiator, parameters } => {
+                Action::Count(lun, tally, arrival) => {
+                    self.session.count(lun, tally, arrival.elapsed());
+                }
+                Action::Begin { parameters } => {
                     self.mover.begin(&parameters);
-                    self.peer = format!("{initiator} at {}", self.peer);
-                    if self.session.is_normal() {
-                        self.slot.slots.log.info(&self.peer, "logged in");
+                    if let Some(target) = self.session.target() {
+                        let log = &self.slot.slots.log;
+                        log.info(self.describe_peer(), format_args!("logged in to {target}"));
                     }
                 }
                 Action::Amend(parameters) => self.mover.begin(&parameters),

@@ -6,8 +6,11 @@
 
 #![forbid(unsafe_code)]
 
+mod access;
+mod catalog;
 mod config;
 mod connection;
+mod counters;
 mod memory;
 mod mover;
 mod replay;
@@ -15,9 +18,12 @@ mod server;
 mod session;
 mod slots;
 
-pub use config::{Allowed, Config, Timeouts};
+pub use access::{Access, Allowed};
+pub use config::{Config, TargetConfig, Timeouts};
+pub use counters::{Counters, Direction, LATENCY_BOUNDS, Totals};
 pub use replay::replay;
 pub use server::Server;
+pub use slots::SessionStatus;
 pub use softrdma_service::{BindError, Stopper};
 
 #[cfg(feature = "fuzzing")]

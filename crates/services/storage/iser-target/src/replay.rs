@@ -4,17 +4,18 @@ use std::time::Instant;
 
 use softrdma_service::Job as _;
 
-use crate::Config;
 use crate::memory::Heap;
 use crate::mover::{Format, Input};
 use crate::session::{Action, Capacity, Job, Session};
 use crate::slots::ConnectionSlots;
+use crate::{Config, TargetConfig};
 
 /// Gives a session `stream` as if it had come over TCP, and says whether it logged in. Jobs finish
 /// one PDU late, and what the session sends is dropped. No stream may make this panic or hang.
-pub fn replay(config: Config, mut stream: &[u8]) -> bool {
-    let Ok(slot) = ConnectionSlots::new(config).take() else { return false };
-    let portal = ([127, 0, 0, 1], softrdma_iscsi::PORT).into();
+pub fn replay(config: Config, target: TargetConfig, mut stream: &[u8]) -> bool {
+    let (slots, portal) =
+        (ConnectionSlots::new(config), ([127, 0, 0, 1], softrdma_iscsi::PORT).into());
+    let Ok(slot) = slots.serve(&[target]).and_then(|()| slots.take(portal)) else { return false };
     let mut session = Session::new(slot, Heap, Capacity::Stream, portal, Instant::now());
     let (mut input, mut format, mut jobs) = (Input::default(), Format::LOGIN, Vec::<Job<_>>::new());
     while input.fill(format, &mut stream).is_ok() {
@@ -24,7 +25,7 @@ pub fn replay(config: Config, mut stream: &[u8]) -> bool {
             let mut due = std::mem::take(&mut jobs);
             loop {
                 match session.poll_action() {
-                    Some(Action::Move(_) | Action::Amend(_)) => {}
+                    Some(Action::Move(_) | Action::Amend(_) | Action::Count(..)) => {}
                     Some(Action::Run(job)) => jobs.push(job),
                     Some(Action::Begin { parameters, .. }) => format = Format::of(&parameters),
                     Some(Action::End(_)) => return session.is_normal(),

@@ -6,11 +6,12 @@ use std::time::{Duration, Instant};
 
 use rustix::event::epoll;
 use softrdma::{Buffer, Device};
+use softrdma_scsi::Capacity;
 
-use crate::blocks::Queue;
+use crate::blocks::{Query, Queue, extents};
 use crate::clock::TICK;
 use crate::session::{Fingerprint, Session};
-use crate::{Completion, DiskInfo, Error, Request, Result};
+use crate::{Completion, DiskInfo, Error, ErrorKind, Extent, Request, Result};
 
 /// The most PDUs that one call handles past its timeout, so that a target cannot keep it for ever.
 const BATCH: usize = 256;
@@ -32,8 +33,8 @@ const BATCH: usize = 256;
 /// Dropping it disconnects without a logout.
 pub struct Disk {
     session: Session,
-    /// The id is `None` for the request that [`Self::execute`] waits for.
-    queue: Queue<Option<u64>>,
+    /// The id is `None` for the request that [`Self::wait_for`] waits for.
+    queue: Queue<(Option<u64>, Option<Query>)>,
     info: DiskInfo,
     /// An epoll set, which stays the same as connections come and go.
     events: OwnedFd,
@@ -83,24 +84,20 @@ impl Disk {
 
     /// Submits a request, and waits for it. Others that finish meanwhile keep their completions.
     pub fn execute(&mut self, request: Request) -> Result<Option<Buffer>> {
-        self.queue.push(None, request);
-        self.pump();
-        let mut seen = 0;
-        loop {
-            let finished = &mut self.queue.finished;
-            if let Some(place) = finished.range(seen..).position(|(id, _)| id.is_none()) {
-                return finished.remove(seen + place).expect("it was just found").1;
-            }
-            seen = finished.len();
-            self.step(TICK);
-        }
+        self.wait_for(request).result
+    }
+
+    /// Waits for [`Request::extents`].
+    pub fn extents(&mut self, offset: u64, length: u64) -> Result<Vec<Extent>> {
+        let Completion { result, extents, .. } = self.wait_for(Request::extents(offset, length));
+        result.map(|_| extents)
     }
 
     /// Starts a request, and does not wait. It gives exactly one [`Completion`], even if it is refused.
     ///
     /// Any number may be pending, so it is for you to bound their memory.
     pub fn submit(&mut self, id: u64, request: Request) {
-        self.queue.push(Some(id), request);
+        self.queue.push((Some(id), request.query()), request);
         self.pump();
     }
 
@@ -126,8 +123,8 @@ impl Disk {
                 break;
             }
         }
-        let (id, result) = self.queue.finished.pop_front()?;
-        Some(Completion { id: id.expect("`execute` takes its own"), result })
+        let ((id, query), result) = self.queue.finished.pop_front()?;
+        Some(self.conclude(id.expect("`wait_for` takes its own"), query, result))
     }
 
     /// For your own event loop. Returns how long you may sleep, unless the disk's descriptor becomes
@@ -149,6 +146,58 @@ impl Disk {
     /// Logs out. It does not flush, and pending requests may or may not take effect.
     pub fn close(self) -> Result<()> {
         self.session.log_out()
+    }
+
+    fn wait_for(&mut self, request: Request) -> Completion {
+        self.queue.push((None, request.query()), request);
+        self.pump();
+        let mut seen = 0;
+        loop {
+            let finished = &mut self.queue.finished;
+            if let Some(place) = finished.range(seen..).position(|((id, _), _)| id.is_none()) {
+                let ((_, query), result) =
+                    finished.remove(seen + place).expect("it was just found");
+                return self.conclude(0, query, result);
+            }
+            seen = finished.len();
+            self.step(TICK);
+        }
+    }
+
+    /// Reads the reply to a query.
+    fn conclude(
+        &mut self,
+        id: u64,
+        query: Option<Query>,
+        result: Result<Option<Buffer>>,
+    ) -> Completion {
+        let (result, extents) = match (query, result) {
+            (Some(Query::Size), Ok(Some(reply))) => {
+                (self.resize(&reply).map(|()| None), Vec::new())
+            }
+            (Some(Query::Extents { offset, length }), result)
+                if result.as_ref().err().is_none_or(|it| it.kind() == ErrorKind::Unsupported) =>
+            {
+                let reply = result.ok().flatten().filter(|_| self.info.has_holes);
+                let (reply, block_size) =
+                    (reply.as_deref().unwrap_or_default(), self.info.geometry.block_size);
+                (Ok(None), extents(reply, offset..offset + length, block_size))
+            }
+            (_, result) => (result, Vec::new()),
+        };
+        Completion { id, result, extents }
+    }
+
+    fn resize(&mut self, reply: &[u8]) -> Result<()> {
+        let geometry = &mut self.info.geometry;
+        let capacity =
+            Capacity::parse(reply).filter(|it| u64::from(it.block_size) == geometry.block_size);
+        let capacity =
+            capacity.ok_or_else(|| Error::other("the disk has another block size now"))?;
+        geometry.size = capacity.blocks * geometry.block_size;
+        self.queue.resize(geometry.size);
+        self.session.fingerprint.iter_mut().for_each(|it| it.geometry.size = geometry.size);
+        Ok(())
     }
 
     /// Says whether anything happened.

@@ -40,7 +40,7 @@ mod protocol;
 mod session;
 mod wire;
 
-pub use blocks::{Completion, Request};
+pub use blocks::{Completion, Extent, Request};
 pub use disk::Disk;
 pub use error::{Error, ErrorKind, Result};
 pub use initiator::Initiator;

@@ -30,6 +30,8 @@ pub struct DiskInfo {
     inquiry: Inquiry,
     pub(crate) geometry: Geometry,
     pub(crate) serial_number: Option<SerialNumber>,
+    /// Unmapped blocks read as zeroes.
+    pub(crate) has_holes: bool,
 }
 
 impl DiskInfo {
@@ -111,7 +113,8 @@ pub fn disk(session: &mut Session, lun: Lun) -> Result<DiskInfo> {
         false => None,
     };
     let geometry = geometry(lun, capacity, limits, provisioning.unwrap_or_default(), &mode);
-    Ok(DiskInfo { inquiry, geometry, serial_number })
+    let has_holes = capacity.thin && capacity.unmapped_reads_zeros;
+    Ok(DiskInfo { inquiry, geometry, serial_number, has_holes })
 }
 
 fn geometry(

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use rustix::event::PollFlags;
 
-use crate::handshake::{Export, GREETING, Handshake, Next};
+use crate::handshake::{Export, Extensions, GREETING, Handshake, Next};
 use crate::outbox::{Outbox, Piece};
 use crate::socket::Socket;
 use crate::transmission::{Command, Errno, Header, REQUEST_LENGTH};
@@ -27,6 +27,7 @@ pub enum Operation<B> {
     Flush,
     Trim,
     WriteZeroes { may_unmap: bool },
+    BlockStatus,
 }
 
 enum Input<B> {
@@ -59,6 +60,7 @@ pub struct Client<S, B> {
     bytes: usize,
     steps: usize,
     changes: Changes,
+    extensions: Extensions,
 }
 
 /// What has become of the changes that a client was told had succeeded.
@@ -92,6 +94,7 @@ impl<S: Socket, B: DerefMut<Target = [u8]>> Client<S, B> {
             bytes: 0,
             steps: 0,
             changes: Changes::None,
+            extensions: Extensions::default(),
         }
     }
 
@@ -159,8 +162,7 @@ impl<S: Socket, B: DerefMut<Target = [u8]>> Client<S, B> {
                 (self.changes, result) = (Changes::None, Err(Errno::Io));
             }
             (Command::Flush, _, Err(_)) => self.changes = Changes::None,
-            (Command::Flush | Command::Read, ..) => {}
-            (_, Changes::None, Ok(_)) => self.changes = Changes::Made,
+            (command, Changes::None, Ok(_)) if command.is_change() => self.changes = Changes::Made,
             _ => {}
         }
         self.requests -= 1;
@@ -204,7 +206,11 @@ impl<S: Socket, B: DerefMut<Target = [u8]>> Client<S, B> {
 
     fn reply(&mut self, header: &Header, result: Result<Option<B>, Errno>) {
         if !self.is_broken {
-            self.outbox.push(Piece::Reply(header.reply(result.as_ref().err().copied())));
+            let length = result.as_ref().map(|data| data.as_deref().map_or(0, <[u8]>::len));
+            self.outbox.push(Piece::Reply(match self.extensions.structured_replies {
+                true => header.structured_reply(length.map_err(|error| *error)),
+                false => header.simple_reply(length.err().copied()),
+            }));
             result.into_iter().flatten().for_each(|data| self.outbox.push(Piece::Data(data)));
         }
     }
@@ -241,7 +247,7 @@ impl<S: Socket, B: DerefMut<Target = [u8]>> Client<S, B> {
                 let mut reply = Vec::new();
                 match handshake.handle(&bytes, export, &mut reply) {
                     Next::Continue => self.input = Input::Handshake { handshake, bytes, deadline },
-                    Next::Transmit => {}
+                    Next::Transmit => self.extensions = handshake.extensions,
                     Next::Close => self.end_input(),
                 }
                 if !reply.is_empty() && !self.is_broken {
@@ -274,11 +280,14 @@ impl<S: Socket, B: DerefMut<Target = [u8]>> Client<S, B> {
             (Command::Flush, _) => Operation::Flush,
             (Command::Trim, _) => Operation::Trim,
             (Command::WriteZeroes { may_unmap }, _) => Operation::WriteZeroes { may_unmap },
+            (Command::BlockStatus { .. }, _) if self.extensions.block_status => {
+                Operation::BlockStatus
+            }
             (Command::Disconnect, _) => {
                 self.end_input();
                 return None;
             }
-            (Command::Invalid | Command::Write, _) => {
+            (Command::Invalid | Command::Write | Command::BlockStatus { .. }, _) => {
                 self.reply(&header, Err(Errno::Invalid));
                 return None;
             }

@@ -20,10 +20,18 @@ const ABORT: u32 = 2;
 const LIST: u32 = 3;
 const INFO: u32 = 6;
 const GO: u32 = 7;
+const STRUCTURED_REPLY: u32 = 8;
+const LIST_META_CONTEXT: u32 = 9;
+const SET_META_CONTEXT: u32 = 10;
+
+/// The only meta context, and its number.
+const ALLOCATION: &[u8] = b"base:allocation";
+pub const ALLOCATION_ID: u32 = 0;
 
 const REPLY_ACK: u32 = 1;
 const REPLY_SERVER: u32 = 2;
 const REPLY_INFO: u32 = 3;
+const REPLY_META_CONTEXT: u32 = 4;
 const REPLY_UNSUPPORTED: u32 = 1 << 31 | 1;
 const REPLY_INVALID: u32 = 1 << 31 | 3;
 
@@ -53,6 +61,14 @@ pub struct Export {
 pub struct Handshake {
     awaits: Awaits,
     omits_zeroes: bool,
+    pub extensions: Extensions,
+}
+
+/// What the client has asked for.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Extensions {
+    pub structured_replies: bool,
+    pub block_status: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -101,7 +117,7 @@ impl Handshake {
         Next::Continue
     }
 
-    fn answer(&self, option: u32, data: &[u8], export: &Export, out: &mut Vec<u8>) -> Next {
+    fn answer(&mut self, option: u32, data: &[u8], export: &Export, out: &mut Vec<u8>) -> Next {
         let mut reply = |kind: u32, parts: &[&[u8]]| {
             let data = parts.concat();
             out.extend(REPLY_MAGIC.to_be_bytes());
@@ -132,7 +148,26 @@ impl Handshake {
                 reply(REPLY_ACK, &[]);
                 return if option == GO { Next::Transmit } else { Next::Continue };
             }
-            LIST | INFO | GO => reply(REPLY_INVALID, &[]),
+            STRUCTURED_REPLY if data.is_empty() => {
+                self.extensions.structured_replies = true;
+                reply(REPLY_ACK, &[]);
+            }
+            LIST_META_CONTEXT | SET_META_CONTEXT
+                if self.extensions.structured_replies
+                    && let Some(queries) = queries(data) =>
+            {
+                let lists_all = queries.is_empty() || queries.contains(&&b"base:"[..]);
+                let matches =
+                    queries.contains(&ALLOCATION) || option == LIST_META_CONTEXT && lists_all;
+                if option == SET_META_CONTEXT {
+                    self.extensions.block_status = matches;
+                }
+                if matches {
+                    reply(REPLY_META_CONTEXT, &[&ALLOCATION_ID.to_be_bytes(), ALLOCATION]);
+                }
+                reply(REPLY_ACK, &[]);
+            }
+            LIST | INFO..=SET_META_CONTEXT => reply(REPLY_INVALID, &[]),
             _ => reply(REPLY_UNSUPPORTED, &[]),
         }
         Next::Continue
@@ -141,10 +176,26 @@ impl Handshake {
 
 /// A counted name, and then a counted list of 16-bit items.
 fn is_request_for_export(data: &[u8]) -> bool {
-    let list =
-        data.split_at_checked(4).and_then(|(length, rest)| rest.get(number(length) as usize..));
-    let list = list.and_then(|list| list.split_at_checked(2));
+    let list = counted(data).and_then(|(_, list)| list.split_at_checked(2));
     list.is_some_and(|(count, items)| items.len() as u64 == 2 * number(count))
+}
+
+/// A counted name, and then a counted list of counted queries.
+fn queries(data: &[u8]) -> Option<Vec<&[u8]>> {
+    let (count, mut rest) = counted(data)?.1.split_at_checked(4)?;
+    let mut queries = Vec::new();
+    while !rest.is_empty() {
+        let query;
+        (query, rest) = counted(rest)?;
+        queries.push(query);
+    }
+    (queries.len() as u64 == number(count)).then_some(queries)
+}
+
+/// A string after its length, and what follows it.
+fn counted(data: &[u8]) -> Option<(&[u8], &[u8])> {
+    let (length, rest) = data.split_at_checked(4)?;
+    rest.split_at_checked(number(length) as usize)
 }
 
 fn flags(export: &Export) -> u16 {

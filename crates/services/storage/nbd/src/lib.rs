@@ -1,6 +1,6 @@
 //! Hands an iSER disk to NBD clients. Internal to softrdma: nothing here is a stable interface.
 //!
-//! It speaks the fixed newstyle handshake and simple replies, as NBD's `proto.md` describes them. One
+//! It speaks the fixed newstyle handshake, structured replies and block status, as NBD's `proto.md` describes them. One
 //! thread serves every client and the disk, so a request crosses no thread and its data is not copied
 //! between the socket and the RDMA buffer.
 

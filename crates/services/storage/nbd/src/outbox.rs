@@ -5,13 +5,13 @@ use std::io::{self, ErrorKind, IoSlice};
 use std::ops::Deref;
 
 use crate::socket::Socket;
-use crate::transmission::REPLY_LENGTH;
+use crate::transmission::Reply;
 
 const SLICES_PER_CALL: usize = 64;
 
 pub enum Piece<B> {
     Handshake(Vec<u8>),
-    Reply([u8; REPLY_LENGTH]),
+    Reply(Reply),
     Data(B),
 }
 

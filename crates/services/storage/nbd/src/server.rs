@@ -14,15 +14,20 @@ use softrdma_service::{ACCEPT_PAUSE, Log, Stopper};
 
 use crate::client::{Client, Operation};
 use crate::handshake::Export;
-use crate::transmission::{Command, Errno, Header};
+use crate::transmission::{Command, Errno, Header, describe};
 
 const MAX_CLIENTS: usize = 16;
 /// How long requests that have begun may take to finish, once the server is told to stop.
 const GRACE: Duration = Duration::from_secs(10);
+/// How long a new client is kept waiting for the disk to tell its size.
+const SIZE_WAIT: Duration = Duration::from_secs(1);
+/// The id of that request.
+const SIZE: u64 = u64::MAX;
 
 struct Server<'a> {
     disk: &'a mut Disk,
     export: Export,
+    is_asking_size: bool,
     clients: Slab<Client<UnixStream, Buffer>>,
     /// The client and the header of each request that the disk has, by its id.
     requests: Slab<(usize, Header)>,
@@ -31,29 +36,51 @@ struct Server<'a> {
 }
 
 /// Serves until it is stopped.
-pub fn serve(disk: &mut Disk, listener: &UnixListener, stop: &Stopper) -> io::Result<()> {
+pub fn serve(
+    disk: &mut Disk,
+    read_only: bool,
+    listener: &UnixListener,
+    stop: &Stopper,
+) -> io::Result<()> {
     listener.set_nonblocking(true)?;
     let info = disk.info();
     let export = Export {
         size: info.size(),
         block_size: info.block_size(),
-        is_read_only: info.is_read_only(),
+        is_read_only: read_only || info.is_read_only(),
         can_trim: info.can_discard(),
     };
     let (clients, requests) = (Slab::new(), Slab::new());
-    let mut server =
-        Server { disk, export, clients, requests, log: Log::default(), spin: Spin::default() };
+    let mut server = Server {
+        disk,
+        export,
+        is_asking_size: false,
+        clients,
+        requests,
+        log: Log::default(),
+        spin: Spin::default(),
+    };
 
-    let mut failed_accept = None::<Instant>;
+    let (mut failed_accept, mut caller_since) = (None::<Instant>, None::<Instant>);
     loop {
         failed_accept.take_if(|failure| failure.elapsed() >= ACCEPT_PAUSE);
-        let wanted = if failed_accept.is_none() { PollFlags::IN } else { PollFlags::empty() };
+        let wanted = if failed_accept.or(caller_since).is_none() {
+            PollFlags::IN
+        } else {
+            PollFlags::empty()
+        };
         let watched = [PollFd::new(listener, wanted), PollFd::new(stop, PollFlags::IN)];
         let [has_caller, is_stopped] = server.turn(&watched)?;
         if is_stopped {
             break;
         }
-        if has_caller && let Err(error) = server.accept(listener) {
+        if has_caller && caller_since.is_none() {
+            server.ask_size();
+            caller_since = Some(Instant::now());
+        }
+        if caller_since.take_if(|it| !server.is_asking_size || it.elapsed() >= SIZE_WAIT).is_some()
+            && let Err(error) = server.accept(listener)
+        {
             server.log.warn("cannot accept an NBD client", error);
             failed_accept = Some(Instant::now());
         }
@@ -106,6 +133,13 @@ impl Server<'_> {
         Ok(ready)
     }
 
+    /// NBD tells a client the size once, so each gets what the disk has by then.
+    fn ask_size(&mut self) {
+        if !std::mem::replace(&mut self.is_asking_size, true) {
+            self.disk.submit(SIZE, Request::size());
+        }
+    }
+
     fn accept(&mut self, listener: &UnixListener) -> io::Result<()> {
         match listener.accept() {
             Ok(_) if self.clients.len() >= MAX_CLIENTS => {
@@ -128,6 +162,10 @@ impl Server<'_> {
             while let Some((header, operation)) = client
                 .next_request(&self.export, |length| self.disk.device().allocate_dirty(length).ok())
             {
+                if self.export.is_read_only && header.command.is_change() {
+                    client.finish(&header, Err(Errno::Permission));
+                    continue;
+                }
                 let request = request(&header, operation);
                 self.disk.submit(self.requests.insert((key, header)) as u64, request);
             }
@@ -137,9 +175,14 @@ impl Server<'_> {
 
     fn take_completions(&mut self) -> bool {
         let before = self.requests.len();
-        while let Some(Completion { id, result, .. }) = self.disk.complete(Duration::ZERO) {
+        while let Some(Completion { id, result, extents, .. }) = self.disk.complete(Duration::ZERO)
+        {
+            if id == SIZE {
+                (self.is_asking_size, self.export.size) = (false, self.disk.info().size());
+                continue;
+            }
             let (key, header) = self.requests.remove(id as usize);
-            let result = result.map_err(|error| {
+            let mut result = result.map_err(|error| {
                 let errno = header.errno(error.kind());
                 if errno == Errno::Io {
                     self.log
@@ -147,6 +190,10 @@ impl Server<'_> {
                 }
                 errno
             });
+            if let (Command::BlockStatus { wants_one }, Ok(_)) = (header.command, &result) {
+                let data = self.disk.device().allocate_from(&describe(&extents, wants_one));
+                result = data.map(Some).or(Err(Errno::NoMemory));
+            }
             if header.command == Command::Flush && result.is_err() {
                 self.clients.iter_mut().for_each(|(_, client)| client.doubt_changes());
             }
@@ -164,6 +211,7 @@ fn request(header: &Header, operation: Operation<Buffer>) -> Request {
         Operation::Flush => Request::flush(),
         Operation::Trim => Request::discard(offset, length.into()),
         Operation::WriteZeroes { may_unmap } => Request::zero(offset, length.into(), may_unmap),
+        Operation::BlockStatus => Request::extents(offset, length.into()),
     };
     if is_durable { request.durable() } else { request }
 }

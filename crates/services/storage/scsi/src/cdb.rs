@@ -49,6 +49,11 @@ impl Cdb {
         Self::new(0x9e, 0x10).with(10..14, crate::Capacity::LENGTH)
     }
 
+    /// The reply is a list of [`LbaStatus`](crate::LbaStatus).
+    pub fn get_lba_status(lba: u64, length: u32) -> Self {
+        Self::new(0x9e, 0x12).with(2..10, lba).with(10..14, length)
+    }
+
     /// MODE SENSE (6) of all pages. Four bytes are enough for [`is_write_protected`](crate::is_write_protected).
     pub fn mode_sense(length: u8) -> Self {
         Self::new(0x1a, 0x08).with(2..3, 0x3f_u8).with(4..5, length)

@@ -21,13 +21,16 @@ mod storage;
 
 pub use cdb::Cdb;
 pub use disk::{
-    MAX_DISKS, MAX_TRANSFER, Management, Nexus, NoSuchUnit, Outcome, Response, Target, TargetError,
-    Task,
+    Disk, MAX_DISKS, MAX_TRANSFER, Management, Nexus, NoSuchUnit, Outcome, Response, Target,
+    TargetError, Task,
 };
-pub use image::{Access, Format, FormatError, Image, Lock, LockError, OpenError, mark_raw};
+pub use image::{
+    Access, BlockSizeError, Format, FormatError, Image, Lock, LockError, OpenError, mark_raw,
+};
 pub use lun::Lun;
 pub use replies::{
-    BlockLimits, Capacity, Inquiry, Provisioning, SerialNumber, is_write_protected, parse_luns,
+    BlockLimits, Capacity, Inquiry, LbaStatus, Provisioning, SerialNumber, is_write_protected,
+    parse_luns,
 };
 pub use sense::{Sense, SenseKey};
 pub use status::{Residual, Status, Transfer};

@@ -1,7 +1,9 @@
 //! What an initiator reads in a disk's replies. Each parser gives `None` for data that is too short or makes no sense.
 
+use std::ops::Range;
+
 use crate::Lun;
-use crate::bytes::{field, text};
+use crate::bytes::{field, number, text};
 
 /// Standard INQUIRY data (SPC-4 6.6.2). The strings are escaped, and safe to print.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -103,6 +105,29 @@ impl Provisioning {
         let flags = data.get(5)?;
         (data[1] == Self::PAGE)
             .then_some(Self { unmap: flags & 0x80 != 0, write_same: flags & 0x40 != 0 })
+    }
+}
+
+/// A descriptor of GET LBA STATUS data (SBC-3 5.6.2).
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct LbaStatus {
+    pub blocks: Range<u64>,
+    /// Deallocated or anchored.
+    pub is_unmapped: bool,
+}
+
+impl LbaStatus {
+    /// Room for 256 of them.
+    pub const LENGTH: u32 = 8 + 256 * 16;
+
+    /// As many as arrived.
+    pub fn parse_all(data: &[u8]) -> impl Iterator<Item = Self> {
+        let count = field(data, 0..4).unwrap_or(0).saturating_sub(4) as usize / 16;
+        data.get(8..).unwrap_or_default().as_chunks::<16>().0.iter().take(count).map(|bytes| {
+            let start = number(&bytes[..8]);
+            let blocks = start..start.saturating_add(number(&bytes[8..12]));
+            Self { blocks, is_unmapped: matches!(bytes[12] & 0x0f, 1 | 2) }
+        })
     }
 }
 

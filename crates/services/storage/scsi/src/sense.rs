@@ -89,6 +89,7 @@ conditions! {
     RESERVATIONS_RELEASED = UNIT_ATTENTION 0x2a04 "reservations released",
     REGISTRATIONS_PREEMPTED = UNIT_ATTENTION 0x2a05 "registrations preempted",
     CAPACITY_CHANGED = UNIT_ATTENTION 0x2a09 "the capacity changed",
+    LUNS_CHANGED = UNIT_ATTENTION 0x3f0e "the list of logical units changed",
     INTERNAL_FAILURE = HARDWARE_ERROR 0x4400 "internal target failure",
     PROTOCOL_CRC_ERROR = ABORTED_COMMAND 0x4705 "data digest error",
     MISCOMPARE = MISCOMPARE 0x1d00 "the data differs",

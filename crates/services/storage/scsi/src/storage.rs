@@ -10,11 +10,14 @@ pub struct Properties {
     pub name: String,
     /// The same each time that this storage is served, and unlike any other's.
     pub identity: u64,
+    /// Printable ASCII, in place of the serial number that `identity` gives.
+    pub serial: Option<String>,
     /// A power of two from 512 to 65,536.
     pub block_size: u32,
     /// A multiple of `block_size`, and a power of two.
     pub physical_block_size: u32,
     pub read_only: bool,
+    pub rotational: bool,
     /// [`Storage::unmap`] frees space.
     pub thin: bool,
     /// [`Storage::save_reservations`] works.

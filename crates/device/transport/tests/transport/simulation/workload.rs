@@ -142,7 +142,10 @@ impl Generator<'_> {
                 None => self.valid(index, &model, &mut is_bound),
             };
             // A read's own list is judged when its answer comes, and later requests may have left by then.
-            if index == mistaken + 1 && mistake.is_some() && requests.last().is_some_and(Request::fetches) {
+            if index == mistaken + 1
+                && mistake.is_some()
+                && requests.last().is_some_and(Request::fetches)
+            {
                 request.flags |= SendFlags::FENCE;
             }
             if request.mistake.is_none() {

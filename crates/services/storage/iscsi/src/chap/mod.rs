@@ -111,11 +111,11 @@ impl Challenge {
         &self,
         keys: &Keys,
         find: impl FnOnce(&str) -> Option<&'a Credential>,
-    ) -> Result<(), AuthError> {
+    ) -> Result<&'a Credential, AuthError> {
         let user = keys.get(USER).ok_or(AuthError::Key(USER))?;
         let response = keys.get(RESPONSE).and_then(text::binary).ok_or(AuthError::Key(RESPONSE))?;
-        let is_right = find(user).is_some_and(|it| self.response(it).ct_eq(&response).into());
-        is_right.then_some(()).ok_or(AuthError::WrongSecret)
+        let proven = find(user).filter(|it| self.response(it).ct_eq(&response).into());
+        proven.ok_or(AuthError::WrongSecret)
     }
 }
 

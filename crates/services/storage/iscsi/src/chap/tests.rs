@@ -15,12 +15,12 @@ fn log_in(ours: &str, theirs: &str, meddle: fn(&Keys, &mut Keys)) -> Result<bool
     let mut target = TargetAuth::default();
     loop {
         let (mut response, is_last) = (Keys::new(), initiator.may_transit());
-        target.step(secrets(theirs).as_ref(), &request, &mut response)?;
+        target.step(&Vec::from_iter(&secrets(theirs)), &request, &mut response)?;
         request = Keys::new();
         initiator.step(&response, &mut request)?;
         meddle(&response, &mut request);
         if is_last {
-            return initiator.finish().map(|()| target.is_proven());
+            return initiator.finish().map(|()| target.proven().is_some());
         }
     }
 }

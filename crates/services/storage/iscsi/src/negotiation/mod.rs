@@ -130,6 +130,11 @@ impl Negotiation {
         Self { role, preferences, sent: BTreeSet::new(), settled: BTreeMap::new() }
     }
 
+    /// Wants all of a write's data to be asked for. It comes before the keys that it affects.
+    pub fn refuse_unsolicited_data(&mut self) {
+        (self.preferences.initial_r2t, self.preferences.immediate_data) = (true, false);
+    }
+
     /// Adds our offers and declarations. A discovery session uses TCP's keys even over RDMA, as
     /// Linux's does.
     pub fn offer(&mut self, is_discovery: bool, out: &mut Keys) {

@@ -1,17 +1,21 @@
 //! SCSI commands, from their arrival to their status.
 
 use std::mem;
+use std::time::Instant;
 
 use softrdma_iscsi::iser::{self, SteeringTag};
 use softrdma_iscsi::pdu::{
     Attribute, Command, CommandResponse, DataOut, ReadyToTransfer, RejectReason,
 };
 use softrdma_iscsi::{TaskTag, TransferTag};
-use softrdma_scsi::{Cdb, MAX_TRANSFER, Outcome, Response, Sense, Status, Task, Transfer};
+use softrdma_scsi::{
+    Cdb, MAX_TRANSFER, Outcome, Response, Sense, SenseKey, Status, Task, Transfer,
+};
 
 use super::intake::Intake;
 use super::unasked::Notice;
 use super::{Action, End, Incoming, Job, Outgoing, Ready, Session, Violation};
+use crate::counters::{Direction, Tally};
 use crate::memory::{Leased, Memory};
 
 /// A command that the session holds. They start in the order in which they came.
@@ -19,6 +23,7 @@ pub struct Held<B> {
     pub command: Command,
     /// It gets no response, and is held only until it is back from where it went.
     pub is_aborted: bool,
+    arrival: Instant,
     steering: iser::Header,
     intake: Intake,
     stage: Stage<B>,
@@ -54,6 +59,18 @@ impl<B> Held<B> {
             _ => Transfer::None,
         }
     }
+
+    fn tally(&self, done: &Response) -> Tally {
+        let (direction, bytes) = match self.expected() {
+            Transfer::In(_) => (Direction::Read, done.data_in),
+            Transfer::Out(_) => (Direction::Write, self.intake.received),
+            Transfer::None => (Direction::None, 0),
+        };
+        // Every session begins with a unit attention.
+        let has_failed = done.status != Status::GOOD
+            && Sense::parse(&done.sense).is_none_or(|it| it.key != SenseKey::UNIT_ATTENTION);
+        Tally { direction, bytes: if done.status == Status::GOOD { bytes } else { 0 }, has_failed }
+    }
 }
 
 /// Drops what lies past the end, as when the command needs less than the initiator expects.
@@ -84,7 +101,15 @@ impl<M: Memory> Session<M> {
         let (steering, stage) = (incoming.steering, Stage::Waiting(Vec::new()));
         let (index, is_next) =
             (self.commands.len(), !self.commands.back().is_some_and(Held::is_waiting));
-        self.commands.push_back(Held { command, is_aborted: false, steering, intake, stage });
+        let arrival = self.timers.arrival;
+        self.commands.push_back(Held {
+            command,
+            is_aborted: false,
+            arrival,
+            steering,
+            intake,
+            stage,
+        });
         if is_next && self.may_start(index) {
             self.start(index, incoming.data);
         } else {
@@ -270,5 +295,6 @@ impl<M: Memory> Session<M> {
         let data = buffer.filter(|_| done.data_in > 0).map(|buffer| (buffer, done.data_in));
         let status = Outgoing::Status { response, segment, data, steering: held.steering };
         self.actions.push_back(Action::Move(status));
+        self.actions.push_back(Action::Count(held.command.lun, held.tally(&done), held.arrival));
     }
 }

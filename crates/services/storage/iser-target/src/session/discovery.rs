@@ -11,6 +11,8 @@ use crate::memory::Memory;
 
 /// Invites the next request of an exchange.
 const GO_ON: TransferTag = TransferTag(0);
+/// Enough for the records of every target that a server can have.
+const MAX_ANSWER: usize = 2 * text::MAX_LENGTH;
 
 impl<M: Memory> Session<M> {
     pub(super) fn handle_text(
@@ -20,6 +22,7 @@ impl<M: Memory> Session<M> {
     ) -> Result<(), Violation> {
         if request.transfer_tag == TransferTag::RESERVED {
             self.text.clear();
+            self.unsent_text.clear();
         }
         self.text.extend_from_slice(data);
         if self.text.len() > text::MAX_LENGTH {
@@ -27,35 +30,53 @@ impl<M: Memory> Session<M> {
         }
         let (mut answer, mut amended) = (Keys::new(), self.parameters);
         if !request.continues {
+            let mut has_sent_targets = false;
             let keys = Keys::parse(&mem::take(&mut self.text));
             for (key, value) in keys.map_err(|_| "a text request is malformed")?.iter() {
                 match key {
+                    "SendTargets" if mem::replace(&mut has_sent_targets, true) => {}
                     "SendTargets" => self.send_targets(value, &mut answer),
                     _ => amended.amend(key, value, &mut answer),
                 }
             }
         }
-        // The one target's record always fits.
-        let answer = answer.encode();
-        if answer.len() > self.parameters.send_segment_length as usize {
+        self.unsent_text.extend(answer.encode());
+        if self.unsent_text.len() > MAX_ANSWER {
             return Err("a text request has too many keys");
         }
-        let is_final = request.is_final && !request.continues;
+        // A longer answer goes in parts, each of whole keys and each asked for (11.11.4).
+        let room = &self.unsent_text
+            [..self.unsent_text.len().min(self.parameters.send_segment_length as usize)];
+        let length = room.iter().rposition(|&byte| byte == 0).map_or(room.len(), |last| last + 1);
+        let part = self.unsent_text.drain(..length).collect();
+        let is_final = request.is_final && !request.continues && self.unsent_text.is_empty();
         let transfer_tag = if is_final { TransferTag::RESERVED } else { GO_ON };
-        let response =
-            TextResponse { is_final, tag: request.tag, transfer_tag, ..Default::default() };
-        self.send(|numbering| TextResponse { numbering, ..response }.into(), answer);
+        let continues = !self.unsent_text.is_empty();
+        let response = TextResponse {
+            is_final,
+            continues,
+            tag: request.tag,
+            transfer_tag,
+            ..Default::default()
+        };
+        self.send(|numbering| TextResponse { numbering, ..response }.into(), part);
         if mem::replace(&mut self.parameters, amended) != amended {
             self.actions.push_back(Action::Amend(amended));
         }
         Ok(())
     }
 
+    /// A normal session learns only of its own target.
     fn send_targets(&self, value: &str, answer: &mut Keys) {
-        let name = &self.slot.slots.config.name;
-        if ["All", ""].contains(&value) || Name::of_peer(value).as_ref() == Ok(name) {
-            answer.push("TargetName", name);
-            answer.push("TargetAddress", format_args!("{},{PORTAL_GROUP}", self.portal));
+        let (Some(visitor), named) = (&self.visitor, Name::of_peer(value)) else { return };
+        for (name, entry) in self.slot.slots.catalog().iter() {
+            let is_asked = ["All", ""].contains(&value) || named.as_ref() == Ok(name);
+            if is_asked
+                && self.target().map_or_else(|| entry.access.admits(visitor), |it| it == name)
+            {
+                answer.push("TargetName", name);
+                answer.push("TargetAddress", format_args!("{},{PORTAL_GROUP}", self.portal));
+            }
         }
     }
 }

@@ -4,14 +4,16 @@ use std::io;
 use std::ops::{DerefMut, Range};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
+use std::time::Instant;
 
+use softrdma_iscsi::TaskTag;
 use softrdma_iscsi::iser::{self, SteeringTag};
 use softrdma_iscsi::negotiation::Parameters;
 use softrdma_iscsi::pdu::{self, CommandResponse};
-use softrdma_iscsi::{Name, TaskTag};
-use softrdma_scsi::{Management, Nexus, Outcome, Sense, Task, Transfer};
+use softrdma_scsi::{Lun, Management, Nexus, Outcome, Sense, Task, Transfer};
 
 use super::login::Refusal;
+use crate::counters::Tally;
 use crate::memory::Leased;
 use crate::slots::Eviction;
 
@@ -28,9 +30,10 @@ pub enum Action<B> {
     Move(Outgoing<B>),
     /// To be answered by `handle_finished`.
     Run(Job<B>),
+    /// A command that came at this time has been answered. To be passed to `count`.
+    Count(Lun, Tally, Instant),
     /// The login is over, and its results apply to all later PDUs.
     Begin {
-        initiator: Name,
         parameters: Parameters,
     },
     /// The initiator has declared something anew, for all later PDUs.

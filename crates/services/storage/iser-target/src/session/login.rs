@@ -1,5 +1,7 @@
 //! The login phase (6.3).
 
+use std::net::IpAddr;
+
 use softrdma_iscsi::chap::{AuthError, TargetAuth};
 use softrdma_iscsi::negotiation::{Negotiation, NegotiationError, Parameters, Role};
 use softrdma_iscsi::pdu::{LoginRequest, LoginStatus, Stage};
@@ -7,7 +9,9 @@ use softrdma_iscsi::text::{self, Keys, TextError};
 use softrdma_iscsi::{Name, NameError};
 
 use super::{Capacity, PORTAL_GROUP};
-use crate::Config;
+use crate::access::Visitor;
+use crate::catalog::Catalog;
+use crate::{Access, Config};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Refusal {
@@ -31,8 +35,10 @@ pub enum Refusal {
     SessionType,
     #[error("there is no target {0}")]
     NoSuchTarget(Name),
-    #[error("{0} is not on the allow list")]
-    NotAllowed(Name),
+    #[error("it is not on the allow list")]
+    NotAllowed,
+    #[error("the configuration changed during the login")]
+    Reloaded,
     #[error("there are too many sessions")]
     TooManySessions,
 }
@@ -51,16 +57,17 @@ impl Refusal {
             Self::Missing(_) => LoginStatus::MISSING_PARAMETER,
             Self::SessionType => LoginStatus::SESSION_TYPE_NOT_SUPPORTED,
             Self::NoSuchTarget(_) => LoginStatus::TARGET_NOT_FOUND,
-            Self::NotAllowed(_) => LoginStatus::AUTHORIZATION_FAILED,
-            Self::TooManySessions => LoginStatus::OUT_OF_RESOURCES,
+            Self::NotAllowed => LoginStatus::AUTHORIZATION_FAILED,
+            Self::TooManySessions | Self::Reloaded => LoginStatus::OUT_OF_RESOURCES,
         }
     }
 }
 
 #[derive(Clone)]
 pub struct Identity {
-    pub initiator: Name,
-    pub is_discovery: bool,
+    pub visitor: Visitor,
+    /// `None` for discovery.
+    pub target: Option<Name>,
 }
 
 /// The answer to one request.
@@ -74,7 +81,12 @@ pub struct Reply {
 }
 
 pub struct Login {
+    /// libiscsi's iSER announces immediate data that it does not send, and has small buffers.
+    pub is_libiscsi: bool,
     capacity: Capacity,
+    address: IpAddr,
+    /// Whether it gets by without CHAP. That is settled by the first request.
+    is_anonymous: Option<bool>,
     stage: Option<Stage>,
     identity: Option<Identity>,
     authentication: TargetAuth,
@@ -84,10 +96,13 @@ pub struct Login {
 }
 
 impl Login {
-    pub fn new(config: &Config, capacity: Capacity) -> Self {
+    pub fn new(config: &Config, capacity: Capacity, address: IpAddr) -> Self {
         let preferences = capacity.preferences(config.unsolicited_data);
         Self {
+            is_libiscsi: false,
             capacity,
+            address,
+            is_anonymous: None,
             stage: None,
             identity: None,
             authentication: TargetAuth::default(),
@@ -100,9 +115,13 @@ impl Login {
         self.stage.is_some()
     }
 
+    pub fn initiator(&self) -> Option<&Name> {
+        self.identity.as_ref().map(|identity| &identity.visitor.name)
+    }
+
     pub fn step(
         &mut self,
-        config: &Config,
+        catalog: &Catalog,
         request: &LoginRequest,
         data: &[u8],
     ) -> Result<Reply, Refusal> {
@@ -113,14 +132,32 @@ impl Login {
             return Ok(Reply::default());
         }
         let (keys, mut answer) = (Keys::parse(&std::mem::take(&mut self.text))?, Keys::new());
-        let identity = match &self.identity {
+        let mut identity = match &self.identity {
             Some(identity) => identity.clone(),
-            None => self.identity.insert(identify(config, &keys, &mut answer)?).clone(),
+            None => self.identity.insert(identify(&keys, self.address, &mut answer)?).clone(),
         };
-        if request.stage == Stage::SECURITY {
-            self.authentication.step(config.secrets.as_ref(), &keys, &mut answer)?;
+        let rules = identity.rules(catalog)?;
+        let mut secrets: Vec<_> = rules.iter().filter_map(|it| it.secrets.as_ref()).collect();
+        // Discovery shows the targets without secrets to one that has none.
+        let may_stay_unknown = secrets.len() < rules.len();
+        let wants_no_chap = secrets.is_empty() || !TargetAuth::is_offered(&keys);
+        let is_anonymous = *self.is_anonymous.get_or_insert(may_stay_unknown && wants_no_chap);
+        if is_anonymous {
+            secrets.clear();
         }
-        let is_trusted = config.secrets.is_none() || self.authentication.is_proven();
+        if request.stage == Stage::SECURITY {
+            self.authentication.step(&secrets, &keys, &mut answer)?;
+        }
+        identity.visitor.proven = self.authentication.proven().cloned();
+        let is_trusted = is_anonymous || identity.visitor.proven.is_some();
+        // No other initiator declares TCP's segment length for iSER, where it means nothing.
+        if self.capacity.is_rdma()
+            && keys.get("RDMAExtensions") == Some("Yes")
+            && keys.get("MaxRecvDataSegmentLength").is_some()
+        {
+            self.is_libiscsi = true;
+            self.negotiation.refuse_unsolicited_data();
+        }
         self.negotiation.absorb(&keys, &mut answer)?;
         if request.stage == Stage::OPERATIONAL {
             is_trusted.then_some(()).ok_or(AuthError::ChapRequired)?;
@@ -155,7 +192,7 @@ impl Login {
     fn finish(&self, identity: Identity) -> Result<(Identity, Parameters), Refusal> {
         let parameters = self.negotiation.finish();
         // Linux discovers over RDMA without negotiating that.
-        if self.capacity.is_rdma() && !parameters.rdma_extensions && !identity.is_discovery {
+        if self.capacity.is_rdma() && !parameters.rdma_extensions && identity.target.is_some() {
             return Err(Refusal::Missing("RDMAExtensions=Yes"));
         }
         require(!parameters.hello_required, "the iSER Hello exchange is not supported")?;
@@ -164,25 +201,35 @@ impl Login {
     }
 }
 
-fn identify(config: &Config, keys: &Keys, answer: &mut Keys) -> Result<Identity, Refusal> {
-    let name = |key| Ok::<_, Refusal>(Name::of_peer(keys.get(key).ok_or(Refusal::Missing(key))?)?);
-    let initiator = name("InitiatorName")?;
-    if !config.allows_name(&initiator) {
-        return Err(Refusal::NotAllowed(initiator));
+impl Identity {
+    /// Those of the targets that it asks for, and whose allow lists it is on. There is at least one.
+    fn rules<'a>(&self, catalog: &'a Catalog) -> Result<Vec<&'a Access>, Refusal> {
+        let mut allowing = catalog.iter().filter(|(_, entry)| entry.access.allows(&self.visitor));
+        let is_asked = |name| self.target.as_ref().is_none_or(|target| target == name);
+        let asked = allowing.clone().filter(|(name, _)| is_asked(*name));
+        let rules: Vec<_> = asked.map(|(_, entry)| &entry.access).collect();
+        match &self.target {
+            _ if !rules.is_empty() => Ok(rules),
+            Some(name) if !catalog.contains_key(name) && allowing.next().is_some() => {
+                Err(Refusal::NoSuchTarget(name.clone()))
+            }
+            _ => Err(Refusal::NotAllowed),
+        }
     }
-    let is_discovery = match keys.get("SessionType") {
-        Some("Discovery") => true,
-        Some("Normal") | None => false,
+}
+
+fn identify(keys: &Keys, address: IpAddr, answer: &mut Keys) -> Result<Identity, Refusal> {
+    let name = |key| Ok::<_, Refusal>(Name::of_peer(keys.get(key).ok_or(Refusal::Missing(key))?)?);
+    let visitor = Visitor { name: name("InitiatorName")?, address, proven: None };
+    let target = match keys.get("SessionType") {
+        Some("Discovery") => None,
+        Some("Normal") | None => Some(name("TargetName")?),
         Some(_) => return Err(Refusal::SessionType),
     };
-    if !is_discovery {
-        let target = name("TargetName")?;
-        if target != config.name {
-            return Err(Refusal::NoSuchTarget(target));
-        }
+    if target.is_some() {
         answer.push("TargetPortalGroupTag", PORTAL_GROUP);
     }
-    Ok(Identity { initiator, is_discovery })
+    Ok(Identity { visitor, target })
 }
 
 fn require(condition: bool, complaint: &'static str) -> Result<(), Refusal> {

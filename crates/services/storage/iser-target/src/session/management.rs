@@ -78,7 +78,7 @@ impl<M: Memory> Session<M> {
                 Kind::Function(function) => {
                     self.send_task_response(tag, TaskOutcome::COMPLETE);
                     if function == TaskFunction::TARGET_COLD_RESET {
-                        self.slot.evict_others();
+                        self.target().into_iter().for_each(|it| self.slot.evict_others(it));
                         self.end(End::ColdReset);
                     }
                 }

@@ -14,27 +14,34 @@ mod unasked;
 use std::collections::VecDeque;
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 pub use capacity::Capacity;
 use commands::Held;
 pub use events::{Action, End, Finished, Incoming, Job, Outgoing, Ready};
-use login::{Identity, Login, Refusal};
+use login::Login;
+pub use login::Refusal;
 use management::Manager;
 use numbers::Numbers;
 use softrdma_iscsi::negotiation::{Negotiation, Parameters, Role};
 use softrdma_iscsi::pdu::{
     self, LoginRequest, LoginResponse, NopIn, NopOut, Numbering, RejectReason, Request, Response,
 };
-use softrdma_iscsi::{StatSn, TaskTag};
-use softrdma_scsi::Nexus;
+use softrdma_iscsi::{Name, StatSn, TaskTag};
+use softrdma_scsi::{Lun, Nexus};
 use timers::Timers;
 use unasked::{Notice, Unasked};
 
+use crate::Counters;
+use crate::access::Visitor;
+use crate::catalog::Served;
+use crate::counters::Tally;
 use crate::memory::{Allowance, Memory};
-use crate::slots::ConnectionSlot;
+use crate::slots::{ConnectionSlot, Seat};
 
 const PORTAL_GROUP: u16 = 1;
+/// The size of libiscsi's buffers over iSER.
+const LIBISCSI_TRANSFER: usize = 256 << 10;
 
 /// How an initiator broke the protocol. At error recovery level 0 that ends the session.
 type Violation = &'static str;
@@ -50,14 +57,22 @@ pub struct Session<M: Memory> {
     phase: Phase,
     connection_id: u16,
     parameters: Parameters,
+    /// Once the login is over.
+    visitor: Option<Visitor>,
     /// A normal session's, once it has logged in.
     nexus: Option<Arc<Nexus>>,
+    /// The same: its target, and its own counters.
+    served: Option<(Arc<Served>, Arc<Counters>)>,
+    /// It crashes when it is asked to log out.
+    is_libiscsi: bool,
     numbers: Numbers,
     allowance: Allowance<M>,
     commands: VecDeque<Held<M::Buffer>>,
     managers: VecDeque<Manager>,
     /// From text requests that said that they continue.
     text: Vec<u8>,
+    /// What did not fit in the last text response.
+    unsent_text: Vec<u8>,
     unasked: Unasked,
     timers: Timers,
     actions: VecDeque<Action<M::Buffer>>,
@@ -78,18 +93,22 @@ impl<M: Memory> Session<M> {
         now: Instant,
     ) -> Self {
         Self {
-            phase: Phase::Login(Box::new(Login::new(&slot.slots.config, capacity))),
+            phase: Phase::Login(Box::new(Login::new(&slot.slots.config, capacity, slot.peer.ip()))),
             allowance: Allowance::new(memory, Arc::clone(&slot.slots.leased)),
             slot,
             capacity,
             portal,
             connection_id: 0,
             parameters: Negotiation::new(Role::Target, capacity.preferences(false)).finish(),
+            visitor: None,
             nexus: None,
+            served: None,
+            is_libiscsi: false,
             numbers: Numbers::default(),
             commands: VecDeque::new(),
             managers: VecDeque::new(),
             text: Vec::new(),
+            unsent_text: Vec::new(),
             unasked: Unasked::default(),
             timers: Timers::new(now),
             actions: VecDeque::new(),
@@ -99,6 +118,26 @@ impl<M: Memory> Session<M> {
     /// Whether it has logged in to the disks.
     pub fn is_normal(&self) -> bool {
         self.nexus.is_some()
+    }
+
+    /// The name that the initiator has given, also in a login that failed.
+    pub fn initiator(&self) -> Option<&Name> {
+        match &self.phase {
+            Phase::Login(login) => login.initiator(),
+            _ => self.visitor.as_ref().map(|visitor| &visitor.name),
+        }
+    }
+
+    pub fn target(&self) -> Option<&Name> {
+        self.served.as_ref().map(|(served, _)| &served.name)
+    }
+
+    pub fn count(&self, lun: Lun, tally: Tally, latency: Duration) {
+        let Some((served, own)) = &self.served else { return };
+        own.add(tally, latency);
+        if let Some(Ok(lun)) = lun.number().map(u8::try_from) {
+            served.counters.of(lun).add(tally, latency);
+        }
     }
 
     pub fn poll_action(&mut self) -> Option<Action<M::Buffer>> {
@@ -148,10 +187,17 @@ impl<M: Memory> Session<M> {
         }
         let LoginRequest { stage, next_stage, isid, tag, .. } = *request;
         let mut response = LoginResponse { isid, tag, ..LoginResponse::default() };
-        let reply = login.step(&self.slot.slots.config, request, data).and_then(|reply| {
-            if let Some((Identity { initiator, is_discovery: false }, _)) = &reply.result {
-                let nexus = self.slot.log_in(initiator, isid).ok_or(Refusal::TooManySessions)?;
-                self.nexus = Some(Arc::new(nexus));
+        let reply = login.step(&self.slot.slots.catalog(), request, data).and_then(|reply| {
+            self.is_libiscsi = login.is_libiscsi;
+            if let Some((identity, _)) = &reply.result
+                && let Some(target) = &identity.target
+            {
+                let Seat { mut nexus, served, counters } =
+                    self.slot.log_in(target, &identity.visitor, isid, self.capacity.is_rdma())?;
+                if self.is_libiscsi {
+                    nexus.state_max_transfer(LIBISCSI_TRANSFER);
+                }
+                (self.nexus, self.served) = (Some(Arc::new(nexus)), Some((served, counters)));
             }
             Ok(reply)
         });
@@ -161,11 +207,12 @@ impl<M: Memory> Session<M> {
                 if reply.transits {
                     response = LoginResponse { transits: true, next_stage, ..response };
                 }
-                let begin = reply.result.map(|(Identity { initiator, .. }, parameters)| {
+                let begin = reply.result.map(|(identity, parameters)| {
+                    self.visitor = Some(identity.visitor);
                     (self.phase, self.parameters) = (Phase::FullFeature, parameters);
                     self.numbers.window = self.capacity.window(&parameters);
                     response.tsih = self.slot.number;
-                    Action::Begin { initiator, parameters }
+                    Action::Begin { parameters }
                 });
                 (reply.text, begin)
             }

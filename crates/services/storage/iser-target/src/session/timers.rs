@@ -9,6 +9,8 @@ use crate::memory::Memory;
 pub struct Timers {
     /// A PDU has come since the clock was last seen.
     pub has_heard: bool,
+    /// When the PDUs that come next count as having arrived.
+    pub arrival: Instant,
     silent_since: Instant,
     has_pinged: bool,
     started: Instant,
@@ -19,6 +21,7 @@ impl Timers {
     pub fn new(now: Instant) -> Self {
         Self {
             has_heard: false,
+            arrival: now,
             silent_since: now,
             has_pinged: false,
             started: now,
@@ -28,6 +31,10 @@ impl Timers {
 }
 
 impl<M: Memory> Session<M> {
+    pub fn date_arrivals(&mut self, now: Instant) {
+        self.timers.arrival = now;
+    }
+
     pub fn handle_time(&mut self, now: Instant) {
         if std::mem::take(&mut self.timers.has_heard) {
             (self.timers.silent_since, self.timers.has_pinged) = (now, false);
@@ -60,7 +67,7 @@ impl<M: Memory> Session<M> {
 
     /// Asks the initiator to log out (11.9.1), and serves it until it has or its time is up.
     pub fn request_logout(&mut self, now: Instant) {
-        if !self.is_normal() {
+        if !self.is_normal() || self.is_libiscsi {
             self.end(End::Closed);
         } else if self.timers.logout_due.is_none() {
             let time = self.slot.slots.config.timeouts.logout;

@@ -186,6 +186,6 @@ proptest! {
         let (stage, next_stage) = (Stage::OPERATIONAL, Stage::FULL_FEATURE);
         let login = LoginRequest { transits: true, stage, next_stage, ..Default::default() };
         let stream = [&login.encode(keys.len())[..], &keys, &pdus.concat()].concat();
-        prop_assert!(softrdma_iser_target::replay(rig::config().0, &stream), "it did not log in");
+        prop_assert!(softrdma_iser_target::replay(rig::config(), rig::target(rig::TARGET).0, &stream), "it did not log in");
     }
 }

@@ -6,5 +6,6 @@ mod management;
 mod old_bugs;
 mod rig;
 mod sessions;
+mod targets;
 mod transfers;
 mod wire;

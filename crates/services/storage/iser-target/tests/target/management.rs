@@ -7,7 +7,7 @@ use crate::rig::{Rig, pattern, wait_until};
 use crate::wire::{BOTH, Transport};
 
 impl Initiator {
-    fn manage(&mut self, function: TaskFunction, lun: u16, referenced_tag: TaskTag) {
+    pub fn manage(&mut self, function: TaskFunction, lun: u16, referenced_tag: TaskTag) {
         let Self { cmd_sn, exp_stat_sn, .. } = *self;
         let request =
             TaskRequest { is_immediate: true, function, cmd_sn, exp_stat_sn, ..Default::default() };
@@ -16,7 +16,7 @@ impl Initiator {
     }
 
     #[track_caller]
-    fn outcome(&mut self) -> TaskOutcome {
+    pub fn outcome(&mut self) -> TaskOutcome {
         match self.receive().pdu {
             Response::TaskResponse(response) => response.outcome,
             other => panic!("{other:?}"),

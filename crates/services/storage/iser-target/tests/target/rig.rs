@@ -1,17 +1,18 @@
 //! A running target with two disks in memory, which a test can make slow.
 
 use std::io;
-use std::net::SocketAddr;
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, RwLock};
-use std::thread::{self, JoinHandle};
+use std::thread;
 use std::time::{Duration, Instant};
 
 use softrdma::{Device, DeviceOptions};
-use softrdma_iser_target::{Config, Server, Stopper};
+use softrdma_iser_target::{Config, Server, TargetConfig};
 use softrdma_scsi::{Properties, Storage};
 
 pub const TARGET: &str = "iqn.2000-01.com.example:disk";
+const ANY_PORT: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 0);
 pub const DISK_SIZE: usize = 8 << 20;
 /// It is there to catch hangs, and measures nothing.
 pub const TIMEOUT: Duration = Duration::from_secs(60);
@@ -23,6 +24,7 @@ pub struct Disk {
     pub gate: RwLock<()>,
     /// The reads and writes that have reached the gate.
     pub calls: AtomicUsize,
+    flushes: AtomicUsize,
     pub panics: AtomicBool,
 }
 
@@ -41,6 +43,8 @@ impl Shared {
 impl Storage for Shared {
     fn properties(&self) -> Properties {
         Properties {
+            serial: None,
+            rotational: false,
             name: "memory".into(),
             identity: Arc::as_ptr(&self.0).addr() as u64,
             block_size: 512,
@@ -64,25 +68,34 @@ impl Storage for Shared {
     }
 
     fn flush(&self) -> io::Result<()> {
+        self.0.flushes.fetch_add(1, Ordering::Relaxed);
         Ok(())
     }
 }
 
 impl Disk {
+    pub fn flushes(&self) -> usize {
+        self.flushes.load(Ordering::Relaxed)
+    }
+
     pub fn calls(&self) -> usize {
         self.calls.load(Ordering::Relaxed)
     }
 }
 
-pub fn config() -> (Config, [Arc<Disk>; 2]) {
+/// No deadline passes unless a test wants it to.
+pub fn config() -> Config {
+    let mut config = Config::default();
+    let timeouts = &mut config.timeouts;
+    [timeouts.login, timeouts.idle, timeouts.ping, timeouts.logout] = [10 * TIMEOUT; 4];
+    config
+}
+
+pub fn target(name: &str) -> (TargetConfig, [Arc<Disk>; 2]) {
     let disks =
         [(); 2].map(|()| Arc::new(Disk { bytes: vec![0; DISK_SIZE].into(), ..Disk::default() }));
     let storage = disks.iter().map(|disk| Box::new(Shared(Arc::clone(disk))) as _).collect();
-    let mut config = Config::new(TARGET.parse().unwrap(), storage).unwrap();
-    // No deadline passes unless a test wants it to.
-    let timeouts = &mut config.timeouts;
-    [timeouts.login, timeouts.idle, timeouts.ping, timeouts.logout] = [10 * TIMEOUT; 4];
-    (config, disks)
+    (TargetConfig::new(name.parse().unwrap(), storage).unwrap(), disks)
 }
 
 pub fn device() -> DeviceOptions {
@@ -93,8 +106,8 @@ pub struct Rig {
     pub address: SocketAddr,
     pub device: Device,
     pub disks: [Arc<Disk>; 2],
-    pub stopper: Stopper,
-    pub thread: JoinHandle<io::Result<()>>,
+    pub server: Arc<Server>,
+    pub targets: Vec<TargetConfig>,
 }
 
 impl Rig {
@@ -103,19 +116,38 @@ impl Rig {
     }
 
     pub fn with(device: DeviceOptions, adjust: impl FnOnce(&mut Config)) -> Self {
-        let ((mut config, disks), device) = (config(), device.open().unwrap());
+        let (mut config, (target, disks), device) =
+            (config(), target(TARGET), device.open().unwrap());
         adjust(&mut config);
-        let server = Server::bind(config, Some(&device), ([127, 0, 0, 1], 0).into()).unwrap();
-        let (address, stopper) = (server.address(), server.stopper());
-        Self { address, device, disks, stopper, thread: thread::spawn(|| server.run()) }
+        let server = Arc::new(Server::new(config, Some(&device)));
+        let targets = vec![target];
+        let address = server.serve(&[ANY_PORT], &targets).unwrap()[0];
+        Self { address, device, disks, server, targets }
+    }
+
+    pub fn with_secrets(lines: &str) -> Self {
+        let mut rig = Self::new();
+        rig.reload(|targets| targets[0].access.secrets = lines.parse().ok());
+        rig
+    }
+
+    pub fn reload(&mut self, change: impl FnOnce(&mut Vec<TargetConfig>)) {
+        change(&mut self.targets);
+        assert_eq!(self.server.serve(&[ANY_PORT], &self.targets).unwrap(), [self.address]);
+    }
+
+    /// The thread ends when the server has stopped.
+    pub fn stop(&self) -> thread::JoinHandle<io::Result<()>> {
+        let server = self.server.clone();
+        thread::spawn(move || server.stop())
     }
 }
 
 impl Drop for Rig {
     fn drop(&mut self) {
-        self.stopper.stop();
+        let stopping = self.stop();
         if !thread::panicking() {
-            wait_until(|| self.thread.is_finished() && self.device.buffers_in_use() == 0);
+            wait_until(|| stopping.is_finished() && self.device.buffers_in_use() == 0);
         }
     }
 }

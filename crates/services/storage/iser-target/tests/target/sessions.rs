@@ -51,7 +51,7 @@ fn a_login_that_cannot_succeed_says_why() {
 
 #[test]
 fn chap_cannot_be_skipped() {
-    let rig = Rig::with(rig::device(), |config| config.secrets = "initiator a b".parse().ok());
+    let rig = Rig::with_secrets("initiator a b");
     let offer = format!("InitiatorName=a TargetName={TARGET} AuthMethod=CHAP,None");
     let mut initiator = Initiator::connect(&rig, Transport::Tcp);
     let hasty = LoginRequest { stage: Stage::SECURITY, ..initiator.login_request() };
@@ -131,7 +131,7 @@ fn sessions_are_capped_but_a_new_login_replaces_its_own_old_one() {
 
 #[test]
 fn a_login_that_is_not_authenticated_replaces_no_session() {
-    let rig = Rig::with(rig::device(), |config| config.secrets = "initiator a b".parse().ok());
+    let rig = Rig::with_secrets("initiator a b");
     let names = format!("InitiatorName=a TargetName={TARGET} ");
     let mut owner = Initiator::connect(&rig, Transport::Tcp);
     let request = LoginRequest { stage: Stage::SECURITY, ..owner.login_request() };
@@ -235,12 +235,12 @@ fn an_idle_initiator_is_pinged_and_a_silent_one_dropped() {
 fn at_shutdown_initiators_are_asked_to_log_out_and_served_until_they_do() {
     let rig = Rig::new();
     let all = BOTH.map(|transport| Initiator::new(&rig, transport, ""));
-    rig.stopper.stop();
+    let stopping = rig.stop();
     for mut initiator in all {
         let Response::AsyncMessage(message) = initiator.receive().pdu else { panic!("no request") };
         assert_eq!(message.event, AsyncEvent::LOGOUT_REQUESTED);
         initiator.round_trip(&rig, 0, &pattern(1, 65536));
-        assert!(!rig.thread.is_finished());
+        assert!(!stopping.is_finished());
         initiator.log_out();
     }
 }
@@ -252,9 +252,9 @@ fn shutdown_waits_for_the_disk_but_not_for_a_deaf_initiator() {
     let gate = rig.disks[0].gate.write();
     initiator.start_write(0, 0, &pattern(1, 512));
     wait_until(|| rig.disks[0].calls() == 1);
-    rig.stopper.stop();
+    let stopping = rig.stop();
     assert!(matches!(initiator.last_words()[..], [Response::AsyncMessage(_)]));
-    assert!(!rig.thread.is_finished());
+    assert!(!stopping.is_finished());
     drop(gate);
 }
 

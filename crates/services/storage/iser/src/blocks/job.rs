@@ -4,9 +4,9 @@ use std::ops::Range;
 
 use smallvec::SmallVec;
 use softrdma::{Buffer, Device};
-use softrdma_scsi::Cdb;
+use softrdma_scsi::{Capacity, Cdb, LbaStatus};
 
-use super::request::{Operation, Request};
+use super::request::{Operation, Query, Request};
 use super::{Change, Geometry};
 use crate::command::Command;
 use crate::{Error, ErrorKind, Result};
@@ -54,6 +54,8 @@ impl Job {
         };
         let rest = match operation {
             Operation::Flush => offset..offset,
+            Operation::Query(Query::Extents { .. }) => offset..end,
+            Operation::Query(Query::Size) => 0..1,
             Operation::Read if length > MAX_READ => {
                 return Err(Error::invalid("a read may be at most 1 GiB long"));
             }
@@ -84,7 +86,7 @@ impl Job {
     /// The blocks that it changes, in bytes.
     pub fn changes(&self, disk: &Geometry) -> Range<u64> {
         match self.operation {
-            Operation::Read | Operation::Flush => 0..0,
+            Operation::Read | Operation::Flush | Operation::Query(_) => 0..0,
             _ => disk.round_down(self.asked.start)..disk.round_up(self.asked.end),
         }
     }
@@ -151,6 +153,7 @@ impl Job {
         self.error.take().map_or(Ok(()), Err)?;
         match self.operation {
             Operation::Read => self.join(device).map(Some).map_err(Error::other),
+            Operation::Query(_) => Ok(self.pieces.pop().map(|(_, reply)| reply)),
             _ => Ok(None),
         }
     }
@@ -171,6 +174,18 @@ impl Job {
             return Ok((Command::flush(disk.lun), Step::Other));
         }
         let Range { start, end } = self.rest;
+        if let Operation::Query(query) = self.operation {
+            self.rest.start = end;
+            let (cdb, length) = match query {
+                Query::Size => (Cdb::read_capacity(), Capacity::LENGTH),
+                Query::Extents { .. } => (
+                    Cdb::get_lba_status(start / disk.block_size, LbaStatus::LENGTH),
+                    LbaStatus::LENGTH,
+                ),
+            };
+            let data = Some(device.allocate(length as usize)?);
+            return Ok((Command { data, ..Command::new(disk.lun, cdb) }, Step::Read));
+        }
         let (first, block) = (disk.round_down(start), disk.block_size as usize);
         if start != first || end - start < disk.block_size {
             let bytes = self.take(end.min(first + disk.block_size) - start, device)?;

@@ -1,14 +1,16 @@
 //! Turns requests for bytes into commands for blocks. Nothing here does I/O.
 
+mod extents;
 mod job;
 mod journal;
 mod queue;
 mod request;
 
+pub use extents::extents;
 pub use job::Part;
 pub use journal::{Change, FLUSH_DELAY, Journal};
 pub use queue::Queue;
-pub use request::{Completion, Request};
+pub use request::{Completion, Extent, Query, Request};
 use softrdma_scsi::Lun;
 
 /// A disk's shape and limits. All lengths are in bytes, and are whole blocks.

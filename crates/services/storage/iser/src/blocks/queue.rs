@@ -75,6 +75,11 @@ impl<Id> Queue<Id> {
         }
     }
 
+    /// For the requests that come from now on.
+    pub fn resize(&mut self, size: u64) {
+        self.disk.size = size;
+    }
+
     pub fn has_loss(&self) -> bool {
         self.loss.is_some()
     }

@@ -22,6 +22,14 @@ pub(super) enum Operation {
     Zero { may_unmap: bool },
     Discard,
     Flush,
+    Query(Query),
+}
+
+/// One command that asks about the disk.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Query {
+    Extents { offset: u64, length: u64 },
+    Size,
 }
 
 impl Request {
@@ -55,9 +63,26 @@ impl Request {
         Self::new(Operation::Flush, 0, 0).durable()
     }
 
-    /// Completes only when the change is on stable storage. It does nothing for a read.
+    /// Asks where the range has holes. The completion has the [`extents`](Completion::extents).
+    pub fn extents(offset: u64, length: u64) -> Self {
+        Self::new(Operation::Query(Query::Extents { offset, length }), offset, length)
+    }
+
+    /// Asks the disk for its size again. [`Disk::info`](crate::Disk::info) has it once this completes.
+    pub fn size() -> Self {
+        Self::new(Operation::Query(Query::Size), 0, 0)
+    }
+
+    /// Completes only when the change is on stable storage. It does nothing where nothing changes.
     pub fn durable(self) -> Self {
-        Self { is_durable: self.operation != Operation::Read, ..self }
+        Self {
+            is_durable: !matches!(self.operation, Operation::Read | Operation::Query(_)),
+            ..self
+        }
+    }
+
+    pub(crate) fn query(&self) -> Option<Query> {
+        if let Operation::Query(query) = self.operation { Some(query) } else { None }
     }
 }
 
@@ -69,4 +94,16 @@ pub struct Completion {
     pub id: u64,
     /// A read's bytes. A request that failed may have been carried out in part.
     pub result: Result<Option<Buffer>>,
+    /// For [`Request::extents`]: they follow each other from its offset, and cover at least one byte
+    /// and at most its length.
+    pub extents: Vec<Extent>,
+}
+
+/// A run of a disk's bytes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Extent {
+    /// In bytes.
+    pub length: u64,
+    /// It has no storage, and reads as zeroes. A disk that cannot tell has no holes.
+    pub is_hole: bool,
 }

@@ -49,6 +49,8 @@ impl Memory {
 impl Storage for Memory {
     fn properties(&self) -> Properties {
         Properties {
+            serial: None,
+            rotational: false,
             name: "memory".into(),
             identity: Arc::as_ptr(&self.contents).addr() as u64,
             block_size: self.block_size,

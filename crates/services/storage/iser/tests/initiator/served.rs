@@ -2,11 +2,10 @@
 
 use std::io;
 use std::net::SocketAddr;
-use std::thread::{self, JoinHandle};
 
 use softrdma::{Link, Profile};
 use softrdma_iser::{ErrorKind, Initiator, Request};
-use softrdma_iser_target::{Config, Server, Stopper};
+use softrdma_iser_target::{Config, Server, TargetConfig};
 
 use crate::memory::Memory;
 use crate::{TARGET, TIMEOUT, device, random_bytes};
@@ -17,25 +16,22 @@ const MUTUAL: &str = "initiator ann a-secret-of-anns\ntarget disk a-secret-of-th
 
 pub struct Served {
     pub address: SocketAddr,
-    stopper: Stopper,
-    thread: Option<JoinHandle<io::Result<()>>>,
+    server: Server,
 }
 
 impl Served {
     pub fn start(device: &softrdma::Device, disks: &[&Memory], secrets: Option<&str>) -> Self {
         let disks = disks.iter().map(|memory| memory.boxed()).collect();
-        let mut config = Config::new(TARGET.parse().unwrap(), disks).unwrap();
-        config.secrets = secrets.map(|lines| lines.parse().unwrap());
-        let server = Server::bind(config, Some(device), ([127, 0, 0, 1], 0).into()).unwrap();
-        let (address, stopper) = (server.address(), server.stopper());
-        Self { address, stopper, thread: Some(thread::spawn(|| server.run())) }
+        let mut target = TargetConfig::new(TARGET.parse().unwrap(), disks).unwrap();
+        target.access.secrets = secrets.map(|lines| lines.parse().unwrap());
+        let server = Server::new(Config::default(), Some(device));
+        Self { address: server.serve(&[([127, 0, 0, 1], 0).into()], &[target]).unwrap()[0], server }
     }
 }
 
 impl Drop for Served {
     fn drop(&mut self) {
-        self.stopper.stop();
-        self.thread.take().unwrap().join().unwrap().unwrap();
+        self.server.stop().unwrap();
     }
 }
 

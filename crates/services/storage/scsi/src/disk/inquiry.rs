@@ -1,9 +1,11 @@
 //! INQUIRY and its pages of vital product data (SPC-4 6.6 and 7.8, SBC-3 6.6).
 
+use uuid::Uuid;
+
+use super::TARGET_PORT;
 use super::command::{MAX_BLOCKS_WITHOUT_DATA, max_compare_and_write};
 use super::medium::Medium;
 use super::provisioning::{MAX_UNMAP_BLOCKS, MAX_UNMAP_RANGES};
-use super::{MAX_TRANSFER, TARGET_PORT};
 use crate::bytes::{store, store_length, terminated};
 use crate::{BlockLimits, Cdb, Provisioning, Sense, SerialNumber};
 
@@ -25,7 +27,12 @@ const IDENTIFICATION: u8 = 0x83;
 const EXTENDED: u8 = 0x86;
 const CHARACTERISTICS: u8 = 0xb1;
 
-pub fn reply(cdb: &Cdb, target_name: &str, medium: Option<&Medium>) -> Result<Vec<u8>, Sense> {
+pub fn reply(
+    cdb: &Cdb,
+    target_name: &str,
+    medium: Option<&Medium>,
+    max_transfer: usize,
+) -> Result<Vec<u8>, Sense> {
     let (wants_page, page) = (cdb.0[1] & 1 != 0, cdb.0[2]);
     let medium = match (wants_page, medium) {
         (false, _) if page != 0 => return Err(Sense::bad_cdb_field(2, 7)),
@@ -51,9 +58,12 @@ pub fn reply(cdb: &Cdb, target_name: &str, medium: Option<&Medium>) -> Result<Ve
             data.extend([0, 0x01, 0x01]);
             data.resize(64, 0);
         }
-        BlockLimits::PAGE => block_limits(&mut data, medium),
-        // The rate of rotation and the form are unknown.
-        CHARACTERISTICS => data.resize(64, 0),
+        BlockLimits::PAGE => block_limits(&mut data, medium, max_transfer as u64),
+        CHARACTERISTICS => {
+            // 1 means no rotation, and 0 an unknown rate. The form is unknown.
+            data.extend([0, u8::from(!medium.properties.rotational)]);
+            data.resize(64, 0);
+        }
         // UNMAP and both sizes of WRITE SAME unmap, zeros are read back, and the type is thin.
         Provisioning::PAGE if medium.properties.thin => data.extend([0, 0xe4, 2, 0]),
         Provisioning::PAGE => data.resize(8, 0),
@@ -76,11 +86,16 @@ fn standard(has_unit: bool) -> Vec<u8> {
 
 /// A locally assigned NAA name, the kind that needs no company identifier (SPC-4 7.8.6.6.3).
 fn naa_name(medium: &Medium) -> u64 {
-    3 << 60 | medium.properties.identity >> 4
+    const LOCAL: u64 = 3;
+    let named = |identity: u64| LOCAL << 60 | identity >> 4;
+    let Some(serial) = &medium.properties.serial else { return named(medium.properties.identity) };
+    // A default serial number that is carried over to a moved image brings its name along.
+    let carried = u64::from_str_radix(serial, 16).ok().filter(|name| name >> 60 == LOCAL);
+    carried.unwrap_or_else(|| named(Uuid::new_v5(&Uuid::nil(), serial.as_bytes()).as_u64_pair().0))
 }
 
 fn serial_number(medium: &Medium) -> String {
-    format!("{:016x}", naa_name(medium))
+    medium.properties.serial.clone().unwrap_or_else(|| format!("{:016x}", naa_name(medium)))
 }
 
 fn identify(data: &mut Vec<u8>, target_name: &str, medium: &Medium) {
@@ -98,7 +113,7 @@ fn identify(data: &mut Vec<u8>, target_name: &str, medium: &Medium) {
     designate([0x53, 0xa8], &terminated(target_name));
 }
 
-fn block_limits(data: &mut Vec<u8>, medium: &Medium) {
+fn block_limits(data: &mut Vec<u8>, medium: &Medium, max_transfer: u64) {
     let size = medium.block_size();
     let granularity = GRANULARITY.max(medium.properties.physical_block_size.into()) / size;
     data.resize(BlockLimits::LENGTH.into(), 0);
@@ -106,8 +121,8 @@ fn block_limits(data: &mut Vec<u8>, medium: &Medium) {
     data[4] = 1;
     store(&mut data[5..6], max_compare_and_write(medium));
     store(&mut data[6..8], granularity);
-    store(&mut data[8..12], MAX_TRANSFER as u64 / size);
-    store(&mut data[12..16], OPTIMAL_TRANSFER / size);
+    store(&mut data[8..12], max_transfer / size);
+    store(&mut data[12..16], OPTIMAL_TRANSFER.min(max_transfer) / size);
     if medium.properties.thin {
         store(&mut data[20..24], MAX_UNMAP_BLOCKS);
         store(&mut data[24..28], MAX_UNMAP_RANGES as u64);

@@ -5,6 +5,7 @@ mod command;
 mod inquiry;
 mod medium;
 mod mode;
+mod nexus;
 mod opcodes;
 mod provisioning;
 mod reports;
@@ -17,8 +18,9 @@ mod unit;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
+pub use nexus::{Management, Nexus, NoSuchUnit};
 pub use response::{Outcome, Response};
-pub use target::{Management, Nexus, NoSuchUnit, Target, TargetError};
+pub use target::{Disk, Target, TargetError};
 pub use task::Task;
 
 /// The most bytes that one command moves.

@@ -6,15 +6,15 @@ use crate::bytes::{push, store_length};
 use crate::{Capacity, Cdb, Lun, Sense};
 
 /// REPORT LUNS (SPC-4 6.33).
-pub fn luns(cdb: &Cdb, units: usize) -> Result<Vec<u8>, Sense> {
+pub fn luns(cdb: &Cdb, units: impl FnOnce() -> Vec<u8>) -> Result<Vec<u8>, Sense> {
     let listed = match cdb.0[2] {
-        0 | 2 => units,
+        0 | 2 => units(),
         // Only the well-known units, and there are none.
-        1 => 0,
+        1 => Vec::new(),
         _ => return Err(Sense::bad_cdb_field(2, 7)),
     };
     let mut data = vec![0; 8];
-    data.extend((0..).map_while(Lun::new).take(listed).flat_map(|lun| lun.0));
+    data.extend(listed.into_iter().filter_map(|lun| Lun::new(lun.into())).flat_map(|lun| lun.0));
     store_length(&mut data, 0..4, 8);
     Ok(data)
 }

@@ -1,20 +1,24 @@
 //! One command, from its arrival to its response.
 
+use std::sync::Arc;
+
 use super::blocks::Work;
 use super::command::Command;
 use super::opcodes::{self, BlockKind, Kind};
 use super::response::{Failure, Outcome, Response};
 use super::task_set::{NexusId, TaskId};
 use super::unit::Unit;
-use super::{Target, inquiry, provisioning, reports};
+use super::{Nexus, Target, inquiry, provisioning, reports};
 use crate::{Cdb, Lun, Residual, Sense, Status, Transfer};
 
 /// A command that has passed its checks. Dropping it before it runs abandons it.
 pub struct Task {
     target: Target,
+    nexus: NexusId,
+    max_transfer: usize,
     lun: Lun,
     /// None if the LUN has no unit.
-    id: Option<TaskId>,
+    unit: Option<(Arc<Unit>, TaskId)>,
     command: Command,
     expected: Transfer,
     transfer: Transfer,
@@ -22,13 +26,13 @@ pub struct Task {
 
 impl Task {
     pub(super) fn begin(
-        target: &Target,
-        nexus: NexusId,
+        &Nexus { ref target, id: nexus, max_transfer, .. }: &Nexus,
         lun: Lun,
         cdb: &Cdb,
         expected: Transfer,
     ) -> Result<Self, Response> {
-        let unit = target.unit(lun);
+        let found = target.unit(lun);
+        let unit = found.as_deref();
         let decoded = Command::decode(cdb, unit.map(|unit| &unit.medium));
         let (mut command, id, descriptor_sense) = match unit {
             None => (
@@ -59,7 +63,8 @@ impl Task {
         };
         match command.fit(expected, unit.map_or(1, |unit| unit.medium.block_size())) {
             Ok(transfer) => {
-                Ok(Self { target: target.clone(), lun, id, command, expected, transfer })
+                let (target, unit) = (target.clone(), found.zip(id));
+                Ok(Self { target, nexus, max_transfer, lun, unit, command, expected, transfer })
             }
             Err(sense) => Err(Response {
                 residual: Residual::between(expected.bytes(), command.data.bytes()),
@@ -121,7 +126,12 @@ impl Task {
     }
 
     fn unit(&self) -> Option<(&Unit, TaskId)> {
-        self.target.unit(self.lun).zip(self.id)
+        self.unit.as_ref().map(|(unit, id)| (&**unit, *id))
+    }
+
+    fn has_lost_unit(&self) -> bool {
+        let now = self.target.unit(self.lun);
+        self.unit.as_ref().is_some_and(|(unit, _)| now.is_none_or(|now| !Arc::ptr_eq(&now, unit)))
     }
 
     fn bytes_out(&self) -> usize {
@@ -183,9 +193,12 @@ impl Task {
         let cdb = &self.command.cdb;
         let (kind, unit, id) = match (self.command.kind, unit) {
             (Kind::Inquiry, _) => {
-                return inquiry::reply(cdb, self.target.name(), unit.map(|(unit, _)| &unit.medium));
+                let medium = unit.map(|(unit, _)| &unit.medium);
+                return inquiry::reply(cdb, self.target.name(), medium, self.max_transfer);
             }
-            (Kind::ReportLuns, _) => return reports::luns(cdb, self.target.units().len()),
+            (Kind::ReportLuns, _) => {
+                return reports::luns(cdb, || self.target.report_luns(self.nexus));
+            }
             (_, None) => return Ok(reports::sense(cdb, Sense::NO_SUCH_UNIT)),
             (kind, Some((unit, id))) => (kind, unit, id),
         };
@@ -241,6 +254,9 @@ impl Task {
                         length,
                     ),
                 })
+            }
+            Err(Failure::Withdrawn) if self.has_lost_unit() => {
+                self.conclude(Err(Sense::NO_SUCH_UNIT.into()))
             }
             Err(Failure::Withdrawn) => Outcome::Aborted,
             Err(failure) => Outcome::Done(Response {

@@ -60,10 +60,6 @@ impl TaskSet {
         self.members.remove(&nexus).is_some()
     }
 
-    pub fn nexus_of(&self, port: &Port) -> Option<NexusId> {
-        self.members.iter().find(|(_, member)| *member.port == *port).map(|(&nexus, _)| nexus)
-    }
-
     pub fn begin(&mut self, nexus: NexusId) -> TaskId {
         self.next_serial += 1;
         TaskId { nexus, serial: self.next_serial - 1 }
@@ -115,6 +111,10 @@ impl TaskSet {
 
     pub fn take_attention(&mut self, nexus: NexusId) -> Option<Sense> {
         self.members.get_mut(&nexus)?.attentions.pop_front()
+    }
+
+    pub fn clear_attention(&mut self, nexus: NexusId, sense: Sense) {
+        self.members.entry(nexus).and_modify(|member| member.attentions.retain(|it| *it != sense));
     }
 
     pub fn claim(&mut self, task: TaskId, blocks: Blocks, exclusive: bool) {

@@ -74,10 +74,17 @@ impl Format {
         let length = metadata.len().saturating_sub(start).min(HEADER_LENGTH as u64);
         let header = &mut header[..length as usize];
         file.read_exact_at(header, start)?;
+        self.check_start(header)
+    }
+
+    /// The same for a stream that begins with `header`.
+    pub fn check_start(self, header: &[u8]) -> Result<(), FormatError> {
         let found = SIGNATURES.iter().find(|(.., offset, signature)| {
             header.get(*offset..).is_some_and(|rest| rest.starts_with(signature))
         });
-        let Some((name, converter, ..)) = found else { return Ok(()) };
+        let Some((name, converter, ..)) = found.filter(|_| self == Self::Probe) else {
+            return Ok(());
+        };
         let converter = match converter {
             Converter::Qemu(format) => format!("qemu-img convert -f {format} -O raw FILE raw.img"),
             Converter::Decompressor => format!("{name} -dc FILE > raw.img"),

@@ -16,7 +16,7 @@ use rustix::io::{Errno, ReadWriteFlags, preadv2};
 use crate::{Allocation, Properties, Storage};
 pub use format::{Format, FormatError, mark_raw};
 pub use lock::{Access, Lock, LockError};
-pub use open::OpenError;
+pub use open::{BlockSizeError, OpenError};
 
 /// The extended attribute that holds persistent reservations.
 const RESERVATIONS: &str = "user.softrdma.reservations";

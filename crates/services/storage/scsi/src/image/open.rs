@@ -28,6 +28,10 @@ pub struct OpenError {
 }
 
 #[derive(Debug, thiserror::Error)]
+#[error("the device's own blocks have {0} bytes, and cannot be divided")]
+pub struct BlockSizeError(u32);
+
+#[derive(Debug, thiserror::Error)]
 enum Cause {
     #[error("it is neither a file nor a block device")]
     WrongType,
@@ -66,6 +70,21 @@ impl Image {
         open().map_err(|cause| OpenError { path: path.into(), cause })
     }
 
+    /// `size` is a power of two. A device's blocks cannot be divided.
+    pub fn with_block_size(mut self, size: u32) -> Result<Self, BlockSizeError> {
+        let Properties { block_size, physical_block_size, .. } = &mut self.properties;
+        if size < *block_size {
+            return Err(BlockSizeError(*block_size));
+        }
+        (*block_size, *physical_block_size) = (size, size.max(*physical_block_size));
+        Ok(self)
+    }
+
+    pub fn with_serial(mut self, serial: Option<String>) -> Self {
+        self.properties.serial = serial;
+        self
+    }
+
     fn open_file(path: &Path, read_only: bool, format: Format) -> Result<Self, Cause> {
         let file = open(path, read_only, OFlags::empty())?;
         let lock = Lock::take(&file, if read_only { Access::Read } else { Access::Write })?;
@@ -78,6 +97,8 @@ impl Image {
         let properties = Properties {
             name: format!("{path:?}"),
             identity: identity(&path.canonicalize()?),
+            serial: None,
+            rotational: is_rotational(file.metadata()?.dev()),
             block_size: FILE_BLOCK_SIZE,
             physical_block_size: FILE_BLOCK_SIZE,
             read_only,
@@ -103,6 +124,8 @@ impl Image {
             name: format!("{path:?}"),
             // Links such as /dev/disk/by-id/* are stable, and what they lead to is not.
             identity: identity(&path::absolute(path)?),
+            serial: None,
+            rotational: is_rotational(device),
             block_size: ioctl_blksszget(&file).map_err(io::Error::from)?,
             physical_block_size: ioctl_blkpbszget(&file).map_err(io::Error::from)?,
             read_only,
@@ -126,6 +149,10 @@ fn open(path: &Path, read_only: bool, flags: OFlags) -> Result<File, Cause> {
         }
         _ => error.into(),
     })
+}
+
+fn is_rotational(device: u64) -> bool {
+    device_attribute(device, "queue/rotational") == Some(1)
 }
 
 /// A number from sysfs. A partition has the queue of its parent.

@@ -98,6 +98,8 @@ impl Memory {
 impl Storage for Memory {
     fn properties(&self) -> Properties {
         Properties {
+            serial: None,
+            rotational: false,
             name: "memory".into(),
             identity: 0x0123_4567_89ab_cdef,
             block_size: BLOCK as u32,

@@ -1,0 +1,113 @@
+//! Opens the disks of a plan and gives them LUNs. What is served already stays as it is.
+
+use std::collections::{BTreeMap, HashMap};
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, ensure};
+use softrdma_iscsi::Name;
+use softrdma_iser_target::TargetConfig;
+use softrdma_scsi::{Disk, Image, TargetError};
+
+use super::plan::{DiskPlan, Plan, TargetPlan};
+
+#[derive(Clone, Default)]
+pub struct Disks {
+    open: Vec<Open>,
+    /// The file that each LUN has last had. An initiator may still take the LUN for that disk.
+    history: HashMap<(Name, u8), PathBuf>,
+}
+
+#[derive(Clone)]
+struct Open {
+    target: Name,
+    lun: u8,
+    plan: DiskPlan,
+    disk: Disk,
+}
+
+impl Disks {
+    /// Gives the disks that follow these, and the targets that have them.
+    pub fn open(&self, plan: &Plan) -> Result<(Self, Vec<TargetConfig>)> {
+        let mut unclaimed: Vec<_> = self.open.iter().collect();
+        let mut claim = |is_wanted: &dyn Fn(&Open) -> bool| {
+            unclaimed.iter().position(|it| is_wanted(it)).map(|index| unclaimed.remove(index))
+        };
+        let mut staying = Vec::new();
+        for TargetPlan { name, disks, .. } in &plan.targets {
+            let stays =
+                |disk: &DiskPlan| claim(&|it| it.target == *name && it.plan.path == disk.path);
+            staying.push(disks.iter().map(stays).collect::<Vec<_>>());
+        }
+
+        let mut next = Self { open: Vec::new(), history: self.history.clone() };
+        let mut targets = Vec::new();
+        for (target, staying) in plan.targets.iter().zip(staying) {
+            let mut disks = BTreeMap::new();
+            for ((plan, stays), lun) in
+                target.disks.iter().zip(&staying).zip(self.number(target, &staying)?)
+            {
+                let disk = match stays.or_else(|| claim(&|it| it.plan.path == plan.path)) {
+                    Some(old) => keep(old, plan),
+                    None => open(plan),
+                };
+                let disk =
+                    plan.origin.iter().fold(disk, |disk, origin| disk.context(origin.clone()))?;
+                disks.insert(lun, disk.clone());
+                next.history.insert((target.name.clone(), lun), plan.path.clone());
+                next.open.push(Open { target: target.name.clone(), lun, plan: plan.clone(), disk });
+            }
+            targets.push(TargetConfig {
+                name: target.name.clone(),
+                access: target.access.clone(),
+                disks,
+            });
+        }
+        Ok((next, targets))
+    }
+
+    /// A disk without a `lun` keeps the one that it has, or gets the lowest that no other has had.
+    fn number(&self, target: &TargetPlan, staying: &[Option<&Open>]) -> Result<Vec<u8>> {
+        let stated: Vec<_> = target.disks.iter().map(|disk| disk.lun).collect();
+        let mut luns = stated.clone();
+        for (lun, old) in luns.iter_mut().zip(staying) {
+            *lun = lun.or(old.map(|old| old.lun).filter(|old| !stated.contains(&Some(*old))));
+        }
+        let mut at_start = (0..=u8::MAX).filter(|lun| !stated.contains(&Some(*lun)));
+        for (index, disk) in target.disks.iter().enumerate().filter(|(_, disk)| disk.lun.is_none())
+        {
+            let is_free = |lun: &u8| {
+                let last = self.history.get(&(target.name.clone(), *lun));
+                !luns.contains(&Some(*lun)) && last.is_none_or(|path| *path == disk.path)
+            };
+            let lun = luns[index].or_else(|| (0..=u8::MAX).find(is_free));
+            let lun = *luns[index].insert(lun.ok_or(TargetError::TooManyDisks)?);
+            if let Some(origin) = &disk.origin
+                && at_start.next() != Some(lun)
+            {
+                tracing::warn!(
+                    "{origin}: add `lun = {lun}`, or this disk gets another LUN at the next start"
+                );
+            }
+        }
+        Ok(luns.into_iter().flatten().collect())
+    }
+}
+
+fn keep(old: &Open, plan: &DiskPlan) -> Result<Disk> {
+    let settings = |it: &DiskPlan| (it.read_only, it.block_size, it.serial.clone());
+    ensure!(
+        settings(&old.plan) == settings(plan),
+        "{:?} is being served with other settings: remove it, reload, and add it again",
+        plan.path
+    );
+    Ok(old.disk.clone())
+}
+
+fn open(plan: &DiskPlan) -> Result<Disk> {
+    let mut image = Image::open(&plan.path, plan.read_only, plan.format)?;
+    if let Some(size) = plan.block_size {
+        image =
+            image.with_block_size(size).with_context(|| format!("cannot serve {:?}", plan.path))?;
+    }
+    Ok(Disk::new(Box::new(image.with_serial(plan.serial.clone())))?)
+}
