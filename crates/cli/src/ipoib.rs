@@ -8,6 +8,7 @@ use anyhow::Result;
 use ipnet::IpNet;
 use signal_hook::consts::SIGUSR1;
 use signal_hook::iterator::Signals;
+use softrdma_ipoib::wire::Partition;
 use softrdma_ipoib::{Interface, Settings};
 
 use crate::places::resolve;
@@ -30,6 +31,9 @@ pub struct Ipoib {
     /// How unicast packets travel
     #[arg(long, value_enum, default_value_t = Mode::Connected, ignore_case = true)]
     mode: Mode,
+    /// The link's partition. Nodes hear only those with the same
+    #[arg(long, value_name = "PKEY", default_value = "0xffff")]
+    pkey: Partition,
     /// A host that gets broadcasts by unicast, where the network has no multicast; may be repeated
     #[arg(long, value_name = "HOST")]
     peer: Vec<String>,
@@ -65,6 +69,7 @@ impl Ipoib {
         let settings = Settings {
             name: self.name,
             networks: self.ip,
+            partition: self.pkey,
             is_connected: self.mode == Mode::Connected,
             peers: peers.collect::<Result<_>>()?,
         };

@@ -22,7 +22,7 @@ mod top;
 
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 
 /// RDMA for any Linux process, with no adapter, kernel module or root
 #[derive(Parser)]
@@ -45,7 +45,12 @@ enum Command {
 }
 
 fn main() -> ExitCode {
-    execute(Command::parse()).unwrap_or_else(|error| {
+    let arguments: Vec<_> = std::env::args_os().collect();
+    let is_command = |word: &std::ffi::OsString| Command::command().find_subcommand(word).is_some();
+    execute(Command::parse_from(
+        ninep::fstab::translate(&arguments, is_command).unwrap_or(arguments),
+    ))
+    .unwrap_or_else(|error| {
         eprintln!("softrdma: {error:#}");
         ExitCode::FAILURE
     })

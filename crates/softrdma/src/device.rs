@@ -101,6 +101,11 @@ impl Device {
         self.addresses_with(None)
     }
 
+    /// As [`Limits::datagram_length`], but as it is now, and so for a device that is opened now.
+    pub fn current_datagram_length(&self) -> usize {
+        self.adapter().current_datagram_length().unwrap_or(self.limits().datagram_length)
+    }
+
     pub(crate) fn addresses_with(&self, wanted: Option<IpAddr>) -> Vec<IpAddr> {
         self.adapter().current_addresses(wanted).unwrap_or_else(|| self.addresses().to_vec())
     }
@@ -146,6 +151,11 @@ impl Device {
     /// Counts the allocations that have not come back, wherever they are. It is for finding leaks.
     pub fn buffers_in_use(&self) -> usize {
         self.0.pool.slots_in_use()
+    }
+
+    /// Gives the system those of the device's mappings back in which no buffer is in use.
+    pub fn trim(&self) {
+        self.0.pool.trim();
     }
 
     /// Makes the built-in device misbehave from now on, by a rule as for `softrdma fault`.

@@ -31,7 +31,7 @@ impl Site {
     }
 
     pub fn serve(&self, connection: Connection) {
-        self.server.admit(([127, 0, 0, 1], 0).into(), || Ok(connection)).unwrap();
+        self.server.admit(String::new(), None, || Ok(connection)).unwrap();
     }
 
     pub fn is_outside(&self, qid: Qid) -> bool {

@@ -1,6 +1,7 @@
 //! Each service's own metrics. No label holds text that would need escaping.
 
 use std::fmt;
+use std::sync::atomic::Ordering::Relaxed;
 
 use prometheus_client::encoding::{EncodeMetric, NoLabelSet};
 use prometheus_client::metrics::MetricType;
@@ -76,5 +77,17 @@ impl Service for softrdma_iser_target::Server {
                 .encode_histogram::<NoLabelSet>(sum, count, &buckets, None)?;
         }
         Ok(())
+    }
+}
+
+impl Service for softrdma_ninep_server::Counters {
+    fn encode(&self, page: &mut Page<'_>) -> fmt::Result {
+        let clients = page.family("softrdma_ninep_clients", "Clients", MetricType::Gauge)?;
+        ConstGauge::new(self.clients.load(Relaxed) as usize).encode(clients)?;
+        page.counter("ninep_connections", "Clients admitted", self.connections.load(Relaxed))?;
+        page.counter("ninep_requests", "Requests answered", self.requests.load(Relaxed))?;
+        page.counter("ninep_errors", "Requests that have failed", self.errors.load(Relaxed))?;
+        page.counter("ninep_read_bytes", "Data read", self.read_bytes.load(Relaxed))?;
+        page.counter("ninep_written_bytes", "Data written", self.written_bytes.load(Relaxed))
     }
 }

@@ -29,7 +29,7 @@ pub struct Connect {
     /// The longest message, from 4096 up. The server may lower it
     #[arg(long, value_name = "SIZE", default_value = "1MiB", value_parser = quantities::size)]
     msize: u32,
-    /// Give up on a server that shows no sign of life for this long
+    /// Give up on a server that shows no sign of life for this long. A mount's calls wait as long for it to come back
     #[arg(long, value_name = "TIME", default_value = "30s", value_parser = quantities::timeout)]
     timeout: Duration,
     #[command(flatten)]
@@ -40,31 +40,38 @@ impl Connect {
     pub fn to(&self, server: &str) -> Result<Client> {
         let options =
             Options::new().aname(&self.aname).msize(self.msize).server_timeout(self.timeout);
-        self.reach(server, |device, addresses| match device {
+        reach(self.open_device()?.as_ref(), server, |device, addresses| match device {
             Some(device) => Client::connect(device, addresses, &options),
             None => Client::connect_tcp(addresses, &options),
         })
     }
 
-    /// The export's root, for a mount, which works with fids rather than paths.
-    pub fn to_root(&self, server: &str) -> Result<Handle> {
+    /// Gives the export's root on a new connection each time. A mount works with fids, not paths.
+    pub fn dialer(&self, server: &str) -> Result<impl Fn() -> Result<Handle> + Send + use<>> {
         let aname = self.aname.as_os_str().as_bytes().into();
         let settings = Settings { msize: self.msize, aname, timeout: self.timeout };
-        self.reach(server, |device, addresses| settings.connect(device, addresses))
+        let (device, server) = (self.open_device()?, server.to_owned());
+        Ok(move || {
+            reach(device.as_ref(), &server, |device, addresses| settings.connect(device, addresses))
+        })
     }
 
-    fn reach<T>(
-        &self,
-        server: &str,
-        connect: impl FnOnce(Option<&Device>, &[SocketAddr]) -> io::Result<T>,
-    ) -> Result<T> {
-        let (port, transport) = if self.tcp { (TCP_PORT, "TCP") } else { (RDMA_PORT, "RDMA") };
-        let addresses = resolve(server, port)?;
-        let device = (!self.tcp).then(|| self.device.open()).transpose()?;
-        let port = addresses[0].port();
-        connect(device.as_ref(), &addresses)
-            .with_context(|| format!("cannot connect to {server:?} (port {port}, {transport})"))
+    fn open_device(&self) -> Result<Option<Device>> {
+        (!self.tcp).then(|| self.device.open()).transpose()
     }
+}
+
+/// Without a device, over TCP.
+fn reach<T>(
+    device: Option<&Device>,
+    server: &str,
+    connect: impl FnOnce(Option<&Device>, &[SocketAddr]) -> io::Result<T>,
+) -> Result<T> {
+    let (port, transport) = if device.is_none() { (TCP_PORT, "TCP") } else { (RDMA_PORT, "RDMA") };
+    let addresses = resolve(server, port)?;
+    let port = addresses[0].port();
+    connect(device, &addresses)
+        .with_context(|| format!("cannot connect to {server:?} (port {port}, {transport})"))
 }
 
 /// A place on a server.

@@ -2,11 +2,13 @@
 
 use std::ffi::{OsStr, OsString};
 use std::io::{self, BufWriter, ErrorKind, Write};
+use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
-use softrdma_ninep::Client;
+use serde::Serialize;
+use softrdma_ninep::{Client, Metadata};
 
 use super::connect::{Connect, Remote, printable};
 
@@ -22,8 +24,26 @@ pub struct Ls {
     /// Also show the mode, links, owner, group, size and time of change (in UTC)
     #[arg(short, long)]
     long: bool,
+    /// Print JSON, with all of that
+    #[arg(long)]
+    json: bool,
     #[command(flatten)]
     connect: Connect,
+}
+
+#[derive(Serialize)]
+struct Entry {
+    name: String,
+    /// Only for a name that is not UTF-8.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    name_bytes: Option<Vec<u8>>,
+    mode: String,
+    links: u64,
+    uid: u32,
+    gid: u32,
+    size: u64,
+    modified: Option<String>,
+    target: Option<String>,
 }
 
 impl Ls {
@@ -37,20 +57,35 @@ impl Ls {
         }
     }
 
+    /// The JSON too is written as it comes.
     fn list(&self, client: &Client, path: &Path) -> io::Result<ExitCode> {
         let (mut out, mut status) = (BufWriter::new(io::stdout().lock()), ExitCode::SUCCESS);
-        if !client.metadata(path)?.is_dir() {
-            writeln!(out, "{}", self.line(client, path, path.as_os_str())?)?;
-            return out.flush().map(|()| status);
+        let (is_directory, mut is_first) = (client.metadata(path)?.is_dir(), true);
+        let mut listing = is_directory
+            .then(|| client.read_dir(path))
+            .transpose()?
+            .into_iter()
+            .flatten()
+            .peekable();
+        if self.json {
+            write!(out, "{{\"entries\": [")?;
         }
-        let mut listing = client.read_dir(path)?.peekable();
+        let mut print = |line: String| match self.json {
+            true => {
+                write!(out, "{}\n  {line}", if std::mem::take(&mut is_first) { "" } else { "," })
+            }
+            false => writeln!(out, "{line}"),
+        };
+        if !is_directory {
+            print(self.line(client, path, path.as_os_str())?)?;
+        }
         while listing.peek().is_some() {
             let mut names =
                 listing.by_ref().take(SORTED_AT_ONCE).collect::<io::Result<Vec<_>>>()?;
             names.sort_unstable();
             for name in names {
                 match self.line(client, &path.join(&name), &name) {
-                    Ok(line) => writeln!(out, "{line}")?,
+                    Ok(line) => print(line)?,
                     Err(error) if error.raw_os_error().is_none() => return Err(error),
                     Err(error) => {
                         eprintln!("softrdma: {}: {error}", printable(name));
@@ -59,22 +94,30 @@ impl Ls {
                 }
             }
         }
+        if self.json {
+            writeln!(out, "\n]}}")?;
+        }
         out.flush().map(|()| status)
     }
 
     fn line(&self, client: &Client, path: &Path, name: &OsStr) -> io::Result<String> {
-        let mut name = printable(name);
-        if !self.long {
-            return Ok(name);
+        if !self.long && !self.json {
+            return Ok(printable(name));
         }
         let file = client.metadata(path)?;
-        if file.is_symlink() {
-            name = format!("{name} -> {}", printable(client.read_link(path)?));
+        let target = file.is_symlink().then(|| client.read_link(path)).transpose()?;
+        let modified = jiff::Timestamp::try_from(file.modified).ok().map(|it| format!("{it:.0}"));
+        let (mode, Metadata { links, uid, gid, size, .. }) =
+            (unix_mode::to_string(file.mode), file);
+        if self.json {
+            let name_bytes = name.to_str().is_none().then(|| name.as_bytes().into());
+            let (name, target) =
+                (name.display().to_string(), target.map(|it| it.display().to_string()));
+            let entry = Entry { name, name_bytes, mode, links, uid, gid, size, modified, target };
+            return Ok(serde_json::to_string(&entry)?);
         }
-        let time =
-            jiff::Timestamp::try_from(file.modified).map_or("?".into(), |it| format!("{it:.0}"));
-        let mode = unix_mode::to_string(file.mode);
-        let softrdma_ninep::Metadata { links, uid, gid, size, .. } = file;
-        Ok(format!("{mode} {links:>3} {uid:>5} {gid:>5} {size:>12} {time} {name}"))
+        let (time, name) = (modified.as_deref().unwrap_or("?"), printable(name));
+        let target = target.map(|it| format!(" -> {}", printable(it))).unwrap_or_default();
+        Ok(format!("{mode} {links:>3} {uid:>5} {gid:>5} {size:>12} {time} {name}{target}"))
     }
 }

@@ -1,7 +1,9 @@
 //! `softrdma 9p`: a file server and its clients.
 
+mod background;
 mod connect;
 mod cp;
+pub mod fstab;
 mod ls;
 mod mount;
 mod serve;

@@ -1,12 +1,15 @@
 //! `softrdma 9p mount`
 
+use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, bail, ensure};
 use rustix::io::Errno;
+use softrdma_ninep_fuse::Options;
 
+use super::background;
 use super::connect::{Connect, Remote, printable};
 use crate::service;
 
@@ -14,6 +17,7 @@ use crate::service;
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  softrdma 9p mount 127.0.0.1 ~/remote")]
 pub struct Mount {
+    /// Where the server listens
     #[arg(value_name = "HOST[:PORT]")]
     server: String,
     /// An existing directory
@@ -21,6 +25,18 @@ pub struct Mount {
     /// Refuse every change
     #[arg(long)]
     read_only: bool,
+    /// Let no program in the mount be run
+    #[arg(long)]
+    no_exec: bool,
+    /// Let other users in, as far as the files' modes do. Unless you are root, /etc/fuse.conf needs user_allow_other
+    #[arg(long)]
+    allow_other: bool,
+    /// Show owners by the server's numbers, and not its user's files as yours
+    #[arg(long)]
+    raw_owners: bool,
+    /// Return once the files are mounted, and go on in the background without a log
+    #[arg(long)]
+    background: bool,
     #[command(flatten)]
     connect: Connect,
 }
@@ -32,14 +48,34 @@ impl Mount {
         let place = printable(&self.mountpoint);
         let cannot_mount = || format!("cannot mount on {place}");
         check_vacant(&self.mountpoint).with_context(cannot_mount)?;
+        if self.background && !background::is_child() {
+            return background::start_child();
+        }
         service::start_log();
-        let root = self.connect.to_root(&server)?;
+        let dial = self.connect.dialer(&server)?;
+        let root = dial()?;
         let msize = root.session().msize();
-        let mount =
-            softrdma_ninep_fuse::Mount::new(root, &server, &self.mountpoint, self.read_only)
-                .with_context(cannot_mount)?;
+        let options = Options {
+            source: self.server,
+            is_read_only: self.read_only,
+            forbids_programs: self.no_exec,
+            allows_others: self.allow_other,
+            has_raw_owners: self.raw_owners,
+        };
+        let redial = move || dial().map_err(|error| io::Error::other(format!("{error:#}")));
+        let mount = softrdma_ninep_fuse::Mount::new(
+            root,
+            redial,
+            &self.mountpoint.canonicalize()?,
+            &options,
+        )
+        .with_context(cannot_mount)?;
         service::on_termination(mount.stopper())?;
-        tracing::info!("mounted {server} on {place}, with msize {msize}");
+        service::tell_ready();
+        match self.background {
+            true => background::release_parent()?,
+            false => tracing::info!("mounted {server} on {place}, with msize {msize}"),
+        }
         mount.serve()?;
         Ok(ExitCode::SUCCESS)
     }

@@ -18,7 +18,7 @@ Examples:
 
 /// Export a directory with 9P2000.L
 ///
-/// Every client acts as the user who runs this. Nothing is authenticated or encrypted.
+/// Every client acts as the user who runs this, unless you give --act-as-client. Nothing is authenticated or encrypted.
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Serve {
@@ -46,6 +46,9 @@ pub struct Serve {
     /// As root, let clients make set-id files, and set security.* and trusted.* attributes
     #[arg(long)]
     allow_set_id: bool,
+    /// As root, act as the user that each client attaches as, and as nobody for root
+    #[arg(long)]
+    act_as_client: bool,
     #[command(flatten)]
     device: DeviceChoice,
 }
@@ -57,11 +60,12 @@ impl Serve {
         let tcp =
             self.tcp.as_deref().map(|place| to_listen_at(Some(place), TCP_PORT)).transpose()?;
         // The server clears the umask, which the device's own files should still get.
-        let device = self.device.open()?;
+        let device = self.device.options().open()?;
 
         let directory = &self.directory;
         let server = Server::new(directory, self.options());
         let mut server = server.with_context(|| format!("cannot export {directory:?}"))?;
+        self.device.export_metrics(Some(server.counters()))?;
         let mut places = format!("{} (RDMA)", server.listeners.listen_rdma(&device, rdma)?);
         if let Some(tcp) = tcp {
             let bound = server.listeners.listen_tcp(tcp)?;
@@ -81,6 +85,7 @@ impl Serve {
             read_only: self.read_only,
             devices: usual.devices || self.allow_devices,
             set_id: usual.set_id || self.allow_set_id,
+            acts_as_client: self.act_as_client,
         };
         Options { policy, allowed: AllowList(self.allow.clone()), max_clients: self.max_clients }
     }

@@ -90,3 +90,9 @@ pub fn sealed_file(name: &str, length: usize) -> io::Result<OwnedFd> {
     fs::fcntl_add_seals(&file, SealFlags::SHRINK | SealFlags::GROW)?;
     Ok(file)
 }
+
+/// Gives the heap's free pages back to the system. It is for processes of our own.
+pub fn trim_heap() {
+    // SAFETY: it takes the allocator's locks, and touches no memory that is in use.
+    unsafe { libc::malloc_trim(0) };
+}

@@ -152,6 +152,10 @@ pub trait Adapter: Send + Sync {
         Err(Error::fixed(ErrorKind::Unsupported, "only the built-in device reports its events"))
     }
 
+    fn current_datagram_length(&self) -> Option<usize> {
+        None
+    }
+
     /// If it follows the host's. The caller may have heard of `wanted` sooner.
     fn current_addresses(&self, _wanted: Option<IpAddr>) -> Option<Vec<IpAddr>> {
         None

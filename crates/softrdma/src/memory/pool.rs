@@ -73,6 +73,15 @@ impl Pool {
         Ok(buffer)
     }
 
+    /// A chunk that has no buffer out, and supplies no queue, is held by its class alone.
+    pub fn trim(&self) {
+        for class in &self.classes {
+            let unused: Vec<_> =
+                lock(class).extract_if(.., |it| Arc::strong_count(it) == 1).collect();
+            drop(unused);
+        }
+    }
+
     pub fn slots_in_use(&self) -> usize {
         let in_use = |chunk: &Arc<Chunk>| chunk.pieces.len() - lock(&chunk.free).len();
         let small = self.classes.iter().map(|class| lock(class).iter().map(in_use).sum::<usize>());

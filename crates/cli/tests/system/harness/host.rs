@@ -107,6 +107,26 @@ impl Host {
         Process::start(program, self.command(privileges, program))
     }
 
+    /// As the same user, with the right to make interfaces.
+    pub fn network_administrator(&self, program: &str) -> Process {
+        if !geteuid().is_root() {
+            return self.root(program);
+        }
+        let privileges = format!("{AS_NOBODY} --inh-caps +net_admin --ambient-caps +net_admin");
+        Process::start(program, self.command(&privileges, program))
+    }
+
+    /// Some machines keep a device from users. This changes only the host's own view.
+    pub fn open_to_users(&self, device: &str) {
+        if geteuid().is_root() {
+            let script = format!(
+                "[ $(stat -c %a {device}) = 666 ] && exit; cp -a {device} /dev/shm/node
+                 chmod 666 /dev/shm/node; mount --bind /dev/shm/node {device}; rm /dev/shm/node"
+            );
+            self.root(&format!("sh -ec '{script}'")).finish();
+        }
+    }
+
     pub fn root(&self, program: &str) -> Process {
         Process::start(program, self.command("", program))
     }

@@ -1,7 +1,7 @@
 //! `softrdma ipoib` among three hosts.
 
 mod command;
-mod lan;
+pub mod lan;
 mod limits;
 mod traffic;
 mod wire;
@@ -29,6 +29,8 @@ pub fn register(suite: &mut Suite) {
     add("path_mtu", &[], path_mtu_is_taught);
     add("addresses_and_routes", &[], addresses_and_routes_added_later);
     add("down_and_up", &[], an_interface_that_is_down_claims_nothing);
+    add("the_network_beneath_changes", &[], the_network_beneath_changes);
+    add("partitions", &[], partitions_share_a_lan);
     add("memberships", &[], memberships_come_and_go);
     add("routing_loop", &[], own_packets_are_not_carried);
     add("tshark", &["tcpdump", "tshark", "ethtool"], wire::tshark_decodes_our_frames);
@@ -190,6 +192,39 @@ fn an_interface_that_is_down_claims_nothing() {
     lan.nodes[2].wait_for_output("ib0: another node claims one of the interface's addresses");
     lan.run(2, &format!("ip address delete {}/24 dev ib0", ipv4(1)));
     lan.reach(1, ipv4(2));
+}
+
+fn the_network_beneath_changes() {
+    let mut lan = Lan::on(Network::with_mtu(3, 9000), |_| String::new());
+    let reach_all = |lan: &Lan| {
+        for (from, to) in lan::PAIRS {
+            lan.reach(from, format!("-M dont -s 8000 {}", ipv4(to)));
+        }
+    };
+    reach_all(&lan);
+    for node in 0..3 {
+        lan.run(node, "ip link set eth0 mtu 1500");
+    }
+    lan.nodes.iter_mut().for_each(|node| node.wait_for_output("the network beneath has changed"));
+    assert!(lan.run(2, "ip link show ib0").contains("mtu 1280"));
+    reach_all(&lan);
+    let moved = "ip -4 address flush dev eth0; ip address add 203.0.113.77/24 dev eth0";
+    lan.run(1, moved);
+    lan.nodes[1].wait_for_output("203.0.113.77");
+    reach_all(&lan);
+}
+
+/// The second and the third node have one address, and neither hears of the other.
+fn partitions_share_a_lan() {
+    let network = Network::new(3);
+    let start = |host: usize, node, key| lan::start(&network.hosts[host], node, key);
+    let nodes = vec![start(0, 0, "--pkey 0x8001"), start(1, 1, "--pkey 1"), start(2, 1, "")];
+    let lan = Lan { nodes, network };
+    lan.reach(0, ipv4(1));
+    transfer(&lan, 0, 1, ipv4(1));
+    let output = lan.run(2, &format!("! ping -c 1 -W 80 {}", ipv4(0)));
+    assert!(output.contains("Host Unreachable"), "{output}");
+    assert!(lan.nodes.iter().all(|node| !node.output().contains("another node claims")));
 }
 
 fn memberships_come_and_go() {

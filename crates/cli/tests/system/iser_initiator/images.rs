@@ -53,9 +53,11 @@ fn one_writer() {
     fails(host.user("qemu-io -f raw running -c 'write 0 4k'"), "lock");
     assert!(get(&host, "served") == served && get(&host, "running") == running);
 
-    host.user("sh -ec 'truncate -s 1T endless; touch replaced'").finish();
-    let _third = serve(&host, "endless --listen 127.0.0.1:3262");
-    let mut copy = iser(&host, &format!("copy {} replaced", super::url("127.0.0.1:3262", 0)));
+    put_random(&host, "endless", 16 << 20);
+    host.user("touch replaced").finish();
+    let _third = serve(&host, "endless --listen 127.0.0.1:3262 --rate 1Mbit");
+    let mut copy =
+        iser(&host, &format!("copy {} replaced --link udp", super::url("127.0.0.1:3262", 0)));
     copy.wait_until("has begun", |_| host.user("ls -A").finish().contains(".softrdma-copy-"));
     fails(host.user("qemu-io -f raw replaced -c quit"), "lock");
 }

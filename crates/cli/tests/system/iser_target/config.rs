@@ -55,7 +55,10 @@ fn mistakes() {
         (format!("{WEB}{WEB}"), "line 3: there is already a target"),
         (format!("{WEB}allow = []"), "line 3: an empty allow list"),
         (format!("{WEB}allow = ['10.0.0.0/33']"), "line 3: \"10.0.0.0/33\": it is no address"),
-        (format!("{WEB}secrets = 'a'"), "line 3: cannot use the secrets in \"etc/a\": line 1"),
+        (
+            format!("{WEB}secrets = 'a'"),
+            "line 3: cannot use the secrets in \"etc/a\": the file is larger",
+        ),
         (format!("{WEB}\"\\u001b[2J\" = 1"), "line 3: unknown field ` [2J`"),
         (format!("{WEB}{}", disk("missing", "")), "line 4: cannot serve \"etc/missing\": No such"),
         (with("blocksize = 4096"), "line 5: unknown field `blocksize`"),

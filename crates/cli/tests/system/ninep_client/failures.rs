@@ -4,6 +4,7 @@ use rustix::process::Signal;
 
 use super::puppet::{self, Kind};
 use super::site::{Server, Site, is_mounted, mount, needs, shell, start};
+use crate::commands::assert_fails;
 use crate::harness::{Host, Process, Setting, Suite, publish, wait_until};
 
 pub fn register(suite: &mut Suite) {
@@ -16,9 +17,9 @@ pub fn register(suite: &mut Suite) {
     add("a_mount_survives_names_that_are_paths", &[], Box::new(bad_names));
     add("a_mount_ends_on_a_signal_while_in_use", &[], Box::new(busy_mount));
     add("a_read_only_mount_changes_nothing", &[], Box::new(read_only));
-    add("a_vanished_host_fails_waiting_calls", &[], Box::new(vanished_host));
+    add("calls_fail_until_a_vanished_host_is_back", &[], Box::new(vanished_host));
     for server in [Server::LOCAL, Server::Rdma(Setting::Veth), Server::Tcp] {
-        let name = format!("a_killed_server_fails_waiting_calls::{}", server.name());
+        let name = format!("calls_wait_for_a_killed_server::{}", server.name());
         add(&name, &[], Box::new(move || killed_server(server)));
     }
 }
@@ -110,33 +111,35 @@ fn stall(site: &Site) -> Vec<Process> {
     waiters
 }
 
-fn assert_all_fail(site: &Site, mut waiters: Vec<Process>, mut mount: Process) {
-    waiters.push(start(site.host(), "mkdir mnt/later"));
-    for mut waiter in waiters {
-        assert!(!waiter.wait().success());
-        assert!(waiter.output().contains("Input/output error"));
-    }
-    mount.wait_for_output("the connection is lost");
-    site.run("fusermount3 -u mnt");
-    assert_eq!(mount.wait().code(), Some(1));
-    assert!(!is_mounted(site.host()));
-}
-
 fn killed_server(server: Server) {
     let mut site = Site::new(server);
     // Longer than any test waits, so it is not the timeout that ends the calls.
     site.options += " --timeout 1000";
-    let mount = site.mount("mnt");
+    let mut mount = site.mount("mnt");
+    site.run("for name in $(seq 0 33); do echo text > $export/$name; done");
     let waiters = stall(&site);
-    site.server.signal(Signal::KILL);
-    assert_all_fail(&site, waiters, mount);
+    site.kill_server();
+    mount.wait_for_output("the connection is lost");
+    let mut later = start(site.host(), "mkdir mnt/later");
+    site.start_server();
+    for mut waiter in waiters {
+        assert_eq!(waiter.finish(), "text\n");
+    }
+    later.finish();
+    site.run("test -d $export/later; fusermount3 -u mnt");
+    mount.finish();
 }
 
 fn vanished_host() {
     let mut site = Site::new(Server::Rdma(Setting::Veth));
-    site.options += " --timeout 5";
-    let mount = site.mount("mnt");
+    site.options += " --timeout 2";
+    let mut mount = site.mount("mnt");
     site.server_host().root("ip link set eth0 down").finish();
-    let waiter = start(site.host(), "mkdir mnt/new");
-    assert_all_fail(&site, vec![waiter], mount);
+    assert_fails(start(site.host(), "mkdir mnt/new"), "Input/output error");
+    mount.wait_for_output("the connection is lost");
+    site.server_host().root("ip link set eth0 up").finish();
+    mount.wait_for_output("connected again");
+    site.run("until mkdir mnt/later; do sleep 0.1; done; fusermount3 -u mnt");
+    mount.finish();
+    assert!(!is_mounted(site.host()));
 }

@@ -2,8 +2,11 @@
 
 mod copying;
 mod failures;
+mod operating;
+mod owners;
 mod programs;
 mod puppet;
+mod restarts;
 pub mod site;
 
 use crate::harness::Suite;
@@ -12,4 +15,7 @@ pub fn register(suite: &mut Suite) {
     programs::register(suite);
     copying::register(suite);
     failures::register(suite);
+    restarts::register(suite);
+    owners::register(suite);
+    operating::register(suite);
 }

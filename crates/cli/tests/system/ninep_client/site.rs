@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::PathBuf;
 
-use rustix::process::geteuid;
+use rustix::process::{Signal, geteuid};
 
 use crate::harness::{Host, HostPair, Listener, Process, Setting};
 
@@ -33,6 +33,7 @@ impl Server {
 
 pub struct Site {
     pub server: Process,
+    pub server_command: String,
     pair: HostPair,
     pub address: String,
     /// For every client command.
@@ -74,7 +75,18 @@ impl Site {
             _ => server.wait_for_output("listening"),
         }
         let address = std::net::SocketAddr::new(ip, port).to_string();
-        Self { server, pair, address, options, export }
+        Self { server, server_command: command, pair, address, options, export }
+    }
+
+    pub fn kill_server(&mut self) {
+        self.server.signal(Signal::KILL);
+        self.server.wait();
+    }
+
+    /// Starts our own server again.
+    pub fn start_server(&mut self) {
+        self.server = start(self.server_host(), &self.server_command);
+        self.server.wait_for_output("listening");
     }
 
     pub fn host(&self) -> &Host {
@@ -107,17 +119,8 @@ pub fn shell(host: &Host, script: &str) -> Process {
     start(host, &format!("bash -eo pipefail -c {}", shlex::try_quote(script).unwrap()))
 }
 
-pub fn open_fuse_to_users(host: &Host) {
-    if geteuid().is_root() {
-        // Some machines keep the device from users. This changes only the host's own view.
-        let script = "[ $(stat -c %a /dev/fuse) = 666 ] && exit; mknod -m 666 /dev/shm/fuse c 10 229; \
-                      mount --bind /dev/shm/fuse /dev/fuse; rm /dev/shm/fuse";
-        host.root(&format!("sh -ec '{script}'")).finish();
-    }
-}
-
 pub fn mount(host: &Host, arguments: &str, place: &str) -> Process {
-    open_fuse_to_users(host);
+    host.open_to_users("/dev/fuse");
     shell(host, &format!("mkdir -p {place}")).finish();
     let mut mount = start(host, &format!("softrdma 9p mount {arguments} {place}"));
     mount.wait_for_output("mounted");

@@ -22,7 +22,7 @@ pub fn register(suite: &mut Suite) {
     suite.add("metrics::bad_clients", &["/dev/net/tun"], bad_clients);
 }
 
-fn scrape(host: &Host) -> HashMap<String, u64> {
+pub fn scrape(host: &Host) -> HashMap<String, u64> {
     let samples = host.user(&format!("python3 -c '{SCRAPE}'")).finish();
     let pairs = samples.lines().map(|line| line.split_once(' ').unwrap());
     pairs.map(|(name, value)| (name.into(), value.parse().unwrap())).collect()

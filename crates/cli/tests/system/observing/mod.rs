@@ -3,7 +3,7 @@
 pub mod doctor;
 mod log;
 mod losses;
-mod metrics;
+pub mod metrics;
 mod report;
 mod screen;
 

@@ -16,6 +16,7 @@ use serde::{Deserialize, Serialize};
 use super::stores::{DISK_BYTES, MOUNT_FILES, Service, TARGET};
 use super::worker::{self, Progress, Role};
 use crate::harness::{Host, Network, Process, c_program, compile, publish, wait_until};
+use crate::ipoib::lan::ipv4;
 use crate::ninep_client::site;
 use crate::steady::UNMAPPING;
 use crate::tools::SIDE_CHANNEL;
@@ -48,6 +49,8 @@ enum Part {
     Server(Service),
     /// With where it reports.
     Client(PathBuf),
+    /// One end of the IPoIB link between the hosts.
+    Interface,
 }
 
 impl Member {
@@ -83,12 +86,19 @@ impl Cast {
         let network = Network::new(2);
         for host in &network.hosts {
             host.user("mkdir data").finish();
+            host.open_to_users("/dev/net/tun");
         }
         let mut cast =
             Self { members: Vec::new(), earlier_bytes: 0, notes: VecDeque::new(), network };
         let program = publish(env::current_exe().unwrap().to_str().unwrap());
         for fate in [Fate::Spared, Fate::Struck] {
             cast.add_servers(&program, fate);
+        }
+        for (host, fate) in [(SERVERS_HOST, Fate::Spared), (FAR_HOST, Fate::Struck)] {
+            let faults = if host == FAR_HOST { FAR_FAULTS } else { "" };
+            let command =
+                format!("env SOFTRDMA_FAULT='{faults}' softrdma ipoib ib0 --ip {}/24", ipv4(host));
+            cast.add(format!("{fate:?} IPoIB node"), fate, host, command, Part::Interface);
         }
         let clients = [
             ("local", Fate::Spared, SERVERS_HOST, ""),
@@ -119,7 +129,7 @@ impl Cast {
             "sh -ec '{directories}; truncate -s {DISK_BYTES} {data}.img {data}.stable'"
         ))
         .finish();
-        site::open_fuse_to_users(host);
+        host.open_to_users("/dev/fuse");
         let library = compile("stable_copy.so", "cc -shared -fPIC stable_copy.c");
         let volatile = match fate {
             Fate::Spared => String::new(),
@@ -192,10 +202,6 @@ impl Cast {
     pub fn restart(&mut self, victim: usize, signal: Signal) {
         end(&mut self.members[victim], signal);
         self.start_again(victim);
-        // A mount does not outlive its connection.
-        if self.members[victim].serves(Service::NineP) {
-            self.restart(self.struck(Service::Mount), Signal::KILL);
-        }
     }
 
     /// The target comes back without the writes that it had not flushed.
@@ -233,6 +239,14 @@ impl Cast {
 
     pub fn wait_until_all_advance(&mut self) {
         self.wait_for_rounds(|_| true);
+        let ping =
+            format!("ping -n -c 3 -w 5 -i 0.01 -s 30000 -p 0123456789abcd {}", ipv4(FAR_HOST));
+        wait_until("IPoIB carries packets", || {
+            let mut ping = self.servers_host().root(&ping);
+            let is_answered = ping.wait().success();
+            assert!(!ping.output().contains("wrong data"), "{}", ping.output());
+            is_answered
+        });
     }
 
     pub fn wait_until_bystanders_advance(&mut self) {
@@ -301,6 +315,7 @@ impl Drop for Cast {
 fn launch(host: &Host, command: &str, part: &Part) -> Process {
     let (mut process, greeting) = match part {
         Part::Client(_) => (host.user(command), worker::STARTED),
+        Part::Interface => (host.network_administrator(command), "ib0 is up"),
         Part::Server(Service::Mount) => (site::start(host, command), "mounted"),
         Part::Server(_) => (host.user(command), "listening"),
     };
@@ -312,7 +327,7 @@ fn launch(host: &Host, command: &str, part: &Part) -> Process {
 fn end(member: &mut Member, signal: Signal) {
     member.process.signal(signal);
     let status = member.process.wait();
-    let is_service = matches!(member.part, Part::Server(service) if service != Service::Verbs);
+    let is_service = !matches!(member.part, Part::Client(_) | Part::Server(Service::Verbs));
     match is_service && signal == Signal::TERM {
         true => assert!(status.success(), "{} ended with {status}", member.name),
         false => assert_eq!(status.signal(), Some(signal.as_raw()), "{}", member.name),

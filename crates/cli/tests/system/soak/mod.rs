@@ -57,7 +57,7 @@ const WEIGHTS: [(Blow, u32); 9] = [
 ];
 
 pub fn register(suite: &mut Suite) {
-    suite.add("soak::mixed_traffic_survives", &site::needs(&["cc"]), soak);
+    suite.add("soak::mixed_traffic_survives", &site::needs(&["cc", "ping", "/dev/net/tun"]), soak);
 }
 
 fn soak() {

@@ -8,27 +8,36 @@ use std::time::Instant;
 
 use fuser::{AccessFlags, FileAttr, FileHandle, FileType, INodeNo};
 use rustix::io::Errno;
-use softrdma_ninep::session::{Handle, is};
-use softrdma_ninep_protocol::{AttributeMask, Attributes, Changes, OpenFlags, Qid};
+use softrdma_ninep::session::{Handle, in_doubt, is, is_missing};
+use softrdma_ninep_protocol::{AttributeMask, Attributes, Changes, OpenFlags, Qid, is_same_file};
 use softrdma_os::lock;
 
 use crate::convert;
 use crate::files::Files;
-use crate::locate::is_missing;
+use crate::ids::IdMap;
 use crate::locks::{Caches, Owners};
-use crate::nodes::{Nodes, is_same_file};
+use crate::nodes::Nodes;
 use crate::tasks::Tasks;
+use crate::unsynced::Unsynced;
 
 /// Each takes one of the server's descriptors.
 const MAX_PINNED: usize = 128;
 
 pub struct Export {
-    pub root: Handle,
+    /// On the latest connection.
+    pub root: Mutex<Handle>,
+    /// Each attempt at a call reads it, and a new connection is adopted with none under way.
+    pub attempts: async_lock::RwLock<()>,
+    /// How the server knows this mount's connections.
+    pub secret_name: String,
+    maps_ids: bool,
+    ids: Mutex<Option<IdMap>>,
+    pub unsynced: Mutex<Unsynced>,
     pub tasks: Arc<Tasks>,
     pub nodes: Mutex<Nodes>,
     pub files: Mutex<Files>,
     /// The directories that were last entered, newest first.
-    pinned: Mutex<VecDeque<(INodeNo, Handle)>>,
+    pub pinned: Mutex<VecDeque<(INodeNo, Handle)>>,
     pub owners: Owners,
     pub caches: Caches,
     /// Each rename and removal reads it, so writing waits for those in flight.
@@ -38,9 +47,20 @@ pub struct Export {
 }
 
 impl Export {
-    pub fn new(root: Handle, attributes: Attributes, tasks: Arc<Tasks>) -> Self {
+    pub fn new(
+        root: Handle,
+        attributes: Attributes,
+        tasks: Arc<Tasks>,
+        secret_name: String,
+        maps_ids: bool,
+    ) -> Self {
         Self {
-            root,
+            root: Mutex::new(root),
+            attempts: async_lock::RwLock::default(),
+            secret_name,
+            maps_ids,
+            ids: Mutex::default(),
+            unsynced: Mutex::default(),
             tasks,
             nodes: Mutex::new(Nodes::new(attributes)),
             files: Mutex::default(),
@@ -52,12 +72,24 @@ impl Export {
         }
     }
 
+    pub fn root(&self) -> Handle {
+        lock(&self.root).clone()
+    }
+
+    /// For each new connection.
+    pub fn map_ids(&self) {
+        *lock(&self.ids) =
+            self.root().session().server().filter(|_| self.maps_ids).cloned().map(IdMap::new);
+    }
+
     pub fn number(&self, qid: Qid) -> INodeNo {
         lock(&self.nodes).number(qid)
     }
 
     pub fn convert(&self, attributes: &Attributes) -> io::Result<FileAttr> {
-        convert::attributes(self.number(attributes.qid), attributes)
+        let mut converted = convert::attributes(self.number(attributes.qid), attributes)?;
+        lock(&self.ids).iter().for_each(|ids| ids.show(&mut converted));
+        Ok(converted)
     }
 
     pub fn last_seen(&self, inode: INodeNo) -> io::Result<Attributes> {
@@ -83,10 +115,8 @@ impl Export {
         if let Some((_, attributes)) = self.through_open_file(inode).await {
             return self.report(inode, attributes);
         }
-        match async { self.locate(inode).await?.attributes().await }.await {
-            Ok(found) if lock(&self.nodes).has_file(inode, found.qid) => {
-                return self.report(inode, found);
-            }
+        match self.visit(inode, Changes::default()).await {
+            Ok(Some(found)) => return self.report(inode, found),
             Err(error) if !is(&error, Errno::STALE) && !is_missing(&error) => return Err(error),
             _ => {}
         }
@@ -107,20 +137,29 @@ impl Export {
         &self,
         inode: INodeNo,
         file: Option<FileHandle>,
-        changes: Changes,
+        mut changes: Changes,
     ) -> io::Result<FileAttr> {
+        lock(&self.ids).iter().for_each(|ids| ids.send(&mut changes));
         let open = match file {
-            Some(file) => self.confirm(inode, self.file(file)?.handle.clone()).await,
+            Some(file) => self.confirm(inode, self.file(file)?.handle()?).await,
             None => None,
         };
-        let handle = match open {
-            Some((handle, _)) => handle,
-            None => self.locate(inode).await?,
-        };
         let _changing = self.changing(inode);
-        handle.change(changes).await?;
-        match self.confirm(inode, handle).await {
-            Some((_, attributes)) => self.report(inode, attributes),
+        let changed = match open {
+            Some((handle, _)) => {
+                handle.change(changes).await?;
+                // Without the new size, the kernel would keep the old one.
+                let confirmed = self.confirm(inode, handle).await.map(|(_, attributes)| attributes);
+                self.root()
+                    .session()
+                    .check()
+                    .or_else(|it| confirmed.map(drop).ok_or(in_doubt(it)))?;
+                confirmed
+            }
+            None => self.visit(inode, changes).await?,
+        };
+        match changed {
+            Some(attributes) => self.report(inode, attributes),
             None => self.convert(&self.last_seen(inode)?),
         }
     }
@@ -171,6 +210,7 @@ impl Export {
         if nodes.attributes(inode).is_none() {
             drop(nodes);
             lock(&self.pinned).retain(|(other, _)| *other != inode);
+            lock(&self.unsynced).forget(inode);
         }
     }
 }

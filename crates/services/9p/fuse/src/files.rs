@@ -2,33 +2,55 @@
 
 use std::collections::BTreeMap;
 use std::io;
-use std::sync::Arc;
-use std::sync::atomic::Ordering;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
 use fuser::{FileHandle, FopenFlags, INodeNo};
 use rustix::io::Errno;
-use softrdma_ninep::session::{Handle, Piece, ReadAhead, Writing, is};
-use softrdma_ninep_protocol::{Attributes, OpenFlags};
+use softrdma_ninep::session::{Handle, Piece, ReadAhead, in_doubt, is, is_missing};
+use softrdma_ninep_protocol::{Attributes, OpenFlags, is_same_file};
 use softrdma_os::lock;
 
 use crate::export::Export;
-use crate::locate::is_missing;
 use crate::names::Entry;
-use crate::nodes::{Place, is_same_file};
+use crate::nodes::Place;
 
 /// A file of this size that is opened only for reading passes the kernel's cache by. The next open
 /// would empty that cache anyway, and filling it costs more than the transfer does.
 const LARGE_FILE: u64 = 32 << 20;
 
+/// What opening a file again must not repeat.
+pub const ONLY_AT_FIRST: OpenFlags =
+    OpenFlags::CREATE.union(OpenFlags::EXCLUSIVE).union(OpenFlags::TRUNCATE);
+
 pub struct OpenFile {
-    pub handle: Handle,
+    /// Or what every call gets, since the file has not outlasted a connection.
+    handle: Mutex<Result<Handle, Errno>>,
+    pub number: FileHandle,
     pub inode: INodeNo,
-    flags: OpenFlags,
+    pub flags: OpenFlags,
+    pub when_opened: Attributes,
+    /// Writes to the file may have been lost.
+    pub owes_sync_error: AtomicBool,
+    pub owes_close_error: AtomicBool,
     read_ahead: ReadAhead,
 }
 
 impl OpenFile {
+    pub fn handle(&self) -> io::Result<Handle> {
+        Ok(lock(&self.handle).clone()?)
+    }
+
+    pub fn replace_handle(&self, handle: Result<Handle, Errno>) {
+        self.read_ahead.discard();
+        *lock(&self.handle) = handle;
+    }
+
+    pub fn is_writable(&self) -> bool {
+        self.flags.intersects(OpenFlags::WRITE_ONLY | OpenFlags::READ_WRITE)
+    }
+
     /// Whether its fid can do all that one opened with `flags` could.
     fn serves(&self, flags: OpenFlags) -> bool {
         let modes = OpenFlags::WRITE_ONLY | OpenFlags::READ_WRITE;
@@ -50,12 +72,33 @@ impl Files {
         self.files.range((inode.0, 0)..=(inode.0, u64::MAX)).map(|(_, file)| file)
     }
 
-    fn add(&mut self, inode: INodeNo, handle: Handle, flags: OpenFlags) -> FileHandle {
+    pub fn all(&self) -> Vec<Arc<OpenFile>> {
+        self.files.values().cloned().collect()
+    }
+
+    fn add(
+        &mut self,
+        inode: INodeNo,
+        handle: Handle,
+        flags: OpenFlags,
+        when_opened: Attributes,
+    ) -> FileHandle {
         self.opened += 1;
-        let file = OpenFile { handle, inode, flags, read_ahead: ReadAhead::default() };
+        let (handle, number) = (Mutex::new(Ok(handle)), FileHandle(self.opened));
+        let (owes_sync_error, owes_close_error, read_ahead) = Default::default();
+        let file = OpenFile {
+            handle,
+            number,
+            inode,
+            flags,
+            when_opened,
+            owes_sync_error,
+            owes_close_error,
+            read_ahead,
+        };
         self.inodes.insert(self.opened, inode);
         self.files.insert((inode.0, self.opened), Arc::new(file));
-        FileHandle(self.opened)
+        number
     }
 
     pub fn remove(&mut self, file: FileHandle) {
@@ -70,16 +113,6 @@ impl Drop for Changing<'_> {
     fn drop(&mut self) {
         self.0.discard_read_ahead(self.1);
     }
-}
-
-/// A write whose bytes have been copied out of the kernel's request.
-pub enum Write {
-    InFlight(Writing),
-    /// It must go piece by piece, or through another fid.
-    Held {
-        bytes: Vec<u8>,
-        appends: bool,
-    },
 }
 
 impl Export {
@@ -106,8 +139,8 @@ impl Export {
         let others = OpenFlags::WRITE_ONLY | OpenFlags::DIRECTORY;
         lock(&self.files)
             .of(inode)
-            .find(|it| !it.flags.intersects(others))
-            .map(|it| it.handle.clone())
+            .filter(|it| !it.flags.intersects(others))
+            .find_map(|it| it.handle().ok())
     }
 
     fn size(&self, inode: INodeNo) -> u64 {
@@ -164,9 +197,9 @@ impl Export {
             }
             // The file that was looked up has lost its name, and another program has it open.
             _ if flags.contains(OpenFlags::TRUNCATE) => return None,
-            _ => files.of(inode).find(|other| other.serves(flags))?.handle.clone(),
+            _ => files.of(inode).filter(|it| it.serves(flags)).find_map(|it| it.handle().ok())?,
         };
-        Some(files.add(inode, handle, flags))
+        Some(files.add(inode, handle, flags, *nodes.attributes(inode)?))
     }
 
     /// On the way through its cache, the kernel cuts a write at page boundaries, and another client
@@ -192,7 +225,7 @@ impl Export {
         let qid = handle.qid();
         let attributes = match handle.attributes().await {
             Ok(attributes) if is_same_file(attributes.qid, qid) => attributes,
-            Err(error) if !is_missing(&error) => return Err(error),
+            Err(error) if !is_missing(&error) => return Err(in_doubt(error)),
             // diod cannot describe it if another client has already taken its name away.
             _ => {
                 let uid = rustix::process::geteuid().as_raw();
@@ -201,7 +234,7 @@ impl Export {
         };
         let entry = self.enter(place, attributes).await?;
         let inode = entry.attributes.ino;
-        let file = lock(&self.files).add(inode, handle, flags);
+        let file = lock(&self.files).add(inode, handle, flags, attributes);
         Ok((entry, (file, self.caching(inode, flags))))
     }
 
@@ -215,57 +248,6 @@ impl Export {
     ) -> io::Result<Vec<Piece>> {
         let (file, once) = (self.file(file)?, ReadAhead::default());
         let reader = if is_direct { &once } else { &file.read_ahead };
-        reader.read(&file.handle, offset, length, self.size(file.inode)).await
-    }
-
-    pub fn start_write(
-        &self,
-        file: FileHandle,
-        offset: u64,
-        bytes: &[u8],
-        appends: bool,
-    ) -> io::Result<Write> {
-        let file = self.file(file)?;
-        match appends || file.flags.contains(OpenFlags::APPEND) {
-            true => Ok(Write::Held { bytes: bytes.to_vec(), appends }),
-            false => file.handle.start_write(offset, bytes).map(Write::InFlight),
-        }
-    }
-
-    pub async fn finish_write(
-        &self,
-        file: FileHandle,
-        offset: u64,
-        write: Write,
-    ) -> io::Result<u32> {
-        let file = self.file(file)?;
-        let _changing = self.changing(file.inode);
-        let count = match write {
-            Write::InFlight(writing) => writing.finish().await?,
-            Write::Held { bytes, appends } => {
-                self.writer(&file, appends).await?.write_in_order(offset, &bytes).await?
-            }
-        };
-        if let Some(attributes) = lock(&self.nodes).attributes(file.inode) {
-            attributes.size = attributes.size.max(offset + count as u64);
-        }
-        Ok(count as u32)
-    }
-
-    /// The server does the appending, so that clients do not overwrite each other. But `fcntl` can
-    /// turn it on and off, and mapped pages are written through any open file.
-    async fn writer(&self, file: &OpenFile, appends: bool) -> io::Result<Handle> {
-        if appends == file.flags.contains(OpenFlags::APPEND) {
-            return Ok(file.handle.clone());
-        }
-        let once = OpenFlags::CREATE | OpenFlags::EXCLUSIVE | OpenFlags::TRUNCATE;
-        let unopened = match self.confirm(file.inode, file.handle.clone()).await {
-            Some((handle, _)) => handle.walk(&[]).await?,
-            None => self.locate_anew(file.inode).await?,
-        };
-        let writer = unopened.open((file.flags - once) ^ OpenFlags::APPEND).await?;
-        Ok(Some(writer)
-            .filter(|it| is_same_file(it.qid(), file.handle.qid()))
-            .ok_or(Errno::STALE)?)
+        reader.read(&file.handle()?, offset, length, self.size(file.inode)).await
     }
 }

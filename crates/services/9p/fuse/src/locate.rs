@@ -8,41 +8,96 @@ use std::time::Instant;
 
 use fuser::INodeNo;
 use rustix::io::Errno;
-use softrdma_ninep::session::{Handle, is};
-use softrdma_ninep_protocol::Attributes;
+use softrdma_ninep::session::{Handle, Walked, is};
+use softrdma_ninep_protocol::{Attributes, Changes, Qid};
 use softrdma_os::lock;
 
 use crate::convert::file_type;
 use crate::export::Export;
-use crate::nodes::{Route, is_same_file};
+use crate::nodes::Route;
 
-enum Walked {
-    Arrived(Handle),
-    /// After so many steps, the next did not lead to its node.
-    Strayed(usize),
+/// The way to a node, from a fid.
+struct Way {
+    origin: Handle,
+    route: Route,
+}
+
+impl Way {
+    fn names(&self) -> Vec<&[u8]> {
+        self.route.steps.iter().map(|step| &step.place.1[..]).collect()
+    }
+
+    fn qids(&self) -> Vec<Qid> {
+        self.route.steps.iter().map(|step| step.qid).collect()
+    }
 }
 
 impl Export {
     /// A fid that may be shared.
     pub async fn locate(&self, inode: INodeNo) -> io::Result<Handle> {
         match inode {
-            INodeNo::ROOT => Ok(self.root.clone()),
+            INodeNo::ROOT => Ok(self.root()),
             _ => self.locate_anew(inode).await,
         }
     }
 
-    /// A fid that is not shared. `ESTALE` makes the kernel look the path up again.
+    /// A fid that is not shared.
     pub async fn locate_anew(&self, inode: INodeNo) -> io::Result<Handle> {
+        self.reach(inode, |way| async move { way.origin.follow(&way.names(), &way.qids()).await })
+            .await
+    }
+
+    /// Makes any changes to a node, and describes it if the server still can.
+    pub async fn visit(&self, inode: INodeNo, changes: Changes) -> io::Result<Option<Attributes>> {
+        let visit =
+            |way: Way| async move { way.origin.visit(&way.names(), &way.qids(), changes).await };
+        Ok(self.reach(inode, visit).await?.filter(|it| lock(&self.nodes).has_file(inode, it.qid)))
+    }
+
+    /// What has the name in a directory, if anything does.
+    pub async fn visit_name(
+        &self,
+        directory: INodeNo,
+        name: &[u8],
+    ) -> io::Result<Option<Attributes>> {
+        let visit = |way: Way| async move {
+            let (names, qids) = ([&way.names()[..], &[name]].concat(), way.qids());
+            Ok(match way.origin.visit(&names, &qids, Changes::default()).await? {
+                Walked::Strayed(steps) if steps == qids.len() => Walked::Arrived(None),
+                walked => walked,
+            })
+        };
+        self.reach(directory, visit).await
+    }
+
+    /// Tries the node's ways until `walk` arrives. `ESTALE` makes the kernel look the path up again.
+    async fn reach<T, F>(&self, inode: INodeNo, walk: impl Fn(Way) -> F) -> io::Result<T>
+    where
+        F: Future<Output = io::Result<Walked<T>>>,
+    {
         let arrival = Instant::now();
         loop {
             let start = Instant::now();
             let route = lock(&self.nodes).route(inode, arrival);
-            let good_steps = match self.follow(&route, arrival).await {
-                Ok(Walked::Arrived(handle)) => return Ok(handle),
+            let walked = match self.origin(route.origin, arrival).await {
+                Some(origin) => walk(Way { origin, route: route.clone() }).await,
+                None => self.root().session().check().map(|()| Walked::Strayed(0)),
+            };
+            let good_steps = match walked {
+                Ok(Walked::Arrived(result)) => return Ok(result),
                 Ok(Walked::Strayed(good_steps)) => good_steps,
                 // An open file stays usable when a directory above it loses its permissions.
                 Err(error) if is(&error, Errno::ACCESS) => {
-                    return self.through_open_file(inode).await.ok_or(error)?.0.walk(&[]).await;
+                    let (origin, _) = self.through_open_file(inode).await.ok_or(error)?;
+                    return match walk(Way {
+                        origin,
+                        route: Route { origin: inode, steps: Vec::new() },
+                    })
+                    .await?
+                    {
+                        Walked::Arrived(result) => Ok(result),
+                        Walked::Strayed(_) => Err(Errno::STALE.into()),
+                    };
                 }
                 Err(error) => return Err(error),
             };
@@ -57,23 +112,12 @@ impl Export {
         }
     }
 
-    async fn follow(&self, route: &Route, arrival: Instant) -> io::Result<Walked> {
-        let is_ambiguous = lock(&self.nodes).is_ambiguous(route.origin, arrival);
-        let origin = match route.origin {
-            INodeNo::ROOT => Some(self.root.clone()),
+    async fn origin(&self, inode: INodeNo, arrival: Instant) -> Option<Handle> {
+        let is_ambiguous = lock(&self.nodes).is_ambiguous(inode, arrival);
+        match inode {
+            INodeNo::ROOT => Some(self.root()),
             _ if is_ambiguous => None,
             nameless => self.through_open_file(nameless).await.map(|(handle, _)| handle),
-        };
-        let Some(origin) = origin else { return Ok(Walked::Strayed(0)) };
-        let names: Vec<_> = route.steps.iter().map(|step| &step.place.1[..]).collect();
-        let mut qids = Vec::new();
-        let outcome = origin.trace(&names, &mut qids).await;
-        let pairs = qids.iter().zip(&route.steps);
-        let good_steps = pairs.take_while(|(qid, step)| is_same_file(**qid, step.qid)).count();
-        match outcome {
-            _ if good_steps < qids.len() => Ok(Walked::Strayed(good_steps)),
-            Err(error) if is_missing(&error) => Ok(Walked::Strayed(good_steps)),
-            outcome => outcome.map(Walked::Arrived),
         }
     }
 
@@ -110,7 +154,7 @@ impl Export {
 
     /// An open file's fid, which reaches it even if no name does.
     pub async fn through_open_file(&self, inode: INodeNo) -> Option<(Handle, Attributes)> {
-        let handle = lock(&self.files).of(inode).next()?.handle.clone();
+        let handle = lock(&self.files).of(inode).find_map(|file| file.handle().ok())?;
         self.confirm(inode, handle).await
     }
 
@@ -120,8 +164,4 @@ impl Export {
         let attributes = handle.attributes().await.ok()?;
         lock(&self.nodes).has_file(inode, attributes.qid).then_some((handle, attributes))
     }
-}
-
-pub fn is_missing(error: &io::Error) -> bool {
-    is(error, Errno::NOENT) || is(error, Errno::NOTDIR)
 }

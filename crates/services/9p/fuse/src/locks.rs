@@ -8,7 +8,7 @@ use std::{io, process, thread};
 
 use fuser::{FileHandle, INodeNo, LockOwner, Notifier, ReplyEmpty, RequestId};
 use rustix::io::Errno;
-use softrdma_ninep::session::Handle;
+use softrdma_ninep::session::{Handle, is_lost};
 use softrdma_ninep_protocol::{Lock, LockKind};
 use softrdma_os::lock;
 
@@ -20,6 +20,7 @@ pub const LAST_BYTE: u64 = i64::MAX as u64;
 const RETRY_TIMES: RangeInclusive<Duration> = Duration::from_millis(5)..=Duration::from_millis(100);
 
 /// One of the kernel's lock requests.
+#[derive(Clone)]
 pub struct Wish {
     pub file: FileHandle,
     pub owner: LockOwner,
@@ -35,6 +36,8 @@ struct Holder {
     process: u32,
     file: FileHandle,
     handle: Handle,
+    /// The bytes that it does have locked through this file.
+    held: Vec<RangeInclusive<u64>>,
 }
 
 pub struct Owners {
@@ -65,10 +68,29 @@ impl Owners {
         let known = || holders.get(&inode).into_iter().flatten().filter(|it| it.owner == owner);
         let process = known().next().map_or(wish.process, |holder| holder.process);
         if let Some(handle) = holding.filter(|_| known().all(|holder| holder.file != file)) {
-            let holder = Holder { owner, process, file, handle: handle.clone() };
+            let holder = Holder { owner, process, file, handle: handle.clone(), held: Vec::new() };
             holders.entry(inode).or_default().push(holder);
         }
         process
+    }
+
+    /// The server has granted the wish.
+    fn note(&self, inode: INodeNo, wish: &Wish) {
+        let mut holders = lock(&self.holders);
+        for holder in
+            holders.get_mut(&inode).into_iter().flatten().filter(|it| it.owner == wish.owner)
+        {
+            holder.held = holder.held.iter().flat_map(|held| outside(held, &wish.bytes)).collect();
+            if wish.kind != LockKind::Unlock && holder.file == wish.file {
+                holder.held.push(wish.bytes.clone());
+            }
+        }
+    }
+
+    /// The connection has ended. Gives the open files through which locks were held.
+    pub fn lose_all(&self) -> Vec<FileHandle> {
+        let holders = std::mem::take(&mut *lock(&self.holders)).into_values().flatten();
+        holders.filter(|holder| !holder.held.is_empty()).map(|holder| holder.file).collect()
     }
 
     /// At any `close`, an owner loses its locks on that file.
@@ -94,10 +116,24 @@ impl Owners {
         let _unlocking = self.unlocking.read().await;
         for Holder { owner, process, handle, .. } in due {
             let name = self.name(owner);
-            handle.try_lock(LockKind::Unlock, range(&(0..=LAST_BYTE), process, &name)).await?;
+            match handle.try_lock(LockKind::Unlock, range(&(0..=LAST_BYTE), process, &name)).await {
+                // Locks end with their connection.
+                Err(error) if !is_lost(&error) => return Err(error),
+                _ => {}
+            }
         }
         Ok(())
     }
+}
+
+/// The parts of `bytes` before and after `gap`.
+fn outside(
+    bytes: &RangeInclusive<u64>,
+    gap: &RangeInclusive<u64>,
+) -> impl Iterator<Item = RangeInclusive<u64>> + use<> {
+    let before = gap.start().checked_sub(1).map(|last| *bytes.start()..=last.min(*bytes.end()));
+    let after = gap.end().checked_add(1).map(|first| first.max(*bytes.start())..=*bytes.end());
+    before.into_iter().chain(after).filter(|part| !part.is_empty())
 }
 
 fn range<'a>(bytes: &RangeInclusive<u64>, process: u32, name: &'a str) -> Lock<'a> {
@@ -110,12 +146,20 @@ impl Export {
     /// `waiter` is the request, if it waits for the lock.
     pub async fn set_lock(&self, wish: Wish, waiter: Option<RequestId>) -> io::Result<()> {
         let (file, name) = (self.file(wish.file)?, self.owners.name(wish.owner));
-        let holding = Some(&file.handle).filter(|_| wish.kind != LockKind::Unlock);
+        let attempt = || async {
+            drop(self.owners.unlocking.write().await);
+            let handle = file.handle()?;
+            let holding = Some(&handle).filter(|_| wish.kind != LockKind::Unlock);
+            let process = self.owners.process(file.inode, &wish, holding);
+            let is_granted = handle.try_lock(wish.kind, range(&wish.bytes, process, &name)).await?;
+            if is_granted {
+                self.owners.note(file.inode, &wish);
+            }
+            Ok(is_granted)
+        };
         let mut pause = *RETRY_TIMES.start();
         loop {
-            drop(self.owners.unlocking.write().await);
-            let process = self.owners.process(file.inode, &wish, holding);
-            if file.handle.try_lock(wish.kind, range(&wish.bytes, process, &name)).await? {
+            if self.persist(&attempt).await? {
                 self.discard_read_ahead(file.inode);
                 return Ok(());
             }
@@ -129,15 +173,18 @@ impl Export {
         let (file, name) = (self.file(wish.file)?, self.owners.name(wish.owner));
         drop(self.owners.unlocking.write().await);
         let wanted = range(&wish.bytes, self.owners.process(file.inode, &wish, None), &name);
-        let (kind, found) = file.handle.test_lock(wish.kind, wanted).await?;
+        let (kind, found) = file.handle()?.test_lock(wish.kind, wanted).await?;
         let last = found.length.checked_sub(1).map_or(LAST_BYTE, |rest| found.start + rest);
         Ok((kind, found.start..=last, found.process))
     }
 }
 
+/// A file, and what to answer once its pages are gone.
+type Invalidation = (INodeNo, Option<ReplyEmpty>);
+
 /// Empties the kernel's caches of a file.
 #[derive(Default)]
-pub struct Caches(OnceLock<(Notifier, mpsc::Sender<(INodeNo, ReplyEmpty)>)>);
+pub struct Caches(OnceLock<(Notifier, mpsc::Sender<Invalidation>)>);
 
 impl Caches {
     /// Dropping pages waits for reads and writes of ours, so it has a thread of its own.
@@ -148,7 +195,7 @@ impl Caches {
             for (inode, reply) in receiver {
                 // It fails if the kernel has already forgotten the file.
                 let _ = notifier.inval_inode(inode, 0, 0);
-                reply.ok();
+                Option::into_iter(reply).for_each(ReplyEmpty::ok);
             }
         };
         thread::Builder::new().name("9p-caches".into()).spawn(work).map(drop)
@@ -159,7 +206,7 @@ impl Caches {
     }
 
     /// Whoever gets a lock must see what its last holder wrote, so `reply` goes out only afterwards.
-    pub fn drop_contents(&self, inode: INodeNo, reply: ReplyEmpty) {
+    pub fn drop_contents(&self, inode: INodeNo, reply: Option<ReplyEmpty>) {
         self.0.get().map(|(_, sender)| sender.send((inode, reply)));
     }
 }

@@ -5,12 +5,11 @@ use std::time::{Duration, Instant};
 
 use fuser::{FileAttr, INodeNo};
 use rustix::io::Errno;
-use softrdma_ninep::session::{Handle, bad_reply, is};
+use softrdma_ninep::session::{Handle, bad_reply, in_doubt, is, is_missing};
 use softrdma_ninep_protocol::{Attributes, UnlinkFlags};
 use softrdma_os::lock;
 
 use crate::export::Export;
-use crate::locate::is_missing;
 use crate::nodes::{CACHE_TIME, Place};
 
 /// The answer to a lookup.
@@ -23,14 +22,13 @@ pub struct Entry {
 
 impl Export {
     pub async fn look_up(&self, place: Place) -> io::Result<Entry> {
-        match self.locate(place.0).await {
-            Ok(directory) => self.look_up_in(&directory, place).await,
+        match self.look_up_by(place.clone(), || self.visit_name(place.0, &place.1)).await {
             // The kernel does not try a path again when this lookup precedes `mkdir` or `link`, but
             // it does when the call itself is stale.
-            Err(error) if is(&error, Errno::STALE) && self.is_path_free(place).await => {
+            Err(error) if is(&error, Errno::STALE) && self.is_path_free(place.clone()).await => {
                 Err(Errno::NOENT.into())
             }
-            Err(error) => Err(error),
+            outcome => outcome,
         }
     }
 
@@ -40,14 +38,22 @@ impl Export {
             return false;
         };
         let names: Vec<_> = path.iter().chain([&name]).map(Vec::as_slice).collect();
-        self.root.walk(&names).await.is_err_and(|error| is_missing(&error))
+        self.root().walk(&names).await.is_err_and(|error| is_missing(&error))
     }
 
-    /// `directory` is a fid for the place's.
-    pub async fn look_up_in(&self, directory: &Handle, place: Place) -> io::Result<Entry> {
+    /// For a name that has just been made. `directory` is a fid for the place's.
+    pub async fn look_up_new(&self, directory: &Handle, place: Place) -> io::Result<Entry> {
+        let find = || async { Ok(self.find(directory, &place.1).await?.map(|(_, file)| file)) };
+        self.look_up_by(place.clone(), find).await.map_err(in_doubt)
+    }
+
+    async fn look_up_by<F>(&self, place: Place, find: impl Fn() -> F) -> io::Result<Entry>
+    where
+        F: Future<Output = io::Result<Option<Attributes>>>,
+    {
         loop {
             let start = Instant::now();
-            let found = self.find(directory, &place.1).await?.map(|(_, file)| file);
+            let found = find().await?;
             if self.is_overtaken(&place, found.as_ref(), start).await {
                 continue;
             }

@@ -47,12 +47,16 @@ struct Running {
 }
 
 pub struct Tasks {
-    session: Arc<Session>,
+    session: Mutex<Arc<Session>>,
     executor: Executor<'static>,
     running: Mutex<HashMap<RequestId, Running>>,
+    /// Those who wait for the next tick.
+    sleepers: Mutex<Vec<Waker>>,
     /// The time of the last tick. Whoever holds this takes the session's turns.
     driver: Mutex<Instant>,
     kernel: OnceLock<OwnedFd>,
+    /// The thread that connects again.
+    rescuer: OnceLock<Thread>,
     deputy: Thread,
 }
 
@@ -64,7 +68,9 @@ impl Tasks {
             move || deputize(shared.wait())
         })?;
         let tasks = Arc::new(Self {
-            session,
+            session: Mutex::new(session),
+            sleepers: Mutex::default(),
+            rescuer: OnceLock::new(),
             executor: Executor::new(),
             running: Mutex::default(),
             driver: Mutex::new(Instant::now()),
@@ -76,8 +82,39 @@ impl Tasks {
     }
 
     /// `kernel` is readable when the kernel has a request.
-    pub fn watch(&self, kernel: OwnedFd) {
+    pub fn watch(&self, kernel: OwnedFd, rescuer: Thread) {
         self.kernel.get_or_init(|| kernel);
+        self.rescuer.get_or_init(|| rescuer);
+    }
+
+    pub fn session(&self) -> Arc<Session> {
+        lock(&self.session).clone()
+    }
+
+    pub fn use_session(&self, session: Arc<Session>) {
+        let _dropped_unlocked = mem::replace(&mut *lock(&self.session), session);
+    }
+
+    /// After a pause, finds out whether the connection is still there. A change that is sent on one
+    /// that is not cannot be repeated.
+    pub fn catch_up(&self) {
+        if let Ok(last_tick) = self.driver.try_lock()
+            && last_tick.elapsed() >= 2 * TICK
+        {
+            while self.session().turn(Duration::ZERO) {}
+        }
+    }
+
+    pub async fn next_tick(&self) {
+        let mut has_slept = false;
+        poll_fn(|context| match mem::replace(&mut has_slept, true) {
+            true => Poll::Ready(()),
+            false => {
+                lock(&self.sleepers).push(context.waker().clone());
+                Poll::Pending
+            }
+        })
+        .await
     }
 
     /// Starts `work`, and gives its result to `answer`. For the kernel's thread.
@@ -88,6 +125,7 @@ impl Tasks {
         work: impl Future<Output = io::Result<T>> + Send + 'static,
         answer: impl FnOnce(io::Result<T>) + Send + 'static,
     ) {
+        self.catch_up();
         lock(&self.running).insert(id, Running::default());
         let tasks = Arc::clone(self);
         let task = async move {
@@ -107,8 +145,9 @@ impl Tasks {
 
     /// For the end of the mount, whose threads may keep the session until the process ends.
     pub fn leave(&self) {
-        self.session.leave(|left| match self.driver.try_lock() {
-            Ok(_driver) => _ = self.session.turn(left),
+        let session = self.session();
+        session.leave(|left| match self.driver.try_lock() {
+            Ok(_driver) => _ = session.turn(left),
             Err(_) => thread::sleep(TICK),
         });
     }
@@ -159,7 +198,7 @@ impl Tasks {
     }
 
     fn is_busy(&self) -> bool {
-        !lock(&self.running).is_empty() || self.session.has_backlog()
+        !lock(&self.running).is_empty() || self.session().has_backlog()
     }
 
     fn run_ready(&self) {
@@ -172,12 +211,13 @@ impl Tasks {
         };
         let is_readable =
             || poll(&mut [PollFd::new(kernel, PollFlags::IN)], Some(&Timespec::default())) != Ok(0);
+        let session = self.session();
         while self.is_busy() {
-            if !self.session.turn(UNDIVIDED) {
-                if is_readable() {
+            if !session.turn(UNDIVIDED) {
+                if is_readable() || session.check().is_err() {
                     return;
                 }
-                self.session.turn_beside(kernel.as_fd(), TICK);
+                session.turn_beside(kernel.as_fd(), TICK);
             }
             self.after_turn(&mut last_tick);
         }
@@ -188,30 +228,34 @@ impl Tasks {
             *last_tick = Instant::now();
             let mut running = lock(&self.running);
             running.values_mut().filter_map(|it| it.waker.take()).for_each(Waker::wake);
+            lock(&self.sleepers).drain(..).for_each(Waker::wake);
         }
         self.run_ready();
+    }
+
+    /// Says whether a reply came.
+    fn turn(&self, timeout: Duration) -> bool {
+        let session = self.session();
+        let has_reply = session.turn(timeout);
+        if !has_reply && session.check().is_err() {
+            self.rescuer.get().inspect(|rescuer| rescuer.unpark());
+            // Turns no longer wait.
+            thread::sleep(timeout);
+        }
+        has_reply
     }
 }
 
 fn deputize(tasks: &Weak<Tasks>) {
-    let mut is_connected = true;
     while let Some(tasks) = tasks.upgrade() {
         let mut last_tick = lock(&tasks.driver);
-        while tasks.session.turn(Duration::ZERO) {}
+        while tasks.turn(Duration::ZERO) {}
         tasks.after_turn(&mut last_tick);
         while tasks.is_busy() {
-            if !tasks.session.turn(TICK) && tasks.session.check().is_err() {
-                // Turns no longer wait.
-                thread::sleep(TICK);
-            }
+            tasks.turn(TICK);
             tasks.after_turn(&mut last_tick);
         }
         drop(last_tick);
-        if let Err(error) = tasks.session.check()
-            && mem::take(&mut is_connected)
-        {
-            tracing::error!("{error}; every call fails until this is unmounted");
-        }
         drop(tasks);
         thread::park_timeout(IDLE);
     }

@@ -9,6 +9,7 @@ mod attributes;
 mod directory;
 mod field;
 mod frame;
+mod introduction;
 mod lock;
 mod reply;
 mod request;
@@ -19,10 +20,13 @@ pub use attributes::{AttributeMask, Attributes, ChangeMask, Changes, FileSystem,
 pub use directory::{Entries, Entry};
 pub use field::{Data, ParseError};
 pub use frame::{EmitError, Header};
+pub use introduction::Introduction;
 pub use lock::{Lock, LockFlags, LockKind, LockStatus};
 pub use reply::Reply;
 pub use request::Request;
-pub use types::{Durability, Fid, OpenFlags, Qid, QidKind, Tag, UnlinkFlags, XattrFlags};
+pub use types::{
+    Durability, Fid, OpenFlags, Qid, QidKind, Tag, UnlinkFlags, XattrFlags, is_same_file,
+};
 
 /// The only dialect that is spoken.
 pub const VERSION: &[u8] = b"9P2000.L";

@@ -41,6 +41,8 @@ messages! {
         Write { count: u32 } = 119,
         Clunk = 121,
         Remove = 123,
+        /// With fewer steps than names, nothing has changed and the attributes mean nothing.
+        Visit { steps: u16, attributes: Attributes } = 201,
     }
 }
 

@@ -2,7 +2,7 @@
 
 use crate::frame::messages;
 use crate::{
-    AttributeMask, Changes, Data, Durability, Fid, Lock, LockFlags, LockKind, OpenFlags, Tag,
+    AttributeMask, Changes, Data, Durability, Fid, Lock, LockFlags, LockKind, OpenFlags, Qid, Tag,
     UnlinkFlags, XattrFlags,
 };
 
@@ -42,5 +42,60 @@ messages! {
         Clunk { fid: Fid } = 120,
         /// Clunks `fid`, even if it fails.
         Remove { fid: Fid } = 122,
+        /// Our own: a walk that makes no fid, a Tsetattr if `changes` has any, and a Tgetattr. It
+        /// stops at a name that is missing, or whose file is not the one in `qids`.
+        Visit { fid: Fid, names: Vec<&'a [u8]>, qids: Vec<Qid>, changes: Changes } = 200,
+    }
+}
+
+impl Request<'_> {
+    /// The first of the existing fids that it names.
+    pub fn fid(&self) -> Option<Fid> {
+        use Request::*;
+        match *self {
+            Version { .. } | Auth { .. } | Attach { .. } | Flush { .. } => None,
+            Symlink { directory, .. }
+            | Mknod { directory, .. }
+            | Mkdir { directory, .. }
+            | Link { directory, .. }
+            | RenameAt { old_directory: directory, .. }
+            | UnlinkAt { directory, .. } => Some(directory),
+            StatFs { fid }
+            | Open { fid, .. }
+            | Create { fid, .. }
+            | Rename { fid, .. }
+            | ReadLink { fid }
+            | GetAttr { fid, .. }
+            | SetAttr { fid, .. }
+            | XattrWalk { fid, .. }
+            | XattrCreate { fid, .. }
+            | ReadDir { fid, .. }
+            | Fsync { fid, .. }
+            | Lock { fid, .. }
+            | GetLock { fid, .. }
+            | Walk { fid, .. }
+            | Read { fid, .. }
+            | Write { fid, .. }
+            | Clunk { fid }
+            | Remove { fid }
+            | Visit { fid, .. } => Some(fid),
+        }
+    }
+
+    /// Whether it is meant to change the export, for longer than the connection lasts.
+    pub fn is_change(&self) -> bool {
+        use Request::*;
+        match self {
+            Create { .. } | Symlink { .. } | Mknod { .. } | Mkdir { .. } | Link { .. } => true,
+            Rename { .. } | RenameAt { .. } | UnlinkAt { .. } | Remove { .. } => true,
+            SetAttr { .. } | XattrCreate { .. } | Write { .. } => true,
+            Open { flags, .. } => flags.contains(OpenFlags::TRUNCATE),
+            Visit { changes, .. } => !changes.valid.is_empty(),
+            Version { .. } | Auth { .. } | Attach { .. } | Flush { .. } | Walk { .. } => false,
+            Read { .. } | ReadDir { .. } | ReadLink { .. } | GetAttr { .. } | StatFs { .. } => {
+                false
+            }
+            XattrWalk { .. } | Fsync { .. } | Lock { .. } | GetLock { .. } | Clunk { .. } => false,
+        }
     }
 }

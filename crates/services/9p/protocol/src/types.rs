@@ -105,3 +105,8 @@ impl Field<'_> for Durability {
         u32::from(*self == Self::Data).emit(out);
     }
 }
+
+/// Whatever their versions are.
+pub fn is_same_file(one: Qid, other: Qid) -> bool {
+    (one.path, one.kind) == (other.path, other.kind)
+}

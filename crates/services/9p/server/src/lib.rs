@@ -8,11 +8,13 @@
 #![forbid(unsafe_code)]
 
 mod budget;
+mod counters;
 mod export;
 mod files;
 mod server;
 mod session;
 
+pub use counters::Counters;
 pub use export::Policy;
 pub use ipnet::IpNet;
 pub use server::{Options, Server};

@@ -1,6 +1,5 @@
 //! Listens, and admits clients.
 
-use std::net::SocketAddr;
 use std::num::NonZeroUsize;
 use std::path::Path;
 use std::sync::Arc;
@@ -10,15 +9,17 @@ use std::{io, mem, thread};
 use rustix::fs::Mode;
 use rustix::net::sockopt;
 use rustix::process;
+use softrdma::Device;
 use softrdma_ninep_protocol::MAX_MSIZE;
 use softrdma_ninep_protocol::transport::{Capacity, Connection};
 use softrdma_os::raise_descriptor_limit;
 use softrdma_service::{AllowList, Caller, Link, Listeners, Log, Stopper};
 
+use crate::Counters;
 use crate::budget::{Budget, Resource};
 use crate::export::{Export, Policy};
 use crate::files::{Files, Owners};
-use crate::session::{Session, Watchdog};
+use crate::session::{Session, Shared, Stay, Watchdog};
 
 const MAX_CLIENTS: NonZeroUsize = NonZeroUsize::new(256).unwrap();
 /// Linux's client has so many requests in flight.
@@ -50,7 +51,7 @@ pub struct Server {
     export: Arc<Export>,
     owners: Arc<Owners>,
     budget: Arc<Budget>,
-    watchdog: Arc<Watchdog>,
+    shared: Arc<Shared>,
     stopper: Stopper,
 }
 
@@ -58,6 +59,9 @@ impl Server {
     /// This changes the whole process. It clears the umask, since clients have applied their own,
     /// and raises the limit on descriptors as far as it may, since a fid needs one.
     pub fn new(directory: &Path, options: Options) -> io::Result<Self> {
+        if options.policy.acts_as_client && !process::geteuid().is_root() {
+            return Err(io::Error::other("only root can act as its clients' users"));
+        }
         let export = Arc::new(Export::open(directory, options.policy)?);
         process::umask(Mode::empty());
         Ok(Self {
@@ -66,7 +70,11 @@ impl Server {
             export,
             owners: Arc::default(),
             budget: Budget::new(raise_descriptor_limit()?),
-            watchdog: Watchdog::start()?,
+            shared: Arc::new(Shared {
+                watchdog: Watchdog::start()?,
+                log: Log::default(),
+                counters: Arc::default(),
+            }),
             stopper: Stopper::new()?,
         })
     }
@@ -75,23 +83,29 @@ impl Server {
         self.stopper.clone()
     }
 
+    pub fn counters(&self) -> Arc<Counters> {
+        self.shared.counters.clone()
+    }
+
     /// Serves until it is stopped, and then disconnects every client.
     pub fn run(mut self) {
-        let (listeners, log) = (mem::take(&mut self.listeners), Log::default());
+        let (listeners, log) = (mem::take(&mut self.listeners), &self.shared.log);
         listeners.serve(
             &self.stopper,
             |peer| self.options.allowed.allows(peer),
-            &log,
+            log,
             |caller| self.answer(caller),
         );
-        self.watchdog.sessions().into_iter().for_each(|session| session.end());
+        self.shared.watchdog.sessions().into_iter().for_each(|session| session.end());
         let start = Instant::now();
-        while self.watchdog.count() > 0 && start.elapsed() < GRACE {
+        while self.shared.watchdog.count() > 0 && start.elapsed() < GRACE {
             thread::sleep(NAP);
         }
     }
 
-    fn answer(&self, Caller { peer, link, .. }: Caller) -> io::Result<()> {
+    fn answer(&self, caller: Caller) -> io::Result<()> {
+        let (peer, link) = (caller.to_string(), caller.link);
+        let device = if let Link::Rdma(device, _) = &link { Some(device.clone()) } else { None };
         let capacity = Capacity { message_length: MAX_MSIZE as usize, depth: DEPTH };
         let accept = || match link {
             Link::Rdma(device, request) => Connection::accept(&device, request, capacity),
@@ -100,17 +114,18 @@ impl Server {
                 Connection::over_tcp(stream, capacity)
             }
         };
-        self.admit(peer, accept).inspect(|()| tracing::debug!("{peer} has connected"))
+        self.admit(peer, device, accept)
     }
 
     /// Dropping `accept` turns the client away.
     pub fn admit(
         &self,
-        peer: SocketAddr,
+        peer: String,
+        device: Option<Device>,
         accept: impl FnOnce() -> io::Result<Connection>,
     ) -> io::Result<()> {
         let max_clients = self.options.max_clients;
-        if self.watchdog.count() >= max_clients.get() {
+        if self.shared.watchdog.count() >= max_clients.get() {
             return Err(io::Error::other(format!("{max_clients} clients are connected")));
         }
         let account = self.budget.open_account();
@@ -120,10 +135,10 @@ impl Server {
             Files::new(Arc::clone(&self.export), Arc::clone(&self.owners), Arc::clone(&account));
         Session::start(
             charge.for_holding(accept()?),
-            peer,
+            Stay::begin(peer, device, &self.shared),
             files,
             account,
-            Arc::clone(&self.watchdog),
+            Arc::clone(&self.shared),
         )
     }
 }

@@ -19,7 +19,7 @@ use super::station::{Station, StationSettings};
 use super::tun::Tun;
 use crate::error::failed_to;
 use crate::ip::{MIN_IPV6_MTU, Packet};
-use crate::wire::{CONNECTED_MTU, HEADER_LENGTH, groups};
+use crate::wire::{CONNECTED_MTU, HEADER_LENGTH, Partition, groups};
 use crate::{Counter, Counters, Error};
 
 const DESCRIPTORS: usize = 256;
@@ -27,6 +27,8 @@ const DESCRIPTORS: usize = 256;
 const REFRESH_INTERVAL: Duration = Duration::from_secs(5);
 /// However fast the kernel's state changes, it is read no more often than this.
 const MIN_REFRESH_INTERVAL: Duration = Duration::from_millis(2);
+/// The device hears of changes beneath it by itself, so it is asked this often.
+const CARRIER_INTERVAL: Duration = Duration::from_millis(500);
 /// Each is given once, when its counter first moves.
 const WARNINGS: [(Counter, &str); 2] = [
     (
@@ -41,6 +43,7 @@ const WARNINGS: [(Counter, &str); 2] = [
 pub struct Settings {
     pub name: String,
     pub networks: Vec<IpNet>,
+    pub partition: Partition,
     pub is_connected: bool,
     /// Each host as the user named it, with its addresses.
     pub peers: Vec<(String, Vec<IpAddr>)>,
@@ -49,12 +52,14 @@ pub struct Settings {
 /// Dropping it removes the interface. It displays as a line for the user.
 pub struct Interface {
     tun: Tun,
-    name: String,
-    mtu: usize,
+    options: DeviceOptions,
+    settings: Settings,
     device: Device,
     station: Station,
     netlink: Netlink,
     routes: Routes,
+    carrier_checked: Instant,
+    has_host_changed: bool,
     refreshed: Instant,
     refresh_at: Instant,
     warnings: Vec<(Counter, &'static str)>,
@@ -64,20 +69,15 @@ pub struct Interface {
 impl Interface {
     /// When this returns, the interface is up and has its addresses.
     pub fn open(options: &DeviceOptions, settings: &Settings) -> Result<Self, Error> {
-        let tun = Tun::create(&settings.name)?;
+        let tun = Tun::create(&settings.name, !settings.is_connected)?;
         // The TUN device has no address yet, so none of the device's can be on it.
         let (device, gid) = open_on_one_address(options)?;
-        let peers = choose_peers(&settings.peers, gid)?;
-        settings.networks.iter().try_for_each(|network| check_network(*network, gid, &peers))?;
-        let (now, is_connected) = (Instant::now(), settings.is_connected);
-        let station = StationSettings { gid, is_connected, peers, descriptors: DESCRIPTORS };
-        let station = Station::new(now, &device, station)?;
-
-        let datagram_mtu = MIN_IPV6_MTU.max(device.limits().datagram_length - HEADER_LENGTH);
-        let mtu = if is_connected { CONNECTED_MTU } else { datagram_mtu };
+        let now = Instant::now();
+        let station = start_station(now, (&device, gid), settings, Arc::default())?;
         let mut netlink = Netlink::open(tun.index).map_err(failed_to("open a netlink socket"))?;
         netlink.add_name(ipoib_mark(tun.index)).map_err(failed_to("mark the interface"))?;
-        tun.bring_up(mtu)?;
+        tun.set_mtu(mtu(settings, &device))?;
+        tun.bring_up()?;
         for network in &settings.networks {
             netlink
                 .add_address(*network)
@@ -85,8 +85,10 @@ impl Interface {
         }
         let mut interface = Self {
             tun,
-            name: settings.name.clone(),
-            mtu,
+            options: options.clone(),
+            settings: settings.clone(),
+            carrier_checked: now,
+            has_host_changed: false,
             device,
             station,
             netlink,
@@ -119,9 +121,17 @@ impl Interface {
             }
             let now = Instant::now();
             if has_changed {
+                self.has_host_changed = true;
                 self.netlink.clear_changes();
                 self.routes.forget();
                 self.refresh_soon();
+            }
+            if now >= self.carrier_checked + CARRIER_INTERVAL {
+                let carrier = self.better_carrier();
+                (self.carrier_checked, self.has_host_changed) = (now, false);
+                if let Some(carrier) = carrier {
+                    self = self.move_to(now, carrier)?;
+                }
             }
             if now >= self.refresh_at {
                 self.refresh(now)?;
@@ -132,8 +142,9 @@ impl Interface {
             let has_moved = self.station.turn(now, |packet| {
                 counters.add(Counter::HostRefused, self.tun.write(packet).is_err().into());
             })?;
+            counters.add(Counter::HostRefused, self.tun.flush().is_err().into());
             for (_, warning) in self.warnings.extract_if(.., |(it, _)| counters.get(*it) > 0) {
-                tracing::warn!("{}: {warning}", self.name);
+                tracing::warn!("{}: {warning}", self.settings.name);
             }
             if !has_moved && !has_packets {
                 // The programs whose packets we carry may be waiting for this core.
@@ -142,18 +153,57 @@ impl Interface {
         }
     }
 
+    /// A device and an address for the link, if the present ones no longer do.
+    fn better_carrier(&self) -> Option<(Device, IpAddr)> {
+        let gid = self.station.address().node.ip();
+        let is_lost = !self.device.current_addresses().contains(&gid);
+        let has_other_mtu =
+            self.device.current_datagram_length() != self.device.limits().datagram_length;
+        if !is_lost && has_other_mtu {
+            return Some((self.options.clone().address(gid).open().ok()?, gid));
+        }
+        // Loopback was chosen for want of anything else.
+        let may_leave_loopback = gid.is_loopback() && self.has_host_changed;
+        if !is_lost && !may_leave_loopback {
+            return None;
+        }
+        let (device, new) = open_on_one_address(&self.options).ok()?;
+        let is_usable =
+            device.current_addresses().contains(&new) && usable_peers(&self.settings, new).is_ok();
+        (is_usable && !new.is_loopback()).then_some((device, new))
+    }
+
+    /// The node gets a new link address, which it announces as after a restart.
+    fn move_to(mut self, now: Instant, (device, gid): (Device, IpAddr)) -> Result<Self, Error> {
+        let counters = self.counters();
+        drop(self.station);
+        self.station = start_station(now, (&device, gid), &self.settings, counters)?;
+        self.tun.drop_buffers();
+        if mtu(&self.settings, &device) != mtu(&self.settings, &self.device) {
+            self.tun.set_mtu(mtu(&self.settings, &device))?;
+        }
+        self.device = device;
+        self.refresh(now)?;
+        tracing::info!("the network beneath has changed: {self}");
+        Ok(self)
+    }
+
     fn read_packets(&mut self, now: Instant) -> Result<(), Error> {
-        let mut turn = Turn::default();
-        while turn.goes_on()
-            && self.station.node.accepts_packets(now)
-            && let Some(frame) = self.tun.read(&self.device)?
-        {
-            turn.spend(frame.len());
-            if Packet::parse(&frame[HEADER_LENGTH..]).is_some_and(|it| it.is_membership_report()) {
-                self.refresh_soon();
+        let (mut turn, mut has_report, node) = (Turn::default(), false, &mut self.station.node);
+        while turn.goes_on() && node.accepts_packets(now) {
+            let take = |frame: softrdma::Buffer| {
+                turn.spend(frame.len());
+                has_report |= Packet::parse(&frame[HEADER_LENGTH..])
+                    .is_some_and(|it| it.is_membership_report());
+                let route = |packet: &Packet<'_>| self.routes.next_hop(packet, &mut self.netlink);
+                node.handle_packet(now, frame, route);
+            };
+            if !self.tun.read(&self.device, take)? {
+                break;
             }
-            let route = |packet: &Packet<'_>| self.routes.next_hop(packet, &mut self.netlink);
-            self.station.node.handle_packet(now, frame, route);
+        }
+        if has_report {
+            self.refresh_soon();
         }
         Ok(())
     }
@@ -191,11 +241,46 @@ impl Interface {
     }
 }
 
+fn start_station(
+    now: Instant,
+    (device, gid): (&Device, IpAddr),
+    settings: &Settings,
+    counters: Arc<Counters>,
+) -> Result<Station, Error> {
+    let (peers, &Settings { partition, is_connected, .. }) =
+        (usable_peers(settings, gid)?, settings);
+    let descriptors = DESCRIPTORS;
+    Station::new(
+        now,
+        device,
+        StationSettings { gid, partition, is_connected, peers, descriptors, counters },
+    )
+}
+
+/// Fails if `gid` cannot carry the link.
+fn usable_peers(settings: &Settings, gid: IpAddr) -> Result<Vec<IpAddr>, Error> {
+    let peers = choose_peers(&settings.peers, gid)?;
+    settings.networks.iter().try_for_each(|network| check_network(*network, gid, &peers))?;
+    Ok(peers)
+}
+
+fn mtu(settings: &Settings, device: &Device) -> usize {
+    match settings.is_connected {
+        true => CONNECTED_MTU,
+        false => MIN_IPV6_MTU.max(device.limits().datagram_length - HEADER_LENGTH),
+    }
+}
+
 impl fmt::Display for Interface {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let address = self.station.address();
         let mode = if address.takes_connections { "connected" } else { "datagram" };
-        write!(f, "{} is up in {mode} mode with MTU {}, ", self.name, self.mtu)?;
+        write!(
+            f,
+            "{} is up in {mode} mode with MTU {}, ",
+            self.settings.name,
+            mtu(&self.settings, &self.device)
+        )?;
         let (device, node) = (self.device.name(), address.node);
         write!(f, "on {device} at {}, queue pair {:#08x}", node.ip(), node.number())
     }

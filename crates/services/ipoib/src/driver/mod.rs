@@ -5,6 +5,7 @@ mod connections;
 mod interface;
 mod line;
 mod netlink;
+mod offload;
 mod peer_discovery;
 mod routes;
 mod station;

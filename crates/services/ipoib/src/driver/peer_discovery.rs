@@ -9,10 +9,8 @@ use softrdma::{Channel, ConnectOptions, Device, ErrorKind, Listener, QueueOption
 use super::line::Line;
 use crate::Error;
 use crate::node::Node;
-use crate::wire::PrivateData;
+use crate::wire::{Partition, PrivateData};
 
-/// Of the connection manager.
-const PORT: u16 = 4391;
 /// Requests come no faster than they are answered, unless someone floods us.
 pub const REQUESTS_PER_TURN: usize = 16;
 
@@ -24,20 +22,27 @@ pub fn introducing(own: PrivateData) -> ConnectOptions {
 pub struct PeerDiscovery {
     device: Device,
     own: PrivateData,
+    port: u16,
     /// `None` if another interface on this address has the port.
     pub listener: Option<Listener>,
     pub unanswered: HashMap<IpAddr, Line>,
 }
 
 impl PeerDiscovery {
-    pub fn new(device: &Device, own: PrivateData, has_peers: bool) -> Result<Self, Error> {
-        let listener = match Listener::bind(device, (own.node.ip(), PORT)) {
+    pub fn new(
+        device: &Device,
+        own: PrivateData,
+        partition: Partition,
+        has_peers: bool,
+    ) -> Result<Self, Error> {
+        let port = partition.greeting_port();
+        let listener = match Listener::bind(device, (own.node.ip(), port)) {
             Ok(listener) => Some(listener),
             Err(error) if error.kind() != ErrorKind::AddressInUse => return Err(error.into()),
             Err(_) if has_peers => return Err(Error::PeerPortTaken(own.node.ip())),
             Err(_) => None,
         };
-        Ok(Self { device: device.clone(), own, listener, unanswered: HashMap::new() })
+        Ok(Self { device: device.clone(), own, port, listener, unanswered: HashMap::new() })
     }
 
     /// The node asks again if this comes to nothing.
@@ -45,7 +50,7 @@ impl PeerDiscovery {
         let start = || {
             let smallest = QueueOptions::new().send_depth(1).receive_depth(1).receive_length(1);
             let channel = Channel::reliable(&self.device, &smallest)?;
-            channel.start_connect((host, PORT), &introducing(self.own))?;
+            channel.start_connect((host, self.port), &introducing(self.own))?;
             Line::new(now, channel)
         };
         match start() {

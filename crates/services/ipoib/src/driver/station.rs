@@ -18,12 +18,9 @@ use super::line::{Line, Turn, work};
 use super::peer_discovery::PeerDiscovery;
 use crate::error::failed_to;
 use crate::node::{Action, Config, MAX_NEIGHBOURS, Node, Path};
-use crate::wire::{LinkAddress, PrivateData, groups};
+use crate::wire::{LinkAddress, Partition, PrivateData, groups};
 use crate::{Counter, Counters, Error};
 
-/// The customary Q_Key of IPoIB's broadcast group. A queue pair admits only one, so every node
-/// must agree on it.
-const QKEY: u32 = 0x0b1b;
 /// Nothing paces datagrams, and one packet may be 66 of them.
 const RECEIVE_DEPTH: usize = 1024;
 
@@ -31,15 +28,18 @@ const RECEIVE_DEPTH: usize = 1024;
 pub struct StationSettings {
     /// One of the device's addresses.
     pub gid: IpAddr,
+    pub partition: Partition,
     pub is_connected: bool,
     pub peers: Vec<IpAddr>,
     /// The cap on each channel's pool of send descriptors.
     pub descriptors: usize,
+    pub counters: Arc<Counters>,
 }
 
 pub struct Station {
     pub node: Node<Device>,
     own: LinkAddress,
+    partition: Partition,
     counters: Arc<Counters>,
     datagrams: Line,
     joined: BTreeSet<IpAddr>,
@@ -51,21 +51,24 @@ pub struct Station {
 
 impl Station {
     pub fn new(now: Instant, device: &Device, settings: StationSettings) -> Result<Self, Error> {
-        let StationSettings { gid, is_connected, peers, descriptors } = settings;
-        let queues = QueueOptions::new().datagram_key(QKEY).descriptors(descriptors).sges(2);
+        let StationSettings { gid, partition, is_connected, peers, descriptors, counters } =
+            settings;
+        let queues =
+            QueueOptions::new().datagram_key(partition.qkey()).descriptors(descriptors).sges(2);
         let queues = queues.receive_depth(RECEIVE_DEPTH.min(device.limits().queue_depth));
         let datagrams = Line::new(now, Channel::datagram(device, gid, &queues)?)?;
         let node = datagrams.channel.datagram_address()?;
         let own = LinkAddress { node, takes_connections: is_connected };
-        let (counters, datagram_length) = (Arc::default(), device.limits().datagram_length);
+        let datagram_length = device.limits().datagram_length;
         let connections = Connections::new(device, own, descriptors, Arc::clone(&counters))?;
         let greeting = PrivateData { node, receive_mtu: datagram_length };
-        let peer_discovery = PeerDiscovery::new(device, greeting, !peers.is_empty())?;
+        let peer_discovery = PeerDiscovery::new(device, greeting, partition, !peers.is_empty())?;
         let identification = RandomState::new().hash_one(node) as u32;
-        let config = Config { own, datagram_length, peers, identification };
+        let config = Config { own, partition, datagram_length, peers, identification };
         Ok(Self {
             node: Node::new(now, &config, device.clone(), Arc::clone(&counters)),
             own,
+            partition,
             counters,
             datagrams,
             joined: BTreeSet::new(),
@@ -93,7 +96,7 @@ impl Station {
     pub fn set_groups(&mut self, wanted: impl IntoIterator<Item = IpAddr>) -> softrdma::Result<()> {
         let wanted = wanted.into_iter().chain([groups::BROADCAST]);
         let wanted: BTreeSet<_> =
-            wanted.map(|it| groups::carrier(self.own.node.ip(), it)).collect();
+            wanted.map(|it| groups::carrier(self.own.node.ip(), self.partition, it)).collect();
         let channel = &self.datagrams.channel;
         self.joined.retain(|group| wanted.contains(group) || channel.leave(*group).is_err());
         let join = |group| channel.join(group).map(|()| _ = self.joined.insert(group));

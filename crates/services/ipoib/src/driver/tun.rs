@@ -7,6 +7,7 @@ use std::os::fd::{AsFd, BorrowedFd};
 use softrdma::{Buffer, Device};
 use tun_rs::{DeviceBuilder, SyncDevice};
 
+use super::offload::Offload;
 use crate::Error;
 use crate::error::failed_to;
 use crate::wire::HEADER_LENGTH;
@@ -15,7 +16,7 @@ const MAX_NAME: usize = 15;
 /// Linux refuses these.
 const RESERVED_NAMES: [&str; 5] = ["", ".", "..", "all", "default"];
 /// The user may raise the MTU this far.
-const MAX_PACKET: usize = u16::MAX as usize;
+pub const MAX_PACKET: usize = u16::MAX as usize;
 /// A frame this short is copied, so that it does not keep a long buffer while it waits.
 const MAX_COPIED: usize = 2048;
 
@@ -23,11 +24,12 @@ pub struct Tun {
     file: SyncDevice,
     pub index: u32,
     spare: Option<Buffer>,
+    offload: Option<Offload>,
 }
 
 impl Tun {
     /// The interface starts down.
-    pub fn create(name: &str) -> Result<Self, Error> {
+    pub fn create(name: &str, offloads: bool) -> Result<Self, Error> {
         let is_plain = name.bytes().all(|it| it.is_ascii_alphanumeric() || b"._-".contains(&it));
         if !is_plain || name.len() > MAX_NAME || RESERVED_NAMES.contains(&name) {
             return Err(Error::BadName(name.into()));
@@ -38,9 +40,10 @@ impl Tun {
         }
         let create = || {
             let builder = DeviceBuilder::new().name(name).enable(false).backpressure(true);
-            let file = builder.build_sync()?;
+            let file = builder.offload(offloads).build_sync()?;
             file.set_nonblocking(true)?;
-            Ok(Self { index: getifs::ifname_to_index(name)?, file, spare: None })
+            let offload = file.tcp_gso().then(Offload::new);
+            Ok(Self { index: getifs::ifname_to_index(name)?, file, spare: None, offload })
         };
         create().map_err(|error: io::Error| match error.kind() {
             ErrorKind::PermissionDenied | ErrorKind::NotFound => Error::NotPermitted(error),
@@ -48,9 +51,12 @@ impl Tun {
         })
     }
 
-    pub fn bring_up(&self, mtu: usize) -> Result<(), Error> {
-        let outcome = self.file.set_mtu(mtu as u16).and_then(|()| self.file.enabled(true));
-        outcome.map_err(failed_to("bring the interface up"))
+    pub fn set_mtu(&self, mtu: usize) -> Result<(), Error> {
+        self.file.set_mtu(mtu as u16).map_err(failed_to("set the interface's MTU"))
+    }
+
+    pub fn bring_up(&self) -> Result<(), Error> {
+        self.file.enabled(true).map_err(failed_to("bring the interface up"))
     }
 
     pub fn is_up(&self) -> io::Result<bool> {
@@ -58,27 +64,61 @@ impl Tun {
         Ok(interface.is_some_and(|it| it.flags().contains(getifs::Flags::UP)))
     }
 
-    /// The next packet, behind room for the encapsulation.
-    pub fn read(&mut self, device: &Device) -> Result<Option<Buffer>, Error> {
-        let spare = match &mut self.spare {
-            Some(spare) => spare,
-            None => self.spare.insert(device.allocate_dirty(HEADER_LENGTH + MAX_PACKET)?),
+    /// Gives `each` the packets of one read, each behind room for the encapsulation. Says whether there
+    /// was anything to read.
+    pub fn read(&mut self, device: &Device, mut each: impl FnMut(Buffer)) -> Result<bool, Error> {
+        let failed = |error: io::Error| match error.raw_os_error() {
+            Some(libc::EAGAIN) => Ok(false),
+            Some(libc::EBADFD) => Err(Error::Deleted),
+            Some(_) => Err(failed_to("read from the interface")(error)),
+            // It could not be cut into segments.
+            None => Ok(true),
         };
-        let length = match self.file.recv(&mut spare[HEADER_LENGTH..]) {
-            Ok(length) => HEADER_LENGTH + length,
-            Err(error) if error.kind() == ErrorKind::WouldBlock => return Ok(None),
-            Err(error) if error.raw_os_error() == Some(libc::EBADFD) => return Err(Error::Deleted),
-            Err(error) => return Err(failed_to("read from the interface")(error)),
+        let copy = |packet: &[u8]| {
+            let mut frame = device.allocate_dirty(HEADER_LENGTH + packet.len())?;
+            frame[HEADER_LENGTH..].copy_from_slice(packet);
+            Ok::<_, Error>(frame)
         };
-        if length <= MAX_COPIED {
-            return Ok(Some(device.allocate_from(&spare[..length])?));
+        if let Some(offload) = &mut self.offload {
+            return match offload.read(&self.file) {
+                Ok(mut packets) => {
+                    packets.try_for_each(|it| copy(it).map(&mut each)).map(|()| true)
+                }
+                Err(error) => failed(error),
+            };
         }
-        spare.truncate(length);
-        Ok(self.spare.take())
+        let mut spare = match self.spare.take() {
+            Some(spare) => spare,
+            None => device.allocate_dirty(HEADER_LENGTH + MAX_PACKET)?,
+        };
+        let outcome = match self.file.recv(&mut spare[HEADER_LENGTH..]) {
+            Ok(length) if HEADER_LENGTH + length > MAX_COPIED => {
+                spare.truncate(HEADER_LENGTH + length);
+                each(spare);
+                return Ok(true);
+            }
+            Ok(length) => copy(&spare[HEADER_LENGTH..][..length]).map(each).map(|()| true),
+            Err(error) => failed(error),
+        };
+        self.spare = Some(spare);
+        outcome
     }
 
-    pub fn write(&self, packet: &[u8]) -> io::Result<()> {
-        self.file.send(packet).map(drop)
+    /// For when later reads have another device.
+    pub fn drop_buffers(&mut self) {
+        self.spare = None;
+    }
+
+    /// It may hold the packet back until [`Self::flush`].
+    pub fn write(&mut self, packet: &[u8]) -> io::Result<()> {
+        match &mut self.offload {
+            Some(offload) => offload.write(&self.file, packet),
+            None => self.file.send(packet).map(drop),
+        }
+    }
+
+    pub fn flush(&mut self) -> io::Result<()> {
+        self.offload.as_mut().map_or(Ok(()), |offload| offload.flush(&self.file))
     }
 
     /// The multicast groups that the host has joined here. A kernel may lack either IP version.
@@ -94,7 +134,7 @@ impl Tun {
 
 /// Makes an interface and removes it again, to see whether this process may.
 pub fn try_tun(name: &str) -> Result<(), Error> {
-    Tun::create(name).map(drop)
+    Tun::create(name, false).map(drop)
 }
 
 impl AsFd for Tun {

@@ -8,12 +8,13 @@ use super::context::{Context, Pool};
 use super::outbox::{Frame, Outbox, Recipient};
 use super::peers::Peers;
 use crate::Counter;
-use crate::wire::{Discovery, groups};
+use crate::wire::{Discovery, Partition, groups};
 
 const MAX_DISCOVERY: usize = 1024;
 
 pub(super) struct Datagrams<P: Pool> {
     own: DatagramAddress,
+    partition: Partition,
     mtu: usize,
     /// These go first, so that a stream of packets cannot make neighbours time out.
     discovery: VecDeque<(Discovery, Option<DatagramAddress>)>,
@@ -23,8 +24,15 @@ pub(super) struct Datagrams<P: Pool> {
 }
 
 impl<P: Pool> Datagrams<P> {
-    pub fn new(own: DatagramAddress, mtu: usize) -> Self {
-        Self { own, mtu, discovery: VecDeque::new(), packets: Outbox::new(), copies: Vec::new() }
+    pub fn new(own: DatagramAddress, partition: Partition, mtu: usize) -> Self {
+        Self {
+            own,
+            partition,
+            mtu,
+            discovery: VecDeque::new(),
+            packets: Outbox::new(),
+            copies: Vec::new(),
+        }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -53,7 +61,10 @@ impl<P: Pool> Datagrams<P> {
                 let parts = [frame.head.as_deref().unwrap_or_default(), &frame.body];
                 let copy = |peer| Some((peer, Frame { head: None, body: cx.join(&parts)? }));
                 self.copies.extend(peers.nodes().filter_map(copy));
-                Some((DatagramAddress::group(groups::carrier(self.own.ip(), group)), frame))
+                Some((
+                    DatagramAddress::group(groups::carrier(self.own.ip(), self.partition, group)),
+                    frame,
+                ))
             }
         }
     }

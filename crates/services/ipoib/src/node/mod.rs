@@ -28,7 +28,9 @@ use self::neighbours::Neighbours;
 use self::outbox::Recipient;
 use self::peers::Peers;
 use crate::ip::Packet;
-use crate::wire::{Content, HEADER_LENGTH, LinkAddress, PrivateData, groups, header_for};
+use crate::wire::{
+    Content, HEADER_LENGTH, LinkAddress, Partition, PrivateData, groups, header_for,
+};
 use crate::{Counter, Counters};
 
 /// The grain of every timer.
@@ -37,6 +39,7 @@ const TICK: Duration = Duration::from_millis(100);
 #[derive(Clone, Debug)]
 pub struct Config {
     pub own: LinkAddress,
+    pub partition: Partition,
     /// The most bytes in a datagram, with the encapsulation.
     pub datagram_length: usize,
     /// The hosts to greet.
@@ -85,7 +88,11 @@ impl<P: Pool> Node<P> {
             next_tick: now,
             neighbours: Neighbours::new(),
             peers: Peers::new(now, &config.peers),
-            datagrams: Datagrams::new(own.node, config.datagram_length - HEADER_LENGTH),
+            datagrams: Datagrams::new(
+                own.node,
+                config.partition,
+                config.datagram_length - HEADER_LENGTH,
+            ),
             connections: Connections::new(own.node),
             cx: Context { pool, counters, actions: VecDeque::new(), identification },
         }

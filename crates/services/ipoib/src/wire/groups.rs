@@ -2,6 +2,8 @@
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
+use super::Partition;
+
 pub const BROADCAST: IpAddr = IpAddr::V4(Ipv4Addr::BROADCAST);
 pub const ALL_NODES: Ipv6Addr = Ipv6Addr::new(0xff02, 0, 0, 0, 0, 0, 0, 1);
 
@@ -10,7 +12,6 @@ pub const ALL_NODES: Ipv6Addr = Ipv6Addr::new(0xff02, 0, 0, 0, 0, 0, 0, 1);
 const ID_MASK: u8 = 0x1f;
 const IPV4_SIGNATURE: u16 = 0x401b;
 const IPV6_SIGNATURE: u16 = 0x601b;
-const DEFAULT_PARTITION: u16 = 0xffff;
 
 /// RFC 4291, 2.7.1.
 pub fn solicited_node(ip: Ipv6Addr) -> Ipv6Addr {
@@ -19,7 +20,7 @@ pub fn solicited_node(ip: Ipv6Addr) -> Ipv6Addr {
 }
 
 /// The group that a device with the address `gid` uses for `group`, which may be [`BROADCAST`].
-pub fn carrier(gid: IpAddr, group: IpAddr) -> IpAddr {
+pub fn carrier(gid: IpAddr, partition: Partition, group: IpAddr) -> IpAddr {
     let (signature, id) = match group {
         BROADCAST => (IPV4_SIGNATURE, u32::MAX),
         IpAddr::V4(group) => (IPV4_SIGNATURE, (group.octets()[3] & ID_MASK).into()),
@@ -27,10 +28,14 @@ pub fn carrier(gid: IpAddr, group: IpAddr) -> IpAddr {
     };
     match gid {
         // RoCEv2 over IPv4 needs an IPv4 group. These are local to an organisation (RFC 2365, 6.2).
-        IpAddr::V4(_) => [239, 192, (signature >> 8) as u8, id as u8].into(),
+        IpAddr::V4(_) => {
+            // Partitions may share a group too, since their Q_Keys differ.
+            [239, 192, (signature >> 8) as u8 | partition.distance() as u8 & ID_MASK, id as u8]
+                .into()
+        }
         // The MGID of RFC 4391, 4, with link-local scope.
         IpAddr::V6(_) => {
-            [0xff12, signature, DEFAULT_PARTITION, 0, 0, 0, (id >> 16) as u16, id as u16].into()
+            [0xff12, signature, partition.key(), 0, 0, 0, (id >> 16) as u16, id as u16].into()
         }
     }
 }

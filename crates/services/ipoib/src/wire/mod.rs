@@ -4,12 +4,14 @@ mod address;
 mod arp;
 pub mod groups;
 mod neighbour_discovery;
+mod partition;
 
 use std::net::IpAddr;
 
 use etherparse::EtherType;
 
 pub use address::{LinkAddress, PrivateData, precedes};
+pub use partition::Partition;
 
 use crate::Counter;
 use crate::ip::Packet;

@@ -56,7 +56,10 @@ fn groups_map_as_the_manual_says() {
         ("224.0.0.251", "239.192.64.27", "ff12:401b:ffff::1b"),
         ("ff02::1:ff00:22", "239.192.96.2", "ff12:601b:ffff::2"),
     ] {
-        let carrier = |gid| groups::carrier(gid, group.parse().unwrap()).to_string();
+        let carrier = |gid| {
+            groups::carrier(gid, softrdma_ipoib::wire::Partition::DEFAULT, group.parse().unwrap())
+                .to_string()
+        };
         assert_eq!([ipv4(1), ipv6(1)].map(carrier), [over_ipv4, over_ipv6]);
     }
 }

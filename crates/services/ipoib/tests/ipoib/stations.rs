@@ -27,8 +27,14 @@ impl End {
     fn new(number: u16, is_connected: bool) -> Self {
         let (now, gid) = (Instant::now(), IpAddr::from([127, 43, 91, number as u8]));
         let device = DeviceOptions::new().address(gid).open().unwrap();
-        let settings =
-            StationSettings { gid, is_connected, peers: vec![], descriptors: DESCRIPTORS };
+        let settings = StationSettings {
+            gid,
+            partition: softrdma_ipoib::wire::Partition::DEFAULT,
+            counters: Default::default(),
+            is_connected,
+            peers: vec![],
+            descriptors: DESCRIPTORS,
+        };
         let mut station = Station::new(now, &device, settings).unwrap();
         station.set_groups([]).unwrap();
         station.node.set_addresses(now, vec![ipv4(number)]);

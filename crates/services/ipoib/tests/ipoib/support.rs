@@ -61,7 +61,14 @@ impl Script {
     }
 
     pub fn with(number: u16, mode: bool, datagram_length: usize, peers: Vec<IpAddr>) -> Self {
-        let config = Config { own: link(number, mode), datagram_length, peers, identification: 7 };
+        let partition = softrdma_ipoib::wire::Partition::DEFAULT;
+        let config = Config {
+            own: link(number, mode),
+            partition,
+            datagram_length,
+            peers,
+            identification: 7,
+        };
         let (now, counters) = (Instant::now(), Arc::default());
         let mut node = Node::new(now, &config, Heap, Arc::clone(&counters));
         node.set_addresses(now, vec![ipv4(number), ipv6(number)]);

@@ -93,6 +93,10 @@ impl Adapter for BuiltIn {
         self.device.observe(&events).map(|()| DeviceEvents(events)).map_err(Error::of_device)
     }
 
+    fn current_datagram_length(&self) -> Option<usize> {
+        Some(self.device.port().active_mtu().bytes() as usize)
+    }
+
     fn current_addresses(&self, wanted: Option<IpAddr>) -> Option<Vec<IpAddr>> {
         let port = wanted.map_or_else(|| self.device.port(), |ip| self.device.port_with(ip));
         Some(port.addresses().map(|address| address.ip).collect())

@@ -155,7 +155,7 @@ fn regions_and_type_1_windows_cannot_be_invalidated() {
         let (mut qp, binding) = bound(WindowKind::Domain);
         let key = choose(binding);
         qp.receives(1).feed(send_with_invalidate(key)).emits([ack(0)]);
-        qp.completes_receives(&[(0, LocalAccess)]).enter(QpState::Reset).connect();
+        qp.completes_receives(&[(0, RemoteInvalidRequest)]).enter(QpState::Reset).connect();
         qp.post(Operation::Invalidate(key), 0).emits([]).completes(&[(1, WindowBind)]);
         qp.enter(QpState::Reset).connect();
         assert!(opens(&mut qp, key, 1000));

@@ -6,12 +6,14 @@ use rustix::io::Errno;
 use softrdma_ninep_protocol::{Data, Reply, Request, XattrFlags};
 
 use crate::session::call::{Call, Response, fields};
-use crate::session::{Handle, bad_reply};
+use crate::session::{Handle, bad_reply, in_doubt, is_in_doubt, is_lost};
 
 /// Linux's limit for a value, and for the list of names.
 const MAX_ATTRIBUTE: u64 = 64 << 10;
 /// However small a server's unit is. The rest of a write is left for the next.
 const MAX_PARTS: usize = 4096;
+/// The server stores one part while the next is being copied.
+const PART: u32 = 128 << 10;
 
 /// Writes that are in flight together.
 pub struct Writing(Vec<(Call, usize)>);
@@ -24,9 +26,15 @@ impl Writing {
         for (call, length) in self.0 {
             outcomes.push((count_written(call, length).await, length));
         }
+        // A short count would say that the rest has not been written.
+        if let Some(index) = outcomes.iter().position(|(it, _)| it.as_ref().is_err_and(is_in_doubt))
+        {
+            return outcomes.swap_remove(index).0;
+        }
         let mut total = 0;
         for (outcome, length) in outcomes {
             match outcome {
+                Err(error) if total > 0 && is_lost(&error) => return Err(in_doubt(error)),
                 Ok(count) if count == length => total += count,
                 Ok(count) => return Ok(total + count),
                 Err(error) if total == 0 => return Err(error),
@@ -74,13 +82,18 @@ impl Handle {
 
     /// Copies `bytes` into as many requests as they need, which the server may take in any order.
     pub fn start_write(&self, offset: u64, bytes: &[u8]) -> io::Result<Writing> {
+        self.start_parts(offset, bytes, self.io_size.min(PART))
+    }
+
+    fn start_parts(&self, offset: u64, bytes: &[u8], size: u32) -> io::Result<Writing> {
         offset.checked_add(bytes.len() as u64).ok_or(Errno::FBIG)?;
         let start = |(index, part): (usize, &[u8])| {
-            let offset = offset + index as u64 * u64::from(self.io_size);
+            let offset = offset + index as u64 * u64::from(size);
             let request = Request::Write { fid: self.fid, offset, data: Data(part) };
-            Ok((Call::start(&self.session, &request)?, part.len()))
+            let call = Call::start(&self.session, &request);
+            Ok((call.map_err(|error| if index > 0 { in_doubt(error) } else { error })?, part.len()))
         };
-        let parts = bytes.chunks(self.io_size as usize).take(MAX_PARTS).enumerate();
+        let parts = bytes.chunks(size as usize).take(MAX_PARTS).enumerate();
         parts.map(start).collect::<io::Result<_>>().map(Writing)
     }
 
@@ -88,8 +101,12 @@ impl Handle {
     pub async fn write_in_order(&self, offset: u64, bytes: &[u8]) -> io::Result<usize> {
         let mut total = 0;
         while let Some(part) = bytes[total..].chunks(self.io_size as usize).next() {
-            match self.start_write(offset + total as u64, part)?.finish().await {
-                Err(error) if total == 0 => return Err(error),
+            match async {
+                self.start_parts(offset + total as u64, part, self.io_size)?.finish().await
+            }
+            .await
+            {
+                Err(error) if total == 0 || is_in_doubt(&error) => return Err(error),
                 Ok(0) | Err(_) => break,
                 Ok(count) => total += count,
             }

@@ -4,19 +4,21 @@ use std::io::{self, ErrorKind};
 use std::mem;
 use std::os::fd::BorrowedFd;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::task::{Poll, Waker};
 use std::time::{Duration, Instant};
 
 use rustix::io::Errno;
 use softrdma_ninep_protocol::transport::{Connection, Frame};
-use softrdma_ninep_protocol::{Fid, IO_OVERHEAD, MIN_MSIZE, Reply, Request, Tag, VERSION};
+use softrdma_ninep_protocol::{
+    Fid, IO_OVERHEAD, Introduction, MIN_MSIZE, Reply, Request, Tag, VERSION,
+};
 use softrdma_os::lock;
 
 use crate::session::requests::{CallId, Requests, Transmit};
 use crate::session::silence::{Silence, Verdict};
 use crate::session::waiting::Waiters;
-use crate::session::{Handle, Settings, bad_reply};
+use crate::session::{Handle, Settings, bad_reply, in_doubt};
 
 /// Where a message has its tag.
 const TAG_FIELD: std::ops::Range<usize> = 5..7;
@@ -35,6 +37,7 @@ pub struct Session {
     /// The server has no Trenameat or Tunlinkat.
     pub(super) lacks_at_requests: AtomicBool,
     pub(super) chunks_read_ahead: AtomicUsize,
+    pub(super) server: OnceLock<Introduction>,
 }
 
 struct State {
@@ -71,6 +74,7 @@ impl Session {
             waiters: Waiters::default(),
             lacks_at_requests: AtomicBool::new(false),
             chunks_read_ahead: AtomicUsize::new(0),
+            server: OnceLock::new(),
         });
         session.wait(Handle::attach(&session, &settings.aname), Some(settings.timeout)).map_err(
             |error| {
@@ -85,6 +89,16 @@ impl Session {
 
     pub fn msize(&self) -> u32 {
         self.msize
+    }
+
+    /// How long the server may be silent.
+    pub fn timeout(&self) -> Duration {
+        self.timeout
+    }
+
+    /// If it is ours, and has been [asked](Handle::introduce).
+    pub fn server(&self) -> Option<&Introduction> {
+        self.server.get()
     }
 
     pub(super) fn io_size(&self) -> u32 {
@@ -171,8 +185,9 @@ impl Session {
             (Some(frame), _) => Poll::Ready(Ok(frame)),
             (None, Ok(())) => Poll::Pending,
             (None, Err(error)) => {
+                let may_have_changed = state.requests.is_sent_change(id);
                 state.requests.cancel(id);
-                Poll::Ready(Err(error))
+                Poll::Ready(Err(if may_have_changed { in_doubt(error) } else { error }))
             }
         }
     }

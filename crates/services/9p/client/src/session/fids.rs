@@ -19,7 +19,6 @@ impl Claim {
         let both = |first, second| Self { uses: [Some(first), Some(second)], ..Self::default() };
         let one = |fid| Self { uses: [Some(fid), None], ..Self::default() };
         match *request {
-            Version { .. } | Auth { .. } | Flush { .. } => Self::default(),
             Attach { fid, .. } => Self { makes: Some(fid), ..one(fid) },
             Walk { fid, new_fid, .. } | XattrWalk { fid, new_fid, .. } => {
                 Self { makes: Some(new_fid), ..both(fid, new_fid) }
@@ -28,23 +27,7 @@ impl Claim {
             Rename { fid, directory, .. }
             | Link { fid, directory, .. }
             | RenameAt { old_directory: fid, directory, .. } => both(fid, directory),
-            Symlink { directory, .. }
-            | Mknod { directory, .. }
-            | Mkdir { directory, .. }
-            | UnlinkAt { directory, .. } => one(directory),
-            StatFs { fid }
-            | Open { fid, .. }
-            | Create { fid, .. }
-            | ReadLink { fid }
-            | GetAttr { fid, .. }
-            | SetAttr { fid, .. }
-            | XattrCreate { fid, .. }
-            | ReadDir { fid, .. }
-            | Fsync { fid, .. }
-            | Lock { fid, .. }
-            | GetLock { fid, .. }
-            | Read { fid, .. }
-            | Write { fid, .. } => one(fid),
+            _ => Self { uses: [request.fid(), None], ..Self::default() },
         }
     }
 }

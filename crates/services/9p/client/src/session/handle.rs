@@ -10,7 +10,7 @@ use softrdma_ninep_protocol::{
 };
 
 use crate::session::call::{Call, Response, fields};
-use crate::session::{Session, bad_reply};
+use crate::session::{Session, bad_reply, in_doubt};
 
 /// A file on the server. Clones share the fid, which is clunked after the last of them.
 pub struct Handle {
@@ -54,7 +54,7 @@ impl Handle {
     }
 
     /// Walks, and adds to `qids` that of each name that it reaches, even if a later one fails.
-    pub async fn trace(&self, mut names: &[&[u8]], qids: &mut Vec<Qid>) -> io::Result<Self> {
+    pub(super) async fn trace(&self, mut names: &[&[u8]], qids: &mut Vec<Qid>) -> io::Result<Self> {
         let (mut reached, mut stride) = (None, MAX_WALK);
         loop {
             let (step, rest) = names.split_at(stride.min(names.len()));
@@ -114,7 +114,7 @@ impl Handle {
 
     /// Clunks a fid that is not shared, and waits for the server's verdict.
     pub async fn close(self) -> io::Result<()> {
-        self.call(Request::Clunk { fid: self.fid }).await.map(drop)
+        self.call(Request::Clunk { fid: self.fid }).await.map(drop).map_err(in_doubt)
     }
 
     pub async fn attributes(&self) -> io::Result<Attributes> {

@@ -11,12 +11,14 @@ mod driver;
 mod fids;
 mod handle;
 mod listing;
+mod loss;
 mod read_ahead;
 mod requests;
 mod settings;
 mod silence;
 mod time;
 mod tree;
+mod visit;
 mod waiting;
 
 use std::io;
@@ -25,9 +27,11 @@ pub use contents::Writing;
 pub use driver::Session;
 pub use handle::{Handle, is};
 pub use listing::Listing;
+pub use loss::{in_doubt, is_in_doubt, is_lost};
 pub use read_ahead::{Piece, ReadAhead};
 pub use settings::Settings;
 pub use time::{from_system_time, to_system_time};
+pub use visit::{Walked, is_missing};
 
 /// The error for a reply that breaks the protocol.
 pub fn bad_reply(what: impl std::fmt::Display) -> io::Error {

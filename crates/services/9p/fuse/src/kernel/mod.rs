@@ -11,13 +11,14 @@ use std::sync::atomic::Ordering;
 use std::time::SystemTime;
 
 use fuser::*;
-use softrdma_ninep_protocol::{self as ninep, Durability, LockKind, UnlinkFlags};
+use softrdma_ninep_protocol::{self as ninep, Durability, Introduction, LockKind, UnlinkFlags};
 use softrdma_os::lock;
 
 use crate::convert;
 use crate::export::Export;
 use crate::locks::Wish;
 use crate::tasks::OnSignal::{self, Cancel, Finish};
+use crate::writing::Spare;
 use answers::Answer;
 
 const MAX_WRITE: u32 = 1 << 20;
@@ -28,7 +29,21 @@ const CAPABILITIES: &[u8] = b"security.capability";
 pub struct Requests(pub Arc<Export>);
 
 impl Requests {
-    fn run<T, F>(
+    /// `work` is done again on a new connection, if it has changed nothing on a lost one.
+    fn run<T: Send, F>(
+        &self,
+        req: &Request,
+        on_signal: OnSignal,
+        reply: impl Answer<T>,
+        work: impl FnOnce(Arc<Export>) -> F + Clone + Send + Sync + 'static,
+    ) where
+        F: Future<Output = io::Result<T>> + Send + 'static,
+    {
+        let persist = async move |it: Arc<Export>| it.persist(|| work.clone()(it.clone())).await;
+        self.run_once(req, on_signal, reply, persist);
+    }
+
+    fn run_once<T, F>(
         &self,
         req: &Request,
         on_signal: OnSignal,
@@ -100,7 +115,7 @@ impl Filesystem for Requests {
     }
 
     fn statfs(&self, req: &Request, _: INodeNo, reply: ReplyStatfs) {
-        self.run(req, Cancel, reply, async move |it| it.root.file_system().await);
+        self.run(req, Cancel, reply, async move |it| it.root().file_system().await);
     }
 
     fn readlink(&self, req: &Request, inode: INodeNo, reply: ReplyData) {
@@ -117,7 +132,7 @@ impl Filesystem for Requests {
         self.run(req, Finish, reply, async move |it| {
             let directory = it.locate(parent).await?;
             directory.make_node(&name, mode, device.into(), owner.gid).await?;
-            it.look_up_in(&directory, (parent, name)).await
+            it.look_up_new(&directory, (parent, name)).await
         });
     }
 
@@ -129,7 +144,7 @@ impl Filesystem for Requests {
         self.run(req, Finish, reply, async move |it| {
             let directory = it.locate(parent).await?;
             directory.make_directory(&name, mode, owner.gid).await?;
-            it.look_up_in(&directory, (parent, name)).await
+            it.look_up_new(&directory, (parent, name)).await
         });
     }
 
@@ -141,7 +156,7 @@ impl Filesystem for Requests {
         self.run(req, Finish, reply, async move |it| {
             let directory = it.locate(parent).await?;
             directory.make_symlink(&name, &target, owner.gid).await?;
-            it.look_up_in(&directory, (parent, name)).await
+            it.look_up_new(&directory, (parent, name)).await
         });
     }
 
@@ -150,7 +165,7 @@ impl Filesystem for Requests {
         self.run(req, Finish, reply, async move |it| {
             let directory = it.locate(parent).await?;
             directory.make_link(&name, &it.locate(inode).await?).await?;
-            it.look_up_in(&directory, (parent, name)).await
+            it.look_up_new(&directory, (parent, name)).await
         });
     }
 
@@ -205,11 +220,18 @@ impl Filesystem for Requests {
     ) {
         let appends = flags.0 & libc::O_APPEND != 0 && !cause.contains(WriteFlags::FUSE_WRITE_CACHE);
         let write = self.0.start_write(file, offset, bytes, appends);
-        self.run(req, Finish, reply, async move |it| it.finish_write(file, offset, write?).await);
+        let spare = Spare::default();
+        let theirs = Arc::clone(&spare);
+        self.run_once(req, Finish, reply, async move |it| it.finish_write(file, offset, write?, theirs).await);
+        if Arc::strong_count(&spare) > 1 {
+            spare.get_or_init_blocking(|| bytes.to_vec());
+        }
     }
 
-    fn flush(&self, req: &Request, inode: INodeNo, _: FileHandle, owner: LockOwner, reply: ReplyEmpty) {
-        self.run(req, Finish, reply, async move |it| it.owners.release_owner(inode, owner).await);
+    fn flush(&self, req: &Request, inode: INodeNo, file: FileHandle, owner: LockOwner, reply: ReplyEmpty) {
+        self.run_once(req, Finish, reply, async move |it| {
+            it.owners.release_owner(inode, owner).await.and(it.check_at_close(file).await)
+        });
     }
 
     fn release(
@@ -217,13 +239,13 @@ impl Filesystem for Requests {
         _: bool, reply: ReplyEmpty,
     ) {
         lock(&self.0.files).remove(file);
-        self.run(req, Finish, reply, async move |it| it.owners.release_file(inode, file).await);
+        self.run_once(req, Finish, reply, async move |it| it.owners.release_file(inode, file).await);
     }
 
     /// It is never cancelled, since the server reports a failed write-back only once.
     fn fsync(&self, req: &Request, _: INodeNo, file: FileHandle, only_data: bool, reply: ReplyEmpty) {
         let durability = if only_data { Durability::Data } else { Durability::All };
-        self.run(req, Finish, reply, async move |it| it.file(file)?.handle.sync(durability).await);
+        self.run(req, Finish, reply, async move |it| it.sync(file, durability).await);
     }
 
     fn opendir(&self, req: &Request, inode: INodeNo, _: OpenFlags, reply: ReplyOpen) {
@@ -233,7 +255,7 @@ impl Filesystem for Requests {
     fn readdir(&self, req: &Request, _: INodeNo, file: FileHandle, offset: u64, reply: ReplyDirectory) {
         let room = reply.remaining_capacity();
         self.run(req, Cancel, reply, async move |it| {
-            let listing = it.file(file)?.handle.list(offset, room).await?;
+            let listing = it.file(file)?.handle()?.list(offset, room).await?;
             let listed = listing.entries().map(|entry| {
                 let name = OsStr::from_bytes(entry.name).to_owned();
                 (it.number(entry.qid), entry.next, convert::entry_type(&entry), name)
@@ -255,8 +277,8 @@ impl Filesystem for Requests {
         reply: ReplyEmpty,
     ) {
         let (name, value) = (owned(name), value.to_vec());
-        let mut flags = ninep::XattrFlags::from_bits_truncate(flags.cast_unsigned());
         self.run(req, Finish, reply, async move |it| {
+            let mut flags = ninep::XattrFlags::from_bits_truncate(flags.cast_unsigned());
             let handle = it.locate_anew(inode).await?;
             if value.is_empty() && flags == ninep::XattrFlags::REPLACE {
                 // On the wire that is a removal, which will do only to draw the right error.
@@ -265,7 +287,10 @@ impl Filesystem for Requests {
                     flags = ninep::XattrFlags::empty();
                 }
             }
-            handle.set_extended_attribute(&name, &value, flags).await
+            handle.set_extended_attribute(&name, &value, flags).await?;
+            // An access control list changes the mode.
+            it.caches.drop_attributes(inode);
+            Ok(())
         });
     }
 
@@ -278,7 +303,7 @@ impl Filesystem for Requests {
 
     fn getxattr(&self, req: &Request, inode: INodeNo, name: &OsStr, room: u32, reply: ReplyXattr) {
         let name = owned(name);
-        if name == CAPABILITIES {
+        if name == CAPABILITIES || name.starts_with(Introduction::ATTRIBUTE) {
             return reply.error(Errno::ENODATA);
         }
         self.run(req, Cancel, reply, async move |it| {
@@ -308,7 +333,7 @@ impl Filesystem for Requests {
         let [working, answering] = [&self.0; 2].map(Arc::clone);
         let work = async move { working.set_lock(wish, waits.then_some(id)).await };
         self.0.tasks.run(id, Finish, work, move |result| match result {
-            Ok(()) if kind != LockKind::Unlock => answering.caches.drop_contents(inode, reply),
+            Ok(()) if kind != LockKind::Unlock => answering.caches.drop_contents(inode, Some(reply)),
             result => reply.give(result),
         });
     }

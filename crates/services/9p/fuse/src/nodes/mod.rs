@@ -14,7 +14,7 @@ use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
 use fuser::{FileType, INodeNo};
-use softrdma_ninep_protocol::{AttributeMask, Attributes, Qid};
+use softrdma_ninep_protocol::{AttributeMask, Attributes, Qid, is_same_file};
 
 use crate::convert::file_type;
 
@@ -66,11 +66,13 @@ impl Node {
 }
 
 /// The way to a node: from the root or else from a node that has no name.
+#[derive(Clone)]
 pub struct Route {
     pub origin: INodeNo,
     pub steps: Vec<Step>,
 }
 
+#[derive(Clone)]
 pub struct Step {
     pub place: Place,
     pub inode: INodeNo,
@@ -312,7 +314,7 @@ impl Nodes {
     }
 
     /// No lookup leads to the node any more.
-    fn retire(&mut self, inode: INodeNo) {
+    pub fn retire(&mut self, inode: INodeNo) {
         let node = self.node(inode);
         node.cached = None;
         let path = node.attributes.qid.path;
@@ -327,10 +329,6 @@ impl Nodes {
     fn node(&mut self, inode: INodeNo) -> &mut Node {
         self.nodes.get_mut(&inode).expect("the indexes hold only nodes that exist")
     }
-}
-
-pub fn is_same_file(one: Qid, other: Qid) -> bool {
-    (one.path, one.kind) == (other.path, other.kind)
 }
 
 fn is_directory(attributes: &Attributes) -> bool {

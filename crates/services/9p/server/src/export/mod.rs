@@ -62,6 +62,8 @@ pub struct Export {
     paths: [PathBuf; 2],
     pub policy: Policy,
     pub qids: Qids,
+    /// The same for as long as this host's page cache lasts.
+    pub boot: String,
 }
 
 impl Export {
@@ -72,7 +74,8 @@ impl Export {
             |what: &str, error| io::Error::other(format!("the server needs {what}: {error}"));
         root.open(OFlags::PATH).map_err(|error| needs("/proc", error))?;
         let paths = [std::path::absolute(path)?, path_now(&root)?];
-        let export = Self { qids: Qids::new(root.id), root, paths, policy };
+        let boot = std::fs::read_to_string("/proc/sys/kernel/random/boot_id")?.trim().into();
+        let export = Self { qids: Qids::new(root.id), root, paths, policy, boot };
         match export.find_directory(b".") {
             Err(error) if error != Errno::ACCESS => Err(needs("the openat2 system call", error)),
             outcome => Ok(outcome.map(|_| export)?),

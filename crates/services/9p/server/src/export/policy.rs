@@ -15,13 +15,15 @@ pub struct Policy {
     pub devices: bool,
     /// Clients may make files that run with more rights than their caller.
     pub set_id: bool,
+    /// For root: each request runs as the user that its client has attached as.
+    pub acts_as_client: bool,
 }
 
 impl Default for Policy {
     /// Root does not lend its own powers to clients. The kernel limits any other user.
     fn default() -> Self {
         let is_ordinary = !rustix::process::geteuid().is_root();
-        Self { read_only: false, devices: is_ordinary, set_id: is_ordinary }
+        Self { read_only: false, devices: is_ordinary, set_id: is_ordinary, acts_as_client: false }
     }
 }
 

@@ -8,15 +8,16 @@ use softrdma_ninep_protocol::{
     AttributeMask, Attributes, ChangeMask, Changes, Fid, FileSystem, NO_ID, Time,
 };
 
+use super::Files;
+use super::open::OpenFile;
 use super::tree::permissions;
-use super::{Files, Handle};
 use crate::Result;
+use crate::export::Node;
 
 const NANOSECONDS: u64 = 1_000_000_000;
 
 impl Files {
-    pub(super) fn attributes(&self, fid: Fid) -> Result<Attributes> {
-        let node = &self.fids.get(fid)?.node;
+    pub(super) fn attributes(&self, node: &Node) -> Result<Attributes> {
         let status = node.status()?;
         let (qid, generation) = self.export.qids.with_generation(node, &status);
         let time =
@@ -61,9 +62,13 @@ impl Files {
     }
 
     /// Whatever we would refuse is refused before anything changes.
-    pub(super) fn change(&self, fid: Fid, changes: &Changes) -> Result<()> {
-        let handle = self.fids.get(fid)?;
-        let (node, policy) = (&handle.node.value, &self.export.policy);
+    pub(super) fn change(
+        &self,
+        node: &Node,
+        file: Option<&OpenFile>,
+        changes: &Changes,
+    ) -> Result<()> {
+        let policy = &self.export.policy;
         let has = |mask| changes.valid.intersects(mask);
         let times = times(changes)?;
         let mode = has(ChangeMask::MODE).then(|| permissions(changes.mode));
@@ -81,7 +86,7 @@ impl Files {
         }
 
         if has(ChangeMask::SIZE) {
-            self.truncate(&handle, changes.size)?;
+            self.truncate(node, file, changes.size)?;
         }
         // This clears the set-id bits, so it comes before the mode.
         if changes_owner {
@@ -93,16 +98,16 @@ impl Files {
         times.map_or(Ok(()), |times| fs::utimensat(fs::CWD, node.path(), &times, AtFlags::empty()))
     }
 
-    fn truncate(&self, handle: &Handle, size: u64) -> Result<()> {
-        match handle.node.kind {
-            FileType::RegularFile => self.export.policy.disarm(&handle.node)?,
+    fn truncate(&self, node: &Node, file: Option<&OpenFile>, size: u64) -> Result<()> {
+        match node.kind {
+            FileType::RegularFile => self.export.policy.disarm(node)?,
             FileType::Directory => return Err(Errno::ISDIR),
             _ => return Err(Errno::INVAL),
         }
         // An open file may be changed whatever its mode says now.
-        match handle.file().ok().filter(|file| file.is_writable()) {
+        match file.filter(|file| file.is_writable()) {
             Some(file) => fs::ftruncate(file, size),
-            None => fs::ftruncate(handle.node.open(OFlags::WRONLY)?, size),
+            None => fs::ftruncate(node.open(OFlags::WRONLY)?, size),
         }
     }
 }

@@ -10,6 +10,7 @@ use softrdma_ninep_protocol::Fid;
 use softrdma_os::lock;
 
 use super::open::OpenFile;
+use super::user::User;
 use super::xattr::NewAttribute;
 use crate::Result;
 use crate::budget::{Charge, Held};
@@ -19,6 +20,8 @@ use crate::export::Node;
 pub struct Handle {
     pub node: Arc<Held<Node>>,
     pub role: Role,
+    /// Who has attached, if the server acts as its clients.
+    pub user: Option<Arc<User>>,
 }
 
 pub enum Role {
@@ -29,13 +32,9 @@ pub enum Role {
 }
 
 impl Handle {
-    pub fn unopened(node: Arc<Held<Node>>) -> Self {
-        Self { node, role: Role::Unopened }
-    }
-
     /// The same file in another role.
     pub fn with(&self, role: Role) -> Self {
-        Self { node: Arc::clone(&self.node), role }
+        Self { node: Arc::clone(&self.node), role, user: self.user.clone() }
     }
 
     pub fn file(&self) -> Result<&OpenFile> {

@@ -9,6 +9,7 @@ mod owners;
 mod pipe;
 mod ranges;
 mod tree;
+mod user;
 mod xattr;
 
 use std::sync::Arc;
@@ -19,6 +20,7 @@ use softrdma_ninep_protocol::{Fid, Reply, Request};
 
 use self::fids::{Fids, Handle, Role};
 pub use self::owners::Owners;
+use self::user::User;
 use crate::Result;
 use crate::budget::{Account, Charge, Resource};
 use crate::export::Export;
@@ -42,10 +44,14 @@ impl Files {
     }
 
     pub fn execute(&self, request: Request, call: &Call) -> Result<Frame> {
-        if changes_export(&request) {
+        // Twrite depends on how its fid was opened, and Tremove must clunk first.
+        if request.is_change() && !matches!(request, Request::Write { .. } | Request::Remove { .. })
+        {
             self.export.policy.check_writable()?;
         }
-        // An `io_unit` of 0 leaves it to msize. New files belong to the server's user and group.
+        let user = self.user_of(&request)?;
+        let _assumed = user.as_deref().map(User::assume).transpose()?;
+        // An `io_unit` of 0 leaves it to msize. New files belong to the acting user and its group.
         let reply = match request {
             Request::Read { fid, offset, count } => return self.read(fid, offset, count, call),
             Request::ReadDir { fid, offset, count } => return self.list(fid, offset, count, call),
@@ -54,7 +60,7 @@ impl Files {
                 return call.reply(&Reply::ReadLink { target: self.read_link(fid)?.as_bytes() });
             }
             Request::Attach { fid, auth_fid: Fid::NONE, aname, .. } => {
-                Reply::Attach { qid: self.attach(fid, aname)? }
+                Reply::Attach { qid: self.attach(fid, aname, user)? }
             }
             Request::Attach { .. } => return Err(Errno::BADF),
             // This is how diod's tools expect to hear that no authentication is needed.
@@ -76,9 +82,15 @@ impl Files {
             }
             Request::Clunk { fid } => self.clunk(fid).and(Ok(Reply::Clunk))?,
             Request::Remove { fid } => self.remove(fid).and(Ok(Reply::Remove))?,
-            Request::GetAttr { fid, .. } => Reply::GetAttr { attributes: self.attributes(fid)? },
+            Request::GetAttr { fid, .. } => {
+                Reply::GetAttr { attributes: self.attributes(&self.fids.get(fid)?.node)? }
+            }
             Request::SetAttr { fid, changes } => {
-                self.change(fid, &changes).and(Ok(Reply::SetAttr))?
+                let handle = self.fids.get(fid)?;
+                self.change(&handle.node, handle.file().ok(), &changes).and(Ok(Reply::SetAttr))?
+            }
+            Request::Visit { fid, names, qids, changes } => {
+                self.visit(fid, &names, &qids, &changes)?
             }
             Request::StatFs { fid } => Reply::StatFs { file_system: self.file_system(fid)? },
             Request::Mkdir { directory, name, mode, .. } => {
@@ -105,7 +117,7 @@ impl Files {
                 .unlink(&self.fids.get(directory)?.node, name, flags)
                 .and(Ok(Reply::UnlinkAt))?,
             Request::XattrWalk { fid, new_fid, name } => {
-                Reply::XattrWalk { size: self.fetch_attribute(fid, new_fid, name)? as u64 }
+                Reply::XattrWalk { size: self.fetch_attribute(fid, new_fid, name, call)? as u64 }
             }
             Request::XattrCreate { fid, name, size, flags } => {
                 self.begin_attribute(fid, name, size, flags).and(Ok(Reply::XattrCreate))?
@@ -117,6 +129,16 @@ impl Files {
             Request::Version { .. } | Request::Flush { .. } => return Err(Errno::PROTO),
         };
         call.reply(&reply)
+    }
+
+    /// `None` means the server's own.
+    fn user_of(&self, request: &Request) -> Result<Option<Arc<User>>> {
+        Ok(match (request, request.fid()) {
+            _ if !self.export.policy.acts_as_client => None,
+            (Request::Attach { uid, .. }, _) => Some(Arc::new(User::attaching(*uid))),
+            (_, Some(fid)) => self.fids.get(fid)?.user.clone(),
+            (_, None) => None,
+        })
     }
 
     fn clunk(&self, fid: Fid) -> Result<()> {
@@ -142,19 +164,5 @@ impl Files {
 
     fn take_descriptor(&self) -> Result<Charge> {
         self.account.take(Resource::Descriptors, 1)
-    }
-}
-
-/// Topen depends on its flags, Twrite on how its fid was opened, and Tremove must clunk first.
-fn changes_export(request: &Request) -> bool {
-    use Request::*;
-    match request {
-        Create { .. } | Symlink { .. } | Mknod { .. } | Mkdir { .. } | Link { .. } => true,
-        Rename { .. } | RenameAt { .. } | UnlinkAt { .. } => true,
-        SetAttr { .. } | XattrCreate { .. } => true,
-        Open { .. } | Write { .. } | Remove { .. } => false,
-        Version { .. } | Auth { .. } | Attach { .. } | Flush { .. } | Walk { .. } => false,
-        Read { .. } | ReadDir { .. } | ReadLink { .. } | GetAttr { .. } | StatFs { .. } => false,
-        XattrWalk { .. } | Fsync { .. } | Lock { .. } | GetLock { .. } | Clunk { .. } => false,
     }
 }

@@ -91,7 +91,7 @@ impl Files {
         let (node, status) = Node::behind(descriptor.as_fd())?;
         let qid = self.export.qids.of(&node, &status);
         let role = OpenFile::role(for_file.for_holding(descriptor), translate(flags)?);
-        let handle = Handle { node: Arc::new(for_node.for_holding(node)), role };
+        let handle = Handle { node: Arc::new(for_node.for_holding(node)), ..directory.with(role) };
         self.fids.replace(fid, &directory, handle).and(Ok(qid))
     }
 

@@ -5,18 +5,20 @@ use std::sync::Arc;
 
 use rustix::fs::{self, AtFlags, FileType, Mode};
 use rustix::io::Errno;
-use softrdma_ninep_protocol::{Fid, Qid, UnlinkFlags};
+use softrdma_ninep_protocol::{Attributes, Changes, Fid, Qid, Reply, UnlinkFlags, is_same_file};
 
-use super::{Files, Handle};
+use super::user::User;
+use super::{Files, Handle, Role};
 use crate::Result;
 use crate::export::{Entry, Node, Step};
 
 impl Files {
-    pub(super) fn attach(&self, fid: Fid, aname: &[u8]) -> Result<Qid> {
+    pub(super) fn attach(&self, fid: Fid, aname: &[u8], user: Option<Arc<User>>) -> Result<Qid> {
         let charge = self.take_descriptor()?;
         let (node, status) = self.export.attach(aname)?;
         let qid = self.export.qids.of(&node, &status);
-        self.add_fid(fid, Handle::unopened(Arc::new(charge.for_holding(node)))).and(Ok(qid))
+        let node = Arc::new(charge.for_holding(node));
+        self.add_fid(fid, Handle { node, role: Role::Unopened, user }).and(Ok(qid))
     }
 
     /// `fid` may be open, although walk(5) forbids it, since Linux walks from such fids.
@@ -39,7 +41,35 @@ impl Files {
             Some(node) => Arc::new(self.take_descriptor()?.for_holding(node)),
             None => Arc::clone(&start.node),
         };
-        self.bind((fid, &start), new_fid, Handle::unopened(node)).map(|()| qids)
+        self.bind((fid, &start), new_fid, Handle { node, ..start.with(Role::Unopened) })
+            .map(|()| qids)
+    }
+
+    pub(super) fn visit(
+        &self,
+        fid: Fid,
+        names: &[&[u8]],
+        qids: &[Qid],
+        changes: &Changes,
+    ) -> Result<Reply<'static>> {
+        let (start, mut reached) = (self.fids.get(fid)?, None);
+        for (steps, name) in (0..).zip(names) {
+            let is_expected = |node: &Node, status: &fs::Statx| {
+                let expected = qids.get(usize::from(steps));
+                expected.is_none_or(|qid| is_same_file(*qid, self.export.qids.of(node, status)))
+            };
+            match self.export.step(reached.as_ref().unwrap_or(&start.node.value), Step::new(name)?)
+            {
+                Ok((node, status)) if is_expected(&node, &status) => reached = Some(node),
+                Ok(_) | Err(Errno::NOENT | Errno::NOTDIR) => {
+                    return Ok(Reply::Visit { steps, attributes: Attributes::default() });
+                }
+                Err(error) => return Err(error),
+            }
+        }
+        let node = reached.as_ref().unwrap_or(&start.node.value);
+        self.change(node, None, changes)?;
+        Ok(Reply::Visit { steps: names.len() as u16, attributes: self.attributes(node)? })
     }
 
     pub(super) fn make_directory(&self, directory: Fid, name: &[u8], mode: u32) -> Result<Qid> {

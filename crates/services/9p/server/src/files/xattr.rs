@@ -5,13 +5,15 @@ use std::sync::Mutex;
 use rustix::buffer::spare_capacity;
 use rustix::fs;
 use rustix::io::Errno;
-use softrdma_ninep_protocol::{Fid, XattrFlags};
+use softrdma_ninep_protocol::{Fid, Introduction, XattrFlags};
 use softrdma_os::lock;
 
+use super::user::User;
 use super::{Files, Role};
 use crate::Result;
 use crate::budget::{Held, Resource};
 use crate::export::{Node, Policy};
+use crate::session::Call;
 
 /// Linux's limit on a value, and on a list of names.
 const MAX_VALUE: usize = 64 << 10;
@@ -56,15 +58,35 @@ impl NewAttribute {
 
 impl Files {
     /// Returns the value's size.
-    pub(super) fn fetch_attribute(&self, fid: Fid, new_fid: Fid, name: &[u8]) -> Result<usize> {
+    pub(super) fn fetch_attribute(
+        &self,
+        fid: Fid,
+        new_fid: Fid,
+        name: &[u8],
+        call: &Call,
+    ) -> Result<usize> {
         let handle = self.fids.get(fid)?;
         let mut value = Vec::with_capacity(MAX_VALUE);
         let size = match name {
             b"" => fs::listxattr(handle.node.path(), spare_capacity(&mut value))?,
+            _ if let Some(mount) = name.strip_prefix(Introduction::ATTRIBUTE) => {
+                call.succeed_earlier_connections(mount)?;
+                value = self
+                    .introduce(handle.user.as_deref().unwrap_or(&User::own()))
+                    .to_string()
+                    .into();
+                value.len()
+            }
             _ => fs::getxattr(handle.node.path(), name, spare_capacity(&mut value))?,
         };
         let value = self.account.take(Resource::AttributeBytes, size)?.for_holding(value.to_vec());
         self.bind((fid, &handle), new_fid, handle.with(Role::ReadingAttribute(value))).and(Ok(size))
+    }
+
+    fn introduce(&self, User { uid, gid, groups }: &User) -> Introduction {
+        let (boot, groups) =
+            (self.export.boot.clone(), groups.iter().map(|it| it.as_raw()).collect());
+        Introduction { boot, uid: uid.as_raw(), gid: gid.as_raw(), groups }
     }
 
     pub(super) fn begin_attribute(

@@ -53,6 +53,22 @@ impl Call<'_> {
         self.session.relieve(self.ticket);
     }
 
+    /// Ends the other connections of this mount, and waits until they can do nothing more. The mount
+    /// may then repeat a write without the first one landing later.
+    pub fn succeed_earlier_connections(&self, mount: &[u8]) -> Result<()> {
+        if self.session.mount.get_or_init(|| mount.into()) != mount {
+            return Err(Errno::INVAL);
+        }
+        let mut earlier = self.session.shared.watchdog.sessions();
+        earlier.retain(|it| {
+            !Arc::ptr_eq(it, self.session) && it.mount.get().is_some_and(|it| it == mount)
+        });
+        earlier.iter().for_each(|session| session.end());
+        self.wait_for(None, || {
+            Ok(earlier.iter().all(|it| lock(&it.in_flight).count() == 0).then_some(()))
+        })
+    }
+
     /// Repeats `attempt`, which depends on another program, until it gives something. `sign` says
     /// when to try early. Fails with `EINTR` when the request is flushed or the client has gone,
     /// and with `EAGAIN` if too many wait.

@@ -8,24 +8,25 @@ mod in_flight;
 mod watchdog;
 mod worker_pool;
 
-use std::net::SocketAddr;
-use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Arc, Mutex};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::{Duration, Instant};
 use std::{io, thread};
 
 use rustix::io::Errno;
+use softrdma::Device;
 use softrdma_ninep_protocol::transport::{Connection, Frame};
 use softrdma_ninep_protocol::{Header, MAX_MSIZE, ParseError, Reply, Request, Tag, VERSION};
 use softrdma_os::lock;
+use softrdma_service::Log;
 
 pub use self::call::Call;
 use self::in_flight::InFlightRequests;
 pub use self::watchdog::Watchdog;
 use self::worker_pool::{Ticket, WorkerPool};
-use crate::Result;
 use crate::budget::{Account, Held, Resource};
 use crate::files::Files;
+use crate::{Counters, Result};
 
 /// A client that has agreed on no version by then is only taking up a place.
 const GREETING_TIME: Duration = Duration::from_secs(30);
@@ -33,12 +34,42 @@ const GREETING_TIME: Duration = Duration::from_secs(30);
 const MIN_MSIZE: u32 = 256;
 const SETTLING_NAP: Duration = Duration::from_millis(2);
 
+/// What all sessions of a server have in common.
+pub struct Shared {
+    pub watchdog: Arc<Watchdog>,
+    pub log: Log,
+    pub counters: Arc<Counters>,
+}
+
+/// A client's time at the server. When it is over, the client's memory goes back to the system.
+pub struct Stay {
+    peer: String,
+    device: Option<Device>,
+    counters: Arc<Counters>,
+}
+
+impl Stay {
+    pub fn begin(peer: String, device: Option<Device>, shared: &Shared) -> Self {
+        shared.log.info(&peer, "connected");
+        shared.counters.connections.fetch_add(1, Ordering::Relaxed);
+        shared.counters.clients.fetch_add(1, Ordering::Relaxed);
+        Self { peer, device, counters: shared.counters.clone() }
+    }
+}
+
+impl Drop for Stay {
+    fn drop(&mut self) {
+        self.device.iter().for_each(Device::trim);
+        softrdma_os::trim_heap();
+        self.counters.clients.fetch_sub(1, Ordering::Relaxed);
+    }
+}
+
 pub struct Session {
     connection: Held<Connection>,
-    peer: SocketAddr,
     files: Files,
     account: Arc<Account>,
-    watchdog: Arc<Watchdog>,
+    shared: Arc<Shared>,
     worker_pool: WorkerPool,
     /// Held while a reply is sent, so that to the client a tag is free just when it is free here,
     /// and no Rflush overtakes the reply that it follows.
@@ -47,32 +78,40 @@ pub struct Session {
     msize: AtomicUsize,
     /// When the client was admitted, or last asked for a version.
     greeted: Mutex<Instant>,
+    /// The name by which one of our own mounts knows its connections.
+    mount: OnceLock<Vec<u8>>,
+    /// Changed only under `in_flight`. No request begins after it.
+    has_ended: AtomicBool,
+    /// Last, since it must outlast the connection's buffers.
+    stay: Stay,
 }
 
 impl Session {
     /// Serves the client on threads of its own until the connection ends.
     pub fn start(
         connection: Held<Connection>,
-        peer: SocketAddr,
+        stay: Stay,
         files: Files,
         account: Arc<Account>,
-        watchdog: Arc<Watchdog>,
+        shared: Arc<Shared>,
     ) -> io::Result<()> {
-        let (worker_pool, in_flight, msize) = Default::default();
+        let (worker_pool, in_flight, msize, mount, has_ended) = Default::default();
         let greeted = Mutex::new(Instant::now());
         let session = Self {
             connection,
-            peer,
+            stay,
+            mount,
+            has_ended,
             files,
             account,
-            watchdog,
+            shared,
             worker_pool,
             in_flight,
             msize,
             greeted,
         };
         let session = Arc::new(session);
-        session.watchdog.watch(&session);
+        session.shared.watchdog.watch(&session);
         session.worker_pool.join_spares();
         session.spawn()
     }
@@ -81,8 +120,22 @@ impl Session {
     pub fn end(&self) {
         self.connection.close();
         self.worker_pool.disband();
-        lock(&self.in_flight).cancel_all();
+        let mut in_flight = lock(&self.in_flight);
+        self.has_ended.store(true, Ordering::Relaxed);
+        in_flight.cancel_all();
+        drop(in_flight);
         self.files.clear();
+    }
+
+    fn log_end(&self, error: &io::Error) {
+        let (log, peer) = (&self.shared.log, &self.stay.peer);
+        match error.kind() {
+            _ if self.has_ended.load(Ordering::Relaxed) => {}
+            io::ErrorKind::ConnectionReset | io::ErrorKind::NotConnected => {
+                log.info(peer, "disconnected")
+            }
+            _ => log.warn(peer, format_args!("lost: {error}")),
+        }
     }
 
     fn spawn(self: &Arc<Self>) -> io::Result<()> {
@@ -106,6 +159,9 @@ impl Session {
         let message = self.connection.receive(timeout)?.ok_or(io::ErrorKind::TimedOut)?;
         let tag = Header::peek(&message).map_or(Tag::NONE, |header| header.tag);
         let mut in_flight = lock(&self.in_flight);
+        if self.has_ended.load(Ordering::Relaxed) {
+            return Err(io::ErrorKind::NotConnected.into());
+        }
         if !in_flight.begin(tag) {
             return self.send(tag, Err(Errno::PROTO)).and(Ok(true));
         }
@@ -122,7 +178,7 @@ impl Session {
             Ok(_) if message.len() > msize => Err(Errno::MSGSIZE),
             Ok(request) => {
                 let ticket = self.worker_pool.begin_request();
-                self.watchdog.alert();
+                self.shared.watchdog.alert();
                 let outcome =
                     self.files.execute(request, &Call { session: self, tag, ticket, msize });
                 leads = self.worker_pool.redeem(ticket);
@@ -171,7 +227,9 @@ impl Session {
 
     fn send(&self, tag: Tag, outcome: Result<Frame>) -> io::Result<()> {
         let refusal = |error: Errno| Reply::Error { errno: error.raw_os_error().unsigned_abs() };
-        self.connection.send(outcome.or_else(|error| self.encode(tag, &refusal(error)))?, None)
+        let frame = outcome.or_else(|error| self.encode(tag, &refusal(error)))?;
+        self.shared.counters.count_reply(&frame);
+        self.connection.send(frame, None)
     }
 
     fn encode(&self, tag: Tag, reply: &Reply) -> Result<Frame> {
@@ -199,7 +257,7 @@ impl Worker {
                     Ok(true) => continue,
                     Ok(false) => {}
                     Err(error) => {
-                        tracing::debug!("{} has gone: {error}", session.peer);
+                        session.log_end(&error);
                         session.end();
                     }
                 }

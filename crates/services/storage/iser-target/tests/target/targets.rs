@@ -135,7 +135,7 @@ fn a_long_list_of_targets_comes_in_parts() {
     let (mut rig, names) = (Rig::new(), Vec::from_iter((0..255).map(|n| format!("iqn.{n:080}"))));
     let target = |name: &String| TargetConfig::new(name.parse().unwrap(), Vec::new()).unwrap();
     rig.reload(|targets| *targets = names.iter().map(target).collect());
-    assert_eq!(Initiator::discover(&rig, "iqn.ann", None), (names, 5));
+    assert_eq!(Initiator::discover(&rig, "iqn.ann", None), (names, 4));
 }
 
 #[test]

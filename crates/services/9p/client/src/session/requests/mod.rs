@@ -37,6 +37,7 @@ enum Stage<M> {
 #[derive(Clone, Copy)]
 struct Summary {
     kind: u8,
+    is_change: bool,
     claim: Claim,
 }
 
@@ -96,7 +97,7 @@ impl<M> Requests<M> {
     fn begin(&mut self, request: &Request) -> Summary {
         let claim = Claim::of(request);
         self.fids.begin(claim);
-        Summary { kind: request.kind(), claim }
+        Summary { kind: request.kind(), is_change: request.is_change(), claim }
     }
 
     pub fn poll_reply(&mut self, id: CallId, waker: &Waker) -> Option<M> {
@@ -109,6 +110,11 @@ impl<M> Requests<M> {
             Stage::Answered(message) => Some(message),
             _ => None,
         }
+    }
+
+    pub fn is_sent_change(&self, id: CallId) -> bool {
+        let Stage::Sent(tag) = self.calls[id.0].stage else { return false };
+        self.in_flight[usize::from(tag.0)].is_some_and(|(summary, _)| summary.is_change)
     }
 
     pub fn cancel(&mut self, id: CallId) {
