@@ -16,9 +16,6 @@ PORT = 5201
 class Iperf:
     mode: str | None
 
-    def __str__(self) -> str:
-        return f"iperf3 over IPoIB, {self.mode} mode" if self.mode else "iperf3 on the bare link"
-
     def measure(self, rig: Rig) -> dict[str, float]:
         hosts = rig.hosts(Place.APART)
         with contextlib.ExitStack() as interfaces:

@@ -1,7 +1,6 @@
 """iscsi-perf on `softrdma iser serve` and on tgt."""
 
 import contextlib
-import os
 import re
 import signal
 from collections.abc import Iterator
@@ -46,9 +45,6 @@ class IscsiPerf:
     way: Way
     reads: Reads
 
-    def __str__(self) -> str:
-        return "`iscsi-perf iser://`" if self.way is Way.ISER else f"The same on {self.way.value}"
-
     def measure(self, rig: Rig) -> dict[str, float]:
         hosts, image = rig.hosts(self.place), rig.random_file("image", IMAGE_MIB)
         blocks = self.reads.kib * 1024 // BLOCK_SIZE
@@ -61,8 +57,7 @@ class IscsiPerf:
         ours = [rig.softrdma, "iser", "serve", str(image), "--listen", hosts.address, "--target", TARGET]
         with contextlib.ExitStack() as running:
             running.enter_context(tgt(hosts, image) if self.way is Way.TGT else hosts.server.serve(PORT, *ours))
-            for core in os.sched_getaffinity(0) if self.reads.is_crowded else ():
-                running.enter_context(hosts.server.start("taskset", "-c", str(core), "timeout", "30", "sha1sum", "/dev/zero"))
+            running.enter_context(hosts.server.crowd(self.reads.is_crowded))
             output = hosts.client.run(*command)
         averages = re.findall(r"iops average (\d+)", output)
         if not averages or "finished" not in output:
@@ -87,12 +82,13 @@ def tgt(hosts: Hosts, image: Path) -> Iterator[None]:
 
 def row(place: Place, reads: Reads) -> Row:
     figures = [reads.figure(place, way) for way in Way]
-    name = f"{place.name.lower()}-{reads.kib}k"
-    return Row(name, [place.value, str(reads), *map(Spread, figures), Ratio(figures[0], figures[-1])])
+    name = f"{place.name.lower()}-{reads.kib}k" + "-busy" * reads.is_crowded
+    return Row(name, [place.value, str(reads), *map(Spread, figures), *(Ratio(figures[0], it) for it in figures[1:])])
 
 
 TABLE = Table(
     "iser",
-    ["Where", "Thousands of reads a second", *(way.value for way in Way), "iSER over tgt"],
-    [row(place, reads) for place in (Place.ONE_HOST, Place.APART) for reads in (SMALL_READS, LARGE_READS)],
+    ["Where", "Thousands of reads a second", *(way.value for way in Way), "iSER over TCP", "iSER over tgt"],
+    [row(place, reads) for place in (Place.ONE_HOST, Place.APART) for reads in (SMALL_READS, LARGE_READS)]
+    + [row(Place.ONE_HOST, Reads(4, 1, is_crowded=True))],
 )

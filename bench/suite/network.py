@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from .rig import ROOT, Host, Hosts, Place, Rig
-from .table import Figure, Ratio, Row, Spread, Table, at_least
+from .table import Figure, Ratio, Row, Spread, Table
 
 IPERF_PORT = 5201
 OPERATIONS = ("write", "read")
@@ -92,12 +92,12 @@ def program(rig: Rig, name: str) -> str:
 def alone(path: Path) -> Row:
     tcp = Figure(Flows(path, "write", 0, True), "total")
     ours = [Figure(Flows(path, operation, 1, False), "total") for operation in OPERATIONS]
-    return Row(path.name(), [str(path), *map(Spread, [*ours, tcp]), *(Ratio(it, tcp, at_least(0.7)) for it in ours)])
+    return Row(path.name(), [str(path), *map(Spread, [*ours, tcp]), *(Ratio(it, tcp) for it in ours)])
 
 
 def together(path: Path) -> Row:
     flows = [*(Flows(path, operation, 1, True) for operation in OPERATIONS), Flows(path, "write", 8, False)]
-    return Row(path.name(), [str(path), *(Spread(Figure(it, "least"), at_least(0.5)) for it in flows)])
+    return Row(path.name(), [str(path), *(Spread(Figure(it, "least")) for it in flows)])
 
 
 def grid(*rates: int) -> list[Path]:

@@ -33,5 +33,6 @@ class Record:
     def markdown(self, table: Table) -> str:
         lines = [table.header, *(row.show(self.results(table, row)) for row in table.rows)]
         header, *body = (f"| {' | '.join(cells)} |" for cells in lines)
-        caption = f"Best (median, worst) of {self.rounds(table)} of `bench/all {table.name}`."
+        rounds = self.rounds(table)
+        caption = f"{'One round' if rounds == '1 round' else f'Best (median, worst) of {rounds}'} of `bench/all {table.name}`."
         return "\n".join([header, "|---" * len(table.header) + "|", *body, "", caption])

@@ -82,6 +82,14 @@ class Host:
                         with contextlib.suppress(subprocess.TimeoutExpired):
                             handle.wait(SECONDS_TO_END)
 
+    @contextlib.contextmanager
+    def crowd(self, is_wanted: bool) -> Iterator[None]:
+        """A spinning process on each core."""
+        with contextlib.ExitStack() as running:
+            for core in os.sched_getaffinity(0) if is_wanted else ():
+                running.enter_context(self.start("taskset", "-c", str(core), "timeout", "60", "sha1sum", "/dev/zero"))
+            yield
+
     def run(self, *command: str) -> str:
         with self.start(*command) as process:
             return process.finish()

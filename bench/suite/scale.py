@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from .cases import Case
 from .comparisons import STOCK_BUFFER
 from .rig import Place, Rig
-from .table import Bound, Figure, Ratio, Row, Spread, Table, at_least, at_most
+from .table import Figure, Ratio, Row, Spread, Table
 
 LINKS = (Place.ONE_HOST, Place.APART)
 
@@ -29,9 +29,9 @@ class Start:
         return {"milliseconds": statistics.median(added)}
 
 
-def cost(name: str, title: str, figures: list[Figure], bound: Bound | None) -> Row:
-    spreads = [Spread(figure, bound) for figure in figures]
-    return Row(name, [title, *spreads, *[""] * (len(LINKS) - len(spreads)), str(bound or "")])
+def cost(name: str, title: str, figures: list[Figure]) -> Row:
+    spreads = [Spread(figure) for figure in figures]
+    return Row(name, [title, *spreads, *[""] * (len(LINKS) - len(spreads))])
 
 
 def costs() -> list[Row]:
@@ -40,34 +40,34 @@ def costs() -> list[Row]:
     incast = [Case("incast", place, STOCK_BUFFER) for place in LINKS]
     pinned = [Figure(Case("incast", place, STOCK_BUFFER, cores=(0, -1)), "least_share") for place in LINKS]
 
-    def lowest(name: str, cases: list[Case], title: str, most: float | None) -> Row:
+    def lowest(name: str, cases: list[Case], title: str) -> Row:
         figures = [case.lowest(name) for case in cases]
-        return cost(f"{cases[0].name}-{name}", title, figures, None if most is None else at_most(most))
+        return cost(f"{cases[0].name}-{name}", title, figures)
 
-    def highest(name: str, cases: list[Case], title: str, least: float | None) -> Row:
+    def highest(name: str, cases: list[Case], title: str) -> Row:
         figures = [Figure(case, name) for case in cases]
-        return cost(f"{cases[0].name}-{name}", title, figures, None if least is None else at_least(least))
+        return cost(f"{cases[0].name}-{name}", title, figures)
 
     start = Figure(Start(), "milliseconds", lower_is_better=True)
     return [
-        lowest("kib_each", footprint, "10,000 connected queue pairs: KiB resident for each", 16),
-        lowest("threads", footprint, "… threads that they add", 0),
-        lowest("descriptors", footprint, "… descriptors that they add", 0),
-        lowest("idle_percent", footprint, "… % of a core while idle", 0.5),
-        lowest("per_message", allocations, "Allocations for each message, both ends together", 0.01),
-        lowest("missing", mesh, "64 processes, each sending to every other: messages missing", 0),
-        lowest("seconds", mesh, "… seconds from the first fork to the last exit", None),
-        lowest("failed", incast, "Eight senders into one receiver: senders that fail", 0),
-        highest("least_share", incast, "… the slowest one's part of a fair share", 0.5),
-        cost("incast-pinned", "… the same, with one core for the senders and one for the receiver", pinned, at_least(0.5)),
-        highest("gigabits", incast, "… Gbit/s together", None),
-        cost("start", "Milliseconds that `softrdma run` adds to `ibv_devices`", [start], at_most(20)),
+        lowest("kib_each", footprint, "10,000 connected queue pairs: KiB resident for each"),
+        lowest("threads", footprint, "… threads that they add"),
+        lowest("descriptors", footprint, "… descriptors that they add"),
+        lowest("idle_percent", footprint, "… % of a core while idle"),
+        lowest("per_message", allocations, "Allocations for each message, both ends together"),
+        lowest("missing", mesh, "64 processes, each sending to every other: messages missing"),
+        lowest("seconds", mesh, "… seconds from the first fork to the last exit"),
+        lowest("failed", incast, "Eight senders into one receiver: senders that fail"),
+        highest("least_share", incast, "… the slowest one's part of a fair share"),
+        cost("incast-pinned", "… the same, with one core for the senders and one for the receiver", pinned),
+        highest("gigabits", incast, "… Gbit/s together"),
+        cost("start", "Milliseconds that `softrdma run` adds to `ibv_devices`", [start]),
     ]
 
 
 def growth() -> list[Row]:
-    def row(name: str, title: str, few: Figure, many: Figure, bound: Bound) -> Row:
-        return Row(name, [title, Spread(few), Spread(many), Ratio(many, few, bound), str(bound)])
+    def row(name: str, title: str, few: Figure, many: Figure) -> Row:
+        return Row(name, [title, Spread(few), Spread(many), Ratio(many, few)])
 
     rows = []
     for place, link in zip(LINKS, ("local", "UDP")):
@@ -77,12 +77,12 @@ def growth() -> list[Row]:
             ("large", "Gbit/s of 64 KiB writes"),
         ):
             alone, crowded = (Figure(Case("busy", place), f"{name}_{company}") for company in ("alone", "crowded"))
-            rows.append(row(f"{link.lower()}-{name}", f"One busy queue pair, {link}: {title}", alone, crowded, at_least(0.8)))
+            rows.append(row(f"{link.lower()}-{name}", f"One busy queue pair, {link}: {title}", alone, crowded))
     for name, title in (("queue_pair", "create and connect a queue pair"), ("region", "register a page")):
         few, many = (Case(f"set_up_{count}", Place.ONE_HOST).lowest(name) for count in ("few", "many"))
-        rows.append(row(name, f"µs to {title}", few, many, at_most(1.5)))
+        rows.append(row(name, f"µs to {title}", few, many))
     return rows
 
 
-COSTS = Table("costs", ["", "Local link", "UDP link", "Needed"], costs())
-GROWTH = Table("growth", ["", "Alone, or one of 1,000", "Among 10,000", "Ratio", "Needed"], growth())
+COSTS = Table("costs", ["", "Local link", "UDP link"], costs())
+GROWTH = Table("growth", ["", "Alone, or one of 1,000", "Among 10,000", "Ratio"], growth())

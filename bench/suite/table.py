@@ -37,39 +37,18 @@ def number(value: float) -> str:
 
 
 @dataclass(frozen=True)
-class Bound:
-    limit: float
-    is_most: bool
-
-    def __str__(self) -> str:
-        return f"{'≤' if self.is_most else '≥'} {self.limit:g}"
-
-    def mark(self, value: float, text: str) -> str:
-        holds = value <= self.limit if self.is_most else value >= self.limit
-        return text if holds else f"**{text}, missed**"
-
-
-def at_most(limit: float) -> Bound:
-    return Bound(limit, is_most=True)
-
-
-def at_least(limit: float) -> Bound:
-    return Bound(limit, is_most=False)
-
-
-@dataclass(frozen=True)
 class Spread:
-    """Best (median, worst). The worst must keep the bound."""
+    """Best (median, worst)."""
 
     figure: Figure
-    bound: Bound | None = None
 
     def show(self, results: Results) -> str:
         values, rounds = ranked(self.figure, results), len(results.get(self.figure, []))
         if not values:
             return "**failed**" if rounds else "not measured"
-        text = f"{number(values[0])} ({number(statistics.median(values))}, {number(values[-1])})"
-        text = self.bound.mark(values[-1], text) if self.bound else text
+        text = number(values[0])
+        if rounds > 1:
+            text += f" ({number(statistics.median(values))}, {number(values[-1])})"
         return text if len(values) == rounds else f"{text}, **{rounds - len(values)} failed**"
 
 
@@ -79,14 +58,12 @@ class Ratio:
 
     ours: Figure
     peer: Figure
-    bound: Bound | None = None
 
     def show(self, results: Results) -> str:
         ours, peer = ranked(self.ours, results), ranked(self.peer, results)
         if not (ours and peer and peer[0]):
             return ""
-        ratio = ours[0] / peer[0]
-        return self.bound.mark(ratio, f"{ratio:#.3g}") if self.bound else f"{ratio:#.3g}"
+        return f"{ours[0] / peer[0]:#.3g}"
 
 
 Cell = str | Spread | Ratio

@@ -8,7 +8,7 @@ use softrdma_device::Rules;
 use softrdma_device::control::{Reply, Request};
 use softrdma_fuzz::Dice;
 
-const MANUAL: &str = include_str!("../../docs/faults.md");
+const MANUAL: &str = include_str!("../../docs/reference/faults.md");
 
 /// What the manual puts in code spans or quotes: whole rules, and their words.
 static PHRASES: LazyLock<Vec<&str>> = LazyLock::new(|| {

@@ -8,10 +8,11 @@ Usage: restart.py MOUNT EXPORT HAS_HOST_RESTARTED
 import errno
 import fcntl
 import os
+import subprocess
 import sys
 from pathlib import Path
 
-mount, export = Path(sys.argv[1]), Path(sys.argv[2])
+mount, export = Path(sys.argv[1]).absolute(), Path(sys.argv[2])
 has_host_restarted = sys.argv[3] == "true"
 
 
@@ -36,9 +37,16 @@ synced, unsynced, locked, replaced, removed = map(
 )
 truncated = create("truncated", os.O_TRUNC | os.O_EXCL)
 appended = create("appended", os.O_APPEND)
+also_locked = os.open(mount / "locked", os.O_RDWR)
+shortened = create("shortened")
+os.ftruncate(shortened, 1)
+(mount / "closed").write_text("first")
 fcntl.lockf(locked, fcntl.LOCK_EX)
 (mount / "directory").mkdir()
 os.chdir(mount / "directory")
+directory = os.open(".", os.O_RDONLY)
+os.close(create("moved"))
+os.rename("../moved", "moved")
 print("ready", flush=True)
 sys.stdin.read()
 
@@ -55,9 +63,13 @@ for descriptor in replaced, removed:
     assert error_of(os.pread, descriptor, 5, 0) == "ESTALE"
 assert Path("../replaced").read_text() == "other\n"
 
-assert error_of(os.pwrite, locked, b"wrong", 0) == "EIO"
+for descriptor in locked, also_locked:
+    assert error_of(os.pwrite, descriptor, b"wrong", 0) == "EIO"
 assert Path("../locked").read_text() == "first"
 
 expected = "EIO" if has_host_restarted else None
-assert error_of(os.fsync, unsynced) == expected
+for descriptor in unsynced, shortened, directory, os.open("../closed", os.O_RDONLY):
+    assert error_of(os.fsync, descriptor) == expected
+# The child closes its copies of the descriptors.
+subprocess.run(["true"], check=True)
 assert error_of(os.close, unsynced) == expected

@@ -69,6 +69,8 @@ fn compile(crates: &Path, out: &Path) -> Result<PathBuf> {
         .env("CARGO_BUILD_BUILD_DIR", &directory)
         // A panic must fail one call, not end the program.
         .env("CARGO_PROFILE_RELEASE_PANIC", "unwind")
+        // A small message takes an eighth longer without it.
+        .env("CARGO_PROFILE_RELEASE_LTO", "fat")
         .env_remove("RUSTC_WORKSPACE_WRAPPER");
     if variable("PROFILE")? != "release" {
         let quick_and_checked = [

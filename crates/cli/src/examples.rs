@@ -1,7 +1,7 @@
 //! Checks that the commands shown in `--help` and in the manual are ones that softrdma takes.
 
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use clap::{CommandFactory, Parser};
 
@@ -46,12 +46,37 @@ fn every_help_has_an_example_that_parses() {
     check_help(&mut Command::command().term_width(100), &["softrdma"]);
 }
 
+fn pages() -> Vec<PathBuf> {
+    let project = Path::new(env!("CARGO_MANIFEST_DIR")).join("../..");
+    let folders = ["", "docs", "docs/reference", "docs/internals"].map(|it| project.join(it));
+    let files = folders.iter().flat_map(|it| it.read_dir().unwrap()).map(|it| it.unwrap().path());
+    files.filter(|file| file.extension().is_some_and(|it| it == "md")).collect()
+}
+
+#[test]
+fn every_link_in_the_manual_leads_somewhere() {
+    let anchor =
+        |heading: &str| heading.trim_start_matches(['#', ' ']).to_lowercase().replace(' ', "-");
+    for page in pages() {
+        let text = fs::read_to_string(&page).unwrap();
+        let links = text.split("](").skip(1).filter_map(|rest| Some(rest.split_once(')')?.0));
+        for link in links.filter(|link| !link.contains("://")) {
+            let (file, section) = link.split_once('#').unwrap_or((link, ""));
+            let target = if file.is_empty() { page.clone() } else { page.with_file_name(file) };
+            assert!(target.exists(), "{page:?} links to {link}");
+            if !section.is_empty() {
+                let other = fs::read_to_string(target).unwrap();
+                let mut headings = other.lines().filter(|line| line.starts_with('#'));
+                assert!(headings.any(|it| anchor(it) == section), "{page:?} links to {link}");
+            }
+        }
+    }
+}
+
 #[test]
 fn every_command_in_the_manual_parses() {
-    let project = Path::new(env!("CARGO_MANIFEST_DIR")).join("../..");
-    let pages = project.join("docs").read_dir().unwrap().map(|entry| entry.unwrap().path());
     let mut count = 0;
-    for page in pages.chain([project.join("README.md")]) {
+    for page in pages() {
         let text = fs::read_to_string(page).unwrap();
         let blocks = text.split("```").skip(1).step_by(2);
         let scripts = blocks.filter(|it| it.starts_with("sh\n") || it.starts_with("console\n"));

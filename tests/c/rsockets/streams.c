@@ -170,3 +170,23 @@ CASE(own_killed_peer_resets_the_stream)
 	/* No peer is left to meet at the end. */
 	_exit(0);
 }
+
+CASE(own_a_full_stream_closes_while_its_reader_is_away)
+{
+	int fd = stream(), sent = 0, received = 0;
+	char byte = 0;
+	if (IS_CLIENT) {
+		while (events_of(fd, POLLOUT, 200))
+			sent += rsend(fd, &byte, 1, MSG_DONTWAIT) == 1;
+		CHECK(!rclose(fd));
+	}
+	swap(&sent, sizeof sent);
+	if (IS_SERVER) {
+		ssize_t count;
+		while ((count = rrecv(fd, &byte, 1, 0)) == 1)
+			received++;
+		CHECK_EQ(count, 0);
+		CHECK_EQ(received, sent);
+		CHECK(!rclose(fd));
+	}
+}

@@ -112,14 +112,14 @@ pub fn wait_for_event(descriptor: RawFd, claim: impl FnOnce() -> Result<bool> + 
 /// `pointer` is null or valid to read for `'a`.
 #[inline(always)]
 pub unsafe fn input<'a, T>(pointer: *const T) -> Result<&'a T> {
-    // SAFETY: the caller's promise.
+    // SAFETY: `pointer` is null, or readable for `'a`.
     unsafe { pointer.as_ref() }.ok_or_else(|| Errno::INVALID.because(NULL))
 }
 
 /// # Safety
 /// `pointer` is null, or valid to read and write, by this thread alone, for `'a`.
 pub unsafe fn in_out<'a, T>(pointer: *mut T) -> Result<&'a mut T> {
-    // SAFETY: the caller's promise.
+    // SAFETY: `pointer` is null, or this thread's alone for `'a`.
     unsafe { pointer.as_mut() }.ok_or_else(|| Errno::INVALID.because(NULL))
 }
 

@@ -148,7 +148,7 @@ unsafe fn follow(call: MemoryCall, make: Make<'_>) -> i64 {
 /// `make` moves the break by `change`.
 unsafe fn follow_break(change: i64, make: Make<'_>) -> i64 {
     let now = program_break();
-    // SAFETY: as the caller promises.
+    // SAFETY: lowering the break unmaps just these pages.
     unsafe { unmap(page_end(now.checked_add_signed(change).unwrap_or(now))..page_end(now), make) }
 }
 
@@ -163,7 +163,7 @@ fn pages(address: u64, length: u64) -> Range<u64> {
 /// # Safety
 /// `make` unmaps `pages`, or fails.
 unsafe fn unmap(pages: Range<u64>, make: Make<'_>) -> i64 {
-    // SAFETY: as the caller promises.
+    // SAFETY: `make` unmaps all of `pages`, and so keeps none.
     unsafe { remap(pages, 0, make) }
 }
 
@@ -171,7 +171,7 @@ unsafe fn unmap(pages: Range<u64>, make: Make<'_>) -> i64 {
 /// `make` keeps the first `kept` bytes of `pages` at the address that it gives and unmaps the rest, or fails.
 unsafe fn remap(pages: Range<u64>, kept: u64, make: Make<'_>) -> i64 {
     let Some(mut change) = Change::begin(pages.clone()) else { return make() };
-    // SAFETY: as the caller promises.
+    // SAFETY: `make` is about to unmap what lies past the kept bytes.
     unsafe { change.take_aside(pages.start.saturating_add(kept)) };
     let result = make();
     if result != FAILED {

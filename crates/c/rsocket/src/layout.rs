@@ -11,6 +11,9 @@ pub(crate) const CONTROL_SLOTS: u32 = 4;
 /// Requests that are kept for a shutdown and a disconnection.
 pub(crate) const CLOSING_SLOTS: u32 = 2;
 
+/// Receives that data may not take, so that credits and a disconnection reach a peer that is not polling.
+const SPARE_RECEIVES: u32 = 8;
+
 const MIN_DEPTH: u32 = 16;
 /// Credits are counted in sixteen bits, and compared with a sign.
 const MAX_DEPTH: u32 = 0x7ffe;
@@ -83,6 +86,11 @@ impl Layout {
 
     pub fn length(&self) -> u32 {
         self.receive_buffer.end
+    }
+
+    /// How many data messages the peer may send before it hears from us.
+    pub(crate) fn credits(&self) -> u16 {
+        (self.sizes.receive_queue - SPARE_RECEIVES) as u16
     }
 
     pub(crate) fn target(index: u32) -> u32 {

@@ -78,7 +78,7 @@ impl Layout {
     pub fn greeting(&self, region: RemoteAddress) -> Greeting {
         Greeting {
             order: ByteOrder::OWN,
-            credits: self.sizes.receive_queue as u16,
+            credits: self.credits(),
             mappings: self.sizes.mappings as u16,
             table: Buffer { start: region, length: TARGETS },
             first_buffer: self.half(region, 0),
@@ -216,10 +216,8 @@ impl Stream {
 
     /// With its entry's offset in the peer's table, and its bytes.
     fn next_credit(&mut self) -> Option<(Message, u64, Vec<u8>)> {
-        let (depth, half) = (
-            self.layout.sizes.receive_queue as u16,
-            self.layout.half(self.region, self.halves_offered),
-        );
+        let depth = self.layout.credits();
+        let half = self.layout.half(self.region, self.halves_offered);
         let has_buffer = self.unoffered >= half.length;
         if !has_buffer && self.received.wrapping_sub(self.credited) < depth / 2 {
             return None;

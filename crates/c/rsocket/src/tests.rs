@@ -41,7 +41,7 @@ fn carry_controls(from: &mut End, to: &mut End) {
 fn a_greeting_has_rdma_cores_layout() {
     let region = RemoteAddress { address: 0x0102_0304_0506_0000, key: Key(0x0a0b_0c0d) };
     let bytes = Layout::new(Sizes { mappings: 600, ..SMALLEST }, 100).greeting(region).to_bytes();
-    assert_eq!(bytes[..8], [1, 2, 0, 16, 0, 0, 0, 0x82]);
+    assert_eq!(bytes[..8], [1, 2, 0, 8, 0, 0, 0, 0x82]);
     assert_eq!(bytes[8..24], [1, 2, 3, 4, 5, 6, 0, 0, 10, 11, 12, 13, 0, 0, 0, 2]);
     assert_eq!(bytes[32..], [10, 11, 12, 13, 0, 0, 8, 0]);
     assert_eq!(Greeting::parse(&bytes).unwrap().mappings, 512);

@@ -134,7 +134,7 @@ fn writes(flags: c_int) -> bool {
 /// # Safety
 /// `mode` is a C string.
 unsafe fn mode_writes(mode: Text) -> bool {
-    // SAFETY: the caller's promise.
+    // SAFETY: `mode` is a C string.
     let mode = unsafe { CStr::from_ptr(mode) }.to_bytes();
     !mode.starts_with(b"r") || mode.contains(&b'+')
 }

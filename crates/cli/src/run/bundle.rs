@@ -6,6 +6,7 @@ use std::io::{self, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
 
 use anyhow::{Result, bail, ensure};
 use rustix::fs::{Mode, StatVfsMountFlags, statvfs};
@@ -21,6 +22,8 @@ include!(concat!(env!("OUT_DIR"), "/bundle.rs"));
 const PREFIX: &str = "softrdma-";
 /// The loader splits `LD_PRELOAD` at these, and has no way to quote them.
 pub const SEPARATORS: &[u8] = b" :";
+/// How long another build's libraries stay after their last use.
+const KEEP_UNUSED: Duration = Duration::from_secs(24 * 60 * 60);
 
 /// Unpacks whatever is missing, and gives the libraries to preload.
 pub fn unpack() -> Result<Vec<PathBuf>> {
@@ -55,8 +58,11 @@ fn places() -> impl Iterator<Item = PathBuf> {
 }
 
 fn unpack_in(place: &Path) -> Result<PathBuf> {
-    let directory = private_directory(place)?.join(DIGEST);
+    let builds = private_directory(place)?;
+    let directory = builds.join(DIGEST);
     make_directory(&directory)?;
+    // Neither matters to this run, whose cache may be read-only.
+    let _ = note_use(&directory).and_then(|()| prune(&builds));
     for file in FILES {
         let path = directory.join(file.name);
         // A crash can leave a file short, and a cleaner can remove one.
@@ -69,6 +75,29 @@ fn unpack_in(place: &Path) -> Result<PathBuf> {
         }
     }
     Ok(directory)
+}
+
+fn note_use(directory: &Path) -> io::Result<()> {
+    fs::File::open(directory)?.set_modified(SystemTime::now())
+}
+
+/// A running program needs its libraries again for each child that it starts.
+fn prune(builds: &Path) -> io::Result<()> {
+    for entry in fs::read_dir(builds)? {
+        let entry = entry?;
+        let (path, found) = (entry.path(), entry.metadata()?);
+        if found.is_dir() && found.modified()?.elapsed().is_ok_and(|age| age > KEEP_UNUSED) {
+            if is_mapped(&path)? { note_use(&path)? } else { fs::remove_dir_all(path)? }
+        }
+    }
+    Ok(())
+}
+
+fn is_mapped(directory: &Path) -> io::Result<bool> {
+    let name = directory.to_string_lossy();
+    let processes = fs::read_dir("/proc")?.flatten();
+    let mut maps = processes.filter_map(|process| fs::read(process.path().join("maps")).ok());
+    Ok(maps.any(|maps| String::from_utf8_lossy(&maps).contains(&*name)))
 }
 
 /// A directory in `place` whose code can run, and that no other user can change or replace.

@@ -23,6 +23,7 @@ pub fn register(suite: &mut Suite) {
     add("skips_unfit_directories", DEVINFO, skips_unfit_directories);
     add("says_when_no_directory_is_fit", &[], says_when_no_directory_is_fit);
     add("repairs_damaged_libraries", DEVINFO, repairs_damaged_libraries);
+    add("prunes_unused_libraries", &[], prunes_unused_libraries);
     add("first_starts_may_be_concurrent", DEVINFO, first_starts_may_be_concurrent);
     add("runs_sanitized_programs", COMPILER, runs_sanitized_programs);
     add("runs_valgrind", &["valgrind", "ibv_devinfo"], runs_valgrind);
@@ -140,6 +141,22 @@ fn repairs_damaged_libraries(host: &Host) {
     fs::write(&library, "cut short").unwrap();
     fs::remove_file(library.with_file_name("softrdma-helper")).unwrap();
     assert!(host.verbs("ibv_devinfo").finish().starts_with("hca_id:\tsoft0"));
+}
+
+fn prunes_unused_libraries(host: &Host) {
+    let own = library(host, "");
+    let builds = own.ancestors().nth(2).unwrap().display();
+    let script = format!(
+        "cd {builds}; mkdir old recent running; touch old/library; cp /bin/cat running
+         touch -d -2days old running; exec running/cat"
+    );
+    let mut program = host.user(&format!("sh -ec '{script}'"));
+    let name = format!("/proc/{}/comm", program.id());
+    program.wait_until("runs", |_| fs::read_to_string(&name).unwrap() == "cat\n");
+    host.verbs("true").finish();
+    let is_kept = |build| PathBuf::from(format!("{builds}/{build}")).exists();
+    assert_eq!(["old", "recent", "running"].map(is_kept), [false, true, true]);
+    assert!(own.exists());
 }
 
 fn first_starts_may_be_concurrent(host: &Host) {

@@ -1,4 +1,4 @@
-//! End-to-end tests: real programs under the `softrdma` command. See `docs/testing.md`.
+//! End-to-end tests: real programs under the `softrdma` command. See `docs/internals/testing.md`.
 
 mod applications;
 mod capture;

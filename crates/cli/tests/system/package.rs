@@ -9,7 +9,7 @@ use rustix::process::Signal;
 
 use crate::harness::{Host, Process, Suite, TIMEOUT, project_file};
 
-const NEEDS: &[&str] = &["dpkg-shlibdeps", "jq", "strip", "man", "ibv_devinfo"];
+const NEEDS: &[&str] = &["dpkg-deb", "jq", "readelf", "man", "ibv_devinfo"];
 
 pub fn register(suite: &mut Suite) {
     suite.add("package::works_outside_the_checkout", NEEDS, || {

@@ -1,4 +1,4 @@
-//! Places that refuse something. `docs/testing.md` says where the tests of the others are.
+//! Places that refuse something.
 
 use std::fs;
 use std::net::UdpSocket;

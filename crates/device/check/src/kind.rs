@@ -9,6 +9,8 @@ macro_rules! kinds {
 
         impl Kind {
             pub const ALL: &[Self] = &[$(Self::$kind,)*];
+            /// Each on a line. Joining them at run time makes the optimiser of Rust 1.95 hang.
+            pub const NAMES: &str = concat!($("\n  ", $name),*);
 
             /// What scripts and suppressions call it.
             pub fn name(self) -> &'static str {

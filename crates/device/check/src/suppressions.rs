@@ -77,8 +77,7 @@ fn parse_line(line: &str) -> Result<Option<(Kind, Option<String>)>, String> {
         line.split_once(|it: char| it.is_whitespace() || it == ':').unwrap_or((line, ""));
     let plain = name.trim_matches(['[', ']']).to_ascii_lowercase().replace('_', "-");
     let Some(kind) = Kind::ALL.iter().find(|kind| kind.name() == plain) else {
-        let names: Vec<_> = Kind::ALL.iter().map(|kind| kind.name()).collect();
-        return Err(format!("no finding is called {name:?}; the names are {}", names.join(", ")));
+        return Err(format!("no finding is called {name:?}; the names are:{}", Kind::NAMES));
     };
     let pattern = pattern.trim().trim_matches(['"', '\'']);
     Ok(Some((*kind, (!pattern.is_empty()).then(|| pattern.into()))))

@@ -27,7 +27,7 @@ pub(crate) static MAY_ASK_KERNEL: AtomicBool = AtomicBool::new(false);
 /// What is mapped at `into` may be written. No call that we hear of can change either range meanwhile.
 unsafe fn copy(from: SharedBytes<'_>, into: *mut u8) -> bool {
     if !MAY_ASK_KERNEL.load(Relaxed) {
-        // SAFETY: as the caller promises.
+        // SAFETY: what is mapped at `into` may be written, and neither range changes meanwhile.
         return unsafe { copy_if_present(from, into) };
     }
     let vector = |start: *const u8, iov_len| iovec { iov_base: start.cast_mut().cast(), iov_len };

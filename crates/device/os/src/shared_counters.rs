@@ -18,7 +18,7 @@ pub struct SharedCounters {
 
 // SAFETY: the mapping is reached only through atomics.
 unsafe impl Send for SharedCounters {}
-// SAFETY: as above.
+// SAFETY: the mapping is reached only through atomics.
 unsafe impl Sync for SharedCounters {}
 
 impl SharedCounters {

@@ -28,7 +28,7 @@ pub fn without_cancellation<T>(work: impl FnOnce() -> T) -> T {
     // SAFETY: `state` is a place for the previous state.
     unsafe { pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &raw mut state) };
     let result = work();
-    // SAFETY: as above.
+    // SAFETY: `state` is a place for the previous state.
     unsafe { pthread_setcancelstate(state, &raw mut state) };
     result
 }

@@ -34,7 +34,7 @@ pub struct Buffer {
 
 // SAFETY: like a `Box<[u8]>`, a buffer is the only way to its bytes.
 unsafe impl Send for Buffer {}
-// SAFETY: as above.
+// SAFETY: a shared buffer only reads its bytes, as a `Box<[u8]>` does.
 unsafe impl Sync for Buffer {}
 
 impl Buffer {

@@ -22,7 +22,7 @@ impl Registration {
         extent: Extent<'_>,
         access: Access,
     ) -> Result<Self> {
-        // SAFETY: the caller's promise.
+        // SAFETY: the extent stays mapped, and its file open, until `end` succeeds.
         let keys = unsafe { adapter.register(extent, access) }?;
         Ok(Self { adapter: Arc::clone(adapter), keys })
     }

@@ -20,7 +20,7 @@ pub struct Mapping {
 
 // SAFETY: a mapping never reads or writes through its pointer, and any thread may unmap it.
 unsafe impl Send for Mapping {}
-// SAFETY: as above.
+// SAFETY: a mapping never reads or writes through its pointer.
 unsafe impl Sync for Mapping {}
 
 impl Mapping {

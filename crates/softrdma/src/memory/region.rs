@@ -54,7 +54,7 @@ enum Keeper {
 
 // SAFETY: the keeper owns the bytes, and only `&mut self` writes them from this side.
 unsafe impl Send for Region {}
-// SAFETY: as above.
+// SAFETY: only `&mut self` writes the bytes from this side.
 unsafe impl Sync for Region {}
 
 impl Region {
@@ -187,7 +187,7 @@ fn check(adapter: &Arc<dyn Adapter>, buffer: &Buffer) -> Result<()> {
 /// # Safety
 /// Unless `into` is empty, `from` must be aligned and readable for as many `T`, all integers.
 unsafe fn read_each<T, U>(from: NonNull<u8>, into: &mut [U], convert: fn(T) -> U) -> NonNull<u8> {
-    // SAFETY: the caller's promise.
+    // SAFETY: `from` is aligned, and readable for a `T` for each place.
     into.iter_mut().fold(from, |from, place| unsafe {
         *place = convert(from.cast().read_volatile());
         from.add(size_of::<T>())
@@ -197,7 +197,7 @@ unsafe fn read_each<T, U>(from: NonNull<u8>, into: &mut [U], convert: fn(T) -> U
 /// # Safety
 /// As for [`read_each`], but writable.
 unsafe fn write_each<T>(into: NonNull<u8>, values: impl Iterator<Item = T>) -> NonNull<u8> {
-    // SAFETY: the caller's promise.
+    // SAFETY: `into` is aligned, and writable for a `T` for each value.
     values.fold(into, |into, value| unsafe {
         into.cast().write_volatile(value);
         into.add(size_of::<T>())

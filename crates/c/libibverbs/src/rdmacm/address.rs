@@ -88,13 +88,13 @@ fn path_record(Path { route, mtu, ack_timeout }: Path, port: &Port) -> ibv_sa_pa
 
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rdma_bind_addr(id: *mut rdma_cm_id, address: *const sockaddr) -> c_int {
-    // SAFETY: the caller's promise.
+    // SAFETY: `id` is null or live, and `address` is null or a socket address.
     unsafe { with_id(id, |handle| handle.bind(socket_address::read(address)?)) }
 }
 
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rdma_listen(id: *mut rdma_cm_id, backlog: c_int) -> c_int {
-    // SAFETY: the caller's promise.
+    // SAFETY: `id` is null or live.
     unsafe {
         with_id(id, |handle| {
             handle.id.listen(backlog.try_into().unwrap_or(0))?;
@@ -110,7 +110,7 @@ pub unsafe extern "C-unwind" fn rdma_resolve_addr(
     destination: *const sockaddr,
     _timeout: c_int,
 ) -> c_int {
-    // SAFETY: the caller's promise.
+    // SAFETY: `id` is null or live, and each address is null or a socket address.
     unsafe {
         completing(id, |handle| {
             let source = (!source.is_null()).then(|| socket_address::read(source)).transpose()?;
@@ -125,7 +125,7 @@ pub unsafe extern "C-unwind" fn rdma_resolve_addr(
 
 #[unsafe(no_mangle)]
 pub unsafe extern "C-unwind" fn rdma_resolve_route(id: *mut rdma_cm_id, _timeout: c_int) -> c_int {
-    // SAFETY: the caller's promise.
+    // SAFETY: `id` is null or live.
     unsafe {
         completing(id, |handle| {
             let _no_events = library().ids();
@@ -147,13 +147,13 @@ unsafe fn port(id: *mut rdma_cm_id, which: fn(&Handle) -> sockaddr_storage) -> u
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rdma_get_src_port(id: *mut rdma_cm_id) -> u16 {
     let source = |handle: &Handle| get!(handle.route.addr.src_storage);
-    // SAFETY: the caller's promise.
+    // SAFETY: `id` is null or live.
     unsafe { port(id, source) }
 }
 
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rdma_get_dst_port(id: *mut rdma_cm_id) -> u16 {
     let destination = |handle: &Handle| get!(handle.route.addr.dst_storage);
-    // SAFETY: the caller's promise.
+    // SAFETY: `id` is null or live.
     unsafe { port(id, destination) }
 }

@@ -49,13 +49,13 @@ unsafe fn look_up(
 ) -> Result<std::result::Result<AddressInfo, c_int>> {
     let named = !node.is_null() || !service.is_null();
     Errno::INVALID.unless(named || !hints.is_null(), "there is no node, service or hint")?;
-    // SAFETY: the caller's promise.
+    // SAFETY: `hints` is null or readable.
     let hints = unsafe { hints.as_ref() }.copied().unwrap_or_default();
     Errno::UNSUPPORTED
         .unless(hints.ai_flags & RAI_SA == 0, "there is no subnet administrator to ask")?;
     if !named {
         let destination = (hints.ai_dst_addr, hints.ai_dst_len);
-        // SAFETY: the caller's promise.
+        // SAFETY: each address in the hints is null, or as long as they say.
         return unsafe { assemble(&hints, (hints.ai_src_addr, hints.ai_src_len), destination) }
             .map(Ok);
     }
@@ -110,7 +110,7 @@ unsafe fn from_socket_info(hints: &rdma_addrinfo, found: &addrinfo) -> Result<Ad
         ..Default::default()
     };
     let address = (found.ai_addr, found.ai_addrlen);
-    // SAFETY: the caller's promise.
+    // SAFETY: each address in the hints is null, or as long as they say.
     unsafe {
         match kind.ai_flags {
             RAI_PASSIVE => assemble(&kind, address, (ptr::null_mut(), 0)),
@@ -155,7 +155,7 @@ pub unsafe extern "C" fn rdma_getaddrinfo(
     hints: *const rdma_addrinfo,
     result: *mut *mut rdma_addrinfo,
 ) -> c_int {
-    // SAFETY: the caller's promise.
+    // SAFETY: the names are null or C strings, `hints` is null or readable, and `result` is checked.
     value_or(-1, || unsafe {
         Errno::INVALID.unless(!result.is_null(), NULL)?;
         match look_up(node, service, hints)? {
@@ -186,7 +186,7 @@ pub unsafe extern "C-unwind" fn rdma_resolve_addrinfo(
     service: *const c_char,
     hints: *const rdma_addrinfo,
 ) -> c_int {
-    // SAFETY: the caller's promise.
+    // SAFETY: `id` is null or live, the names are null or C strings, and `hints` is null or readable.
     unsafe {
         completing(id, |handle| {
             Errno::BUSY.unless(
@@ -206,7 +206,7 @@ pub unsafe extern "C" fn rdma_query_addrinfo(
     id: *mut rdma_cm_id,
     result: *mut *mut rdma_addrinfo,
 ) -> c_int {
-    // SAFETY: the caller's promise.
+    // SAFETY: `id` is null or live, and `result` is null or writable.
     unsafe {
         with_id(id, |handle| {
             Errno::INVALID.unless(!result.is_null(), NULL)?;

@@ -20,7 +20,7 @@ pub fn create() -> Result<*mut rdma_event_channel> {
 /// # Safety
 /// `channel` is null or came from [`create`].
 pub unsafe fn queue_of(channel: *mut rdma_event_channel) -> Result<Channel> {
-    // SAFETY: the caller's promise.
+    // SAFETY: `channel` is null or live.
     let fd = unsafe { input(channel) }?.fd;
     lock(&library().channels)
         .get(&fd)
@@ -39,7 +39,7 @@ pub extern "C" fn rdma_create_event_channel() -> *mut rdma_event_channel {
 pub unsafe extern "C" fn rdma_destroy_event_channel(channel: *mut rdma_event_channel) {
     let _ = guarded(|| {
         Errno::INVALID.unless(!channel.is_null(), NULL)?;
-        // SAFETY: the caller's promise.
+        // SAFETY: the channel is a box of ours, which the program gives up.
         let channel = unsafe { Box::from_raw(channel) };
         // First, because it takes a while, and rping has a thread that uses the channel until the process ends.
         library().rest_if_idle(Some(channel.fd));

@@ -28,7 +28,7 @@ fn default_parameters() -> rdma_conn_param {
 /// # Safety
 /// `data` is null or has `length` bytes for `'a`.
 unsafe fn private_data<'a>(data: *const c_void, length: u8) -> &'a [u8] {
-    // SAFETY: the caller's promise.
+    // SAFETY: `data` is null, or readable for `length` bytes.
     unsafe { array(data.cast(), length) }.unwrap_or_default()
 }
 
@@ -58,7 +58,7 @@ impl Handle {
                 .map(|()| given),
         };
         Ok(Parameters {
-            // SAFETY: the caller's promise.
+            // SAFETY: the private data is null, or as long as the parameters say.
             data: unsafe { private_data(given.private_data, given.private_data_len) }.to_vec(),
             qpn: Qpn::new(qp.map_or(given.qp_num, |qp| qp.qp_num)),
             responder_depth: depth(given.responder_resources, wanted[0])?,
@@ -76,7 +76,7 @@ impl Handle {
     /// As for [`Self::parameters`].
     unsafe fn accept(&self, given: *const rdma_conn_param) -> Result<()> {
         let Parameters { responder_depth, initiator_depth, enhancement, .. } = self.notes().offer;
-        // SAFETY: the caller's promise.
+        // SAFETY: `given` is null or readable, and so is its private data.
         let mut parameters = unsafe { self.parameters(given, [responder_depth, initiator_depth]) }?;
         parameters.enhancement.vendor = enhancement.vendor;
         if get!(self.qp_type) != IBV_QPT_UD {
@@ -92,7 +92,7 @@ pub unsafe extern "C-unwind" fn rdma_connect(
     id: *mut rdma_cm_id,
     given: *const rdma_conn_param,
 ) -> c_int {
-    // SAFETY: the caller's promise.
+    // SAFETY: `id` is null or live, and `given` is null or readable, as is its private data.
     unsafe {
         completing(id, |handle| Ok(handle.id.connect(&handle.parameters(given, [u8::MAX; 2])?)?))
     }
@@ -103,7 +103,7 @@ pub unsafe extern "C-unwind" fn rdma_accept(
     id: *mut rdma_cm_id,
     given: *const rdma_conn_param,
 ) -> c_int {
-    // SAFETY: the caller's promise.
+    // SAFETY: `id` is null or live, and `given` is null or readable, as is its private data.
     unsafe {
         if id.is_null() || (*id).qp_type != IBV_QPT_UD {
             return completing(id, |handle| handle.accept(given));
@@ -119,7 +119,7 @@ pub unsafe extern "C" fn rdma_establish(id: *mut rdma_cm_id) -> c_int {
         Errno::INVALID.unless(get!(handle.qp).is_null(), "the id has a queue pair already")?;
         Ok(handle.id.establish()?)
     };
-    // SAFETY: the caller's promise.
+    // SAFETY: `id` is null or live.
     unsafe { with_id(id, establish) }
 }
 
@@ -129,7 +129,7 @@ pub unsafe extern "C" fn rdma_reject(
     data: *const c_void,
     length: u8,
 ) -> c_int {
-    // SAFETY: the caller's promise.
+    // SAFETY: `id` is null or live, and `data` is null or readable for `length` bytes.
     unsafe {
         with_id(id, |handle| Ok(handle.id.reject(Reason::CONSUMER, private_data(data, length))?))
     }
@@ -141,7 +141,7 @@ pub unsafe extern "C" fn rdma_reject_ece(
     data: *const c_void,
     length: u8,
 ) -> c_int {
-    // SAFETY: the caller's promise.
+    // SAFETY: `id` is null or live, and `data` is null or readable for `length` bytes.
     unsafe {
         with_id(id, |handle| {
             Ok(handle.id.reject(Reason::VENDOR_OPTION, private_data(data, length))?)
@@ -151,7 +151,7 @@ pub unsafe extern "C" fn rdma_reject_ece(
 
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rdma_notify(id: *mut rdma_cm_id, event: u32) -> c_int {
-    // SAFETY: the caller's promise.
+    // SAFETY: `id` is null or live.
     unsafe {
         with_id(id, |handle| {
             Errno::INVALID
@@ -163,7 +163,7 @@ pub unsafe extern "C" fn rdma_notify(id: *mut rdma_cm_id, event: u32) -> c_int {
 
 #[unsafe(no_mangle)]
 pub unsafe extern "C-unwind" fn rdma_disconnect(id: *mut rdma_cm_id) -> c_int {
-    // SAFETY: the caller's promise.
+    // SAFETY: `id` is null or live.
     unsafe {
         completing(id, |handle| {
             handle.fail_qp()?;
@@ -175,7 +175,7 @@ pub unsafe extern "C-unwind" fn rdma_disconnect(id: *mut rdma_cm_id) -> c_int {
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rdma_set_local_ece(id: *mut rdma_cm_id, ece: *const ibv_ece) -> c_int {
     let set = |handle: &Handle| {
-        // SAFETY: the caller's promise.
+        // SAFETY: `ece` is null or readable.
         let ibv_ece { vendor_id, options, comp_mask } = *unsafe { input(ece) }?;
         Errno::INVALID.unless(
             get!(handle.qp).is_null() && vendor_id != 0 && comp_mask == 0,
@@ -184,7 +184,7 @@ pub unsafe extern "C" fn rdma_set_local_ece(id: *mut rdma_cm_id, ece: *const ibv
         handle.notes().enhancement = Enhancement { vendor: vendor_id, options };
         Ok(())
     };
-    // SAFETY: the caller's promise.
+    // SAFETY: `id` is null or live.
     unsafe { with_id(id, set) }
 }
 
@@ -193,9 +193,9 @@ pub unsafe extern "C" fn rdma_get_remote_ece(id: *mut rdma_cm_id, ece: *mut ibv_
     let get = |handle: &Handle| {
         Errno::INVALID.unless(get!(handle.qp).is_null(), "the id has a queue pair already")?;
         let Enhancement { vendor, options } = handle.notes().offer.enhancement;
-        // SAFETY: the caller's promise.
+        // SAFETY: `ece` is null or writable.
         unsafe { output(ece, ibv_ece { vendor_id: vendor, options, comp_mask: 0 }) }
     };
-    // SAFETY: the caller's promise.
+    // SAFETY: `id` is null or live.
     unsafe { with_id(id, get) }
 }

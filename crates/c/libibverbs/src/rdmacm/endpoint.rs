@@ -23,7 +23,7 @@ impl Handle {
     ) -> Result<()> {
         let id = self.as_c();
         if info.ai_flags & RAI_PASSIVE != 0 {
-            // SAFETY: the caller's promise.
+            // SAFETY: `id` is live, and the addresses in `info` are null or socket addresses.
             checked(unsafe { rdma_bind_addr(id, info.ai_src_addr) })?;
             if !pd.is_null() {
                 set!(self.pd = pd);
@@ -32,7 +32,7 @@ impl Handle {
                 wanted.map(|wanted| ibv_qp_init_attr { qp_type: info.ai_qp_type, ..*wanted });
             return Ok(());
         }
-        // SAFETY: the caller's promise. Resolving queues its event at once, so neither call waits.
+        // SAFETY: `id` is live, and the addresses in `info` are null or socket addresses.
         unsafe {
             checked(rdma_resolve_addr(id, info.ai_src_addr, info.ai_dst_addr, 0))?;
             checked(rdma_resolve_route(id, 0))?;
@@ -65,7 +65,7 @@ pub unsafe extern "C" fn rdma_create_ep(
     pd: *mut ibv_pd,
     wanted: *mut ibv_qp_init_attr,
 ) -> c_int {
-    // SAFETY: the caller's promise.
+    // SAFETY: `info` and the attributes are null or readable, and the other handles are null or live.
     minus_one_or_zero(|| unsafe {
         let info = input(info)?;
         let handle =
@@ -78,7 +78,7 @@ pub unsafe extern "C" fn rdma_create_ep(
 
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rdma_destroy_ep(id: *mut rdma_cm_id) {
-    // SAFETY: the caller's promise.
+    // SAFETY: `id` is null or live, and the program gives it up.
     let _ = guarded(|| unsafe {
         let handle = Handle::from_c(id)?;
         if !(*id).qp.is_null() {
@@ -94,7 +94,7 @@ pub unsafe extern "C-unwind" fn rdma_get_request(
     listener: *mut rdma_cm_id,
     id: *mut *mut rdma_cm_id,
 ) -> c_int {
-    // SAFETY: the caller's promise.
+    // SAFETY: `listener` is null or live, and `id` is checked before it is written.
     unsafe {
         match completing(listener, |handle| {
             Errno::INVALID.unless(

@@ -185,12 +185,12 @@ pub unsafe extern "C-unwind" fn rdma_get_cm_event(
     // Every frame down to the read may unwind, so a cancelled thread lets go of it too.
     let queue = value_or(None, || {
         Errno::INVALID.unless(!event.is_null(), NULL)?;
-        // SAFETY: the caller's promise.
+        // SAFETY: `channel` is null or live.
         unsafe { queue_of(channel) }.map(Some)
     });
     let Some(queue) = &queue else { return -1 };
     wait_for_event(queue.as_fd().as_raw_fd(), || match claim(queue)? {
-        // SAFETY: the caller's promise.
+        // SAFETY: `event` is null or writable.
         Some(claimed) => unsafe { output(event, claimed) }.map(|()| true),
         None => Ok(false),
     })
@@ -222,7 +222,7 @@ pub unsafe fn completing(id: *mut rdma_cm_id, start: impl FnOnce(&Handle) -> Res
         }
         Ok(())
     };
-    // SAFETY: the caller's promise. An event that was got is valid.
+    // SAFETY: `id` is null or live.
     unsafe {
         match with_id_as(call, id, start) {
             0 if synchronous => {}
@@ -255,7 +255,7 @@ pub unsafe extern "C" fn rdma_write_cm_event(
     status: c_int,
     argument: u64,
 ) -> c_int {
-    // SAFETY: the caller's promise.
+    // SAFETY: `id` is null or live.
     unsafe {
         with_id(id, |handle| {
             Errno::INVALID

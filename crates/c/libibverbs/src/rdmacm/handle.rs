@@ -57,7 +57,7 @@ impl Handle {
     ) -> Result<&'a Self> {
         let (space, kind) = (space_of(ps)?, kind_of(ps, qp_type)?);
         let c = rdma_cm_id { channel, context, ps, qp_type, ..Default::default() };
-        // SAFETY: the caller's promise.
+        // SAFETY: the channel in `c` is null or live.
         unsafe {
             Self::publish(&mut library().ids(), c, |queue| {
                 Ok(library().manager()?.create_id(queue, space, kind)?)
@@ -175,7 +175,7 @@ pub unsafe extern "C" fn rdma_create_id(
     ps: u32,
 ) -> c_int {
     let qp_type = if matches!(ps, RDMA_PS_UDP | RDMA_PS_IPOIB) { IBV_QPT_UD } else { IBV_QPT_RC };
-    // SAFETY: the caller's promise.
+    // SAFETY: `channel` is null or live, and `id` is null or writable.
     minus_one_or_zero(|| unsafe {
         Errno::INVALID.unless(!id.is_null(), NULL)?;
         output(id, Handle::create(channel, context, ps, qp_type)?.as_c())
@@ -186,7 +186,7 @@ pub unsafe extern "C" fn rdma_create_id(
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rdma_destroy_id(id: *mut rdma_cm_id) -> c_int {
     minus_one_or_zero(|| {
-        // SAFETY: the caller's promise.
+        // SAFETY: `id` is null or live.
         let handle = unsafe { Handle::from_c(id) }?;
         let (key, channel, synchronous) =
             (handle.id.key(), get!(handle.channel), handle.notes().synchronous);
@@ -245,7 +245,7 @@ pub unsafe extern "C" fn rdma_migrate_id(
         library().await_acknowledgements(handle);
         Ok(())
     };
-    // SAFETY: the caller's promise.
+    // SAFETY: `id` is null or live.
     unsafe { with_id(id, migrate) }
 }
 
@@ -258,7 +258,7 @@ pub unsafe extern "C" fn rdma_set_option(
     length: usize,
 ) -> c_int {
     let set = |handle: &Handle| {
-        // SAFETY: the caller's promise.
+        // SAFETY: `value` is null, or readable for `length` bytes.
         let value = unsafe { array(value, length) }
             .ok_or_else(|| Errno(libc::EFAULT).because("the value is null"))?;
         let byte = || {
@@ -284,6 +284,6 @@ pub unsafe extern "C" fn rdma_set_option(
             _ => return Err(Errno(libc::ENOSYS).because("there is no such option")),
         })?)
     };
-    // SAFETY: the caller's promise.
+    // SAFETY: `id` is null or live.
     unsafe { with_id(id, set) }
 }

@@ -81,7 +81,7 @@ pub unsafe extern "C-unwind" fn rdma_join_multicast(
     address: *const sockaddr,
     context: *mut c_void,
 ) -> c_int {
-    // SAFETY: the caller's promise.
+    // SAFETY: `id` is null or live, and `address` is null or a socket address.
     unsafe {
         completing(id, |handle| handle.join(socket_address::read(address)?.ip(), context, true))
     }
@@ -94,7 +94,7 @@ pub unsafe extern "C-unwind" fn rdma_join_multicast_ex(
     context: *mut c_void,
 ) -> c_int {
     const ALL: u32 = RDMA_CM_JOIN_MC_ATTR_ADDRESS | RDMA_CM_JOIN_MC_ATTR_JOIN_FLAGS;
-    // SAFETY: the caller's promise.
+    // SAFETY: `id` is null or live, and `given` and its address are null or readable.
     unsafe {
         completing(id, |handle| {
             let given = input(given)?;
@@ -115,6 +115,6 @@ pub unsafe extern "C" fn rdma_leave_multicast(
     id: *mut rdma_cm_id,
     address: *const sockaddr,
 ) -> c_int {
-    // SAFETY: the caller's promise.
+    // SAFETY: `id` is null or live, and `address` is null or a socket address.
     unsafe { with_id(id, |handle| handle.leave(socket_address::read(address)?.ip())) }
 }

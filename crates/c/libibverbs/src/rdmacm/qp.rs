@@ -95,7 +95,7 @@ impl Handle {
         if wanted.srq.is_null() {
             wanted.srq = get!(self.srq);
         }
-        // SAFETY: the caller's promise.
+        // SAFETY: the handles in `wanted` are null or live.
         unsafe { self.start_qp(wanted) }.inspect_err(|_| self.destroy_qp())
     }
 
@@ -105,7 +105,7 @@ impl Handle {
         wanted.recv_cq = self.receive_cq(wanted.recv_cq, wanted.cap.max_recv_wr)?;
         wanted.send_cq = self.send_cq(wanted.send_cq, wanted.cap.max_send_wr)?;
         let context = get!(self.verbs);
-        // SAFETY: the caller's promise.
+        // SAFETY: the handles in `wanted` are null or live.
         let qp = made(unsafe { create_qp_ex(context, wanted) })?;
         set!(self.qp = qp);
         match get!(self.qp_type) {
@@ -133,7 +133,7 @@ pub unsafe extern "C" fn rdma_create_qp_ex(
     id: *mut rdma_cm_id,
     wanted: *mut ibv_qp_init_attr_ex,
 ) -> c_int {
-    // SAFETY: the caller's promise.
+    // SAFETY: `id` is null or live, and `wanted` is null or this call's alone, with live handles.
     unsafe { with_id(id, |handle| handle.create_qp(in_out(wanted)?)) }
 }
 
@@ -143,7 +143,7 @@ pub unsafe extern "C" fn rdma_create_qp(
     pd: *mut ibv_pd,
     wanted: *mut ibv_qp_init_attr,
 ) -> c_int {
-    // SAFETY: the caller's promise.
+    // SAFETY: `id` is null or live, and `wanted` is null or this call's alone, with live handles.
     unsafe {
         with_id(id, |handle| {
             let wanted = in_out(wanted)?;
@@ -171,7 +171,7 @@ pub unsafe extern "C" fn rdma_create_qp(
 
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rdma_destroy_qp(id: *mut rdma_cm_id) {
-    // SAFETY: the caller's promise.
+    // SAFETY: `id` is null or live.
     let _ = guarded(|| unsafe { Handle::from_c(id) }.map(Handle::destroy_qp));
 }
 
@@ -181,7 +181,7 @@ pub unsafe extern "C" fn rdma_init_qp_attr(
     attributes: *mut ibv_qp_attr,
     mask: *mut c_int,
 ) -> c_int {
-    // SAFETY: the caller's promise. Only the state need be initialised.
+    // SAFETY: `id` is null or live, and the attributes and their mask are null or writable.
     unsafe {
         with_id(id, |handle| {
             let number = *input(attributes.cast::<u32>())?;

@@ -88,7 +88,7 @@ impl Handle {
             wanted.comp_mask |= IBV_SRQ_INIT_ATTR_XRCD | IBV_SRQ_INIT_ATTR_CQ;
         }
         let context = get!(self.verbs);
-        // SAFETY: the caller's promise.
+        // SAFETY: the handles in `wanted` are null or live.
         let srq =
             made(unsafe { create_srq_ex(context, wanted) }).inspect_err(|_| self.destroy_cqs())?;
         set!(self.srq = srq);
@@ -123,7 +123,7 @@ pub unsafe extern "C" fn rdma_create_srq_ex(
     id: *mut rdma_cm_id,
     wanted: *mut ibv_srq_init_attr_ex,
 ) -> c_int {
-    // SAFETY: the caller's promise.
+    // SAFETY: `id` is null or live, and `wanted` is null or this call's alone, with live handles.
     unsafe { with_id(id, |handle| handle.create_srq(in_out(wanted)?)) }
 }
 
@@ -133,7 +133,7 @@ pub unsafe extern "C" fn rdma_create_srq(
     pd: *mut ibv_pd,
     wanted: *mut ibv_srq_init_attr,
 ) -> c_int {
-    // SAFETY: the caller's promise.
+    // SAFETY: `id` is null or live, and `wanted` is null or this call's alone, with live handles.
     unsafe {
         with_id(id, |handle| {
             let wanted = in_out(wanted)?;
@@ -156,6 +156,6 @@ pub unsafe extern "C" fn rdma_create_srq(
 
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rdma_destroy_srq(id: *mut rdma_cm_id) {
-    // SAFETY: the caller's promise.
+    // SAFETY: `id` is null or live.
     let _ = guarded(|| unsafe { Handle::from_c(id) }.map(Handle::destroy_srq));
 }

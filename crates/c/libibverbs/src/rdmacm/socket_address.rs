@@ -14,7 +14,7 @@ use crate::entry::*;
 /// `address` is null, or valid to read as what its family says.
 pub unsafe fn read(address: *const sockaddr) -> Result<SocketAddr> {
     Errno::INVALID.unless(!address.is_null(), "the address is null")?;
-    // SAFETY: the caller's promise.
+    // SAFETY: `address` is not null, and is as long as its family demands.
     unsafe {
         match address.cast::<libc::sa_family_t>().read_unaligned().into() {
             AF_INET => {

@@ -64,7 +64,7 @@ impl Objects {
     unsafe fn register(&mut self, address: u64, length: u64) -> Result<Key> {
         let access = Access::LOCAL_WRITE | Access::REMOTE_WRITE;
         let region = Region { domain: self.domain, address, length, iova: address, access };
-        // SAFETY: as the caller promises.
+        // SAFETY: the memory outlasts the region, or the device is told when it goes.
         let key = unsafe { self.device.register(region, memory_calls::watch(&region)) }?;
         self.keys.push(key);
         Ok(key)
@@ -272,7 +272,7 @@ impl Connection {
         if let Some(offset) = offset {
             let (objects, length) =
                 (&mut self.endpoint.objects, u32::try_from(range.end - range.start)?);
-            // SAFETY: as the caller promises.
+            // SAFETY: the program lends the range to the peer until it unmaps it.
             let key = unsafe { objects.register(range.start, length.into()) }?;
             let Some(index) = self
                 .stream

@@ -26,7 +26,7 @@ impl<'a> Cursor<'a> {
     /// # Safety
     /// There are `count` vectors, whose memory the call may use.
     unsafe fn new(first: *const iovec, count: impl TryInto<usize>) -> Result<Self> {
-        // SAFETY: as the caller promises.
+        // SAFETY: `first` is null, or leads to `count` vectors.
         let vectors = unsafe { array(first, count) }.filter(|vectors| vectors.len() <= MAX_VECTORS);
         let vectors =
             vectors.ok_or_else(|| Errno::INVALID.because("the list of buffers is not valid"))?;
@@ -168,7 +168,7 @@ unsafe fn transfer(
 ) -> isize {
     let parts = contained_as(call, || {
         Errno::UNSUPPORTED.unless(flags & libc::MSG_OOB == 0, "there is no urgent data")?;
-        // SAFETY: as the caller promises.
+        // SAFETY: there are `count` vectors, whose memory this call may use.
         Ok((socket_of(number)?, unsafe { Cursor::new(vectors, count) }?))
     });
     or_minus_one(parts.and_then(|(socket, cursor)| match direction {

@@ -76,7 +76,7 @@ impl Resource for AddressHandle {
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ibv_create_ah(pd: *mut ibv_pd, address: *mut ibv_ah_attr) -> *mut ibv_ah {
     null_or(|| {
-        // SAFETY: the caller's promise.
+        // SAFETY: `pd` is null or live, and `address` is null or readable.
         let (domain, address) = unsafe { (Domain::hold(pd)?, input(address)?) };
         let context = domain.context();
         context.device().called(Verb::CreateAh)?;
@@ -91,7 +91,7 @@ pub unsafe extern "C" fn ibv_create_ah(pd: *mut ibv_pd, address: *mut ibv_ah_att
 
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ibv_destroy_ah(ah: *mut ibv_ah) -> c_int {
-    // SAFETY: the caller's promise.
+    // SAFETY: `ah` is null or live, and the program gives it up.
     unsafe { Object::<AddressHandle>::destroy(ah, "ibv_destroy_ah") }
 }
 
@@ -103,7 +103,8 @@ pub unsafe extern "C" fn ibv_init_ah_from_wc(
     grh: *mut [u8; GRH_LENGTH],
     address: *mut ibv_ah_attr,
 ) -> c_int {
-    // SAFETY: the caller's promise.
+    // SAFETY: `context` is null or live, the completion and its header are null or readable, and the
+    // result writable.
     minus_one_or_zero(|| unsafe {
         check_port(port)?;
         let (context, completion) = (Context::from_c(context)?, input(completion)?);
@@ -124,7 +125,7 @@ pub unsafe extern "C" fn ibv_create_ah_from_wc(
     port: u8,
 ) -> *mut ibv_ah {
     let mut address = ibv_ah_attr::default();
-    // SAFETY: the caller's promise.
+    // SAFETY: `pd` is null or live, and the completion and its header are null or readable.
     unsafe {
         let context = pd.as_ref().map_or(std::ptr::null_mut(), |pd| pd.context);
         match ibv_init_ah_from_wc(context, port, completion, grh, &raw mut address) {

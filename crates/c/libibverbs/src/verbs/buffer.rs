@@ -61,7 +61,7 @@ unsafe extern "C" fn ibv_reg_buf_mr(
     length: usize,
     access: u32,
 ) -> *mut ibv_mr {
-    // SAFETY: the caller's promise.
+    // SAFETY: the handles are null or live, and the range is checked to lie in the buffer.
     null_or(|| unsafe {
         check_range(buffer, pd, addr, length)?;
         register(pd, addr, length, addr as u64, access)

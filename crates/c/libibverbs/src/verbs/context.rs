@@ -35,7 +35,7 @@ pub(super) struct Front {
 
 // SAFETY: we write to the C structure only before a call hands it out or uses it.
 unsafe impl Send for Front {}
-// SAFETY: as above.
+// SAFETY: we write to the C structure only before a call hands it out or uses it.
 unsafe impl Sync for Front {}
 
 impl Front {
@@ -99,7 +99,7 @@ impl Context {
     /// # Safety
     /// As for [`Self::from_c`].
     pub unsafe fn for_verb(handle: *mut ibv_context, verb: Verb) -> Result<Arc<Self>> {
-        // SAFETY: the caller's promise.
+        // SAFETY: `handle` is null or live.
         let context = unsafe { Self::from_c(handle) }?;
         context.device.called(verb)?;
         Ok(context)
@@ -200,7 +200,7 @@ pub extern "C" fn ibv_open_device(device: *mut ibv_device) -> *mut ibv_context {
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ibv_close_device(context: *mut ibv_context) -> c_int {
     minus_one_or_zero(|| {
-        // SAFETY: the caller's promise.
+        // SAFETY: `context` is null or live.
         let context = unsafe { Context::from_c(context) }?;
         // Programs also close contexts that are not theirs: librdmacm's, or their parent's.
         if context.portal.is_none()

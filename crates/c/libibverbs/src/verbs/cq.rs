@@ -41,7 +41,7 @@ pub(super) unsafe fn create_cq(
         cqe > 0 && comp_vector < completion_vectors(),
         "the size is zero, or the completion vector is not below num_comp_vectors",
     )?;
-    // SAFETY: the caller's promise.
+    // SAFETY: the channel and the parent domain are null or live.
     let (_channel, _parent) = unsafe {
         (
             Channel::hold(channel, context)?,
@@ -75,14 +75,14 @@ pub unsafe extern "C" fn ibv_create_cq(
         let (cqe, comp_vector) = (entries.try_into()?, vector.try_into()?);
         let attributes =
             ibv_cq_init_attr_ex { cqe, cq_context, channel, comp_vector, ..Default::default() };
-        // SAFETY: the caller's promise.
+        // SAFETY: `context` is null or live, and so is the channel.
         unsafe { create_cq(&Context::from_c(context)?, &attributes) }
     })
 }
 
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ibv_resize_cq(cq: *mut ibv_cq, entries: c_int) -> c_int {
-    // SAFETY: the caller's promise.
+    // SAFETY: `cq` is null or live.
     errno_or_zero(|| unsafe {
         let queue = Object::<Cq>::from_c(cq)?;
         Errno::INVALID.unless(entries > 0, "the size is not positive")?;
@@ -94,13 +94,13 @@ pub unsafe extern "C" fn ibv_resize_cq(cq: *mut ibv_cq, entries: c_int) -> c_int
 
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ibv_destroy_cq(cq: *mut ibv_cq) -> c_int {
-    // SAFETY: the caller's promise.
+    // SAFETY: `cq` is null or live, and the program gives it up.
     unsafe { Object::<Cq>::destroy(cq, "ibv_destroy_cq") }
 }
 
 pub unsafe extern "C" fn req_notify_cq(cq: *mut ibv_cq, solicited_only: c_int) -> c_int {
     errno_or_zero(|| {
-        // SAFETY: the caller's promise.
+        // SAFETY: `cq` is null or live.
         let cq = unsafe { Object::<Cq>::from_c(cq) }?;
         let arm = if solicited_only == 0 { Arm::Any } else { Arm::Solicited };
         Ok(cq.device().arm_cq(cq.id, arm)?)
@@ -146,7 +146,7 @@ pub(super) fn work_completion(completion: &Completion, fabric: Fabric) -> ibv_wc
 /// Gives the number of completions, or a negative error number.
 pub unsafe extern "C" fn poll_cq(cq: *mut ibv_cq, room: c_int, mut next: *mut ibv_wc) -> c_int {
     let polled = contained(|| {
-        // SAFETY: the caller's promise.
+        // SAFETY: `cq` is null or live.
         let cq = unsafe { Object::<Cq>::from_c(cq) }?;
         Errno::INVALID.unless(room == 0 || !next.is_null(), NULL)?;
         let fabric = cq.device().fabric();

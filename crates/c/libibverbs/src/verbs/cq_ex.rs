@@ -17,7 +17,8 @@ pub unsafe extern "C" fn create_cq_ex(
         IBV_WC_EX_WITH_COMPLETION_TIMESTAMP | IBV_WC_EX_WITH_COMPLETION_TIMESTAMP_WALLCLOCK;
     const FIELDS: u64 = IBV_WC_STANDARD_FLAGS | TIMES;
     const KNOWN: u32 = IBV_CQ_INIT_ATTR_MASK_FLAGS | IBV_CQ_INIT_ATTR_MASK_PD;
-    // SAFETY: the caller's promise. A field is read only if `comp_mask` says that it is there.
+    // SAFETY: `given` is checked for null and readable as far as its mask says, and its handles are
+    // live.
     null_or(|| unsafe {
         Errno::INVALID.unless(!given.is_null(), NULL)?;
         let ibv_cq_init_attr_ex { cqe, cq_context, channel, comp_vector, comp_mask, .. } = *given;
@@ -50,7 +51,7 @@ pub unsafe extern "C" fn create_cq_ex(
 macro_rules! field {
     ($name:ident -> $type:ty) => {{
         unsafe extern "C" fn read(cq: *mut ibv_cq_ex) -> $type {
-            // SAFETY: the caller's promise.
+            // SAFETY: `cq` is live, and this thread has started to poll it.
             unsafe {
                 read_current(cq, |context, completion| {
                     work_completion(completion, context.device().fabric()).$name.into()
@@ -90,7 +91,7 @@ unsafe fn queue<'a>(cq: *mut ibv_cq_ex) -> &'a Object<Cq> {
 }
 
 unsafe extern "C" fn start_poll(cq: *mut ibv_cq_ex, attributes: *mut ibv_poll_cq_attr) -> c_int {
-    // SAFETY: the caller's promise. After a failure, the program does not call `ibv_end_poll`.
+    // SAFETY: `cq` is null or live, and `attributes` is null or readable.
     unsafe {
         if attributes.as_ref().is_some_and(|attributes| attributes.comp_mask != 0) {
             return Errno::INVALID
@@ -132,13 +133,13 @@ unsafe fn read_current<T: Default>(
     cq: *mut ibv_cq_ex,
     read: impl FnOnce(&Context, &Completion) -> T,
 ) -> T {
-    // SAFETY: the caller's promise.
+    // SAFETY: `cq` is live, and this thread has started to poll it.
     let (context, current) = unsafe { (queue(cq).context(), queue(cq).current.state()) };
     current.as_ref().map(|completion| read(context, completion)).unwrap_or_default()
 }
 
 unsafe extern "C" fn read_completion_ts(cq: *mut ibv_cq_ex) -> u64 {
-    // SAFETY: the caller's promise.
+    // SAFETY: `cq` is live, and this thread has started to poll it.
     unsafe { read_current(cq, |context, completion| context.adapter().clock_at(completion.time)) }
 }
 

@@ -15,7 +15,7 @@ use crate::sys::*;
 /// # Safety
 /// `text` is a C string that lasts for `'a`.
 unsafe fn path<'a>(text: *const c_char) -> &'a Path {
-    // SAFETY: the caller's promise.
+    // SAFETY: `text` is a C string.
     Path::new(OsStr::from_bytes(unsafe { CStr::from_ptr(text) }.to_bytes()))
 }
 
@@ -115,7 +115,7 @@ pub unsafe extern "C" fn ibv_free_device_list(list: *mut *mut ibv_device) {
 
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ibv_get_device_name(device: *mut ibv_device) -> *const c_char {
-    // SAFETY: the caller's promise.
+    // SAFETY: `device` is null or from our list.
     unsafe { device.as_ref() }.map_or(ptr::null(), |device| device.name.as_ptr())
 }
 

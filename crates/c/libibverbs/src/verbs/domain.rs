@@ -37,7 +37,7 @@ impl Domain {
     /// # Safety
     /// `pd` is null or live.
     pub unsafe fn hold(pd: *mut ibv_pd) -> Result<Held<Self>> {
-        // SAFETY: the caller's promise.
+        // SAFETY: `pd` is null or live.
         unsafe { Object::hold(pd, Object::<Self>::from_c(pd)?.context()) }
     }
 
@@ -61,7 +61,7 @@ impl Resource for ThreadDomain {
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ibv_alloc_pd(context: *mut ibv_context) -> *mut ibv_pd {
     null_or(|| {
-        // SAFETY: the caller's promise.
+        // SAFETY: `context` is null or live.
         let context = unsafe { Context::for_verb(context, Verb::AllocPd) }?;
         Domain { id: context.device().create_domain()?, stands_for: None }.publish(&context)
     })
@@ -69,7 +69,7 @@ pub unsafe extern "C" fn ibv_alloc_pd(context: *mut ibv_context) -> *mut ibv_pd 
 
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ibv_dealloc_pd(pd: *mut ibv_pd) -> c_int {
-    // SAFETY: the caller's promise.
+    // SAFETY: `pd` is null or live, and the program gives it up.
     unsafe { Object::<Domain>::destroy(pd, "ibv_dealloc_pd") }
 }
 
@@ -80,7 +80,7 @@ pub unsafe extern "C" fn alloc_parent_domain(
 ) -> *mut ibv_pd {
     const KNOWN: u32 =
         IBV_PARENT_DOMAIN_INIT_ATTR_ALLOCATORS | IBV_PARENT_DOMAIN_INIT_ATTR_PD_CONTEXT;
-    // SAFETY: the caller's promise. Older callers' structures end after `comp_mask`.
+    // SAFETY: `context` is null or live, and `attributes` is null or readable.
     null_or(|| unsafe {
         let context = Context::from_c(context)?;
         Errno::INVALID.unless(!attributes.is_null(), NULL)?;
@@ -100,7 +100,7 @@ pub unsafe extern "C" fn alloc_td(
     attributes: *mut ibv_td_init_attr,
 ) -> *mut ibv_td {
     null_or(|| {
-        // SAFETY: the caller's promise.
+        // SAFETY: `context` is null or live, and `attributes` is null or readable.
         let (owner, attributes) = unsafe { (Context::from_c(context)?, input(attributes)?) };
         Errno::INVALID
             .unless(attributes.comp_mask == 0, "comp_mask has a bit that is not supported")?;
@@ -110,6 +110,6 @@ pub unsafe extern "C" fn alloc_td(
 }
 
 pub unsafe extern "C" fn dealloc_td(td: *mut ibv_td) -> c_int {
-    // SAFETY: the caller's promise.
+    // SAFETY: `td` is null or live, and the program gives it up.
     unsafe { Object::<ThreadDomain>::destroy(td, "ibv_dealloc_td") }
 }

@@ -31,7 +31,7 @@ pub(super) struct Channel {
 
 // SAFETY: the C structure never changes, and we do not follow its pointer.
 unsafe impl Send for Channel {}
-// SAFETY: as above.
+// SAFETY: the C structure never changes, and we do not follow its pointer.
 unsafe impl Sync for Channel {}
 
 impl Channel {
@@ -82,7 +82,7 @@ pub unsafe extern "C" fn ibv_create_comp_channel(
     context: *mut ibv_context,
 ) -> *mut ibv_comp_channel {
     null_or(|| {
-        // SAFETY: the caller's promise.
+        // SAFETY: `context` is null or live.
         let ours = unsafe { Context::for_verb(context, Verb::CreateCompChannel) }?;
         let (registry, device) = (ours.registry()?.clone(), ours.device().downgrade());
         let notifications = CompletionChannel::new()?;
@@ -148,7 +148,7 @@ pub unsafe extern "C-unwind" fn ibv_get_cq_event(
 
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ibv_ack_cq_events(cq: *mut ibv_cq, events: c_uint) {
-    // SAFETY: the caller's promise.
+    // SAFETY: `cq` is null or live.
     let _ = guarded(|| unsafe { Object::<Cq>::from_c(cq) }?.acknowledge(events));
 }
 

@@ -35,7 +35,7 @@ fn table_entry(port: &Port, index: u32) -> Result<ibv_gid_entry> {
 /// `context` is null or open.
 unsafe fn look_up(context: *mut ibv_context, port: u32, index: u32) -> Result<ibv_gid_entry> {
     check_port(port)?;
-    // SAFETY: the caller's promise.
+    // SAFETY: `context` is null or live.
     table_entry(&unsafe { Context::for_verb(context, Verb::QueryGid) }?.device().port(), index)
 }
 
@@ -46,7 +46,7 @@ pub unsafe extern "C" fn ibv_query_gid(
     index: c_int,
     gid: *mut ibv_gid,
 ) -> c_int {
-    // SAFETY: the caller's promise.
+    // SAFETY: `context` is null or live, and `gid` is null or writable.
     minus_one_or_zero(|| unsafe {
         match look_up(context, port.into(), index.try_into()?) {
             Err(EMPTY) => output(gid, ibv_gid { raw: [0; 16] }),
@@ -62,7 +62,7 @@ pub unsafe extern "C" fn ibv_query_gid_type(
     index: u32,
     kind: *mut u32,
 ) -> c_int {
-    // SAFETY: the caller's promise.
+    // SAFETY: `context` is null or live, and `kind` is null or writable.
     minus_one_or_zero(|| unsafe {
         match look_up(context, port.into(), index) {
             Err(EMPTY) => output(kind, 0),
@@ -83,7 +83,7 @@ pub unsafe extern "C" fn _ibv_query_gid_ex(
 ) -> c_int {
     errno_or_zero(|| {
         Errno::INVALID.unless(flags == 0, "flags is not zero")?;
-        // SAFETY: the caller's promise.
+        // SAFETY: `context` is null or live, and `entry` is null or writable for `entry_size` bytes.
         unsafe { output_sized(entry, entry_size, &look_up(context, port, index)?) }
     })
 }
@@ -98,7 +98,7 @@ pub unsafe extern "C" fn _ibv_query_gid_table(
     entry_size: usize,
 ) -> isize {
     let filled = guarded(|| {
-        // SAFETY: the caller's promise.
+        // SAFETY: `context` is null or live.
         let context = unsafe { Context::from_c(context) }?;
         let port = context.device().port();
         let table: Vec<_> = (0..port.gid_table_length() as u32)

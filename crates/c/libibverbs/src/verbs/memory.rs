@@ -51,7 +51,7 @@ pub unsafe extern "C" fn ibv_reg_mr(
     length: usize,
     access: u32,
 ) -> *mut ibv_mr {
-    // SAFETY: the caller's promise.
+    // SAFETY: `pd` is null or live, and the program lends the range to the device.
     unsafe { ibv_reg_mr_iova2(pd, addr, length, addr as u64, access) }
 }
 
@@ -63,7 +63,7 @@ pub unsafe extern "C" fn ibv_reg_mr_iova(
     iova: u64,
     access: u32,
 ) -> *mut ibv_mr {
-    // SAFETY: the caller's promise.
+    // SAFETY: `pd` is null or live, and the program lends the range to the device.
     unsafe { ibv_reg_mr_iova2(pd, addr, length, iova, access) }
 }
 
@@ -75,7 +75,7 @@ pub unsafe extern "C" fn ibv_reg_mr_iova2(
     iova: u64,
     access: u32,
 ) -> *mut ibv_mr {
-    // SAFETY: the caller's promise.
+    // SAFETY: `pd` is null or live, and the program lends the range to the device.
     null_or(|| unsafe { register(pd, addr, length, iova, access) })
 }
 
@@ -131,14 +131,14 @@ pub(super) unsafe fn register_in(
     iova: u64,
     access: u32,
 ) -> Result<*mut ibv_mr> {
-    // SAFETY: the caller's promise.
+    // SAFETY: `pd` is null or live.
     let domain = unsafe { Domain::hold(pd) }?;
     let access = region_access(access)?;
     let (address, iova) = (addr as u64, first_iova(iova, access));
     let region = Region { domain: domain.id, address, length: length as u64, iova, access };
     let owner = domain.context();
     Object::create(owner, |serial| {
-        // SAFETY: the caller's promise.
+        // SAFETY: the program lends the range, and the device is told if any of it goes.
         let key = unsafe { owner.device().register(region, memory_calls::watch(&region)) }?;
         let (context, handle) = (owner.as_c(), serial.handle());
         let addr = if device_memory.is_some() { std::ptr::null_mut() } else { addr };
@@ -165,7 +165,7 @@ pub unsafe extern "C" fn ibv_rereg_mr(
             flags != 0 && flags & !IBV_REREG_MR_FLAGS_SUPPORTED == 0,
             "flags is zero, or has an unknown bit",
         )?;
-        // SAFETY: the caller's promise.
+        // SAFETY: `mr` is null or live.
         let object = unsafe { Object::<MemoryRegion>::from_c(mr) }?;
         let is_set = |flag| flags & flag != 0;
         Errno::INVALID.unless(object.device_memory.is_none(), "the region is in device memory")?;
@@ -180,7 +180,7 @@ pub unsafe extern "C" fn ibv_rereg_mr(
         let mut registered = lock(&object.registered);
         let (mut region, mut domain) = registered.clone();
         if is_set(IBV_REREG_MR_CHANGE_PD) {
-            // SAFETY: the caller's promise.
+            // SAFETY: `pd` is null or live.
             domain = unsafe { Object::hold(pd, object.context()) }?;
             region.domain = domain.id;
         }
@@ -205,7 +205,7 @@ pub unsafe extern "C" fn ibv_rereg_mr(
 
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ibv_dereg_mr(mr: *mut ibv_mr) -> c_int {
-    // SAFETY: the caller's promise.
+    // SAFETY: `mr` is null or live, and the program gives it up.
     unsafe { Object::<MemoryRegion>::destroy(mr, "ibv_dereg_mr") }
 }
 
@@ -217,7 +217,7 @@ pub unsafe extern "C" fn advise_mr(
     count: u32,
 ) -> c_int {
     errno_or_zero(|| {
-        // SAFETY: the caller's promise.
+        // SAFETY: `pd` is null or live, and `list` is null or has `count` elements.
         let (domain, list) = unsafe { (Object::<Domain>::from_c(pd)?, array(list, count)) };
         Errno::INVALID
             .unless(flags & !IBV_ADVISE_MR_FLAG_FLUSH == 0, "flags has an unknown bit")?;

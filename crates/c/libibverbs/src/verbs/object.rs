@@ -45,7 +45,7 @@ pub type Held<R> = Arc<Object<R>>;
 
 // SAFETY: `R` is `Send` and `Sync`, and the C structure is shared under the rules of verbs.
 unsafe impl<R: Resource> Send for Object<R> {}
-// SAFETY: as above.
+// SAFETY: `R` is `Send` and `Sync`, and the C structure is shared under the rules of verbs.
 unsafe impl<R: Resource> Sync for Object<R> {}
 
 impl<R: Resource> Object<R> {
@@ -93,7 +93,7 @@ impl<R: Resource> Object<R> {
         handle: *mut R::C,
         context: &Arc<Context>,
     ) -> Result<Option<Held<R>>> {
-        // SAFETY: the caller's promise.
+        // SAFETY: `handle` is null or live.
         (!handle.is_null()).then(|| unsafe { Self::hold(handle, context) }).transpose()
     }
 

@@ -40,7 +40,7 @@ pub(super) fn send_flags(flags: u32) -> SendFlags {
 /// `ah` is null or live.
 #[inline(always)]
 pub(super) unsafe fn datagram(target: DatagramTarget) -> Result<Recipient, VerbError> {
-    // SAFETY: the caller's promise.
+    // SAFETY: the request's address handle is null or live.
     let handle = unsafe { Object::<AddressHandle>::from_c(target.ah) };
     let route = handle.map_err(|_| VerbError::Invalid("a datagram needs an address"))?.route;
     let (qpn, qkey) = (Qpn::new(target.remote_qpn), QKey(target.remote_qkey));
@@ -79,7 +79,7 @@ unsafe fn operation_of(request: &ibv_send_wr) -> Result<Operation, VerbError> {
         IBV_WR_LOCAL_INV => Operation::Invalidate(Key(request.imm_data)),
         IBV_WR_BIND_MW => {
             let BindRequest { mw, rkey, bind_info } = &request.bind_mw;
-            // SAFETY: the caller's promise.
+            // SAFETY: the request's window and region are null or live.
             unsafe { binding(*mw, *rkey, bind_info) }?
         }
         _ => return Err(VerbError::Invalid("there is no such opcode")),
@@ -90,7 +90,7 @@ unsafe fn operation_of(request: &ibv_send_wr) -> Result<Operation, VerbError> {
 /// The element names readable memory that lasts for `'a`.
 #[inline(always)]
 unsafe fn bytes_of<'a>(element: &Sge) -> Result<&'a [u8], VerbError> {
-    // SAFETY: the caller's promise.
+    // SAFETY: the element names memory that is readable for `'a`.
     unsafe { array(element.address as *const u8, element.length) }.ok_or(BAD_LIST)
 }
 
@@ -126,7 +126,7 @@ unsafe fn post_one(
     kind: QpKind,
     given: &ibv_send_wr,
 ) -> Result<(), VerbError> {
-    // SAFETY: the caller's promise.
+    // SAFETY: the request's list is as long as it says, and its handles and inline data are live.
     unsafe {
         let operation = operation_of(given)?;
         let list = match operation {
@@ -164,7 +164,7 @@ unsafe fn post_one(
 #[inline(always)]
 unsafe fn conclude<T>(posted: crate::entry::Result<()>, next: *mut T, bad: *mut *mut T) -> c_int {
     if posted.is_err() {
-        // SAFETY: the caller's promise.
+        // SAFETY: `bad` is null or writable.
         let _ = unsafe { output(bad, next) };
     }
     status(posted)
@@ -175,7 +175,7 @@ pub unsafe extern "C" fn post_send(
     mut next: *mut ibv_send_wr,
     bad: *mut *mut ibv_send_wr,
 ) -> c_int {
-    // SAFETY: the caller's promise.
+    // SAFETY: `qp` is null or live, and the requests form a readable list.
     unsafe {
         let posted = contained(
             #[inline(always)]
@@ -207,7 +207,7 @@ unsafe fn post_receives(
     mut next: *mut ibv_recv_wr,
     bad: *mut *mut ibv_recv_wr,
 ) -> c_int {
-    // SAFETY: the caller's promise.
+    // SAFETY: the requests form a readable list, each with as many elements as it says.
     unsafe {
         let posted = contained_as(
             call,
@@ -237,7 +237,7 @@ pub unsafe extern "C" fn post_recv(
     first: *mut ibv_recv_wr,
     bad: *mut *mut ibv_recv_wr,
 ) -> c_int {
-    // SAFETY: the caller's promise.
+    // SAFETY: `qp` is null or live, the requests form a readable list, and `bad` is null or writable.
     unsafe {
         let queue = Object::<Qp>::from_c(qp).map(|qp| (qp.device(), ReceiveTarget::Qp(qp.qpn)));
         post_receives("ibv_post_recv", queue, first, bad)
@@ -249,7 +249,7 @@ pub unsafe extern "C" fn post_srq_recv(
     first: *mut ibv_recv_wr,
     bad: *mut *mut ibv_recv_wr,
 ) -> c_int {
-    // SAFETY: the caller's promise.
+    // SAFETY: `srq` is null or live, the requests form a readable list, and `bad` is null or writable.
     unsafe {
         let srq = Object::<Srq>::from_c(srq);
         post_receives(

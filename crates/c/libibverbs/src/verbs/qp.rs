@@ -86,7 +86,7 @@ impl QpParts {
         let &(_, kind) = known.ok_or_else(|| {
             Errno::UNSUPPORTED.because("there is no such type of queue pair here")
         })?;
-        // SAFETY: the caller's promise.
+        // SAFETY: the handles in `given` are null or live.
         unsafe {
             if kind == QpKind::XrcReceive {
                 return Ok(Self::xrc_target(Object::hold(given.xrcd, context)?));
@@ -194,7 +194,7 @@ unsafe fn create(
 ) -> Result<*mut ibv_qp> {
     let ibv_qp_init_attr { send_cq, recv_cq, srq, qp_type, sq_sig_all, .. } = *basics;
     let given = ibv_qp_init_attr_ex { send_cq, recv_cq, srq, qp_type, sq_sig_all, ..extras };
-    // SAFETY: the caller's promise.
+    // SAFETY: the handles in `given` are null or live.
     let parts = unsafe { QpParts::hold(context, &given) }?;
     let offered = send_operations(parts.kind, context.device().limits());
     Errno::UNSUPPORTED.unless(
@@ -219,7 +219,7 @@ pub unsafe extern "C" fn ibv_create_qp(
     pd: *mut ibv_pd,
     attributes: *mut ibv_qp_init_attr,
 ) -> *mut ibv_qp {
-    // SAFETY: the caller's promise.
+    // SAFETY: `pd` is null or live, and the attributes are null or this call's alone.
     null_or(|| unsafe {
         let extras = ibv_qp_init_attr_ex { pd, ..Default::default() };
         create(Object::<Domain>::from_c(pd)?.context(), in_out(attributes)?, extras)
@@ -235,7 +235,7 @@ pub unsafe extern "C" fn create_qp_ex(
         | IBV_QP_INIT_ATTR_CREATE_FLAGS
         | IBV_QP_INIT_ATTR_MAX_TSO_HEADER
         | IBV_QP_INIT_ATTR_SEND_OPS_FLAGS;
-    // SAFETY: the caller's promise. A field is read only if `comp_mask` says that it is there, and
+    // SAFETY: `given` is checked for null and usable as far as its mask says, and its handles are live.
     // the structure starts with the fields of `ibv_qp_init_attr`.
     null_or(|| unsafe {
         Errno::INVALID.unless(!given.is_null(), NULL)?;
@@ -269,7 +269,7 @@ pub unsafe extern "C" fn open_qp(
 ) -> *mut ibv_qp {
     const NEEDED: u32 = IBV_QP_OPEN_ATTR_NUM | IBV_QP_OPEN_ATTR_XRCD | IBV_QP_OPEN_ATTR_TYPE;
     null_or(|| {
-        // SAFETY: the caller's promise.
+        // SAFETY: `context` is null or live, and `attributes` is null or readable.
         let (context, given) = unsafe { (Context::from_c(context)?, input(attributes)?) };
         Errno::INVALID.unless(
             given.comp_mask & !IBV_QP_OPEN_ATTR_CONTEXT == NEEDED,
@@ -279,7 +279,7 @@ pub unsafe extern "C" fn open_qp(
             given.qp_type == IBV_QPT_XRC_RECV,
             "only an XRC receiving queue pair can be opened",
         )?;
-        // SAFETY: the caller's promise.
+        // SAFETY: the XRC domain is null or live.
         let handle = unsafe { Object::<XrcHandle>::hold(given.xrcd, &context) }?;
         let user = if given.comp_mask == NEEDED { std::ptr::null_mut() } else { given.qp_context };
         let qpn = Qpn::new(given.qp_num);
@@ -298,7 +298,7 @@ pub unsafe extern "C" fn open_qp(
 
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ibv_destroy_qp(qp: *mut ibv_qp) -> c_int {
-    // SAFETY: the caller's promise.
+    // SAFETY: `qp` is null or live, and the program gives it up.
     unsafe { Object::<Qp>::destroy(qp, "ibv_destroy_qp") }
 }
 
@@ -309,7 +309,7 @@ pub unsafe extern "C" fn ibv_attach_mcast(
     _lid: u16,
 ) -> c_int {
     errno_or_zero(|| {
-        // SAFETY: the caller's promise. Programs pass byte arrays too, so it may be unaligned.
+        // SAFETY: `qp` is null or live, and `gid` is null or readable.
         let (qp, group) = unsafe { (Object::<Qp>::from_c(qp)?, Gid(*input(gid.cast())?)) };
         let mut groups = lock(&qp.groups);
         qp.device().attach_multicast(qp.qpn, group)?;

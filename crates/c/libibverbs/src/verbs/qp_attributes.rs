@@ -107,7 +107,7 @@ pub unsafe extern "C" fn ibv_modify_qp(
     attributes: *mut ibv_qp_attr,
     mask: c_int,
 ) -> c_int {
-    // SAFETY: the caller's promise.
+    // SAFETY: `qp` is null or live, and `attributes` is null or readable.
     errno_or_zero(|| unsafe {
         let pair = Object::<Qp>::from_c(qp)?;
         let changes = changes_of(pair.device(), pair.qpn, input(attributes)?, mask)?;
@@ -127,7 +127,7 @@ pub unsafe extern "C" fn ibv_query_qp(
     _mask: c_int,
     made_with: *mut ibv_qp_init_attr,
 ) -> c_int {
-    // SAFETY: the caller's promise.
+    // SAFETY: `qp` is null or live, and both results are null or writable.
     errno_or_zero(|| unsafe {
         let pair = Object::<Qp>::from_c(qp)?;
         pair.device().called(Verb::QueryQp)?;

@@ -51,7 +51,7 @@ pub(super) fn send_operations(kind: QpKind, limits: &Limits) -> u64 {
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ibv_qp_to_qp_ex(qp: *mut ibv_qp) -> *mut ibv_qp_ex {
     // Programs call this for every request, so it goes without a guard.
-    // SAFETY: the caller's promise.
+    // SAFETY: `qp` is null or live.
     match unsafe { Object::<Qp>::from_c(qp) } {
         Ok(pair) if pair.builder.is_some() => qp.cast(),
         other => null_or(|| {
@@ -67,7 +67,7 @@ pub unsafe extern "C" fn ibv_qp_to_qp_ex(qp: *mut ibv_qp) -> *mut ibv_qp_ex {
 /// `qp` is live for `'a`.
 #[inline(always)]
 unsafe fn session<'a>(qp: *mut ibv_qp_ex) -> Option<(&'a Object<Qp>, &'a Session<Builder>)> {
-    // SAFETY: the caller's promise.
+    // SAFETY: `qp` is null or live.
     let qp = unsafe { Object::<Qp>::from_c(qp.cast()) }.ok()?;
     Some((qp, qp.builder.as_ref()?))
 }
@@ -79,7 +79,7 @@ unsafe fn build(
     qp: *mut ibv_qp_ex,
     step: impl FnOnce(&mut Builder, &Capacities) -> Result<(), VerbError>,
 ) {
-    // SAFETY: the caller's promise.
+    // SAFETY: `qp` is null or live, and this thread has called `ibv_wr_start` on it.
     unsafe {
         if let Some((qp, session)) = session(qp) {
             session.state().step(|builder| step(builder, &qp.capacities));
@@ -93,7 +93,7 @@ unsafe fn build(
 /// As for [`build`].
 #[inline(always)]
 unsafe fn add(qp: *mut ibv_qp_ex, operation: Result<Operation, VerbError>) {
-    // SAFETY: the caller's promise.
+    // SAFETY: `qp` is null or live, and this thread has called `ibv_wr_start` on it.
     unsafe {
         build(qp, |builder, room| {
             builder.add(room, WorkId((*qp).wr_id), operation?, send_flags((*qp).wr_flags))
@@ -106,7 +106,7 @@ macro_rules! starts {
     (($($argument:ident: $type:ty),*) => $operation:expr) => {{
         unsafe extern "C" fn start(qp: *mut ibv_qp_ex, $($argument: $type),*) {
             let operation = $operation;
-            // SAFETY: the caller's promise.
+            // SAFETY: `qp` is null or live, and this thread has called `ibv_wr_start` on it.
             unsafe { add(qp, Ok(operation)) }
         }
         Some(start)
@@ -159,7 +159,7 @@ unsafe extern "C" fn wr_bind_mw(
     key: u32,
     range: *const ibv_mw_bind_info,
 ) {
-    // SAFETY: the caller's promise.
+    // SAFETY: this thread has called `ibv_wr_start`, and the window, range and region are null or live.
     unsafe {
         let range = range.as_ref().ok_or(VerbError::Invalid("a bind needs a range"));
         add(qp, range.and_then(|range| binding(mw, key, range)));
@@ -167,7 +167,7 @@ unsafe extern "C" fn wr_bind_mw(
 }
 
 unsafe extern "C" fn wr_atomic_write(qp: *mut ibv_qp_ex, key: u32, at: u64, value: *const c_void) {
-    // SAFETY: the caller's promise.
+    // SAFETY: this thread has called `ibv_wr_start`, and the value is readable.
     unsafe {
         add(qp, Ok(Operation::AtomicWrite { to: remote(at, key) }));
         let value = array(value.cast(), ATOMIC_WRITE_LENGTH).ok_or(BAD_LIST);
@@ -201,18 +201,19 @@ unsafe extern "C" fn wr_set_ud_addr(
     remote_qkey: u32,
 ) {
     let target = DatagramTarget { ah, remote_qpn, remote_qkey };
-    // SAFETY: the caller's promise.
+    // SAFETY: this thread has called `ibv_wr_start`, and the address handle is null or live.
     unsafe { build(qp, |builder, _| builder.set_recipient(datagram(target)?)) }
 }
 
 unsafe extern "C" fn wr_set_xrc_srqn(qp: *mut ibv_qp_ex, number: u32) {
     let recipient = Recipient::SharedQueue(SrqNumber::new(number));
-    // SAFETY: the caller's promise.
+    // SAFETY: `qp` is null or live, and this thread has called `ibv_wr_start` on it.
     unsafe { build(qp, |builder, _| builder.set_recipient(recipient)) }
 }
 
 unsafe extern "C" fn wr_set_inline_data(qp: *mut ibv_qp_ex, addr: *mut c_void, length: usize) {
-    // SAFETY: the caller's promise.
+    // SAFETY: this thread has called `ibv_wr_start`, and the buffers are as many and as long as it
+    // says.
     unsafe { wr_set_inline_data_list(qp, 1, &ibv_data_buf { addr, length }) }
 }
 
@@ -221,7 +222,8 @@ unsafe extern "C" fn wr_set_inline_data_list(
     count: usize,
     first: *const ibv_data_buf,
 ) {
-    // SAFETY: the caller's promise.
+    // SAFETY: this thread has called `ibv_wr_start`, and the buffers are as many and as long as it
+    // says.
     unsafe {
         build(qp, |builder, room| {
             let buffers = array(first, count).ok_or(BAD_LIST)?.iter();
@@ -232,26 +234,26 @@ unsafe extern "C" fn wr_set_inline_data_list(
 }
 
 unsafe extern "C" fn wr_set_sge(qp: *mut ibv_qp_ex, key: u32, address: u64, length: u32) {
-    // SAFETY: the caller's promise.
+    // SAFETY: this thread has called `ibv_wr_start`, and the list is one element of ours.
     unsafe { wr_set_sge_list(qp, 1, &Sge { address, length, key: Key(key) }) }
 }
 
 unsafe extern "C" fn wr_set_sge_list(qp: *mut ibv_qp_ex, count: usize, first: *const Sge) {
-    // SAFETY: the caller's promise.
+    // SAFETY: this thread has called `ibv_wr_start`, and `first` is null or has `count` elements.
     unsafe {
         build(qp, |builder, room| builder.set_list(room, array(first, count).ok_or(BAD_LIST)?))
     }
 }
 
 unsafe extern "C" fn wr_start(qp: *mut ibv_qp_ex) {
-    // SAFETY: the caller's promise.
+    // SAFETY: `qp` is null or live.
     if let Some((_, session)) = unsafe { session(qp) } {
         session.begin();
     }
 }
 
 unsafe extern "C" fn wr_complete(qp: *mut ibv_qp_ex) -> c_int {
-    // SAFETY: the caller's promise.
+    // SAFETY: `qp` is null or live, and this thread has called `ibv_wr_start` on it.
     unsafe {
         let posted = contained(|| {
             let (qp, session) = session(qp).ok_or_else(|| {
@@ -265,7 +267,7 @@ unsafe extern "C" fn wr_complete(qp: *mut ibv_qp_ex) -> c_int {
 }
 
 unsafe extern "C" fn wr_abort(qp: *mut ibv_qp_ex) {
-    // SAFETY: the caller's promise.
+    // SAFETY: `qp` is null or live, and this thread has called `ibv_wr_start` on it.
     unsafe {
         if let Some((_, session)) = session(qp) {
             session.state().clear();

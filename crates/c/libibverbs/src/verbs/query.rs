@@ -146,7 +146,7 @@ pub unsafe extern "C" fn ibv_query_device(
     context: *mut ibv_context,
     attributes: *mut ibv_device_attr,
 ) -> c_int {
-    // SAFETY: the caller's promise.
+    // SAFETY: `context` is null or live, and `attributes` is null or writable.
     errno_or_zero(|| unsafe {
         output(
             attributes,
@@ -161,7 +161,7 @@ pub unsafe extern "C" fn query_device_ex(
     attributes: *mut ibv_device_attr_ex,
     size: usize,
 ) -> c_int {
-    // SAFETY: the caller's promise.
+    // SAFETY: `context` is null or live, and `attributes` is null or writable for the size given.
     errno_or_zero(|| unsafe {
         output_sized(
             attributes,
@@ -178,7 +178,8 @@ pub unsafe extern "C" fn ibv_query_port(
     port: u8,
     attributes: *mut ibv_port_attr,
 ) -> c_int {
-    // SAFETY: the caller's promise.
+    // SAFETY: `context` is null or live, and `attributes` is null or holds at least the older
+    // structure.
     unsafe { query_port(context, port, attributes, offset_of!(ibv_port_attr, port_cap_flags2)) }
 }
 
@@ -188,7 +189,7 @@ pub unsafe extern "C" fn query_port(
     attributes: *mut ibv_port_attr,
     size: usize,
 ) -> c_int {
-    // SAFETY: the caller's promise.
+    // SAFETY: `context` is null or live, and `attributes` is null or writable for the size given.
     errno_or_zero(|| unsafe {
         check_port(port)?;
         output_sized(
@@ -205,7 +206,7 @@ pub unsafe extern "C" fn ibv_query_port_speed(
     port: u32,
     speed: *mut u64,
 ) -> c_int {
-    // SAFETY: the caller's promise.
+    // SAFETY: `speed` is null or writable.
     errno_or_zero(|| check_port(port).and_then(|()| unsafe { output(speed, SPEED_IN_100_MBPS) }))
 }
 
@@ -219,7 +220,7 @@ pub unsafe extern "C" fn ibv_query_pkey(
     minus_one_or_zero(|| {
         check_port(port)?;
         Errno::INVALID.unless(index == 0, "the only P_Key has index 0")?;
-        // SAFETY: the caller's promise.
+        // SAFETY: `key` is null or writable.
         unsafe { output(key, PartitionKey::DEFAULT.0.to_be()) }
     })
 }
@@ -240,7 +241,7 @@ pub unsafe extern "C" fn query_rt_values(
     values: *mut ibv_values_ex,
 ) -> c_int {
     errno_or_zero(|| {
-        // SAFETY: the caller's promise.
+        // SAFETY: `context` is null or live, and `values` is null or this call's alone.
         let (context, values) = unsafe { (Context::from_c(context)?, in_out(values)?) };
         Errno::INVALID.unless(
             values.comp_mask & !IBV_VALUES_MASK_RAW_CLOCK == 0,

@@ -28,14 +28,14 @@ impl<T> Session<T> {
     /// This thread is between [`Self::begin`] and [`Self::end`], and has no other such reference.
     #[expect(clippy::mut_from_ref, reason = "the lock makes it exclusive")]
     pub unsafe fn state(&self) -> &mut T {
-        // SAFETY: the caller's promise.
+        // SAFETY: this thread holds the lock, and has no other reference to the state.
         unsafe { &mut *self.state.get() }
     }
 
     /// # Safety
     /// This thread called [`Self::begin`].
     pub unsafe fn end(&self) {
-        // SAFETY: the caller's promise.
+        // SAFETY: this thread locked it in `begin`.
         unsafe { libc::pthread_mutex_unlock(self.lock.get()) };
     }
 }

@@ -55,7 +55,7 @@ pub unsafe extern "C" fn ibv_create_srq(
     pd: *mut ibv_pd,
     attributes: *mut ibv_srq_init_attr,
 ) -> *mut ibv_srq {
-    // SAFETY: the caller's promise.
+    // SAFETY: `pd` is null or live, and `attributes` is null or readable.
     null_or(|| unsafe { create(Domain::hold(pd)?, None, input(attributes)?) })
 }
 
@@ -65,7 +65,7 @@ pub unsafe extern "C" fn create_srq_ex(
 ) -> *mut ibv_srq {
     const XRC_PARTS: u32 = IBV_SRQ_INIT_ATTR_XRCD | IBV_SRQ_INIT_ATTR_CQ;
     const KNOWN: u32 = IBV_SRQ_INIT_ATTR_TYPE | IBV_SRQ_INIT_ATTR_PD | XRC_PARTS;
-    // SAFETY: the caller's promise. A pointer is followed only if `comp_mask` says that it is set.
+    // SAFETY: `context` is null or live, and `attributes` is null or readable, with live handles.
     null_or(|| unsafe {
         let (context, given) = (Context::from_c(context)?, input(attributes)?);
         let has = |parts| given.comp_mask & parts == parts;
@@ -99,7 +99,7 @@ pub unsafe extern "C" fn ibv_modify_srq(
     mask: c_int,
 ) -> c_int {
     errno_or_zero(|| {
-        // SAFETY: the caller's promise.
+        // SAFETY: `srq` is null or live, and `attributes` is null or readable.
         let (srq, attributes) = unsafe { (Object::<Srq>::from_c(srq)?, input(attributes)?) };
         Errno::INVALID
             .unless(mask & !(IBV_SRQ_MAX_WR | IBV_SRQ_LIMIT) == 0, "the mask has an unknown bit")?;
@@ -111,7 +111,7 @@ pub unsafe extern "C" fn ibv_modify_srq(
 
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ibv_query_srq(srq: *mut ibv_srq, attributes: *mut ibv_srq_attr) -> c_int {
-    // SAFETY: the caller's promise.
+    // SAFETY: `srq` is null or live, and the result is null or writable.
     errno_or_zero(|| unsafe {
         let srq = Object::<Srq>::from_c(srq)?;
         let now = srq.device().query_srq(srq.number)?;
@@ -121,12 +121,12 @@ pub unsafe extern "C" fn ibv_query_srq(srq: *mut ibv_srq, attributes: *mut ibv_s
 }
 
 pub unsafe extern "C" fn get_srq_num(srq: *mut ibv_srq, number: *mut u32) -> c_int {
-    // SAFETY: the caller's promise.
+    // SAFETY: `srq` is null or live, and `number` is null or writable.
     errno_or_zero(|| unsafe { output(number, Object::<Srq>::from_c(srq)?.number.get()) })
 }
 
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ibv_destroy_srq(srq: *mut ibv_srq) -> c_int {
-    // SAFETY: the caller's promise.
+    // SAFETY: `srq` is null or live, and the program gives it up.
     unsafe { Object::<Srq>::destroy(srq, "ibv_destroy_srq") }
 }

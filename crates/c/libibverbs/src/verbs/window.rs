@@ -32,7 +32,7 @@ impl Resource for Window {
 
 pub unsafe extern "C" fn alloc_mw(pd: *mut ibv_pd, kind: u32) -> *mut ibv_mw {
     null_or(|| {
-        // SAFETY: the caller's promise.
+        // SAFETY: `pd` is null or live.
         let domain = unsafe { Domain::hold(pd) }?;
         let window_kind = match kind {
             IBV_MW_TYPE_1 => WindowKind::Domain,
@@ -50,7 +50,7 @@ pub unsafe extern "C" fn alloc_mw(pd: *mut ibv_pd, kind: u32) -> *mut ibv_mw {
 }
 
 pub unsafe extern "C" fn dealloc_mw(mw: *mut ibv_mw) -> c_int {
-    // SAFETY: the caller's promise.
+    // SAFETY: `mw` is null or live, and the program gives it up.
     unsafe { Object::<Window>::destroy(mw, "ibv_dealloc_mw") }
 }
 
@@ -63,7 +63,7 @@ pub(super) unsafe fn binding(
     key: u32,
     range: &ibv_mw_bind_info,
 ) -> std::result::Result<Operation, VerbError> {
-    // SAFETY: the caller's promise.
+    // SAFETY: the window and the region are null or live.
     let (window, region) = unsafe { (mw.as_ref(), range.mr.as_ref()) };
     let window = window.ok_or(VerbError::Invalid("a bind needs a window"))?;
     let access = Access::from_bits(range.mw_access_flags);
@@ -82,7 +82,7 @@ pub unsafe extern "C" fn bind_mw(
     mw: *mut ibv_mw,
     bind: *mut ibv_mw_bind,
 ) -> c_int {
-    // SAFETY: the caller's promise.
+    // SAFETY: the handles are null or live, and `bind` is null or readable.
     errno_or_zero(|| unsafe {
         let (key, bind) = (input(mw)?.rkey, input(bind)?);
         let rkey = key & !TAG | key.wrapping_add(1) & TAG;

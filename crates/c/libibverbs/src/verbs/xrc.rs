@@ -112,7 +112,7 @@ pub unsafe extern "C" fn open_xrcd(
     attributes: *mut ibv_xrcd_init_attr,
 ) -> *mut ibv_xrcd {
     null_or(|| {
-        // SAFETY: the caller's promise.
+        // SAFETY: `context` is null or live, and `attributes` is null or readable.
         let (owner, given) = unsafe { (Context::from_c(context)?, input(attributes)?) };
         Errno::INVALID.unless(
             given.comp_mask == IBV_XRCD_INIT_ATTR_FD | IBV_XRCD_INIT_ATTR_OFLAGS,
@@ -131,6 +131,6 @@ pub unsafe extern "C" fn open_xrcd(
 }
 
 pub unsafe extern "C" fn close_xrcd(xrcd: *mut ibv_xrcd) -> c_int {
-    // SAFETY: the caller's promise.
+    // SAFETY: `xrcd` is null or live, and the program gives it up.
     unsafe { Object::<XrcHandle>::destroy(xrcd, "ibv_close_xrcd") }
 }

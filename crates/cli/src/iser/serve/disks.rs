@@ -1,9 +1,10 @@
 //! Opens the disks of a plan and gives them LUNs. What is served already stays as it is.
 
 use std::collections::{BTreeMap, HashMap};
-use std::path::PathBuf;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use softrdma_iscsi::Name;
 use softrdma_iser_target::TargetConfig;
 use softrdma_scsi::{Disk, Image, TargetError};
@@ -17,11 +18,15 @@ pub struct Disks {
     history: HashMap<(Name, u8), PathBuf>,
 }
 
+/// A device and an inode.
+type FileId = (u64, u64);
+
 #[derive(Clone)]
 struct Open {
     target: Name,
     lun: u8,
     plan: DiskPlan,
+    file: Option<FileId>,
     disk: Disk,
 }
 
@@ -46,15 +51,23 @@ impl Disks {
             for ((plan, stays), lun) in
                 target.disks.iter().zip(&staying).zip(self.number(target, &staying)?)
             {
-                let disk = match stays.or_else(|| claim(&|it| it.plan.path == plan.path)) {
+                let old = stays.or_else(|| claim(&|it| it.plan.path == plan.path));
+                let file = old.map_or_else(|| file_id(&plan.path), |old| old.file);
+                let disk = self.check_vacant(&target.name, lun, plan).and_then(|()| match old {
                     Some(old) => keep(old, plan),
                     None => open(plan),
-                };
+                });
                 let disk =
                     plan.origin.iter().fold(disk, |disk, origin| disk.context(origin.clone()))?;
                 disks.insert(lun, disk.clone());
                 next.history.insert((target.name.clone(), lun), plan.path.clone());
-                next.open.push(Open { target: target.name.clone(), lun, plan: plan.clone(), disk });
+                next.open.push(Open {
+                    target: target.name.clone(),
+                    lun,
+                    plan: plan.clone(),
+                    file,
+                    disk,
+                });
             }
             targets.push(TargetConfig {
                 name: target.name.clone(),
@@ -63,6 +76,17 @@ impl Disks {
             });
         }
         Ok((next, targets))
+    }
+
+    /// An initiator that is writing to a LUN would go on, into the other disk.
+    fn check_vacant(&self, target: &Name, lun: u8, plan: &DiskPlan) -> Result<()> {
+        let holder = self.open.iter().find(|it| it.target == *target && it.lun == lun);
+        match holder.map(|it| &it.plan.path).filter(|path| **path != plan.path) {
+            Some(path) => {
+                bail!("LUN {lun} is in use for {path:?}: remove that disk and reload first")
+            }
+            None => Ok(()),
+        }
     }
 
     /// A disk without a `lun` keeps the one that it has, or gets the lowest that no other has had.
@@ -100,7 +124,16 @@ fn keep(old: &Open, plan: &DiskPlan) -> Result<Disk> {
         "{:?} is being served with other settings: remove it, reload, and add it again",
         plan.path
     );
+    ensure!(
+        file_id(&plan.path).is_none_or(|now| Some(now) == old.file),
+        "{:?} is no longer the file that is being served: remove it, reload, and add it again",
+        plan.path
+    );
     Ok(old.disk.clone())
+}
+
+fn file_id(path: &Path) -> Option<FileId> {
+    path.metadata().ok().map(|file| (file.dev(), file.ino()))
 }
 
 fn open(plan: &DiskPlan) -> Result<Disk> {

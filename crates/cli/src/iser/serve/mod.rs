@@ -11,7 +11,7 @@ use std::process::ExitCode;
 use std::sync::{Arc, mpsc};
 use std::thread;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use signal_hook::consts::SIGHUP;
 use signal_hook::iterator::Signals;
 use softrdma_iscsi::Name;
@@ -76,11 +76,6 @@ pub struct Serve {
     device: DeviceChoice,
 }
 
-enum Order {
-    Reload,
-    Stop,
-}
-
 impl Serve {
     pub fn execute(self) -> Result<ExitCode> {
         service::start_log();
@@ -98,29 +93,53 @@ impl Serve {
         self.device.export_metrics(Some(server.clone()))?;
         sessions::answer_for(server.clone())?;
 
-        let (reloader, orders) = mpsc::channel();
-        let stopper = reloader.clone();
-        service::on_termination(move || _ = stopper.send(Order::Stop))?;
-        thread::spawn(move || hang_ups.forever().try_for_each(|_| reloader.send(Order::Reload)));
+        let (stopper, stops) = mpsc::channel();
+        service::on_termination(move || _ = stopper.send(()))?;
         output::print(&describe(&server.serve(&plan.listen, &targets)?, &plan), false)?;
         drop(targets);
         service::tell_ready();
 
-        while let Ok(Order::Reload) = orders.recv() {
-            match self.reload(&server, &mut disks) {
-                Ok(state) => tracing::info!("reloaded: {state}"),
-                Err(error) => tracing::error!("cannot reload, so nothing has changed: {error:#}"),
+        // A reload may wait for a pipe or a disk, which must not delay the flush.
+        let (reloaded, mut listen) = (server.clone(), plan.listen);
+        thread::spawn(move || {
+            for _ in hang_ups.forever() {
+                match self.reload(&reloaded, &mut disks, &mut listen) {
+                    Ok(state) => tracing::info!("reloaded: {state}"),
+                    Err(error) => {
+                        tracing::error!("cannot reload, so nothing has changed: {error:#}")
+                    }
+                }
             }
-        }
+        });
+        stops.recv()?;
         server.stop().context("not all writes have reached the disks")?;
         Ok(ExitCode::SUCCESS)
     }
 
-    fn reload(&self, server: &Server, disks: &mut Disks) -> Result<String> {
+    fn reload(
+        &self,
+        server: &Server,
+        disks: &mut Disks,
+        listen: &mut Vec<SocketAddr>,
+    ) -> Result<String> {
         let plan = self.plan()?;
+        for new in plan.listen.iter().filter(|new| !listen.contains(new)) {
+            let overlaps = |old: &&SocketAddr| {
+                let covers = |one: &SocketAddr, other: &SocketAddr| {
+                    one.ip().is_unspecified() && (one.is_ipv6() || other.is_ipv4())
+                };
+                old.port() == new.port() && (covers(old, new) || covers(new, old))
+            };
+            if let Some(old) = listen.iter().find(overlaps) {
+                bail!(
+                    "{new} overlaps {old}, where the target listens now, so that change needs a restart"
+                );
+            }
+        }
         let (next, targets) = disks.open(&plan)?;
         let addresses = server.serve(&plan.listen, &targets)?;
         *disks = next;
+        listen.clone_from(&plan.listen);
         Ok(describe(&addresses, &plan))
     }
 

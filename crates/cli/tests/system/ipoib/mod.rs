@@ -30,6 +30,7 @@ pub fn register(suite: &mut Suite) {
     add("addresses_and_routes", &[], addresses_and_routes_added_later);
     add("down_and_up", &[], an_interface_that_is_down_claims_nothing);
     add("the_network_beneath_changes", &[], the_network_beneath_changes);
+    add("checksum_of_zero", &[], traffic::a_checksum_of_zero_arrives);
     add("partitions", &[], partitions_share_a_lan);
     add("memberships", &[], memberships_come_and_go);
     add("routing_loop", &[], own_packets_are_not_carried);

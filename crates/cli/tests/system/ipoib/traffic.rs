@@ -123,3 +123,19 @@ pub fn transfer(lan: &Lan, from: usize, to: usize, address: IpAddr) {
     });
     assert!(received == *data, "what {address} received differs");
 }
+
+/// The kernel leaves the checksum to a node in datagram mode.
+pub fn a_checksum_of_zero_arrives() {
+    let lan = Lan::new();
+    lan.reach(2, ipv6(0));
+    let [sender, receiver] =
+        [2, 0].map(|node| lan.host(node).enter(|| UdpSocket::bind((ipv6(node), 7000))).unwrap());
+    // Each address's words, the protocol, both lengths and both ports.
+    let sum: u16 = 2 * (0x2001 + 0xdb8 + 2) + 3 + 1 + 17 + 2 * 10 + 2 * 7000;
+    let data = (!sum).to_be_bytes();
+    sender.send_to(&data, (ipv6(0), 7000)).unwrap();
+    receiver.set_read_timeout(Some(TIMEOUT)).unwrap();
+    let mut received = [0; 2];
+    receiver.recv(&mut received).unwrap();
+    assert_eq!(received, data);
+}

@@ -113,6 +113,8 @@ fn reloading() {
     for (text, complaint) in [
         (format!("{WEB}{c}oops"), "line 6"),
         (format!("{WEB}{c}{}", disk("b", "")), "being served with other settings"),
+        (format!("{WEB}{}", disk("c", "lun = 1")), "LUN 1 is in use for \"etc/b\""),
+        (format!("listen = '0.0.0.0'\n{WEB}{b}"), "0.0.0.0:3260 overlaps 127.0.0.1:3260"),
         (format!("listen = '192.0.2.99'\n{WEB}{c}"), "cannot listen"),
     ] {
         assert!(reload(&host, &mut target, &text).contains(complaint));
@@ -132,4 +134,15 @@ fn reloading() {
     let session = sessions.iter().find(|it| it["written_bytes"] == 4096).unwrap();
     assert_eq!((&session["target"], &session["transport"]), (&"iqn.a:web".into(), &"iser".into()));
     assert!(host.root("softrdma iser sessions").finish().contains("4.00 KiB written"));
+
+    host.user("mv etc/a etc/c").finish();
+    assert!(reload(&host, &mut target, &format!("{WEB}{b}{c}")).contains("is no longer the file"));
+
+    // A reload that waits does not keep the target from stopping.
+    host.user("mkfifo etc/pipe").finish();
+    configure(&host, format!("{WEB}secrets = 'pipe'\n{b}"));
+    target.signal(Signal::HUP);
+    let _writer = fs::File::create(host.directory().join("etc/pipe")).unwrap();
+    target.signal(Signal::TERM);
+    target.finish();
 }

@@ -15,6 +15,7 @@ pub fn register(suite: &mut Suite) {
         );
     };
     add("the_servers_files_are_the_mounting_users", &["git", "rsync"], mapped_owners);
+    add("a_users_own_file_stays_theirs", &[], own_file);
     add("other_users_get_what_the_modes_allow", &[], other_users);
     add("a_root_server_can_act_as_its_client", &[], acting_as_the_client);
 }
@@ -48,6 +49,15 @@ fn mapped_owners() {
     assert_eq!(shell(&host, script).finish(), expected + "cat: mnt/fifo: Permission denied\n");
 }
 
+fn own_file() {
+    let host = Host::loopback_only();
+    run_as_root(&host, "mkdir export; install -o 65534 -g 65534 /dev/null export/file");
+    let _server = ready(host.root("softrdma 9p serve export"));
+    let _mount = mount(&host, ADDRESS, "mnt");
+    let output = shell(&host, "chown 65534:65534 mnt/file; stat -c %u:%g export/file").finish();
+    assert_eq!(output, "65534:65534\n");
+}
+
 fn other_users() {
     let host = Host::loopback_only();
     let _server = serve(&host);
@@ -78,10 +88,11 @@ fn acting_as_the_client() {
         "mkdir -m 755 tree; cp file tree
         {user} softrdma 9p cp tree {url}/; {user} softrdma 9p cp file {url}/tree/more
         softrdma 9p cp file {url}/roots
-        stat -c %u:%g export/tree export/tree/more export/roots
+        setpriv --reuid 27 softrdma 9p cp file {url}/no_member_of_sudo
+        stat -c %u:%g export/tree export/tree/more export/roots export/no_member_of_sudo
         ! softrdma 9p cp file {url}/tree/refused && ! softrdma 9p cp {url}/secret stolen"
     );
     let output = run_as_root(&host, &script);
-    assert!(output.starts_with("1234:1234\n1234:1234\n65534:65534\n"), "{output}");
+    assert!(output.starts_with("1234:1234\n1234:1234\n65534:65534\n27:65534\n"), "{output}");
     assert_eq!(output.matches("Permission denied").count(), 2, "{output}");
 }

@@ -82,7 +82,7 @@ impl Holder {
     ) -> io::Result<T> {
         let range = uffdio_range { start: range.start, len: range.end - range.start };
         // A handler that touched the range would wait for its own thread.
-        // SAFETY: as the caller promises.
+        // SAFETY: the range can be held, and `replace` touches only its stack.
         without_signals(|| unsafe { hold(self.faults.as_raw_fd(), range, access, replace) })
     }
 }
@@ -123,7 +123,7 @@ unsafe fn hold<T>(
 /// # Safety
 /// `argument` must be what the request takes.
 unsafe fn request<T>(faults: RawFd, request: u32, mut argument: T) -> io::Result<()> {
-    // SAFETY: as the caller promises.
+    // SAFETY: `argument` is what the request takes.
     match unsafe { libc::ioctl(faults, request.into(), &raw mut argument) } {
         0 => Ok(()),
         _ => Err(io::Error::last_os_error()),

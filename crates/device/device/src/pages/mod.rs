@@ -77,7 +77,7 @@ pub(crate) unsafe fn around<E>(
             sharer.withdrawn.extend(new.map(|region| (*key, region)));
         });
     }
-    // SAFETY: as the caller promises.
+    // SAFETY: the region stays mapped during the call.
     let new = new.and_then(|region| unsafe { sharer.share(region, &mut Pause::new(device)) });
     let outcome = change(new.as_ref().map(|(_, lease)| lease.backing));
     let unused = match (&outcome, new) {
@@ -100,7 +100,7 @@ impl Sharer {
     /// The region must stay mapped during the call.
     unsafe fn share(&mut self, region: Region, pause: &mut Pause<'_>) -> Option<(Region, Lease)> {
         let Region { address, length, .. } = Some(region).filter(Egress::lists)?;
-        // SAFETY: as the caller promises.
+        // SAFETY: the region stays mapped during the call.
         let lease = unsafe { self.store.share(address..address.checked_add(length)?, pause) };
         match &lease {
             Ok(lease) => {

@@ -174,7 +174,7 @@ impl Mover {
     pub unsafe fn leave(&self, part: &Mapping, spare: Option<Spare>) -> io::Result<Departure> {
         let can_hold =
             self.layout.status().is_ok_and(|it| self.holder.can_hold(&part.addresses, &it));
-        // SAFETY: as the caller promises.
+        // SAFETY: the part is on the file, no peer copies to it, and the device is locked.
         let departure = unsafe {
             match spare.filter(|_| can_hold).map(|spare| self.replace(part, spare)) {
                 Some(Ok(())) => Departure::Anonymous,

@@ -96,7 +96,7 @@ impl Store {
                 if run.as_ref().is_some_and(|run| run.end != start) {
                     break 'mappings;
                 }
-                // SAFETY: as the caller promises.
+                // SAFETY: the piece is part of the region, which stays mapped during the call.
                 match unsafe { self.take_in(index, mapping, &piece, pause) } {
                     Ok(()) => run.get_or_insert(piece.clone()).end = piece.end,
                     Err(error) => {

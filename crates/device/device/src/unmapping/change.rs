@@ -60,7 +60,7 @@ impl Change {
             }
         });
         for run in runs.iter().filter(|_| !softrdma_check::is_on()) {
-            // SAFETY: as the caller promises.
+            // SAFETY: the program's call is about to unmap these pages.
             self.asides.extend(without_cancellation(|| unsafe { Aside::take(run) }));
         }
     }

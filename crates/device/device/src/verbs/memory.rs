@@ -50,7 +50,7 @@ impl Device {
         let locked = self.lock_memory(&region, None)?;
         make_present(&region)?;
         let listed = as_listed(region, may_vanish);
-        // SAFETY: as the caller promises.
+        // SAFETY: the new region stays mapped during the call.
         let key = unsafe {
             self.moving_pages(Some(listed), |backing| self.add_region(region, listed, backing))
         }?;
@@ -125,7 +125,7 @@ impl Device {
             queues.check(|checker, _| checker.registered(key, region));
             Ok(key)
         };
-        // SAFETY: as the caller promises.
+        // SAFETY: the new region stays mapped during the call.
         unsafe { self.moving_pages(Some(listed), change) }?;
         unmapping::watch(self.shared()?, key, &region);
         self.keep_locked(key, locked);
@@ -159,7 +159,7 @@ impl Device {
         if !self.shares_pages() {
             return change(None);
         }
-        // SAFETY: as the caller promises.
+        // SAFETY: the new region stays mapped during the call.
         unsafe { pages::around(self.shared()?, new, change) }
     }
 

@@ -170,7 +170,7 @@ impl Outbound {
             responder_sleeps: self.producer.consumer_sleeps(),
         };
         let Some(reach) = &mut self.reach else { return false };
-        // SAFETY: as the caller promises.
+        // SAFETY: for a read, `pieces` are valid for writing.
         if !unsafe { reach.copy(request, pieces, ring) } {
             return false;
         }

@@ -64,7 +64,7 @@ impl BareInitiator {
         let ring =
             Surroundings { hazard_pointer: self.ring.hazard_pointer(), responder_sleeps: false };
         self.reach.is_worth_trying(request, ring.responder_sleeps)
-            // SAFETY: as above.
+            // SAFETY: each piece is part of `local`, which is borrowed for writing.
             && unsafe { self.reach.copy(request, pieces.into_iter(), ring) }
     }
 }

@@ -20,7 +20,7 @@ pub(crate) struct Mapping {
 
 // SAFETY: the mapping belongs to no thread, and is reached only through atomics and raw copies.
 unsafe impl Send for Mapping {}
-// SAFETY: as above.
+// SAFETY: the mapping is reached only through atomics and raw copies.
 unsafe impl Sync for Mapping {}
 
 impl Mapping {

@@ -25,10 +25,10 @@ impl Stores {
     #[inline]
     pub unsafe fn copy(&mut self, bytes: SharedBytes<'_>, into: *mut u8) {
         if bytes.len() < MIN_TIMED {
-            // SAFETY: as the caller promises.
+            // SAFETY: `into` is valid for writing all of `bytes`.
             return unsafe { bytes.copy_short(into) };
         }
-        // SAFETY: as the caller promises.
+        // SAFETY: `into` is valid for writing all of `bytes`.
         unsafe { self.copy_timed(bytes, into) }
     }
 
@@ -40,7 +40,7 @@ impl Stores {
         // Bypassing also costs the consumer, who must then read from memory, so it has to win clearly.
         let bypasses = (3 * self.costs[1] < 2 * self.costs[0]) != (self.copies == 0);
         let start = Instant::now();
-        // SAFETY: as the caller promises.
+        // SAFETY: `into` is valid for writing all of `bytes`.
         unsafe {
             if bypasses { copy_past_cache(bytes, into) } else { bytes.copy_to_pointer(into) }
         };
@@ -84,7 +84,7 @@ unsafe fn copy_past_cache(bytes: SharedBytes<'_>, into: *mut u8) {
 /// As for [`Stores::copy`].
 #[cfg(not(target_arch = "x86_64"))]
 unsafe fn copy_past_cache(bytes: SharedBytes<'_>, into: *mut u8) {
-    // SAFETY: as the caller promises.
+    // SAFETY: `into` is valid for writing all of `bytes`.
     unsafe { bytes.copy_to_pointer(into) }
 }
 

@@ -139,7 +139,8 @@ impl Export {
         file: Option<FileHandle>,
         mut changes: Changes,
     ) -> io::Result<FileAttr> {
-        lock(&self.ids).iter().for_each(|ids| ids.send(&mut changes));
+        let last = self.last_seen(inode).ok();
+        lock(&self.ids).iter().for_each(|ids| ids.send(&mut changes, last.as_ref()));
         let open = match file {
             Some(file) => self.confirm(inode, self.file(file)?.handle()?).await,
             None => None,
@@ -158,6 +159,7 @@ impl Export {
             }
             None => self.visit(inode, changes).await?,
         };
+        self.note_change(inode);
         match changed {
             Some(attributes) => self.report(inode, attributes),
             None => self.convert(&self.last_seen(inode)?),
@@ -210,7 +212,6 @@ impl Export {
         if nodes.attributes(inode).is_none() {
             drop(nodes);
             lock(&self.pinned).retain(|(other, _)| *other != inode);
-            lock(&self.unsynced).forget(inode);
         }
     }
 }

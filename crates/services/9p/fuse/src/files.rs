@@ -27,7 +27,6 @@ pub const ONLY_AT_FIRST: OpenFlags =
 pub struct OpenFile {
     /// Or what every call gets, since the file has not outlasted a connection.
     handle: Mutex<Result<Handle, Errno>>,
-    pub number: FileHandle,
     pub inode: INodeNo,
     pub flags: OpenFlags,
     pub when_opened: Attributes,
@@ -88,7 +87,6 @@ impl Files {
         let (owes_sync_error, owes_close_error, read_ahead) = Default::default();
         let file = OpenFile {
             handle,
-            number,
             inode,
             flags,
             when_opened,
@@ -168,6 +166,9 @@ impl Export {
                 None => return Err(Errno::STALE.into()),
             }
         };
+        if flags.contains(OpenFlags::TRUNCATE) {
+            self.note_change(inode);
+        }
         // What another client has closed must be seen by whoever opens it here.
         self.caches.drop_attributes(inode);
         Ok((file, self.caching(inode, flags)))
@@ -222,6 +223,7 @@ impl Export {
         gid: u32,
     ) -> io::Result<(Entry, (FileHandle, FopenFlags))> {
         let handle = self.locate_anew(place.0).await?.create(&place.1, flags, mode, gid).await?;
+        self.note_change(place.0);
         let qid = handle.qid();
         let attributes = match handle.attributes().await {
             Ok(attributes) if is_same_file(attributes.qid, qid) => attributes,

@@ -2,7 +2,7 @@
 
 use fuser::FileAttr;
 use rustix::process::{getegid, geteuid};
-use softrdma_ninep_protocol::{ChangeMask, Changes, Introduction};
+use softrdma_ninep_protocol::{Attributes, ChangeMask, Changes, Introduction};
 
 pub struct IdMap {
     server: Introduction,
@@ -26,11 +26,19 @@ impl IdMap {
         }
     }
 
-    pub fn send(&self, changes: &mut Changes) {
-        if changes.valid.contains(ChangeMask::UID) && changes.uid == self.uid {
+    /// A file that really is this user's stays so.
+    pub fn send(&self, changes: &mut Changes, file: Option<&Attributes>) {
+        let (uid, gid) = file.map(|file| (file.uid, file.gid)).unzip();
+        if changes.valid.contains(ChangeMask::UID)
+            && changes.uid == self.uid
+            && uid != Some(self.uid)
+        {
             changes.uid = self.server.uid;
         }
-        if changes.valid.contains(ChangeMask::GID) && changes.gid == self.gid {
+        if changes.valid.contains(ChangeMask::GID)
+            && changes.gid == self.gid
+            && gid != Some(self.gid)
+        {
             changes.gid = self.server.gid;
         }
     }

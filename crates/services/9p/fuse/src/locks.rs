@@ -87,10 +87,12 @@ impl Owners {
         }
     }
 
-    /// The connection has ended. Gives the open files through which locks were held.
-    pub fn lose_all(&self) -> Vec<FileHandle> {
-        let holders = std::mem::take(&mut *lock(&self.holders)).into_values().flatten();
-        holders.filter(|holder| !holder.held.is_empty()).map(|holder| holder.file).collect()
+    /// The connection has ended. Gives the files that were locked, since a process's lock covers all
+    /// its descriptors of one.
+    pub fn lose_all(&self) -> Vec<INodeNo> {
+        let mut holders = std::mem::take(&mut *lock(&self.holders));
+        holders.retain(|_, holders| holders.iter().any(|holder| !holder.held.is_empty()));
+        holders.into_keys().collect()
     }
 
     /// At any `close`, an owner loses its locks on that file.

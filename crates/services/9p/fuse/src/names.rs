@@ -44,6 +44,7 @@ impl Export {
     /// For a name that has just been made. `directory` is a fid for the place's.
     pub async fn look_up_new(&self, directory: &Handle, place: Place) -> io::Result<Entry> {
         let find = || async { Ok(self.find(directory, &place.1).await?.map(|(_, file)| file)) };
+        self.note_change(place.0);
         self.look_up_by(place.clone(), find).await.map_err(in_doubt)
     }
 
@@ -118,6 +119,7 @@ impl Export {
         let directory = self.locate(place.0).await?;
         let _in_flight = self.moves.read().await;
         directory.remove(&place.1, flags).await?;
+        self.note_change(place.0);
         lock(&self.nodes).remove(&place, Instant::now());
         Ok(())
     }
@@ -127,6 +129,8 @@ impl Export {
         let parent = if to.0 == from.0 { old_parent.clone() } else { self.locate(to.0).await? };
         let _in_flight = self.moves.read().await;
         old_parent.rename(&from.1, &parent, &to.1).await?;
+        self.note_change(from.0);
+        self.note_change(to.0);
         lock(&self.nodes).rename(&from, to, Instant::now());
         Ok(())
     }

@@ -63,22 +63,22 @@ impl Export {
         let _no_attempts = self.attempts.write_blocking();
         let earlier = mem::replace(&mut *lock(&self.root), root);
         let boots = [earlier.session(), &session].map(|it| it.server().map(|it| &it.boot));
-        let doubtful = match boots {
-            [Some(earlier), Some(now)] if earlier == now => Vec::new(),
-            _ => lock(&self.unsynced).note_restart(),
-        };
+        let has_host_restarted = !matches!(boots, [Some(earlier), Some(now)] if earlier == now);
         self.map_ids();
         lock(&self.pinned).clear();
         let (files, unlocked) = (lock(&self.files).all(), self.owners.lose_all());
         for file in &files {
-            if doubtful.contains(&file.inode) {
+            if has_host_restarted && lock(&self.unsynced).has(file.when_opened.qid) {
                 file.owes_sync_error.store(true, Ordering::Relaxed);
                 file.owes_close_error.store(file.is_writable(), Ordering::Relaxed);
             }
-            if unlocked.contains(&file.number) {
+            if unlocked.contains(&file.inode) {
                 tracing::warn!("an open file has lost its lock, and gives EIO from now on");
                 file.replace_handle(Err(Errno::IO));
             }
+        }
+        if has_host_restarted {
+            lock(&self.unsynced).note_restart();
         }
         for file in files {
             if file.handle().is_ok() {

@@ -1,54 +1,66 @@
-//! Which files have writes that a restart of the server's host would lose.
+//! Which files and directories have changes that a restart of the server's host would lose.
 
 use std::collections::HashMap;
+use std::mem;
 
-use fuser::INodeNo;
+use softrdma_ninep_protocol::Qid;
 
+/// At least so many are remembered. The server's host has long written earlier ones out.
+const REMEMBERED: usize = 1 << 17;
+
+/// By their qids' paths, since the kernel may forget a file before it is synced.
 #[derive(Default)]
-pub struct Unsynced(HashMap<INodeNo, Record>);
+pub struct Unsynced {
+    /// The newer first.
+    generations: [HashMap<u64, Record>; 2],
+    /// Counts the start and the end of each change.
+    position: u64,
+}
 
 #[derive(Default)]
 struct Record {
-    /// Counts the start and the end of each write.
-    position: u64,
-    synced: u64,
-    /// Writes may be lost, and no `fsync` has said so.
+    last_change: Option<u64>,
+    /// Changes may be lost, and no `fsync` has said so.
     is_unreported: bool,
 }
 
 impl Unsynced {
-    pub fn note_write(&mut self, inode: INodeNo) {
-        self.0.entry(inode).or_default().position += 1;
+    pub fn note_change(&mut self, file: Qid) {
+        let [newer, older] = &mut self.generations;
+        if newer.len() == REMEMBERED {
+            *older = mem::take(newer);
+        }
+        self.position += 1;
+        let earlier = || older.remove(&file.path).unwrap_or_default();
+        newer.entry(file.path).or_insert_with(earlier).last_change = Some(self.position);
     }
 
-    pub fn has(&self, inode: INodeNo) -> bool {
-        self.0.get(&inode).is_some_and(|it| it.position != it.synced)
+    fn record(&mut self, file: Qid) -> Option<&mut Record> {
+        self.generations.iter_mut().find_map(|records| records.get_mut(&file.path))
+    }
+
+    pub fn has(&mut self, file: Qid) -> bool {
+        self.record(file).is_some_and(|it| it.last_change.is_some())
     }
 
     /// For the start of an `fsync`.
-    pub fn position(&self, inode: INodeNo) -> u64 {
-        self.0.get(&inode).map_or(0, |it| it.position)
+    pub fn position(&self) -> u64 {
+        self.position
     }
 
-    pub fn note_sync(&mut self, inode: INodeNo, position: u64) {
-        self.0.entry(inode).and_modify(|it| it.synced = it.synced.max(position));
+    pub fn note_sync(&mut self, file: Qid, position: u64) {
+        if let Some(record) = self.record(file) {
+            record.last_change.take_if(|change| *change <= position);
+        }
     }
 
-    /// Gives the files whose writes may now be gone.
-    pub fn note_restart(&mut self) -> Vec<INodeNo> {
-        let affected = self.0.iter_mut().filter(|(_, it)| it.position != it.synced);
-        let doubt = |(inode, it): (&INodeNo, &mut Record)| {
-            (it.synced, it.is_unreported) = (it.position, true);
-            *inode
-        };
-        affected.map(doubt).collect()
+    pub fn note_restart(&mut self) {
+        for record in self.generations.iter_mut().flat_map(HashMap::values_mut) {
+            record.is_unreported |= record.last_change.take().is_some();
+        }
     }
 
-    pub fn take_loss(&mut self, inode: INodeNo) -> bool {
-        self.0.get_mut(&inode).is_some_and(|it| std::mem::take(&mut it.is_unreported))
-    }
-
-    pub fn forget(&mut self, inode: INodeNo) {
-        self.0.remove(&inode);
+    pub fn take_loss(&mut self, file: Qid) -> bool {
+        self.record(file).is_some_and(|it| mem::take(&mut it.is_unreported))
     }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use async_lock::OnceCell;
-use fuser::FileHandle;
+use fuser::{FileHandle, INodeNo};
 use rustix::io::Errno;
 use softrdma_ninep::session::{Handle, Writing, in_doubt, is_in_doubt, is_lost};
 use softrdma_ninep_protocol::{Durability, OpenFlags, is_same_file};
@@ -99,34 +99,38 @@ impl Export {
 
     fn note_write(&self, file: &OpenFile) {
         if !file.flags.intersects(OpenFlags::SYNC | OpenFlags::DATA_SYNC) {
-            lock(&self.unsynced).note_write(file.inode);
+            lock(&self.unsynced).note_change(file.when_opened.qid);
+        }
+    }
+
+    /// For a change other than a write, which `fsync` of that file or directory would make last.
+    pub fn note_change(&self, inode: INodeNo) {
+        if let Ok(attributes) = self.last_seen(inode) {
+            lock(&self.unsynced).note_change(attributes.qid);
         }
     }
 
     pub async fn sync(&self, file: FileHandle, durability: Durability) -> io::Result<()> {
         let file = self.file(file)?;
-        let is_unreported = lock(&self.unsynced).take_loss(file.inode);
+        let is_unreported = lock(&self.unsynced).take_loss(file.when_opened.qid);
         if file.owes_sync_error.swap(false, Ordering::Relaxed) || is_unreported {
             return Err(Errno::IO.into());
         }
-        let position = lock(&self.unsynced).position(file.inode);
+        let position = lock(&self.unsynced).position();
         file.handle()?.sync(durability).await?;
-        lock(&self.unsynced).note_sync(file.inode, position);
+        lock(&self.unsynced).note_sync(file.when_opened.qid, position);
         Ok(())
     }
 
     /// While there is no connection, the fate of unsynced writes is not known yet.
     pub async fn check_at_close(&self, file: FileHandle) -> io::Result<()> {
         let file = self.file(file)?;
-        let is_unsynced = lock(&self.unsynced).has(file.inode);
+        let is_unsynced = lock(&self.unsynced).has(file.when_opened.qid);
         if file.is_writable() && (is_unsynced || self.attempts.try_read().is_none()) {
             self.persist(|| async { Ok(()) }).await?;
         }
-        if file.owes_close_error.swap(false, Ordering::Relaxed) {
-            Err(Errno::IO.into())
-        } else {
-            Ok(())
-        }
+        // It stays, since a child that closes its copy of the descriptor is no reader of the error.
+        if file.owes_close_error.load(Ordering::Relaxed) { Err(Errno::IO.into()) } else { Ok(()) }
     }
 
     /// The server does the appending, so that clients do not overwrite each other. But `fcntl` can

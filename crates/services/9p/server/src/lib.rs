@@ -1,4 +1,4 @@
-//! Internal to softrdma: a 9P2000.L file server, over RDMA and TCP. `docs/9p.md` is its manual.
+//! Internal to softrdma: a 9P2000.L file server, over RDMA and TCP. `docs/reference/9p.md` is its manual.
 //!
 //! - `server` admits clients, and `budget` caps what each may hold.
 //! - `session` runs one client's requests, on as few threads as keep the slow ones out of the way.

@@ -2,6 +2,7 @@
 
 use std::io;
 
+use etherparse::{IpNumber, Ipv6Slice, UdpHeader};
 use tun_rs::{GROTable, IDEAL_BATCH_SIZE, SyncDevice, VIRTIO_NET_HDR_LEN};
 
 use super::tun::MAX_PACKET;
@@ -39,11 +40,10 @@ impl Offload {
     pub fn read(&mut self, file: &SyncDevice) -> io::Result<impl Iterator<Item = &[u8]>> {
         let count =
             file.recv_multiple(&mut self.whole, &mut self.segments, &mut self.lengths, 0)?;
-        Ok(self
-            .segments
-            .iter()
-            .zip(&self.lengths[..count])
-            .map(|(bytes, length)| &bytes[..*length]))
+        Ok(self.segments.iter_mut().zip(&self.lengths[..count]).map(|(bytes, length)| {
+            mend_checksum(&mut bytes[..*length]);
+            &bytes[..*length]
+        }))
     }
 
     /// It may hold the packet back until [`Self::flush`].
@@ -60,4 +60,19 @@ impl Offload {
         let packets = &mut self.outgoing[..std::mem::take(&mut self.held)];
         file.send_multiple(&mut self.table, packets, VIRTIO_NET_HDR_LEN).map(drop)
     }
+}
+
+/// tun-rs leaves a UDP checksum that comes to zero as it is, and IPv6 drops such a datagram.
+fn mend_checksum(packet: &mut [u8]) -> Option<()> {
+    const CHECKSUM: usize = 6;
+    let ip = Ipv6Slice::from_slice(packet).ok()?;
+    let datagram =
+        Some(ip.payload()).filter(|it| it.ip_number == IpNumber::UDP && !it.fragmented)?;
+    let (udp, data) =
+        UdpHeader::from_slice(datagram.payload).ok().filter(|it| it.0.checksum == 0)?;
+    let sum =
+        udp.calc_checksum_ipv6_raw(ip.header().source(), ip.header().destination(), data).ok()?;
+    let place = packet.len() - datagram.payload.len() + CHECKSUM;
+    packet[place..][..2].copy_from_slice(&sum.to_be_bytes());
+    Some(())
 }

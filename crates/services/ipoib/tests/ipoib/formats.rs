@@ -98,7 +98,7 @@ fn malformed_frames_are_counted_and_dropped() {
 
 #[test]
 fn the_manual_explains_every_counter() {
-    let manual = include_str!("../../../../../docs/ipoib.md");
+    let manual = include_str!("../../../../../docs/reference/ipoib.md");
     for counter in Counter::ALL {
         let row = format!("| `{}` | {} |", counter.name(), counter.meaning());
         assert!(manual.contains(&row), "{row}");

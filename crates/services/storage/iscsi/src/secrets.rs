@@ -148,7 +148,7 @@ fn parse_line(line: &str, number: usize) -> Result<(&str, Credential), SecretsEr
     let (role, user, rest) = words.ok_or(SecretsError::Syntax(number))?;
     let secret = match unquote(rest.trim_start()) {
         Some(secret) => secret,
-        None if rest.split_whitespace().skip(1).any(|word| word.starts_with('#')) => {
+        None if rest.split_whitespace().any(|word| word.starts_with('#')) => {
             return Err(SecretsError::Ambiguous(number));
         }
         None => rest.trim_start(),
@@ -196,6 +196,7 @@ mod tests {
         for (text, expected) in [
             ("\nhunter2", "line 2 is neither"),
             ("initiator ann hunter2 # web", "line 1 has a # that may"),
+            ("initiator ann # hunter2", "line 1 has a # that may"),
             ("initiator ann hunter2\u{fffd}", "line 1 is neither UTF-8"),
             ("initiator ann ''", "line 1 is neither"),
             ("ann hunter2 x", "line 1 is neither"),

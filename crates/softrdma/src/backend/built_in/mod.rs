@@ -105,7 +105,7 @@ impl Adapter for BuiltIn {
     unsafe fn register(&self, extent: Extent<'_>, access: Access) -> Result<Keys> {
         let (domain, address, length) = (self.domain, extent.address, extent.length as u64);
         let region = Region { domain, address, length, iova: address, access };
-        // SAFETY: the caller's promise.
+        // SAFETY: the extent stays mapped, and its file open, until it is deregistered.
         let key = unsafe { self.device.register_shared(region, extent.file, extent.offset) };
         key.map(keys).map_err(Error::of_device)
     }

@@ -95,7 +95,7 @@ impl Events {
 /// The private data must be null, or readable for its length.
 unsafe fn parameters(c: &rdma_conn_param) -> Parameters {
     let (start, length) = (c.private_data.cast::<u8>(), c.private_data_len.into());
-    // SAFETY: the caller's promise.
+    // SAFETY: the private data is not null, and is readable for its length.
     let data = (!start.is_null()).then(|| unsafe { slice::from_raw_parts(start, length) });
     Parameters {
         data: data.unwrap_or_default().to_vec(),

@@ -111,7 +111,7 @@ pub struct Owned<T, R = c_int> {
 
 // SAFETY: both libraries may be called from any thread, and lock what their objects share.
 unsafe impl<T, R> Send for Owned<T, R> {}
-// SAFETY: as above.
+// SAFETY: both libraries lock what their objects share.
 unsafe impl<T, R> Sync for Owned<T, R> {}
 
 impl<T, R> Owned<T, R> {

@@ -70,7 +70,7 @@ impl Adapter for System {
     }
 
     unsafe fn deregister(&self, region: Keys) -> Result<()> {
-        // SAFETY: the caller's promise.
+        // SAFETY: the region is this adapter's, and is not used again.
         succeeded("deregister memory", unsafe { (self.verbs.ibv_dereg_mr)(pointer(region.handle)) })
     }
 
@@ -91,7 +91,7 @@ impl Adapter for System {
 
     unsafe fn destroy_window(&self, window: Keys) -> Result<()> {
         let free = provided(self.operations().dealloc_mw)?;
-        // SAFETY: the caller's promise.
+        // SAFETY: the window is this adapter's, and is not used again.
         succeeded("destroy a memory window", unsafe { free(pointer(window.handle)) })
     }
 
@@ -116,7 +116,7 @@ impl Adapter for System {
 
     unsafe fn destroy_path(&self, path: Path) {
         if let Path::Handle(handle) = path {
-            // SAFETY: the caller's promise.
+            // SAFETY: the path is this adapter's, and is not used again.
             unsafe { (self.verbs.ibv_destroy_ah)(pointer(handle)) };
         }
     }

@@ -58,7 +58,10 @@ impl Source for Reader {
             return Ok(None);
         }
         chunk.truncate(filled);
-        self.format.take().map_or(Ok(()), |format| format.check_start(&chunk))?;
+        if let Some(format) = self.format.take() {
+            anyhow::ensure!(filled > 0, "it has ended before its first byte");
+            format.check_start(&chunk)?;
+        }
         Ok((filled > 0).then_some(Piece::Data(chunk)))
     }
 }

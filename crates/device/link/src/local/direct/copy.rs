@@ -50,7 +50,7 @@ pub(super) unsafe fn through_kernel<'a>(
         Direction::ToPeer => libc::SYS_process_vm_writev,
         Direction::FromPeer => libc::SYS_process_vm_readv,
     };
-    // SAFETY: as the caller promises.
+    // SAFETY: pieces that the peer's bytes go into are valid for writing.
     unsafe { transfer((call, process), &local[..count], (remote, 2), length) }
 }
 

@@ -115,7 +115,7 @@ impl Reach {
         let is_backed = self.mr_table.is_backed(key);
         let through_mapping = || {
             let Some((_, Some(backing))) = self.admit(request) else { return false };
-            // SAFETY: as the caller promises.
+            // SAFETY: for a read, `pieces` are valid for writing.
             unsafe { self.files.copy((self.process, backing), direction, pieces.clone()) }
         };
         if is_backed && ring.hazard_pointer.hold(qpn, key, through_mapping) {
@@ -130,7 +130,7 @@ impl Reach {
             |remote| {
                 self.admit(request).is_some_and(|(again, _)| again == address) && {
                     let start = Instant::now();
-                    // SAFETY: as the caller promises.
+                    // SAFETY: for a read, `pieces` are valid for writing.
                     self.note_kernel_copy(start, unsafe {
                         through_kernel((self.process, remote, length), direction, pieces)
                     })

@@ -48,7 +48,7 @@ impl Owner {
 
     /// As a program does that has its memory back.
     fn reuse(&self, index: usize) {
-        // SAFETY: as above.
+        // SAFETY: an area is longer than that, and lasts as long as the run.
         unsafe { self.area(index).write_bytes(0xee, COPIED.len()) };
         memory::notice_writes();
     }

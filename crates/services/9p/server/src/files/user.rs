@@ -19,12 +19,16 @@ pub struct User {
 
 impl User {
     /// Root and root's group become nobody. A user whom this host does not know has the group of
-    /// the same number.
+    /// the same number, unless that is one of this host's.
     pub fn attaching(uid: u32) -> Self {
         let squash = |id| if id == 0 || id == NO_ID { NOBODY } else { id };
         let uid = squash(uid);
         let known = unistd::User::from_uid(uid.into()).ok().flatten();
-        let gid = squash(known.as_ref().map_or(uid, |user| user.gid.as_raw()));
+        let gid = match &known {
+            Some(user) => squash(user.gid.as_raw()),
+            None if matches!(unistd::Group::from_gid(uid.into()), Ok(None)) => uid,
+            None => NOBODY,
+        };
         let groups =
             known.and_then(|it| unistd::getgrouplist(&CString::new(it.name).ok()?, it.gid).ok());
         let groups = groups.iter().flatten().map(|group| Gid::from_raw(squash(group.as_raw())));
