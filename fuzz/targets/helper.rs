@@ -49,6 +49,8 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
             _ => {
                 now += dice.wait();
                 mads.extend(cm_router.poll_transmit(now));
+                let overdue = cm_router.overdue_requests(now);
+                mads.extend(overdue.iter().filter_map(|request| cm_router.refusal(now, request)));
             }
         }
     }
@@ -58,6 +60,7 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     for _ in 0..MAX_TIMEOUTS_FOR_A_MAD * input.len() {
         let Some(due) = cm_router.poll_timeout() else { break };
         cm_router.poll_transmit(due);
+        cm_router.overdue_requests(due);
     }
     assert_eq!(cm_router.poll_timeout(), None);
 });

@@ -30,8 +30,13 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let (dice, mut now) = (&mut Dice::new(input), Instant::now());
     let datagram_length = dice.pick(&[256, 1024, 4096]);
     let own = LinkAddress { node: place(OWN), takes_connections: dice.flag() };
-    let config =
-        Config { own, partition: softrdma_ipoib::wire::Partition::DEFAULT, datagram_length, peers: vec![place(1).ip()], identification: u32::MAX };
+    let config = Config {
+        own,
+        partition: softrdma_ipoib::wire::Partition::DEFAULT,
+        datagram_length,
+        peers: vec![place(1).ip()],
+        identification: u32::MAX,
+    };
     let mut node = Node::new(now, &config, Heap, Arc::default());
     node.set_addresses(now, [false, true].map(|is_v6| ip(OWN, is_v6))[..dice.below(3)].to_vec());
     let mut receive_mtus = [0; NODES];

@@ -151,7 +151,9 @@ impl Rig {
                     self.initiator.hear(&response.into(), &segment);
                 }
                 Some(Action::Amend(parameters)) => self.initiator.agreed = Some(parameters),
-                Some(Action::Count(lun, tally, _)) => self.session.count(lun, tally, Duration::ZERO),
+                Some(Action::Count(lun, tally, _)) => {
+                    self.session.count(lun, tally, Duration::ZERO)
+                }
                 Some(away) => self.away.push(away),
             }
         }

@@ -82,7 +82,7 @@ impl Script for Client {
             Reply::Attach { qid } | Reply::Open { qid, .. } | Reply::Create { qid, .. } => {
                 vec![qid]
             }
-            Reply::GetAttr { attributes } => vec![attributes.qid],
+            Reply::GetAttr { attributes } | Reply::Visit { attributes, .. } => vec![attributes.qid],
             Reply::Walk { qids } => qids,
             Reply::ReadDir { data } => Entries(data.0).map(|entry| entry.unwrap().qid).collect(),
             _ => Vec::new(),

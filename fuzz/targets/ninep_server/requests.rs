@@ -106,6 +106,10 @@ pub fn any(dice: &mut Dice) -> Request<'static> {
                 accessed: time(dice),
                 modified: time(dice),
             };
+            if dice.flag() {
+                let names = (0..dice.below(4)).map(|_| name(dice)).collect();
+                return Request::Visit { fid, names, qids: Vec::new(), changes };
+            }
             Request::SetAttr { fid, changes }
         }
         22 => Request::StatFs { fid },

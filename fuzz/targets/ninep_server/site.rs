@@ -25,7 +25,7 @@ impl Site {
         symlink("..", export.join("link")).unwrap();
         fs::write(&secret, "secret").unwrap();
         let outside = [top.path(), &secret].map(|path| path.metadata().unwrap().ino() as u32);
-        let policy = Policy { read_only, devices: false, set_id: false };
+        let policy = Policy { read_only, devices: false, set_id: false, acts_as_client: false };
         let server = Server::new(&export, Options { policy, ..Options::default() }).unwrap();
         Self { server, top, outside }
     }

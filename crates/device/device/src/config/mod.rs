@@ -180,7 +180,7 @@ pub const SETTINGS: &[Setting] = &[
         flag: "check",
         variable: "SOFTRDMA_CHECK",
         value_name: None,
-        help: "Report mistakes in the use of verbs, with their call sites, and then exit with 66",
+        help: "Report mistakes in the use of verbs, with their call sites, and exit with 66 instead of 0",
         apply: |config, text| switch(text).map(|is_on| config.check = is_on),
     },
     Setting {
