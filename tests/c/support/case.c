@@ -20,7 +20,7 @@
 
 #include "device.h"
 
-enum { PORT = 18515, SECONDS_PER_CASE = 30, VALGRIND_SLOWNESS = 10 };
+enum { PORT = 18515, SECONDS_PER_CASE = 30, SLOWNESS = 10 };
 
 struct settings settings = { .role = SERVER, .ack_timeout = 16 };
 
@@ -75,7 +75,7 @@ bool is_under_valgrind(void)
 
 void allow_seconds(int seconds)
 {
-	alarm(seconds * (is_under_valgrind() ? VALGRIND_SLOWNESS : 1));
+	alarm(seconds * (is_under_valgrind() || getenv("IS_EMULATED") ? SLOWNESS : 1));
 }
 
 void skip_under_valgrind(const char *reason)
