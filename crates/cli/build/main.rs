@@ -81,6 +81,10 @@ fn compile(crates: &Path, out: &Path) -> Result<PathBuf> {
             ("DEBUG_ASSERTIONS", "true"),
         ];
         cargo.envs(quick_and_checked.map(|(key, to)| (format!("CARGO_PROFILE_RELEASE_{key}"), to)));
+        // Without LTO, lower levels make code that Valgrind wrongly finds to use undefined values.
+        for package in ["softrdma-check", "softrdma-host"] {
+            cargo.args(["--config", &format!("profile.release.package.{package}.opt-level=2")]);
+        }
     }
     run(&mut cargo)?;
     Ok(directory.join(target).join("release"))
