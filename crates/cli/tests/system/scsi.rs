@@ -24,10 +24,12 @@ pub fn register(suite: &mut Suite) {
     let client_and = |programs: &[&'static str]| [CLIENT, programs].concat();
     let test_cu = &["iscsi-test-cu"];
     suite.waiting(|suite| {
-        suite.add("scsi::conformance", test_cu, || conformance(""));
-        suite.add("scsi::conformance_with_4096_byte_blocks", test_cu, || {
-            conformance("--block-size 4K")
-        });
+        suite.add("scsi::conformance", test_cu, conformance);
+        suite.add(
+            "scsi::conformance_with_4096_byte_blocks",
+            test_cu,
+            conformance_with_large_blocks,
+        );
     });
     suite.add(
         "scsi::conformance_on_disk_with_two_paths",
@@ -99,13 +101,24 @@ fn run_suite(host: &Host, tests: &str, paths: usize) -> (usize, Vec<String>) {
     (counts[2], output.lines().filter(|line| line.contains("SKIPPED")).map(String::from).collect())
 }
 
-fn conformance(options: &str) {
+fn conformance() {
     let host = Host::loopback_only();
     // The suite causes thousands of flushes, which are slow on a real disk.
-    let _server = serve(&host, "", "/dev/shm/disk.img", options);
+    let _server = serve(&host, "", "/dev/shm/disk.img", "");
     let (passed, skips) = run_suite(&host, "SCSI", 1);
     assert_eq!(passed, 215);
     assert!(skips.len() <= SKIPS_OF_TGT, "{skips:#?}");
+}
+
+fn conformance_with_large_blocks() {
+    // One ignores the disk's limit on a transfer, and the other takes a block to be 512 bytes.
+    const UNFIT: [&str; 2] = ["SCSI.ExtendedCopy", "SCSI.ProutReserve"];
+    let host = Host::loopback_only();
+    let _server = serve(&host, "", "/dev/shm/disk.img", "--block-size 4K");
+    let names = host.user("iscsi-test-cu --list").finish();
+    let is_suite = |name: &&str| name.strip_prefix("SCSI.").is_some_and(|it| !it.contains('.'));
+    let suites: Vec<_> = names.lines().filter(is_suite).filter(|it| !UNFIT.contains(it)).collect();
+    assert_eq!(run_suite(&host, &suites.join(","), 1).0, 196);
 }
 
 /// Here writes go through the workers, and holes through a real file system.
