@@ -116,6 +116,18 @@ enum ibv_wc_status await(struct side *side) {
     return completion.status;
 }
 
+void allow_no_retry(struct side *side) {
+    side->attributes.timeout = fixed ? 19 : 14;
+    side->attributes.retry_cnt = 0;
+}
+
+void write_unanswered(struct side *side) {
+    meet(side);
+    struct ibv_sge data = piece(side, 0, 64);
+    post(side, request(side, IBV_WR_RDMA_WRITE, &data));
+    MUST(await(side) == (fixed ? IBV_WC_SUCCESS : IBV_WC_RETRY_EXC_ERR));
+}
+
 void leave(struct side *side) {
     meet(side);
     MUST(!side->qp || ibv_destroy_qp(side->qp) == 0);

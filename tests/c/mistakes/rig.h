@@ -63,3 +63,7 @@ struct ibv_send_wr request(struct side *, enum ibv_wr_opcode, struct ibv_sge *);
 void post(struct side *, struct ibv_send_wr);
 void post_receive(struct side *, struct ibv_sge);
 enum ibv_wc_status await(struct side *);
+/* Before `join`. The first timeout then fails a request, and unless `fixed`, it comes soon. */
+void allow_no_retry(struct side *);
+/* Meets the other side and writes to it. Unless `fixed`, the retries must run out. */
+void write_unanswered(struct side *);

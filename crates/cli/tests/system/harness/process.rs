@@ -43,7 +43,11 @@ impl Process {
 
     /// The most bytes that it has had resident, shared ones included.
     pub fn peak_memory(&self) -> usize {
-        self.read_peak_memory().unwrap_or_else(|| panic!("`{}` has ended", self.name))
+        self.read_memory("VmHWM:").unwrap_or_else(|| panic!("`{}` has ended", self.name))
+    }
+
+    pub fn resident_memory(&self) -> usize {
+        self.read_memory("VmRSS:").unwrap_or_else(|| panic!("`{}` has ended", self.name))
     }
 
     /// For [`Self::check_memory`], or else for when it is dropped.
@@ -57,15 +61,15 @@ impl Process {
         assert_eq!(self.take_memory_complaint(), None, "`{}`", self.name);
     }
 
-    fn read_peak_memory(&self) -> Option<usize> {
+    fn read_memory(&self, field: &str) -> Option<usize> {
         let status = fs::read_to_string(format!("/proc/{}/status", self.id())).ok()?;
-        let kibibytes = status.split_whitespace().skip_while(|word| *word != "VmHWM:").nth(1)?;
+        let kibibytes = status.split_whitespace().skip_while(|word| *word != field).nth(1)?;
         Some(kibibytes.parse::<usize>().unwrap() << 10)
     }
 
     fn take_memory_complaint(&mut self) -> Option<String> {
         let most = self.most_memory.take()?;
-        match self.read_peak_memory() {
+        match self.read_memory("VmHWM:") {
             Some(peak) => (peak > most).then(|| format!("held {peak} bytes, of at most {most}")),
             None => Some("ended before its memory was measured".into()),
         }

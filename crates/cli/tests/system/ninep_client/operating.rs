@@ -88,11 +88,7 @@ fn listing() {
 
 fn memory() {
     let (host, server) = serve();
-    let resident_kib = || -> u64 {
-        let status = fs::read_to_string(format!("/proc/{}/status", server.id())).unwrap();
-        let (_, rest) = status.split_once("VmRSS:").unwrap();
-        rest.split_whitespace().next().unwrap().parse().unwrap()
-    };
+    let resident_kib = || server.resident_memory() >> 10;
     let idle = resident_kib();
     let _mounts = ["a", "b", "c", "d"].map(|place| mount(&host, "127.0.0.1", place));
     let script =

@@ -1,6 +1,6 @@
 //! Whose the files are when the server, the mount and the programs run as different users.
 
-use super::site::{mount, needs, shell};
+use super::site::{mount, needs, root_shell, shell};
 use crate::harness::{Host, Process, ROOT, Suite};
 use crate::ninep_server::ready;
 
@@ -24,13 +24,9 @@ fn as_user(id: u32) -> String {
     format!("setpriv --reuid {id} --regid {id} --clear-groups")
 }
 
-fn run_as_root(host: &Host, script: &str) -> String {
-    host.root(&format!("bash -ec {}", shlex::try_quote(script).unwrap())).finish()
-}
-
 /// A server of user 1234.
 fn serve(host: &Host) -> Process {
-    run_as_root(host, "install -d -o 1234 -g 1234 export");
+    root_shell(host, "install -d -o 1234 -g 1234 export").finish();
     ready(host.root(&format!("{} softrdma 9p serve export", as_user(1234))))
 }
 
@@ -51,7 +47,7 @@ fn mapped_owners() {
 
 fn own_file() {
     let host = Host::loopback_only();
-    run_as_root(&host, "mkdir export; install -o 65534 -g 65534 /dev/null export/file");
+    root_shell(&host, "mkdir export; install -o 65534 -g 65534 /dev/null export/file").finish();
     let _server = ready(host.root("softrdma 9p serve export"));
     let _mount = mount(&host, ADDRESS, "mnt");
     let output = shell(&host, "chown 65534:65534 mnt/file; stat -c %u:%g export/file").finish();
@@ -73,15 +69,16 @@ fn other_users() {
     let expected = "cat: alone/public: Permission denied\npublic\n\
                     cat: shared/private: Permission denied\n\
                     rm: cannot remove 'shared/public': Permission denied\n";
-    assert_eq!(run_as_root(&host, &script), expected);
+    assert_eq!(root_shell(&host, &script).finish(), expected);
 }
 
 fn acting_as_the_client() {
     let host = Host::loopback_only();
-    run_as_root(
+    root_shell(
         &host,
         "install -d -m 777 export; echo text > file; install -m 600 file export/secret",
-    );
+    )
+    .finish();
     let _server = ready(host.root("softrdma 9p serve export --act-as-client"));
     let (user, url) = (as_user(1234), format!("9p://{ADDRESS}"));
     let script = format!(
@@ -92,7 +89,7 @@ fn acting_as_the_client() {
         stat -c %u:%g export/tree export/tree/more export/roots export/no_member_of_sudo
         ! softrdma 9p cp file {url}/tree/refused && ! softrdma 9p cp {url}/secret stolen"
     );
-    let output = run_as_root(&host, &script);
+    let output = root_shell(&host, &script).finish();
     assert!(output.starts_with("1234:1234\n1234:1234\n65534:65534\n27:65534\n"), "{output}");
     assert_eq!(output.matches("Permission denied").count(), 2, "{output}");
 }

@@ -4,7 +4,7 @@ use std::fs::{self, File};
 
 use rustix::process::Signal;
 
-use super::site::{Server, Site, is_mounted, needs};
+use super::site::{Server, Site, is_mounted, needs, root_shell};
 use crate::harness::{Linux, Listener, Setting, Suite, compile, project_file, publish};
 
 pub fn register(suite: &mut Suite) {
@@ -187,8 +187,7 @@ fn linux() {
     let mut server = linux.serve(&serve, Listener::Cm(5640));
     // As root, which also mounts without fusermount3.
     let options = format!("--aname {export} --timeout 80");
-    let root =
-        |script: &str| linux.host.root(&format!("bash -ec {}", shlex::try_quote(script).unwrap()));
+    let root = |script: &str| root_shell(&linux.host, script);
     root(&format!(
         "mkdir -p tree/d mnt; head -c 600k /dev/urandom > tree/d/large; ln -s d/large tree/link
         softrdma 9p cp {options} tree 9p://{address}/

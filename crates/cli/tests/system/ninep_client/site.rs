@@ -119,6 +119,10 @@ pub fn shell(host: &Host, script: &str) -> Process {
     start(host, &format!("bash -eo pipefail -c {}", shlex::try_quote(script).unwrap()))
 }
 
+pub fn root_shell(host: &Host, script: &str) -> Process {
+    host.root(&format!("bash -ec {}", shlex::try_quote(script).unwrap()))
+}
+
 pub fn mount(host: &Host, arguments: &str, place: &str) -> Process {
     host.open_to_users("/dev/fuse");
     shell(host, &format!("mkdir -p {place}")).finish();
