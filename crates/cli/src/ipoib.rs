@@ -32,7 +32,7 @@ pub struct Ipoib {
     #[arg(long, value_enum, default_value_t = Mode::Connected, ignore_case = true)]
     mode: Mode,
     /// The link's partition. Nodes hear only those with the same
-    #[arg(long, value_name = "PKEY", default_value = "0xffff")]
+    #[arg(long, value_name = "PKEY", default_value_t = Partition::DEFAULT)]
     pkey: Partition,
     /// A host that gets broadcasts by unicast, where the network has no multicast; may be repeated
     #[arg(long, value_name = "HOST")]

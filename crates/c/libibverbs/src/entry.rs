@@ -128,7 +128,7 @@ pub unsafe fn in_out<'a, T>(pointer: *mut T) -> Result<&'a mut T> {
 #[inline(always)]
 pub unsafe fn output<T>(pointer: *mut T, value: T) -> Result<()> {
     Errno::INVALID.unless(!pointer.is_null(), NULL)?;
-    // SAFETY: the caller's promise, and it is not null.
+    // SAFETY: `pointer` is writable unless it is null, which it is not.
     unsafe { pointer.write(value) };
     Ok(())
 }
@@ -158,7 +158,7 @@ pub unsafe fn array<'a, T>(first: *const T, count: impl TryInto<usize>) -> Optio
     match count.try_into().ok()? {
         0 => Some(&[]),
         count if count > isize::MAX as usize / size_of::<T>() => None,
-        // SAFETY: the caller's promise, and it is not null.
+        // SAFETY: `first` is not null, so it has `count` readable elements for `'a`.
         count => (!first.is_null()).then(|| unsafe { slice::from_raw_parts(first, count) }),
     }
 }

@@ -1,7 +1,6 @@
 //! The C interfaces of libibverbs and librdmacm, on the software device. Internal to softrdma.
 //!
-//! The `softrdma` command's build script links this crate into `libibverbs.so.1`, with the symbol
-//! versions that `symbols/` lists.
+//! `softrdma-bundle` links this crate into `libibverbs.so.1`, with the symbol versions that it lists.
 //!
 //! # Safety
 //! Every entry point has the contract of its manual page in rdma-core: each pointer is null, or
@@ -22,6 +21,11 @@ mod vendor;
 mod verbs;
 
 use softrdma_verbs_sys as sys;
+
+#[cfg(panic = "abort")]
+compile_error!(
+    "a panic must fail one call and not end the program, so build with panic = \"unwind\""
+);
 
 #[used]
 #[unsafe(link_section = ".init_array")]

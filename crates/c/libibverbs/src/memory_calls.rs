@@ -212,7 +212,7 @@ impl ChunkHeader {
 /// `make` frees `block`, which is glibc's, or reallocates it if `size` is not zero.
 #[inline(always)]
 unsafe fn release(block: u64, size: u64, make: Make<'_>) -> i64 {
-    // SAFETY: the allocator is about to read the same.
+    // SAFETY: `block` is a live block of glibc's, so its header lies before it.
     let header = unsafe { ChunkHeader::of(block).read() };
     let Some(mapping) = header.own_mapping(block) else {
         // A block in a heap also has the first word of the next header.

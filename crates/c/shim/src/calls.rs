@@ -167,7 +167,7 @@ unsafe fn naming(path: &[u8], call: impl FnOnce(Text) -> Buffer, out: Buffer) ->
         Some(_) if !target.exists() => Outcome::FAILURE,
         // SAFETY: it is a C string.
         Some(shown) if out.is_null() => unsafe { libc::strdup(shown.as_ptr()) },
-        // SAFETY: the caller's promise, and `redirect` refuses a path that would not fit.
+        // SAFETY: `out` has room for `PATH_MAX` bytes, and `redirect` refuses a longer path.
         Some(shown) => unsafe { libc::strcpy(out, shown.as_ptr()) },
     }
 }
@@ -197,7 +197,7 @@ unsafe fn matching(
     if flags & libc::GLOB_ALTDIRFUNC != 0 {
         return call(pattern);
     }
-    // SAFETY: the caller's promise, and these are the functions that `glob` would use itself.
+    // SAFETY: `found` is writable, and these are the functions that `glob` would use itself.
     unsafe {
         (*found).functions = [
             libc::closedir as *const (),

@@ -63,7 +63,8 @@ unsafe extern "C-unwind" fn sendto(
     address_length: u32,
 ) -> isize {
     let Some(next) = next!(sendto: SendTo) else { return fail(libc::ENOSYS) };
-    // SAFETY: the contract is the same. A netlink socket that refuses a message is open, and has read all of it.
+    // SAFETY: the arguments go unchanged to the real `sendto`. A netlink socket that refuses a
+    // message is open, and has read all of it.
     unsafe {
         let sent = next(socket, bytes, length, flags, address, address_length);
         if sent >= 0 || io::Error::last_os_error().raw_os_error() != Some(libc::ECONNREFUSED) {

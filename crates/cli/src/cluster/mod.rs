@@ -96,7 +96,7 @@ impl Cluster {
             host.enter(&start)?;
             let mut command = run::with_device(&self.command)?;
             command.envs(variables.iter().cloned()).envs([host.variable()]);
-            // SAFETY: it is one system call.
+            // SAFETY: the closure makes one system call, and neither allocates nor locks.
             unsafe { command.pre_exec(move || Ok(setrlimit(Resource::Nofile, descriptor_limit)?)) };
             if self.each {
                 labels.attach(host, command.stdin(Stdio::null()))?;

@@ -21,9 +21,6 @@ const TIMEOUT: Duration = Duration::from_secs(5);
 const ECHO_TIME: Duration = Duration::from_millis(500);
 /// A host sends about one ICMP error a second, and the request's repeats have used those up.
 const ICMP_TRIES: u32 = 4;
-/// The base header, the longest of the headers that can follow it with a full payload, and the CRC.
-const ROCE_OVERHEAD: u32 = 12 + 24 + 4;
-const UDP_HEADER: u32 = 8;
 
 type Opened = softrdma::Result<Device>;
 
@@ -112,20 +109,15 @@ pub fn other_host(device: &Opened, port: &Port, place: SocketAddr) -> Finding {
     }
 }
 
-/// The IP packet that carries `mtu` bytes of payload.
-fn packet_length(mtu: PathMtu, ip: IpAddr) -> u32 {
-    mtu.bytes() + ROCE_OVERHEAD + UDP_HEADER + if ip.is_ipv4() { 20 } else { 40 }
-}
-
 pub fn mtu(port: &Port) -> Finding {
     let (mtu, first) = (port.active_mtu(), port.main());
-    let is_narrow = |it: &&HostAddress| it.mtu < packet_length(mtu, it.ip);
+    let is_narrow = |it: &&HostAddress| it.mtu < mtu.ip_length(it.ip);
     let Some(narrow) = port.addresses().find(is_narrow) else {
         let more = if mtu == PathMtu::Bytes4096 { "" } else { "; 4200 or more would allow 4096" };
         let (bytes, name, theirs) = (mtu.bytes(), &first.interface_name, first.mtu);
         return Finding::good(format_args!("{bytes}, since {name} has {theirs}{more}"));
     };
-    let (name, needed) = (&narrow.interface_name, packet_length(mtu, narrow.ip));
+    let (name, needed) = (&narrow.interface_name, mtu.ip_length(narrow.ip));
     let seen = format!("{}, which needs {needed}, but {name} has {}", mtu.bytes(), narrow.mtu);
     if narrow.interface_index == first.interface_index {
         return Finding::failure(seen, format_args!("Run `ip link set {name} mtu 1500`."));
@@ -135,11 +127,11 @@ pub fn mtu(port: &Port) -> Finding {
 
 pub fn path_mtu(port: &Port, place: SocketAddr) -> Finding {
     let (mtu, host) = (port.active_mtu(), place.ip());
-    let needed = packet_length(mtu, host);
+    let needed = mtu.ip_length(host);
     let measure = || {
         let socket = probe(port, place)?;
         // Whatever comes back, the kernel then knows as much of the path as it can.
-        let _ = bounce(&socket, mtu.bytes() + ROCE_OVERHEAD);
+        let _ = bounce(&socket, mtu.udp_payload_length());
         let known =
             if host.is_ipv4() { sockopt::ip_mtu(&socket) } else { sockopt::ipv6_mtu(&socket) };
         io::Result::Ok(known?)

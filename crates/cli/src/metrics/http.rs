@@ -1,121 +1,90 @@
 //! Serves one page, within fixed bounds of threads, memory and time.
 
-use std::io::{self, ErrorKind, Read, Write};
-use std::net::{Shutdown, TcpListener, TcpStream};
 use std::sync::Arc;
-use std::thread;
-use std::time::{Duration, Instant};
+use std::time::Duration;
+use std::{future, io, net, thread};
+
+use hyper::header::{ALLOW, CONTENT_TYPE, HeaderValue};
+use hyper::server::conn::http1;
+use hyper::service::service_fn;
+use hyper::{Method, Response, StatusCode};
+use hyper_util::rt::{TokioIo, TokioTimer};
+use tokio::io::AsyncWriteExt;
+use tokio::net::{TcpListener, TcpStream};
+use tokio::{runtime, task, time};
 
 /// Further clients wait in the kernel's backlog.
 const MAX_CLIENTS: usize = 4;
 const MAX_REQUEST: usize = 8 << 10;
 const MAX_HEADERS: usize = 64;
-/// For the whole of a request to come, and for a refused one to end.
-const TIMEOUT: Duration = Duration::from_secs(3);
+/// For the whole of a request to come, and for the client to leave after the response.
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(3);
+/// The page of a target with thousands of disks takes a while to write and to send.
+const EXCHANGE_TIMEOUT: Duration = Duration::from_secs(60);
 /// Before another try to accept a client without a descriptor to spare.
 const RETRY_PAUSE: Duration = Duration::from_millis(100);
 
-const TOO_LARGE: Demand = Demand::Refused("431 Request Header Fields Too Large");
-
-#[derive(Debug, PartialEq)]
-enum Demand {
-    Page {
-        with_body: bool,
-    },
-    /// With its status.
-    Refused(&'static str),
+pub struct Page {
+    pub content_type: &'static str,
+    pub write: Box<dyn Fn() -> anyhow::Result<String> + Send + Sync>,
 }
 
-pub fn serve(
-    listener: TcpListener,
-    content_type: &'static str,
-    page: impl Fn() -> anyhow::Result<String> + Send + Sync + 'static,
-) -> io::Result<()> {
-    let shared = Arc::new((listener, page));
-    for shared in std::iter::repeat_n(shared, MAX_CLIENTS) {
-        thread::Builder::new().name("metrics".into()).spawn(move || {
-            let (listener, page) = &*shared;
-            for client in listener.incoming() {
-                match client {
-                    Ok(client) => _ = attend(client, content_type, page),
-                    Err(_) => thread::sleep(RETRY_PAUSE),
-                }
-            }
-        })?;
+pub fn serve(listener: net::TcpListener, page: Page) -> io::Result<()> {
+    let runtime = runtime::Builder::new_current_thread().enable_all().build()?;
+    listener.set_nonblocking(true)?;
+    let listener = runtime.block_on(async { TcpListener::from_std(listener) })?;
+    for (listener, page) in std::iter::repeat_n((Arc::new(listener), Arc::new(page)), MAX_CLIENTS) {
+        runtime.spawn(attend(listener, page));
     }
-    Ok(())
+    let run = move || runtime.block_on(future::pending::<()>());
+    thread::Builder::new().name("metrics".into()).spawn(run).map(drop)
 }
 
-fn attend(
-    mut client: TcpStream,
-    content_type: &str,
-    page: impl Fn() -> anyhow::Result<String>,
-) -> io::Result<()> {
-    let deadline = Instant::now() + TIMEOUT;
-    let demand = read_demand(&client, deadline)?;
-    let (status, content_type, body) = match demand {
-        Demand::Refused(status) => (status, "text/plain", format!("{status}; GET /metrics\n")),
-        Demand::Page { .. } => match page() {
-            Ok(page) => ("200 OK", content_type, page),
-            Err(error) => ("503 Service Unavailable", "text/plain", format!("{error:#}\n")),
-        },
-    };
-    let length = body.len();
-    let body = if demand == (Demand::Page { with_body: false }) { "" } else { &body };
-    let response = format!(
-        "HTTP/1.1 {status}\r\nContent-Type: {content_type}\r\nContent-Length: {length}\r\n\
-         Allow: GET, HEAD\r\nConnection: close\r\n\r\n{body}"
-    );
-    client.set_write_timeout(Some(TIMEOUT))?;
-    client.write_all(response.as_bytes())?;
-    if let Demand::Refused(_) = demand {
-        // Closing with input unread would send a reset, which can cost the client the status.
-        client.shutdown(Shutdown::Write)?;
-        while read_by(&client, &mut [0; MAX_REQUEST], deadline)? > 0 {}
-    }
-    Ok(())
-}
-
-fn read_by(mut client: &TcpStream, bytes: &mut [u8], deadline: Instant) -> io::Result<usize> {
+async fn attend(listener: Arc<TcpListener>, page: Arc<Page>) {
     loop {
-        // This fails when no time is left.
-        client.set_read_timeout(Some(deadline.saturating_duration_since(Instant::now())))?;
-        match client.read(bytes) {
-            Err(error) if error.kind() == ErrorKind::Interrupted => {}
-            outcome => return outcome,
+        match listener.accept().await {
+            Ok((client, _)) => _ = time::timeout(EXCHANGE_TIMEOUT, answer(client, &page)).await,
+            Err(_) => time::sleep(RETRY_PAUSE).await,
         }
     }
 }
 
-fn read_demand(client: &TcpStream, deadline: Instant) -> io::Result<Demand> {
-    let (mut bytes, mut length) = ([0; MAX_REQUEST], 0);
-    while length < MAX_REQUEST {
-        match read_by(client, &mut bytes[length..], deadline)? {
-            0 => return Err(ErrorKind::UnexpectedEof.into()),
-            count => length += count,
-        }
-        if let Some(demand) = demand(&bytes[..length]) {
-            return Ok(demand);
-        }
+async fn answer(mut client: TcpStream, page: &Arc<Page>) -> io::Result<()> {
+    let service = service_fn(|request| {
+        let page = page.clone();
+        task::spawn_blocking(move || page.respond(request.method(), request.uri().path()))
+    });
+    let mut http = http1::Builder::new();
+    http.keep_alive(false).half_close(true).max_buf_size(MAX_REQUEST).max_headers(MAX_HEADERS);
+    http.timer(TokioTimer::new()).header_read_timeout(REQUEST_TIMEOUT);
+    // hyper itself answers a request that it cannot parse.
+    let exchange = http.serve_connection(TokioIo::new(&mut client), service).await;
+    if exchange.is_err_and(|error| error.is_timeout()) {
+        return Ok(());
     }
-    Ok(TOO_LARGE)
+    // Closing with input unread would send a reset, which can cost the client the response.
+    client.shutdown().await?;
+    let mut nowhere = tokio::io::sink();
+    time::timeout(REQUEST_TIMEOUT, tokio::io::copy(&mut client, &mut nowhere)).await?.map(drop)
 }
 
-/// `None` until the request is whole.
-fn demand(bytes: &[u8]) -> Option<Demand> {
-    let mut headers = [httparse::EMPTY_HEADER; MAX_HEADERS];
-    let mut request = httparse::Request::new(&mut headers);
-    match request.parse(bytes) {
-        Ok(httparse::Status::Partial) => return None,
-        Ok(httparse::Status::Complete(_)) => {}
-        Err(httparse::Error::TooManyHeaders) => return Some(TOO_LARGE),
-        Err(_) => return Some(Demand::Refused("400 Bad Request")),
+impl Page {
+    fn respond(&self, method: &Method, path: &str) -> Response<String> {
+        let refusal = |status| (status, "text/plain", format!("{status}; GET /metrics\n"));
+        let (status, content_type, body) = match (method, path) {
+            (&Method::GET | &Method::HEAD, "/metrics" | "/") => match (self.write)() {
+                Ok(page) => (StatusCode::OK, self.content_type, page),
+                Err(error) => {
+                    (StatusCode::SERVICE_UNAVAILABLE, "text/plain", format!("{error:#}\n"))
+                }
+            },
+            (&Method::GET | &Method::HEAD, _) => refusal(StatusCode::NOT_FOUND),
+            _ => refusal(StatusCode::METHOD_NOT_ALLOWED),
+        };
+        let mut response = Response::new(body);
+        *response.status_mut() = status;
+        response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
+        response.headers_mut().insert(ALLOW, HeaderValue::from_static("GET, HEAD"));
+        response
     }
-    Some(match (request.method?, request.path?.split('?').next()?) {
-        (method @ ("GET" | "HEAD"), "/metrics" | "/") => {
-            Demand::Page { with_body: method == "GET" }
-        }
-        ("GET" | "HEAD", _) => Demand::Refused("404 Not Found"),
-        _ => Demand::Refused("405 Method Not Allowed"),
-    })
 }

@@ -46,13 +46,14 @@ pub fn export(address: SocketAddr, service: Option<Arc<dyn Service>>) -> Result<
     let listener = TcpListener::bind(address)
         .with_context(|| format!("cannot listen at {address} for --prometheus"))?;
     tracing::info!("metrics are at http://{}/metrics", listener.local_addr()?);
-    Ok(http::serve(listener, prometheus_text::CONTENT_TYPE, move || {
+    let write = Box::new(move || {
         let (mut registry, mut text) = (Registry::default(), String::new());
         let device = slot.map(statistics).transpose()?;
         registry.register_collector(Box::new(Scrape { device, service: service.clone() }));
         prometheus_text::encode(&mut text, &registry)?;
         Ok(text)
-    })?)
+    });
+    Ok(http::serve(listener, http::Page { content_type: prometheus_text::CONTENT_TYPE, write })?)
 }
 
 fn statistics(slot: Slot) -> Result<Box<Statistics>> {

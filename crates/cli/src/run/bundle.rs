@@ -17,7 +17,7 @@ struct File {
     contents: &'static [u8],
 }
 
-include!(concat!(env!("OUT_DIR"), "/bundle.rs"));
+softrdma_bundle::libraries!();
 
 const PREFIX: &str = "softrdma-";
 /// The loader splits `LD_PRELOAD` at these, and has no way to quote them.
@@ -27,6 +27,7 @@ const KEEP_UNUSED: Duration = Duration::from_secs(24 * 60 * 60);
 
 /// Unpacks whatever is missing, and gives the libraries to preload.
 pub fn unpack() -> Result<Vec<PathBuf>> {
+    ensure!(!FILES.is_empty(), "this build carries no libraries; build softrdma with Cargo");
     let mut reasons = String::new();
     for place in places() {
         match unpack_in(&place) {

@@ -61,7 +61,7 @@ fn hosts_are_separate() {
     let script = r#"id -u; pwd; touch own; test -O own; touch /dev/shm/here
         softrdma on -x host64 'hostname; echo $(ls /sys/class/net /sys/class/infiniband); ls /dev/shm'
         softrdma on 198.18.1.7 cat /sys/class/net/eth1/mtu
-        env -i $(command -v softrdma) on host2 softrdma on host3 ls /sys/class/infiniband
+        env -i TMPDIR="$TMPDIR" $(command -v softrdma) on host2 softrdma on host3 ls /sys/class/infiniband
         getent ahostsv4 host5 | grep STREAM | cut -d' ' -f1
         ! getent hosts example.com"#;
     let seen = "host64\n/sys/class/infiniband: soft0 soft1 /sys/class/net: eth0 eth1 lo\n9000\nsoft0\nsoft1\n\

@@ -130,8 +130,11 @@ fn skips_unfit_directories(host: &Host) {
 }
 
 fn says_when_no_directory_is_fit(host: &Host) {
-    let read_only =
-        "for place in /var/tmp /dev/shm /tmp; do mount --bind -o ro $place $place; done";
+    // Libraries that are unpacked there already would still do.
+    let read_only = "for place in /var/tmp /dev/shm /tmp; do
+        mount --bind -o ro $place $place
+        test ! -d $place/softrdma-65534 || mount -t tmpfs -o ro none $place/softrdma-65534
+    done";
     host.root(&format!("sh -ec '{read_only}'")).finish();
     assert_fails(host.verbs("true"), 1, &["TMPDIR", "/dev/shm", "Read-only file system"]);
 }

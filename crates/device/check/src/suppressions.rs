@@ -18,14 +18,7 @@ pub struct Suppressions(Vec<(Kind, Option<String>)>);
 
 impl Suppressions {
     pub fn read(path: &Path) -> Result<Self, String> {
-        use std::io::Read;
-        let mut bytes = Vec::new();
-        let read = std::fs::File::open(path)
-            .and_then(|file| file.take(MAX_FILE_LENGTH + 1).read_to_end(&mut bytes));
-        if read.map_err(|error| error.to_string())? as u64 > MAX_FILE_LENGTH {
-            return Err("it is longer than 1 MiB".into());
-        }
-        encoding_rs::UTF_8.decode(&bytes).0.parse()
+        softrdma_os::read_text(path, MAX_FILE_LENGTH).map_err(|error| error.to_string())?.parse()
     }
 
     pub(crate) fn cover(&self, report: &Report) -> bool {

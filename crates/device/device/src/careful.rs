@@ -12,8 +12,6 @@ use softrdma_transport::Span;
 use crate::memory::populate;
 use crate::unmapping::each_part;
 
-/// Programs poll on the end of a write, so that much is copied after the rest.
-const TAIL: usize = 8;
 const PIECE: usize = 4096;
 /// The checksum of a longer buffer covers this many of its pieces, evenly spread from end to end.
 const MAX_PIECES: usize = 256;
@@ -31,12 +29,12 @@ unsafe fn copy(from: SharedBytes<'_>, into: *mut u8) -> bool {
         return unsafe { copy_if_present(from, into) };
     }
     let vector = |start: *const u8, iov_len| iovec { iov_base: start.cast_mut().cast(), iov_len };
-    let body = from.len().saturating_sub(TAIL);
+    let body = from.len().saturating_sub(SharedBytes::TAIL);
     let local = [vector(into, body), vector(into.wrapping_add(body), from.len() - body)];
     let remote = [vector(from.as_ptr(), from.len())];
     // Unlike the process's id, the thread's serves after the first thread has ended.
     let thread = libc::c_long::from(rustix::thread::gettid().as_raw_nonzero().get());
-    // SAFETY: the kernel checks both ranges, and the caller vouches for the rest.
+    // SAFETY: the kernel checks both ranges, and what is mapped at `into` may be written.
     unsafe {
         let (local, remote) = (local.as_ptr(), remote.as_ptr());
         let copied = libc::syscall(
@@ -62,7 +60,7 @@ unsafe fn copy_if_present(from: SharedBytes<'_>, into: *mut u8) -> bool {
         populate(start.addr() as u64, from.len() as u64, for_writing).is_ok()
     };
     let are_there = is_there(from.as_ptr(), false) && is_there(into, true);
-    // SAFETY: both ranges are mapped, and the caller vouches for the rest.
+    // SAFETY: both ranges are mapped and stay so, and `into` may be written.
     are_there.then(|| unsafe { from.copy_tail_last(into) }).is_some()
 }
 

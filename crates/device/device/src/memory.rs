@@ -25,7 +25,7 @@ fn pointer(span: Span) -> *mut u8 {
 
 #[inline]
 fn bytes_of<'a>(span: Span) -> SharedBytes<'a> {
-    // SAFETY: see the module's promise.
+    // SAFETY: a span lies in a registered region, which stays mapped while the engine is locked.
     unsafe { SharedBytes::new(pointer(span), span.length() as usize) }
 }
 
@@ -61,7 +61,8 @@ pub(crate) fn pieces(source: Source<'_>) -> impl Iterator<Item = SharedBytes<'_>
 pub(crate) fn copy_directly(ring: &mut Outbound, request: &OneSided, source: Source<'_>) -> bool {
     let is_on_demand =
         matches!(source, Source::Spans(spans) if spans.iter().any(|it| it.is_on_demand()));
-    // SAFETY: see the module's promise. A read is never inline, and its spans allow local writes.
+    // SAFETY: the spans lie in registered regions. A read is never inline, and its spans allow
+    // local writes.
     !is_on_demand && unsafe { ring.copy(request, pieces(source)) }
 }
 
@@ -70,7 +71,7 @@ fn with_word<T>(at: Span, act: impl Fn(&AtomicU64) -> T) -> Result<T, KeyError> 
     if at.is_on_demand() {
         return careful::with_word(at, act).ok_or(KeyError::Unmapped);
     }
-    // SAFETY: see the module's promise; the size and alignment were just checked.
+    // SAFETY: the span lies in a registered region, and its size and alignment were just checked.
     Ok(act(unsafe { AtomicU64::from_ptr(pointer(at).cast()) }))
 }
 
@@ -95,7 +96,7 @@ impl Memory for ProcessMemory {
         if into.is_on_demand() {
             return careful::place(into, bytes).then_some(()).ok_or(KeyError::Unmapped);
         }
-        // SAFETY: see the module's promise; `bytes` is no longer than the span.
+        // SAFETY: the span lies in a registered, writable region, and `bytes` is no longer than it.
         unsafe { bytes.copy_tail_last(pointer(into)) };
         Ok(())
     }

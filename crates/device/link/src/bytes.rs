@@ -21,6 +21,9 @@ impl<'a> From<&'a [u8]> for SharedBytes<'a> {
 }
 
 impl SharedBytes<'_> {
+    /// Programs poll on the end of a write, so this many bytes are copied after the rest.
+    pub const TAIL: usize = 8;
+
     /// # Safety
     /// The range must stay mapped and readable for the value's lifetime.
     #[inline]
@@ -65,7 +68,7 @@ impl SharedBytes<'_> {
     /// `into` must be valid for writing `self.len()` bytes.
     #[inline]
     pub unsafe fn copy_to_pointer(self, into: *mut u8) {
-        // SAFETY: `new`'s caller vouches for the source, and ours for the destination.
+        // SAFETY: the source is readable while `self` lives, and `into` has room for it.
         unsafe { ptr::copy(self.start, into, self.length) };
     }
 
@@ -75,7 +78,8 @@ impl SharedBytes<'_> {
     /// As for that, and the two ranges must not overlap.
     #[inline(always)]
     pub unsafe fn copy_short(self, into: *mut u8) {
-        // SAFETY: as the caller promises; each of the two words lies within the whole.
+        // SAFETY: `into` has room for all the bytes and does not overlap them. Each of the two
+        // words lies within the whole.
         unsafe {
             match self.length {
                 0 => {}
@@ -95,7 +99,7 @@ impl SharedBytes<'_> {
     /// As for [`Self::copy_to_pointer`].
     #[inline]
     pub unsafe fn copy_tail_last(self, into: *mut u8) {
-        // SAFETY: as the caller promises; each tail is no longer than the whole.
+        // SAFETY: `into` has room for all the bytes, and each tail is no longer than the whole.
         unsafe {
             match self.length {
                 8.. => self.copy_with_tail::<8>(into),
@@ -111,7 +115,7 @@ impl SharedBytes<'_> {
     #[inline]
     unsafe fn copy_with_tail<const N: usize>(self, into: *mut u8) {
         let (body, tail) = self.split(self.length - N);
-        // SAFETY: the caller's promise covers the body and the tail.
+        // SAFETY: `into` has room for the body and the tail.
         unsafe {
             if !body.is_empty() {
                 body.copy_to_pointer(into);

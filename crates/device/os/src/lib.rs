@@ -10,6 +10,7 @@ mod file_handle;
 mod fork;
 mod last_thread;
 mod loaded;
+mod mapping;
 mod memory_call;
 mod names;
 mod per_process;
@@ -17,6 +18,7 @@ mod ready;
 pub mod sanitizer;
 mod shared_counters;
 mod spin;
+mod text_file;
 mod thread;
 
 use std::io;
@@ -33,12 +35,14 @@ pub use file_handle::FileHandle;
 pub use fork::{Adoption, PrivateFd, Process};
 pub use last_thread::end_with_programs_threads;
 pub use loaded::{VIEW_STORE, beside_this_library, loaded_file_at};
+pub use mapping::{Mapping, WRITABLE};
 pub use memory_call::{MemoryCall, MemoryHooks, MemoryWatcher};
 pub use names::look_up;
 pub use per_process::PerProcess;
 pub use ready::{ready_in, sleep_on};
 pub use shared_counters::{Counts, SharedCounters};
 pub use spin::Spin;
+pub use text_file::read_text;
 pub use thread::{
     BackgroundThread, background_threads, is_interrupted_during, spawn_background,
     without_cancellation, without_signals,
@@ -95,4 +99,13 @@ pub fn sealed_file(name: &str, length: usize) -> io::Result<OwnedFd> {
 pub fn trim_heap() {
     // SAFETY: it takes the allocator's locks, and touches no memory that is in use.
     unsafe { libc::malloc_trim(0) };
+}
+
+/// Of two deadlines or timeouts, where `None` is never.
+#[inline]
+pub fn earlier<T: Ord + Copy>(one: Option<T>, other: Option<T>) -> Option<T> {
+    match (one, other) {
+        (Some(one), Some(other)) => Some(one.min(other)),
+        _ => one.or(other),
+    }
 }

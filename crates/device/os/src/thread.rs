@@ -71,7 +71,7 @@ impl BackgroundThread {
 
 impl Drop for BackgroundThread {
     fn drop(&mut self) {
-        // SAFETY: as for joining.
+        // SAFETY: the thread has been neither joined nor detached.
         unsafe { libc::pthread_detach(self.id) };
     }
 }

@@ -229,6 +229,7 @@ pub(crate) fn order_at(offset: u32) -> Order {
     if offset == 0 { Order::NewMessage } else { Order::SameMessage }
 }
 
+#[inline]
 pub(crate) fn total_length(list: &[Sge]) -> u64 {
     list.iter().map(|sge| u64::from(sge.length)).sum()
 }

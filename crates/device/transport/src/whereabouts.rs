@@ -5,12 +5,7 @@
 
 use std::time::Duration;
 
-use softrdma_wire::{Gid, Headers, Qpn};
-
-/// Base version, class, class version and method.
-const HEADER: [u8; 4] = [1, 0x0b, 1, 0x01];
-const DATA: usize = 24;
-const MAGIC: &[u8; 8] = b"softrdma";
+use softrdma_wire::{Gid, Headers, Qpn, VendorMethod};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Whereabouts {
@@ -69,15 +64,11 @@ impl Inquiry {
         let numbers =
             [code, self.asker.get(), self.subject.get(), peer.get()].map(u32::to_be_bytes);
         let age = self.answer.map_or(0, |standing| standing.age.as_micros() as u64).to_be_bytes();
-        let data = [&MAGIC[..], numbers.as_flattened(), &age, gids.as_flattened()].concat();
-        let mut bytes = [0; 256];
-        bytes[..HEADER.len()].copy_from_slice(&HEADER);
-        bytes[DATA..][..data.len()].copy_from_slice(&data);
-        bytes
+        VendorMethod::Get.wrap(&[numbers.as_flattened(), &age, gids.as_flattened()].concat())
     }
 
     pub fn parse(mad: &[u8]) -> Option<Self> {
-        let data = mad.get(DATA..).filter(|_| mad.starts_with(&HEADER))?.strip_prefix(MAGIC)?;
+        let data = VendorMethod::Get.data_of(mad)?;
         let [code, asker, subject, peer] =
             data.as_chunks().0.first_chunk()?.map(u32::from_be_bytes);
         let (age, gids) = data.get(16..)?.split_first_chunk()?;

@@ -15,6 +15,7 @@ pub(crate) const IPV4_HEADER_LENGTH: usize = 20;
 pub struct Gid(pub [u8; 16]);
 
 impl Gid {
+    #[inline]
     pub fn ip(self) -> IpAddr {
         Ipv6Addr::from(self.0).to_canonical()
     }
@@ -65,6 +66,12 @@ pub struct Route {
 }
 
 impl Route {
+    /// What Linux puts in the IP header, where 0 asks for its default.
+    pub fn sent_hop_limit(&self) -> u8 {
+        const USUAL: u8 = 64;
+        if self.hop_limit == 0 { USUAL } else { self.hop_limit }
+    }
+
     /// Whether ECN's bits say that a router was congested.
     #[inline]
     pub fn is_marked(&self) -> bool {

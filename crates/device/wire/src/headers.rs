@@ -240,6 +240,7 @@ struct Reader<'a> {
 }
 
 impl Reader<'_> {
+    #[inline]
     fn bytes<const N: usize>(&mut self) -> Result<[u8; N], ParseError> {
         let (bytes, rest) =
             self.rest.split_first_chunk().ok_or(ParseError::Truncated(self.header))?;
@@ -247,22 +248,27 @@ impl Reader<'_> {
         Ok(*bytes)
     }
 
+    #[inline]
     fn u32(&mut self) -> Result<u32, ParseError> {
         self.bytes().map(u32::from_be_bytes)
     }
 
+    #[inline]
     fn u64(&mut self) -> Result<u64, ParseError> {
         self.bytes().map(u64::from_be_bytes)
     }
 
+    #[inline]
     fn remote_address(&mut self) -> Result<RemoteAddress, ParseError> {
         Ok(RemoteAddress { address: self.u64()?, key: Key(self.u32()?) })
     }
 
+    #[inline]
     fn reth(&mut self) -> Result<Reth, ParseError> {
         Ok(Reth { start: self.remote_address()?, length: self.u32()? })
     }
 
+    #[inline]
     fn aeth(&mut self) -> Result<Aeth, ParseError> {
         let word = self.u32()?;
         let byte = (word >> 24) as u8;
@@ -314,6 +320,7 @@ struct Writer<'a> {
 }
 
 impl Writer<'_> {
+    #[inline]
     fn bytes<const N: usize>(&mut self, bytes: [u8; N]) {
         // Only a datagram with a body that datagrams cannot have would not fit.
         if let Some(room) = self.out.get_mut(self.length..self.length + N) {
@@ -322,20 +329,24 @@ impl Writer<'_> {
         }
     }
 
+    #[inline]
     fn u32(&mut self, value: u32) {
         self.bytes(value.to_be_bytes());
     }
 
+    #[inline]
     fn remote_address(&mut self, remote: RemoteAddress) {
         self.bytes(remote.address.to_be_bytes());
         self.u32(remote.key.0);
     }
 
+    #[inline]
     fn reth(&mut self, reth: Reth) {
         self.remote_address(reth.start);
         self.u32(reth.length);
     }
 
+    #[inline]
     fn aeth(&mut self, aeth: Aeth) {
         self.u32(u32::from(aeth.syndrome.encode()) << 24 | aeth.msn.get());
     }

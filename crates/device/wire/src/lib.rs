@@ -14,6 +14,7 @@ mod icrc;
 mod numbers;
 mod opcode;
 mod packet;
+mod vendor;
 
 pub use address::{GRH_LENGTH, Gid, Route};
 pub use cnp::Cnp;
@@ -25,6 +26,7 @@ pub use icrc::{Flow, ICRC_LENGTH, Icrc};
 pub use numbers::{Immediate, Key, Msn, PartitionKey, PathMtu, Psn, QKey, Qpn, SrqNumber};
 pub use opcode::{Position, Service};
 pub use packet::{ACK_LENGTH, MAX_PACKET_LENGTH, Packet, packet_length, padding};
+pub use vendor::VendorMethod;
 
 /// The UDP port that every RoCEv2 packet is sent to.
 pub const ROCE_PORT: u16 = 4791;

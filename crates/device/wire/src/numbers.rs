@@ -1,6 +1,7 @@
 //! The numbers that headers carry, each with a type of its own.
 
 use std::fmt;
+use std::net::{IpAddr, Ipv6Addr};
 
 const MASK_24: u32 = 0xff_ffff;
 
@@ -162,9 +163,18 @@ impl PathMtu {
 
     /// The largest whose packets fit an interface, whichever headers they have.
     pub fn fitting(interface_mtu: u32) -> Self {
-        const IPV6_UDP_AND_TRANSPORT: u32 = 40 + 8 + 36 + 4;
-        let fits = |mtu: &Self| mtu.bytes() + IPV6_UDP_AND_TRANSPORT <= interface_mtu;
+        let fits = |mtu: &Self| mtu.ip_length(Ipv6Addr::UNSPECIFIED.into()) <= interface_mtu;
         Self::ALL.into_iter().rfind(fits).unwrap_or(Self::Bytes256)
+    }
+
+    /// With the base header, the longest headers that can follow it in a full packet, and the ICRC.
+    pub const fn udp_payload_length(self) -> u32 {
+        self.bytes() + 12 + 24 + 4
+    }
+
+    /// That of the longest packet to or from `address`.
+    pub const fn ip_length(self, address: IpAddr) -> u32 {
+        self.udp_payload_length() + 8 + if address.is_ipv4() { 20 } else { 40 }
     }
 
     pub const fn code(self) -> u8 {

@@ -44,4 +44,11 @@ impl<'a> Packet<'a> {
         bytes.resize(packet_length(length, self.payload.len()), 0);
         bytes
     }
+
+    /// The UDP payload with its ICRC, for a packet whose IPv4 identification is 0.
+    pub fn to_bytes_in(&self, flow: &crate::Flow) -> Vec<u8> {
+        let mut bytes = self.to_bytes();
+        crate::Icrc::new(flow, bytes.len() as u16).write_icrc(&mut bytes, 0);
+        bytes
+    }
 }

@@ -31,6 +31,8 @@ impl AllowList {
 pub enum BindError {
     #[error("cannot listen for TCP at {0}: {1}")]
     Tcp(SocketAddr, io::Error),
+    #[error("{new} overlaps {old}, where the server listens now, so that change needs a restart")]
+    Overlap { new: SocketAddr, old: SocketAddr },
     #[error(transparent)]
     Rdma(#[from] softrdma::Error),
 }

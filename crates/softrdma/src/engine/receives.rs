@@ -93,7 +93,8 @@ impl Receives {
             };
             let sge = buffer.sge();
             let id = self.keep(0, &mut buffer.into());
-            // SAFETY: as in `post`.
+            // SAFETY: the buffer is this device's, and stays here until the request completes or is
+            // abandoned.
             unsafe { queues.post_receive(id, &[sge]) }?;
         }
         Ok(())

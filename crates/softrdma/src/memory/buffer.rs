@@ -145,7 +145,8 @@ impl Deref for Buffer {
 impl DerefMut for Buffer {
     #[inline]
     fn deref_mut(&mut self) -> &mut [u8] {
-        // SAFETY: as in `deref`, and no other buffer overlaps this one.
+        // SAFETY: the chunk keeps the range mapped, no other buffer overlaps it, and the device
+        // writes it only while a queue or a region owns the buffer.
         unsafe { slice::from_raw_parts_mut(self.start.as_ptr(), self.size()) }
     }
 }

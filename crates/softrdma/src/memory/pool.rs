@@ -93,7 +93,7 @@ impl Pool {
         let bytes = slot_size * slots as usize;
         let mapping =
             Mapping::new(bytes).map_err(Error::failed_to(format_args!("map {bytes} bytes")))?;
-        let extent = mapping.extent(mapping.start, bytes);
+        let extent = mapping.extent(mapping.start(), bytes);
         // SAFETY: the chunk keeps the mapping until it has ended the registration. The device
         // touches only what a request names, and a request owns its buffers.
         let registration = unsafe { Registration::new(&self.adapter, extent, self.access) }?;
@@ -147,7 +147,7 @@ impl Chunk {
         self.pieces[slot as usize].store(1, Ordering::Relaxed);
         // SAFETY: the slot is in the mapping, holds `length` bytes, and was free until now.
         Some(unsafe {
-            let start = self.mapping.start.add(slot as usize * self.slot_size);
+            let start = self.mapping.start().add(slot as usize * self.slot_size);
             Buffer::new(Arc::clone(self), slot, start, length as u32)
         })
     }

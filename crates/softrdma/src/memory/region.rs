@@ -124,7 +124,8 @@ impl Region {
         let (head, rest) = bytes.split_at(into.align_offset(WORD).min(bytes.len()));
         let (words, tail) = rest.as_chunks::<WORD>();
         fence(Ordering::Release);
-        // SAFETY: as in `read_at`.
+        // SAFETY: `locate` has checked the range, which the three parts cover in order. The words
+        // start on a multiple of their size.
         unsafe {
             let into = write_each(into, head.iter().copied());
             let into = write_each(into, words.iter().copied().map(u64::from_ne_bytes));

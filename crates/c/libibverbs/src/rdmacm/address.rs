@@ -137,7 +137,7 @@ pub unsafe extern "C-unwind" fn rdma_resolve_route(id: *mut rdma_cm_id, _timeout
 
 /// In network order, or 0.
 unsafe fn port(id: *mut rdma_cm_id, which: fn(&Handle) -> sockaddr_storage) -> u16 {
-    // SAFETY: the caller's promise, and the storage holds any address.
+    // SAFETY: `id` is null or live, and the storage holds any address.
     let address = unsafe {
         Handle::from_c(id).map(which).and_then(|it| socket_address::read((&raw const it).cast()))
     };

@@ -30,7 +30,7 @@ impl Drop for AddressInfo {
 /// # Safety
 /// `source` has `length` bytes.
 unsafe fn duplicate<T>(source: *const T, length: usize) -> Result<*mut T> {
-    // SAFETY: the caller's promise, and the copy has as many.
+    // SAFETY: `source` has `length` bytes, and so has the new block.
     unsafe {
         let copy = libc::malloc(length);
         Errno::NO_MEMORY.unless(!copy.is_null(), "there is no memory for the result")?;
@@ -60,7 +60,8 @@ unsafe fn look_up(
             .map(Ok);
     }
     let mut list = ptr::null_mut();
-    // SAFETY: the caller's promise, and success gives a list with at least one address.
+    // SAFETY: `node` and `service` are null or C strings, and success gives a list with at least
+    // one address.
     unsafe {
         match libc::getaddrinfo(node, service, &socket_hints(&hints), &raw mut list) {
             0 => {}
@@ -133,7 +134,8 @@ unsafe fn assemble(
     let rdma_addrinfo { ai_flags, ai_family, ai_qp_type, ai_port_space, .. } = *kind;
     let blank =
         rdma_addrinfo { ai_flags, ai_family, ai_qp_type, ai_port_space, ..Default::default() };
-    // SAFETY: the caller's promise, and `info` is a fresh copy of a whole structure.
+    // SAFETY: each address is null or has its length, and `info` is a fresh copy of a whole
+    // structure.
     unsafe {
         let copy = |(address, length): Address| match length as usize {
             bytes if bytes > 0 && !address.is_null() => {
@@ -167,7 +169,8 @@ pub unsafe extern "C" fn rdma_getaddrinfo(
 
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rdma_freeaddrinfo(mut list: *mut rdma_addrinfo) {
-    // SAFETY: the caller's promise: each entry and all that it points at came from `malloc`.
+    // SAFETY: the list is from `rdma_getaddrinfo`, so each entry and all that it points at came
+    // from `malloc`.
     unsafe {
         while let Some(info) = list.as_ref().copied() {
             let names = [info.ai_src_canonname.cast(), info.ai_dst_canonname.cast()];

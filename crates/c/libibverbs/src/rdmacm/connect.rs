@@ -43,7 +43,7 @@ impl Handle {
         wanted: [u8; 2],
     ) -> Result<Parameters> {
         let (qp, connected) = (get!(self.qp), get!(self.ps) == RDMA_PS_TCP);
-        // SAFETY: the caller's promise, and the id's queue pair is live.
+        // SAFETY: `given` is null or readable, and the id's queue pair is null or live.
         let (given, qp) = unsafe { (given.as_ref(), qp.as_ref()) };
         Errno::INVALID.unless(
             given.is_some() || qp.is_some() || !connected,

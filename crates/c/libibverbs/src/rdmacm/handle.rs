@@ -98,7 +98,7 @@ impl Handle {
     /// # Safety
     /// `id` is null, or is not destroyed during `'a`.
     pub unsafe fn from_c<'a>(id: *mut rdma_cm_id) -> Result<&'a Self> {
-        // SAFETY: the caller's promise, and the C structure comes first.
+        // SAFETY: `id` is null or live for `'a`, and the C structure comes first.
         unsafe { input(id.cast::<Self>()) }
     }
 
@@ -152,7 +152,7 @@ fn kind_of(ps: u32, qp_type: u32) -> Result<QpKind> {
 /// # Safety
 /// `id` is null or live.
 pub unsafe fn with_id(id: *mut rdma_cm_id, work: impl FnOnce(&Handle) -> Result<()>) -> c_int {
-    // SAFETY: `id` is null or live, as the caller promises.
+    // SAFETY: `id` is null or live.
     unsafe { with_id_as(std::any::type_name_of_val(&work), id, work) }
 }
 
@@ -163,7 +163,7 @@ pub unsafe fn with_id_as(
     id: *mut rdma_cm_id,
     work: impl FnOnce(&Handle) -> Result<()>,
 ) -> c_int {
-    // SAFETY: `id` is null or live, as the caller promises.
+    // SAFETY: `id` is null or live.
     minus_one(guarded_as(call, || work(unsafe { Handle::from_c(id) }?)))
 }
 
@@ -230,7 +230,7 @@ pub unsafe extern "C" fn rdma_migrate_id(
         Errno::INVALID
             .unless(!(was_synchronous && channel.is_null()), "the id is synchronous already")?;
         let new = if channel.is_null() { channel::create()? } else { channel };
-        // SAFETY: the caller's promise, or it was just made.
+        // SAFETY: `new` is the program's live channel, or was just made.
         let queue = unsafe { queue_of(new) }?;
         let ids = library().ids();
         handle.id.migrate(&queue)?;

@@ -86,7 +86,7 @@ pub(super) fn polling_operations() -> ibv_cq_ex {
 /// # Safety
 /// `cq` is live. The header's inline functions have followed it, so it is not null.
 unsafe fn queue<'a>(cq: *mut ibv_cq_ex) -> &'a Object<Cq> {
-    // SAFETY: the caller's promise; the object starts with the C structure.
+    // SAFETY: `cq` is live and not null, and the object starts with the C structure.
     unsafe { &*cq.cast() }
 }
 
@@ -111,7 +111,7 @@ unsafe extern "C" fn start_poll(cq: *mut ibv_cq_ex, attributes: *mut ibv_poll_cq
 
 /// Takes one completion at a time, because the program may stop after any of them.
 unsafe extern "C" fn next_poll(cq: *mut ibv_cq_ex) -> c_int {
-    // SAFETY: the caller's promise, which includes that it has started polling.
+    // SAFETY: `cq` is live, and this thread has called `ibv_start_poll` on it.
     let polled = contained(|| unsafe {
         let queue = queue(cq);
         Ok(queue.device().poll_cq(queue.id, 1, |completion| {
@@ -123,7 +123,7 @@ unsafe extern "C" fn next_poll(cq: *mut ibv_cq_ex) -> c_int {
 }
 
 unsafe extern "C" fn end_poll(cq: *mut ibv_cq_ex) {
-    // SAFETY: the caller's promise, which includes that it has started polling.
+    // SAFETY: `cq` is live, and this thread has called `ibv_start_poll` on it.
     unsafe { queue(cq).current.end() }
 }
 

@@ -96,7 +96,8 @@ unsafe extern "C" fn memcpy_from_dm(
     offset: u64,
     length: usize,
 ) -> c_int {
-    // SAFETY: as for the other direction.
+    // SAFETY: `dm` is null or live, `to` has room for `length` bytes, and `words_at` checks our
+    // range.
     errno_or_zero(|| unsafe {
         Errno::INVALID.unless(!to.is_null() || length == 0, NULL)?;
         Object::<DeviceMemory>::from_c(dm)?.words_at(offset, length)?.copy_to(to.cast(), length);

@@ -124,7 +124,8 @@ pub unsafe extern "C-unwind" fn ibv_get_cq_event(
     if channel.is_null() || cq.is_null() || cq_context.is_null() {
         return minus_one_or_zero(|| Err(Errno::INVALID.because(NULL)));
     }
-    // SAFETY: the caller's promise, and none is null. A reported queue stays until acknowledged.
+    // SAFETY: no pointer is null, so the channel is live and the others are writable. A reported
+    // queue stays until its event is acknowledged.
     unsafe {
         if (*channel.cast::<Channel>()).is_inherited() {
             // A forked child shares the descriptor, and reading it would take the parent's wake-up.
@@ -160,7 +161,7 @@ pub unsafe extern "C-unwind" fn ibv_get_async_event(
     if context.is_null() || event.is_null() {
         return minus_one_or_zero(|| Err(Errno::INVALID.because(NULL)));
     }
-    // SAFETY: the caller's promise, and neither is null.
+    // SAFETY: neither is null, so `context` is open and `event` is writable.
     unsafe {
         let prepare = || {
             let context = Context::from_c(context)?;

@@ -117,7 +117,7 @@ pub(super) unsafe fn register(
     iova: u64,
     access: u32,
 ) -> Result<*mut ibv_mr> {
-    // SAFETY: the contract is the same.
+    // SAFETY: `pd` is null or live, and the device may use the memory until it is deregistered.
     unsafe { register_in(None, pd, addr, length, iova, access) }
 }
 
@@ -192,7 +192,8 @@ pub unsafe extern "C" fn ibv_rereg_mr(
                 (addr as u64, addr as u64, length as u64);
         }
         region.iova = first_iova(region.iova, region.access);
-        // SAFETY: as for registering; `mr` is live, and the lock keeps other writers out.
+        // SAFETY: the program lends the new range to the device. `mr` is live, and the lock keeps
+        // other writers out.
         unsafe {
             object.device().reregister(object.key, region, memory_calls::watch(&region))?;
             (*mr).pd = domain.as_c();

@@ -67,7 +67,7 @@ impl<R: Resource> Object<R> {
     /// `handle` is null, or came from [`Self::create`] and is not destroyed during `'a`.
     #[inline(always)]
     pub unsafe fn from_c<'a>(handle: *mut R::C) -> Result<&'a Self> {
-        // SAFETY: the caller's promise; the C structure is at the start of `Self`.
+        // SAFETY: `handle` is null or live for `'a`, and the C structure is at the start of `Self`.
         unsafe { input(handle.cast()) }
     }
 
@@ -76,7 +76,7 @@ impl<R: Resource> Object<R> {
     /// # Safety
     /// As for [`Self::from_c`].
     pub unsafe fn hold(handle: *mut R::C, context: &Arc<Context>) -> Result<Held<R>> {
-        // SAFETY: the caller's promise, so the pointer is that of a live `Arc`.
+        // SAFETY: `handle` is null or came from `create`, so it points into a live `Arc`.
         unsafe {
             Errno::INVALID.unless(
                 Arc::ptr_eq(&Self::from_c(handle)?.context, context),
@@ -103,7 +103,7 @@ impl<R: Resource> Object<R> {
     /// As for [`Self::from_c`]. After success, the handle must not be used.
     pub unsafe fn destroy(handle: *mut R::C, call: &'static str) -> std::ffi::c_int {
         status(guarded_as(call, || {
-            // SAFETY: the caller's promise; the reference ends before the object does.
+            // SAFETY: `handle` is null or live, and the reference ends before the object does.
             let (context, serial) =
                 unsafe { Self::from_c(handle) }.map(|it| (it.context.clone(), it.serial))?;
             context.registry()?.destroy(serial)

@@ -51,7 +51,7 @@ pub(super) unsafe fn datagram(target: DatagramTarget) -> Result<Recipient, VerbE
 /// The members of unions that the opcode selects are valid.
 #[inline(always)]
 unsafe fn operation_of(request: &ibv_send_wr) -> Result<Operation, VerbError> {
-    // SAFETY: the caller's promise; each is called only for opcodes that select it.
+    // SAFETY: the member that the opcode selects is valid, and each is read only for its opcodes.
     let (rdma, atomic) = unsafe {
         (|| remote(request.wr.rdma.remote_addr, request.wr.rdma.rkey), || request.wr.atomic)
     };
@@ -106,7 +106,8 @@ unsafe fn post_gathered(
     VerbError::at_most("the inline data", total, GATHER_BYTES as u64)?;
     let mut room = MaybeUninit::<[u8; GATHER_BYTES]>::uninit();
     let (start, mut length) = (room.as_mut_ptr().cast::<u8>(), 0);
-    // SAFETY: the caller's promise; the pieces fit the room, and fill the slice that is made.
+    // SAFETY: the list names readable memory. The pieces fit the room, and fill the slice that is
+    // made.
     let gathered = unsafe {
         for element in list {
             let piece = bytes_of(element)?;

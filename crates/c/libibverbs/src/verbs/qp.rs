@@ -236,7 +236,7 @@ pub unsafe extern "C" fn create_qp_ex(
         | IBV_QP_INIT_ATTR_MAX_TSO_HEADER
         | IBV_QP_INIT_ATTR_SEND_OPS_FLAGS;
     // SAFETY: `given` is checked for null and usable as far as its mask says, and its handles are live.
-    // the structure starts with the fields of `ibv_qp_init_attr`.
+    // The structure starts with the fields of `ibv_qp_init_attr`.
     null_or(|| unsafe {
         Errno::INVALID.unless(!given.is_null(), NULL)?;
         let comp_mask = (*given).comp_mask;
@@ -325,7 +325,7 @@ pub unsafe extern "C" fn ibv_detach_mcast(
     _lid: u16,
 ) -> c_int {
     errno_or_zero(|| {
-        // SAFETY: as for attaching.
+        // SAFETY: `qp` is null or live, and `gid` is null or readable.
         let (qp, group) = unsafe { (Object::<Qp>::from_c(qp)?, Gid(*input(gid.cast())?)) };
         let mut groups = lock(&qp.groups);
         qp.device().detach_multicast(qp.qpn, group)?;

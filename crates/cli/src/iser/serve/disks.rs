@@ -11,17 +11,19 @@ use softrdma_scsi::{Disk, Image, TargetError};
 
 use super::plan::{DiskPlan, Plan, TargetPlan};
 
-#[derive(Clone, Default)]
+#[derive(Default)]
 pub struct Disks {
-    open: Vec<Open>,
+    open: BTreeMap<Place, Open>,
     /// The file that each LUN has last had. An initiator may still take the LUN for that disk.
-    history: HashMap<(Name, u8), PathBuf>,
+    history: HashMap<Place, PathBuf>,
 }
+
+/// A target and a LUN.
+type Place = (Name, u8);
 
 /// A device and an inode.
 type FileId = (u64, u64);
 
-#[derive(Clone)]
 struct Open {
     target: Name,
     lun: u8,
@@ -33,25 +35,30 @@ struct Open {
 impl Disks {
     /// Gives the disks that follow these, and the targets that have them.
     pub fn open(&self, plan: &Plan) -> Result<(Self, Vec<TargetConfig>)> {
-        let mut unclaimed: Vec<_> = self.open.iter().collect();
-        let mut claim = |is_wanted: &dyn Fn(&Open) -> bool| {
-            unclaimed.iter().position(|it| is_wanted(it)).map(|index| unclaimed.remove(index))
+        let mut unclaimed = HashMap::<&Path, Vec<&Open>>::new();
+        for old in self.open.values() {
+            unclaimed.entry(&old.plan.path).or_default().push(old);
+        }
+        let mut claim = |path: &Path, target: Option<&Name>| {
+            let same_file = unclaimed.get_mut(path)?;
+            let index =
+                same_file.iter().position(|old| target.is_none_or(|it| *it == old.target))?;
+            Some(same_file.remove(index))
         };
         let mut staying = Vec::new();
         for TargetPlan { name, disks, .. } in &plan.targets {
-            let stays =
-                |disk: &DiskPlan| claim(&|it| it.target == *name && it.plan.path == disk.path);
-            staying.push(disks.iter().map(stays).collect::<Vec<_>>());
+            staying
+                .push(disks.iter().map(|disk| claim(&disk.path, Some(name))).collect::<Vec<_>>());
         }
 
-        let mut next = Self { open: Vec::new(), history: self.history.clone() };
+        let mut next = Self { open: BTreeMap::new(), history: self.history.clone() };
         let mut targets = Vec::new();
         for (target, staying) in plan.targets.iter().zip(staying) {
             let mut disks = BTreeMap::new();
             for ((plan, stays), lun) in
                 target.disks.iter().zip(&staying).zip(self.number(target, &staying)?)
             {
-                let old = stays.or_else(|| claim(&|it| it.plan.path == plan.path));
+                let old = stays.or_else(|| claim(&plan.path, None));
                 let file = old.map_or_else(|| file_id(&plan.path), |old| old.file);
                 let disk = self.check_vacant(&target.name, lun, plan).and_then(|()| match old {
                     Some(old) => keep(old, plan),
@@ -60,14 +67,12 @@ impl Disks {
                 let disk =
                     plan.origin.iter().fold(disk, |disk, origin| disk.context(origin.clone()))?;
                 disks.insert(lun, disk.clone());
-                next.history.insert((target.name.clone(), lun), plan.path.clone());
-                next.open.push(Open {
-                    target: target.name.clone(),
-                    lun,
-                    plan: plan.clone(),
-                    file,
-                    disk,
-                });
+                let place = (target.name.clone(), lun);
+                next.history.insert(place.clone(), plan.path.clone());
+                next.open.insert(
+                    place,
+                    Open { target: target.name.clone(), lun, plan: plan.clone(), file, disk },
+                );
             }
             targets.push(TargetConfig {
                 name: target.name.clone(),
@@ -80,7 +85,7 @@ impl Disks {
 
     /// An initiator that is writing to a LUN would go on, into the other disk.
     fn check_vacant(&self, target: &Name, lun: u8, plan: &DiskPlan) -> Result<()> {
-        let holder = self.open.iter().find(|it| it.target == *target && it.lun == lun);
+        let holder = self.open.get(&(target.clone(), lun));
         match holder.map(|it| &it.plan.path).filter(|path| **path != plan.path) {
             Some(path) => {
                 bail!("LUN {lun} is in use for {path:?}: remove that disk and reload first")

@@ -2,8 +2,6 @@
 
 use std::collections::{HashMap, HashSet};
 use std::fmt::Display;
-use std::fs::File;
-use std::io::Read;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
@@ -75,11 +73,8 @@ struct Reader<'a> {
 }
 
 pub fn read(path: &Path) -> Result<Plan> {
-    let mut bytes = Vec::new();
-    (File::open(path).and_then(|file| file.take(MAX_LENGTH + 1).read_to_end(&mut bytes)))
+    let text = softrdma_os::read_text(path, MAX_LENGTH)
         .with_context(|| format!("cannot read {path:?}"))?;
-    ensure!(bytes.len() as u64 <= MAX_LENGTH, "{path:?} is larger than {MAX_LENGTH} bytes");
-    let text = encoding_rs::UTF_8.decode(&bytes).0;
     let line_ends = text.match_indices('\n').map(|(offset, _)| offset).collect();
     let mut reader = Reader { path, line_ends, serials: HashMap::new() };
     let document = toml::from_str(&text)

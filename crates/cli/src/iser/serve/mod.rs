@@ -11,7 +11,7 @@ use std::process::ExitCode;
 use std::sync::{Arc, mpsc};
 use std::thread;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 use signal_hook::consts::SIGHUP;
 use signal_hook::iterator::Signals;
 use softrdma_iscsi::Name;
@@ -100,10 +100,10 @@ impl Serve {
         service::tell_ready();
 
         // A reload may wait for a pipe or a disk, which must not delay the flush.
-        let (reloaded, mut listen) = (server.clone(), plan.listen);
+        let reloaded = server.clone();
         thread::spawn(move || {
             for _ in hang_ups.forever() {
-                match self.reload(&reloaded, &mut disks, &mut listen) {
+                match self.reload(&reloaded, &mut disks) {
                     Ok(state) => tracing::info!("reloaded: {state}"),
                     Err(error) => {
                         tracing::error!("cannot reload, so nothing has changed: {error:#}")
@@ -116,30 +116,11 @@ impl Serve {
         Ok(ExitCode::SUCCESS)
     }
 
-    fn reload(
-        &self,
-        server: &Server,
-        disks: &mut Disks,
-        listen: &mut Vec<SocketAddr>,
-    ) -> Result<String> {
+    fn reload(&self, server: &Server, disks: &mut Disks) -> Result<String> {
         let plan = self.plan()?;
-        for new in plan.listen.iter().filter(|new| !listen.contains(new)) {
-            let overlaps = |old: &&SocketAddr| {
-                let covers = |one: &SocketAddr, other: &SocketAddr| {
-                    one.ip().is_unspecified() && (one.is_ipv6() || other.is_ipv4())
-                };
-                old.port() == new.port() && (covers(old, new) || covers(new, old))
-            };
-            if let Some(old) = listen.iter().find(overlaps) {
-                bail!(
-                    "{new} overlaps {old}, where the target listens now, so that change needs a restart"
-                );
-            }
-        }
         let (next, targets) = disks.open(&plan)?;
         let addresses = server.serve(&plan.listen, &targets)?;
         *disks = next;
-        listen.clone_from(&plan.listen);
         Ok(describe(&addresses, &plan))
     }
 

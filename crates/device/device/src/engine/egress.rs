@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use softrdma_host::Slot;
 use softrdma_link::{LocalLink, Room, UdpLink};
-use softrdma_os::PrivateFd;
+use softrdma_os::{PrivateFd, earlier};
 use softrdma_transport::{CongestionWindow, Inquiry, SendBudget, Source, Transmit};
 use softrdma_wire::{Gid, Headers, PathMtu, Qpn, Route, Service};
 
@@ -356,7 +356,7 @@ impl Egress {
     #[inline]
     pub(super) fn deadline(&mut self) -> Option<Instant> {
         let sweep = self.local.as_ref().and_then(LocalLink::deadline);
-        let mut deadline = self.udp.deadline().into_iter().chain(sweep).min();
+        let mut deadline = earlier(self.udp.deadline(), sweep);
         for index in 0..self.peers.blocked.len() {
             let wait_queue @ (id, _) = self.peers.blocked[index];
             if let (Path::Local(slot), Some(local)) = (self.peers[id].path, &mut self.local) {
@@ -364,7 +364,7 @@ impl Egress {
             }
             let now = Instant::now();
             let until = self.blocked_until(wait_queue, now).unwrap_or(now);
-            deadline = Some(deadline.map_or(until, |earlier| earlier.min(until)));
+            deadline = earlier(deadline, Some(until));
         }
         deadline
     }

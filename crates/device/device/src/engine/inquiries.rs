@@ -3,12 +3,12 @@
 use std::time::{Duration, Instant};
 
 use softrdma_transport::{Inquiry, QpKind, QpState, Standing, Whereabouts};
-use softrdma_wire::{Qpn, Route};
+use softrdma_wire::{Gid, Qpn, Route};
 
 use super::{Engine, Queues};
 
 /// For a queue pair that would fail before its first question could be answered.
-const ANSWER_TIME: Duration = Duration::from_millis(100);
+pub(super) const ANSWER_TIME: Duration = Duration::from_millis(100);
 const MAX_UNANSWERED: usize = 256;
 
 impl Engine {
@@ -42,17 +42,18 @@ impl Engine {
 }
 
 impl Queues {
+    /// Only the peer's host may answer a question about the peer.
+    pub(super) fn is_connected(&self, qpn: Qpn, peer: (Gid, Qpn)) -> bool {
+        let attributes = self.qps.peek(qpn).map(|entry| entry.qp.attributes());
+        attributes.is_some_and(|it| (it.route.destination, it.peer) == peer)
+    }
+
     #[cold]
     pub(super) fn take_inquiry(&mut self, route: &Route, inquiry: Inquiry, now: Instant) {
         let Inquiry { asker, subject, answer } = inquiry;
         match answer {
-            Some(standing) => {
-                let asked = self.qps.peek(asker).map(|entry| entry.qp.attributes());
-                if asked
-                    .is_some_and(|it| (it.peer, it.route.destination) == (subject, route.source))
-                {
-                    self.check(|checker, _| checker.told_of_peer(asker, standing, now));
-                }
+            Some(standing) if self.is_connected(asker, (route.source, subject)) => {
+                self.check(|checker, _| checker.told_of_peer(asker, standing, now));
             }
             // Queue pair numbers are hard to guess, and stay so for the network unless a test is running.
             None if self.checking.is_none() && !self.is_own(route.source) => {}
@@ -64,7 +65,7 @@ impl Queues {
                 self.answers
                     .push((route.reversed(), Inquiry { answer: Some(standing), ..inquiry }));
             }
-            None => {}
+            _ => {}
         }
     }
 

@@ -25,6 +25,7 @@ use std::time::Instant;
 
 use softrdma_host::Drops;
 use softrdma_link::LocalLink;
+use softrdma_os::earlier;
 use softrdma_transport::Span;
 use softrdma_wire::Qpn;
 
@@ -158,12 +159,11 @@ impl Engine {
         if self.queues.qps.ready_count() > 0 {
             return Some(Instant::now());
         }
-        let own = [
-            self.timers.first().map(|(due, _)| *due),
-            self.suspects.as_ref().map(|it| it.due),
-            weak_order.and_then(|it| it.late_until),
-        ];
-        own.into_iter().flatten().chain(self.egress.deadline()).min()
+        let mut due = earlier(self.timers.first().map(|(due, _)| *due), self.egress.deadline());
+        if let Some(suspects) = &self.suspects {
+            due = earlier(due, Some(suspects.due));
+        }
+        weak_order.map_or(due, |it| earlier(due, it.late_until))
     }
 
     /// Asks local senders for their doorbells, and gives the deadline.

@@ -67,7 +67,7 @@ impl QpEntry {
 
 pub(crate) struct QpTable {
     slot: Slot,
-    by_index: Vec<Option<Box<QpEntry>>>,
+    by_index: Box<[Option<Box<QpEntry>>; Slot::QPS as usize]>,
     /// By index too.
     were_used: Vec<bool>,
     /// Those that may have something to send, oldest first.
@@ -76,7 +76,8 @@ pub(crate) struct QpTable {
 
 impl QpTable {
     pub fn new(slot: Slot) -> Self {
-        let by_index = std::iter::repeat_with(|| None).take(Slot::QPS as usize).collect();
+        let by_index: Vec<_> = std::iter::repeat_with(|| None).take(Slot::QPS as usize).collect();
+        let Ok(by_index) = by_index.try_into() else { unreachable!("it has the length") };
         Self { slot, by_index, were_used: vec![false; Slot::QPS as usize], ready: VecDeque::new() }
     }
 

@@ -8,14 +8,13 @@ use softrdma_link::Arrival;
 use softrdma_transport::Inquiry;
 use softrdma_wire::{QKey, Qpn};
 
+use super::inquiries::ANSWER_TIME;
 use super::peers::Path;
 use super::{Engine, Queues};
 
 /// A ring is stalled if what was in it stays unread for this long.
 const OBSERVATION: Duration = Duration::from_millis(10);
 const QUESTION_INTERVAL: Duration = Duration::from_millis(30);
-/// For a queue pair that would fail before its first question could be answered.
-const ANSWER_TIME: Duration = Duration::from_millis(100);
 const MIN_ANSWER_LIFETIME: Duration = Duration::from_millis(200);
 
 impl Engine {
@@ -78,9 +77,7 @@ impl Queues {
             return true;
         }
         let Some(Stall { asker, subject }) = Stall::parse(&mad) else { return false };
-        if let Some(attributes) = self.qps.peek(asker).map(|entry| entry.qp.attributes())
-            && (attributes.peer, attributes.route.destination) == (subject, arrival.route.source)
-        {
+        if self.is_connected(asker, (arrival.route.source, subject)) {
             if self.stalled.len() >= Slot::QPS as usize {
                 self.stalled.clear();
             }

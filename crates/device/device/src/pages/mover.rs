@@ -8,16 +8,15 @@ use std::{ptr, slice};
 
 use rustix::fs::{self, Dev, FallocateFlags};
 use rustix::mm::{
-    Advice, MapFlags, MprotectFlags, MremapFlags, MsyncFlags, ProtFlags, madvise, mmap,
-    mmap_anonymous, mprotect, mremap_fixed, msync, munmap,
+    Advice, MapFlags, MprotectFlags, MremapFlags, MsyncFlags, madvise, mmap, mmap_anonymous,
+    mprotect, mremap_fixed, msync, munmap,
 };
 use rustix::process::{Resource, getrlimit};
-use softrdma_os::{PrivateFd, sealed_file};
+use softrdma_os::{PrivateFd, WRITABLE, sealed_file};
 
 use super::hold::{Access, Holder};
 use super::layout::{Layout, Mapping};
 
-const WRITABLE: ProtFlags = ProtFlags::READ.union(ProtFlags::WRITE);
 /// A thread's stack has no name. It is known by a guard below it, of at most this length.
 const MAX_GUARD: u64 = 64 << 10;
 

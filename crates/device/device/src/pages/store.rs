@@ -162,7 +162,8 @@ impl Store {
             return Err(io::Error::other("another region still has pages that were there"));
         }
         let _device = pause.lock();
-        // SAFETY: all was just checked.
+        // SAFETY: the piece is in one mapping and has no obstacle. No region covers it or its
+        // offsets, and the device is locked.
         let original = unsafe { self.mover.enter(piece, offsets.start) }?;
         self.extents.insert(offsets.start, Extent { leases: 0, original });
         Ok(())

@@ -23,7 +23,7 @@ impl Aside {
         let take = |origin: Range<u64>| {
             let length = (origin.end - origin.start) as usize;
             let flags = libc::MREMAP_MAYMOVE | libc::MREMAP_DONTUNMAP;
-            // SAFETY: as the caller promises, and the kernel chooses a free place.
+            // SAFETY: the program is giving the pages up, and the kernel chooses a free place.
             let address = unsafe {
                 libc::syscall(libc::SYS_mremap, origin.start, length, length, flags, 0usize)
             };

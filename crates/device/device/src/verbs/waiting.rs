@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use smallvec::SmallVec;
 use softrdma_link::LocalLink;
-use softrdma_os::{Spin, is_interrupted_during, sleep_on};
+use softrdma_os::{Spin, earlier, is_interrupted_during, sleep_on};
 use softrdma_transport::{Arm, CqId};
 
 use super::polling::WEIGHT_OF_A_BUSY_POLL;
@@ -80,10 +80,7 @@ impl Device {
         #[expect(clippy::map_identity, reason = "it shortens their lifetime to that of the links")]
         let descriptors =
             descriptors.into_iter().map(|descriptor| -> BorrowedFd<'_> { descriptor });
-        let is_ready = sleep_on(
-            descriptors.chain(links.map(AsFd::as_fd)),
-            timeout.into_iter().chain(left).min(),
-        );
+        let is_ready = sleep_on(descriptors.chain(links.map(AsFd::as_fd)), earlier(timeout, left));
 
         let mut state = shard.lock();
         state.has_sleeper = false;

@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::time::Timespec;
+use softrdma_os::earlier;
 use softrdma_transport::cm::{Executor, RoutedMad};
 use softrdma_wire::Gid;
 use softrdma_wire::cm::{CommId, Message, Reason};
@@ -102,7 +103,7 @@ impl CmRouter {
 
     /// `None` once nothing is left to send.
     pub fn poll_timeout(&self) -> Option<Instant> {
-        self.executor.poll_timeout().into_iter().chain(self.backlog.deadline()).min()
+        earlier(self.executor.poll_timeout(), self.backlog.deadline())
     }
 
     pub fn has_recipient(&self, routed: &RoutedMad) -> bool {

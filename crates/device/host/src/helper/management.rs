@@ -6,10 +6,11 @@ use std::os::fd::RawFd;
 use std::time::{Duration, Instant};
 
 use rustix::io::Errno;
+use softrdma_os::earlier;
 use softrdma_transport::cm::RoutedMad;
 use softrdma_transport::{Inquiry, Standing, Whereabouts};
 use softrdma_wire::cm::Mad;
-use softrdma_wire::{Flow, Headers, Icrc, Packet, QKey, ROCE_PORT, Route, Service};
+use softrdma_wire::{Flow, Headers, Packet, QKey, ROCE_PORT, Route, Service};
 
 use super::Helper;
 use super::mailboxes::{Name, Owner, WILDCARDS};
@@ -147,7 +148,7 @@ impl Helper {
         while let Some((route, stall)) = self.stalls.poll_answer(now, &self.port) {
             self.send_packet(&route, stall.answer_headers(), &stall.to_bytes());
         }
-        self.cm_router.poll_timeout().into_iter().chain(self.stalls.deadline()).min()
+        earlier(self.cm_router.poll_timeout(), self.stalls.deadline())
     }
 
     fn take_mad(&mut self, routed: &RoutedMad) {
@@ -172,11 +173,9 @@ impl Helper {
     }
 
     fn send_packet(&self, route: &Route, headers: Headers, payload: &[u8]) {
-        let mut bytes = Packet { headers, payload }.to_bytes();
         let flow =
             Flow { source: route.source, destination: route.destination, source_port: ROCE_PORT };
-        Icrc::new(&flow, bytes.len() as u16).write_icrc(&mut bytes, 0);
-        self.port.send(&flow, &bytes);
+        self.port.send(&flow, &Packet { headers, payload }.to_bytes_in(&flow));
     }
 
     fn is_here(&mut self, ip: IpAddr) -> bool {

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
-use softrdma_os::lock;
+use softrdma_os::{earlier, lock};
 use softrdma_wire::PathMtu;
 
 use super::{BitsPerSecond, Faults, Fraction};
@@ -141,7 +141,7 @@ impl<D: Clone> Injector<D> {
     }
 
     pub fn deadline(&self) -> Option<Instant> {
-        self.delayed.front().map(|(due, _)| *due).into_iter().chain(self.held_until).min()
+        earlier(self.delayed.front().map(|(due, _)| *due), self.held_until)
     }
 
     #[inline]

@@ -14,9 +14,6 @@ const ROUTE: u8 = 0;
 /// Starts four words: the kind, the queue pair, the first PSN and the direction. A tally has the rest.
 const DIRECT_COPY: u8 = 0x80;
 
-/// What Linux would have put in the IP header, for a datagram's receiver to see.
-const USUAL_HOP_LIMIT: u8 = 64;
-
 pub enum Delivery<'a> {
     Burst(&'a Arrival<'a>),
     /// A queue pair's peer has carried out requests by itself.
@@ -32,7 +29,7 @@ fn with(kind: u8, rest: &[u8]) -> FrameHeader {
 }
 
 pub(super) fn of_route(route: &Route) -> FrameHeader {
-    let hop_limit = if route.hop_limit == 0 { USUAL_HOP_LIMIT } else { route.hop_limit };
+    let hop_limit = route.sent_hop_limit();
     with(ROUTE, &Route { hop_limit, ..*route }.grh(0))
 }
 

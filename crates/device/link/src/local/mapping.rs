@@ -3,25 +3,15 @@
 use std::io;
 use std::ops::Range;
 use std::os::fd::AsFd;
-use std::ptr::{self, NonNull};
 
 use rustix::fs::{self, SealFlags};
-use rustix::mm::{self, Advice, MapFlags, ProtFlags};
+use rustix::mm::{self, Advice, ProtFlags};
+pub(crate) use softrdma_os::WRITABLE;
 
 use super::atomic::AtomicU64;
 
-pub(crate) const WRITABLE: ProtFlags = ProtFlags::READ.union(ProtFlags::WRITE);
-
 /// A forked child does not inherit it.
-pub(crate) struct Mapping {
-    start: NonNull<u8>,
-    length: usize,
-}
-
-// SAFETY: the mapping belongs to no thread, and is reached only through atomics and raw copies.
-unsafe impl Send for Mapping {}
-// SAFETY: the mapping is reached only through atomics and raw copies.
-unsafe impl Sync for Mapping {}
+pub(crate) struct Mapping(softrdma_os::Mapping);
 
 impl Mapping {
     /// Maps the first `length` bytes. The file must be a [`softrdma_os::sealed_file`], or its owner
@@ -42,34 +32,27 @@ impl Mapping {
         {
             return Err(io::ErrorKind::InvalidData.into());
         }
-        // SAFETY: the kernel picks the place, so nothing is replaced; the advice is for that range.
-        unsafe {
-            let start =
-                mm::mmap(ptr::null_mut(), length, protection, MapFlags::SHARED, file, offset)?;
-            let mapping = Self {
-                start: NonNull::new(start.cast()).ok_or(io::ErrorKind::OutOfMemory)?,
-                length,
-            };
-            mm::madvise(start, length, Advice::LinuxDontFork)?;
-            Ok(mapping)
-        }
+        let mapping = Self(softrdma_os::Mapping::shared(file, offset, length, protection)?);
+        // SAFETY: the range is the new mapping, and the advice changes nothing in this process.
+        unsafe { mm::madvise(mapping.start().cast(), length, Advice::LinuxDontFork) }?;
+        Ok(mapping)
     }
 
     /// The start of a page.
     #[inline]
     pub fn start(&self) -> *mut u8 {
-        self.start.as_ptr()
+        self.0.start().as_ptr()
     }
 
     #[inline]
     pub fn len(&self) -> usize {
-        self.length
+        self.0.length()
     }
 
     /// Frees the pages within `range`, which then hold zeroes for everybody.
     pub fn discard(&self, range: Range<usize>) {
         let start = range.start.next_multiple_of(rustix::param::page_size());
-        let length = range.end.min(self.length).saturating_sub(start);
+        let length = range.end.min(self.len()).saturating_sub(start);
         // SAFETY: the range is in the mapping, whose bytes another process may change at any time.
         let _ = unsafe { mm::madvise(self.start().add(start).cast(), length, Advice::LinuxRemove) };
     }
@@ -78,13 +61,6 @@ impl Mapping {
     #[inline]
     pub fn words(&self) -> &[AtomicU64] {
         // SAFETY: the range is mapped and aligned, and any bits are a valid atomic.
-        unsafe { std::slice::from_raw_parts(self.start().cast(), self.length / 8) }
-    }
-}
-
-impl Drop for Mapping {
-    fn drop(&mut self) {
-        // SAFETY: nothing keeps a pointer into the mapping longer than it keeps the mapping.
-        let _ = unsafe { mm::munmap(self.start().cast(), self.length) };
+        unsafe { std::slice::from_raw_parts(self.start().cast(), self.len() / 8) }
     }
 }

@@ -169,7 +169,7 @@ impl LocalLink {
         self.connect(slot, now) != Room::NoRing
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn room(&mut self, slot: Slot, now: Instant) -> Room {
         match self.destinations.get_mut(usize::from(slot.get())) {
             Some(Destination::Ring { ring, full_until }) => {

@@ -16,8 +16,6 @@ use softrdma_wire::{Flow, Gid, Icrc, Packet, ROCE_PORT, Route};
 
 use super::batch_io::Datagram;
 
-/// What Linux gives a packet unless it is told otherwise.
-const USUAL_HOP_LIMIT: u8 = 64;
 /// A socket does not see the Ethernet header. Linux's loopback interface has this address too.
 const NO_MAC: [u8; 6] = [0; 6];
 const NO_LENGTH_LIMIT: u32 = 0;
@@ -53,11 +51,9 @@ impl Capture {
 
     /// Records a packet that another process has read, so that its UDP header is not known.
     pub(super) fn add_forwarded(&mut self, route: &Route, packet: &Packet<'_>) {
-        let mut bytes = packet.to_bytes();
         let flow =
             Flow { source: route.source, destination: route.destination, source_port: ROCE_PORT };
-        Icrc::new(&flow, bytes.len() as u16).write_icrc(&mut bytes, 0);
-        self.add(Direction::Inbound, route, (ROCE_PORT, 0), &bytes);
+        self.add(Direction::Inbound, route, (ROCE_PORT, 0), &packet.to_bytes_in(&flow));
         self.flush();
     }
 
@@ -128,8 +124,8 @@ fn ends_whole(file: &File, length: u64) -> bool {
 }
 
 fn ip_header(route: &Route, identification: u16) -> IpHeaders {
-    let &Route { source, destination, hop_limit, traffic_class } = route;
-    let hop_limit = if hop_limit == 0 { USUAL_HOP_LIMIT } else { hop_limit };
+    let &Route { source, destination, traffic_class, .. } = route;
+    let hop_limit = route.sent_hop_limit();
     if let (IpAddr::V4(source), IpAddr::V4(destination)) = (source.ip(), destination.ip()) {
         let header = Ipv4Header {
             dscp: IpDscp::try_new(traffic_class >> 2).unwrap_or_default(),

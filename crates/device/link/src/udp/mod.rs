@@ -24,7 +24,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use softrdma_host::{Drops, HostAddress, Slot};
-use softrdma_os::{PrivateFd, leaves_descriptors};
+use softrdma_os::{PrivateFd, earlier, leaves_descriptors};
 use softrdma_transport::Transmit;
 use softrdma_wire::{Gid, Packet, PathMtu, Qpn, Route};
 
@@ -244,7 +244,7 @@ impl UdpLink {
     #[inline]
     pub fn deadline(&self) -> Option<Instant> {
         let faults = self.injector.as_ref().and_then(Injectors::deadline);
-        faults.into_iter().chain(self.acks.deadline()).chain(self.flush_at).min()
+        earlier(earlier(faults, self.acks.deadline()), self.flush_at)
     }
 
     /// Gives each warm socket a turn, and says whether anything came.

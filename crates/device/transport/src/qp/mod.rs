@@ -440,6 +440,7 @@ impl QueuePair {
         }
     }
 
+    #[inline]
     fn note_established(&mut self, resources: &mut Resources) {
         if !std::mem::replace(&mut self.heard_from_peer, true)
             && self.state() == QpState::ReadyToReceive

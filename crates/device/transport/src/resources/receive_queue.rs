@@ -46,7 +46,9 @@ impl ReceiveQueue {
             self.grow(request.list.len())?;
         }
         self.requests.push_back((request.id, request.list.len() as u32));
-        request.list.iter().for_each(|sge| self.sges.push_back(*sge));
+        for sge in request.list {
+            self.sges.push_back(*sge);
+        }
         Ok(())
     }
 
@@ -62,12 +64,16 @@ impl ReceiveQueue {
     }
 
     /// Moves the oldest receive into `receive`, if there is one.
-    #[inline]
+    #[inline(always)]
     pub fn take(&mut self, receive: &mut ReceiveWqe) -> bool {
         let Some((id, count)) = self.requests.pop_front() else { return false };
         receive.id = id;
         receive.list.clear();
-        receive.list.extend((0..count).filter_map(|_| self.sges.pop_front()));
+        for _ in 0..count {
+            if let Some(sge) = self.sges.pop_front() {
+                receive.list.push(sge);
+            }
+        }
         true
     }
 }

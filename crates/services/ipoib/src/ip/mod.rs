@@ -14,7 +14,6 @@ pub use fragment::Fragmenter;
 
 /// Linux turns IPv6 off on an interface with a smaller MTU, and ignores reports of one.
 pub const MIN_IPV6_MTU: usize = 1280;
-const ROCE_PORT: u16 = 4791;
 const IPV6_NEXT_HEADER_AT: usize = 6;
 
 /// A packet whose headers are whole, and whose length is at least what they say.
@@ -113,7 +112,7 @@ impl<'a> Packet<'a> {
 
     pub fn is_roce(&self) -> bool {
         let udp = self.payload_of(IpNumber::UDP).map(UdpHeaderSlice::from_slice);
-        matches!(udp, Some(Ok(udp)) if udp.destination_port() == ROCE_PORT)
+        matches!(udp, Some(Ok(udp)) if udp.destination_port() == softrdma_wire::ROCE_PORT)
     }
 
     /// Whether it is IGMP or MLD, by which the kernel tells of joining and leaving groups.

@@ -2,6 +2,7 @@
 //!
 //! RoCE has only the default P_Key. So each partition has a Q_Key, groups and a port of its own.
 
+use std::fmt;
 use std::str::FromStr;
 
 const MEMBERSHIP: u16 = 0x8000;
@@ -33,6 +34,12 @@ impl Partition {
 
     pub fn greeting_port(self) -> u16 {
         GREETING_PORT + self.distance()
+    }
+}
+
+impl fmt::Display for Partition {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:#06x}", self.0)
     }
 }
 

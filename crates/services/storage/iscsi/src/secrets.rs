@@ -9,8 +9,7 @@
 
 use std::collections::HashSet;
 use std::fmt;
-use std::fs::File;
-use std::io::{self, Read};
+use std::io;
 use std::path::Path;
 use std::str::FromStr;
 
@@ -41,8 +40,6 @@ pub struct Secrets {
 pub enum SecretsError {
     #[error(transparent)]
     Io(#[from] io::Error),
-    #[error("the file is larger than {MAX_FILE_LENGTH} bytes")]
-    TooLarge,
     #[error("line {0} is neither \"initiator USER SECRET\" nor \"target USER SECRET\"")]
     Syntax(usize),
     #[error(
@@ -86,12 +83,7 @@ impl Secrets {
     }
 
     pub fn load(path: &Path) -> Result<Self, SecretsError> {
-        let (mut file, mut bytes) = (File::open(path)?.take(MAX_FILE_LENGTH + 1), Vec::new());
-        file.read_to_end(&mut bytes)?;
-        if file.limit() == 0 {
-            return Err(SecretsError::TooLarge);
-        }
-        encoding_rs::UTF_8.decode(&bytes).0.parse()
+        softrdma_os::read_text(path, MAX_FILE_LENGTH)?.parse()
     }
 
     /// What an initiator logs in with.
@@ -207,7 +199,8 @@ mod tests {
             let message = text.parse::<Secrets>().unwrap_err().to_string();
             assert!(message.contains(expected) && !message.contains("hunter2"), "{message}");
         }
-        assert!(matches!(Secrets::load("/dev/zero".as_ref()), Err(SecretsError::TooLarge)));
+        let endless = Secrets::load("/dev/zero".as_ref()).unwrap_err();
+        assert_eq!(endless.to_string(), "the file is larger than 1048576 bytes");
     }
 
     proptest! {

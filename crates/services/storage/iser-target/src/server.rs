@@ -46,6 +46,11 @@ impl Server {
         targets: &[TargetConfig],
     ) -> Result<Vec<SocketAddr>, BindError> {
         let Some(portals) = &mut *lock(&self.portals) else { return Ok(Vec::new()) };
+        for &new in addresses.iter().filter(|new| !portals.iter().any(|it| it.asked == **new)) {
+            if let Some(old) = portals.iter().find(|old| overlap(old.asked, new)) {
+                return Err(BindError::Overlap { new, old: old.asked });
+            }
+        }
         // Until the targets are in place, a caller would be turned away.
         let gate = Arc::new(Mutex::new(()));
         let (mut new, closed) = (Vec::new(), lock(&gate));
@@ -124,6 +129,14 @@ impl Drop for Portal {
         self.stopper.stop();
         self.thread.take().map(JoinHandle::join);
     }
+}
+
+/// Whether one is a wildcard that covers the other, so that the two cannot listen at once.
+fn overlap(one: SocketAddr, other: SocketAddr) -> bool {
+    let covers = |wide: SocketAddr, narrow: SocketAddr| {
+        wide.ip().is_unspecified() && (wide.is_ipv6() || narrow.is_ipv4())
+    };
+    one.port() == other.port() && (covers(one, other) || covers(other, one))
 }
 
 fn admit(slots: &Arc<ConnectionSlots>, Caller { peer, local, link }: Caller) -> io::Result<()> {

@@ -22,7 +22,7 @@ const RXE_VENDOR: u32 = 0xff_ffff;
 /// # Safety
 /// `device` must be in a list that is not yet freed, or be open.
 pub unsafe fn name_of(verbs: &Verbs, device: *mut ibv_device) -> String {
-    // SAFETY: the caller's promise; the name is part of the device.
+    // SAFETY: the device is listed or open, and its name is part of it.
     unsafe { CStr::from_ptr((verbs.ibv_get_device_name)(device)) }.to_string_lossy().into_owned()
 }
 

@@ -64,7 +64,7 @@ impl Events {
     /// # Safety
     /// `id` must be on this channel, and have no owner.
     unsafe fn adopt(self: &Arc<Self>, id: *mut rdma_cm_id) -> Result<Id> {
-        // SAFETY: the caller's promise, and `Id` drops the id before the channel.
+        // SAFETY: the id has no other owner, and `Id` drops it before the channel.
         let id = unsafe { Owned::new("make a connection id", id, self.manager.rdma_destroy_id) }?;
         Ok(Id { id, events: Arc::clone(self) })
     }

@@ -61,7 +61,7 @@ impl Adapter for System {
     unsafe fn register(&self, extent: Extent<'_>, access: Access) -> Result<Keys> {
         let Extent { address, length, .. } = extent;
         let (start, access) = (pointer(address as usize), access.bits().cast_signed());
-        // SAFETY: the domain is live, and the caller vouches for the range.
+        // SAFETY: the domain is live, and the range stays mapped until it is deregistered.
         let region = unsafe { (self.verbs.ibv_reg_mr)(self.domain.get(), start, length, access) };
         let region = created("register memory (it counts against ulimit -l)", region)?;
         // SAFETY: the library has just filled it in.

@@ -175,7 +175,7 @@ impl Queues for SystemQueues {
             request.next = next;
             request
         });
-        // SAFETY: the chain and its SGEs outlive the call, and the caller vouches for what they name.
+        // SAFETY: the chain and its SGEs outlive the call, and the caller keeps the memory that they name.
         Ok(succeeded("post a request", unsafe { post(qp, first, &mut ptr::null_mut()) })?)
     }
 
@@ -183,7 +183,8 @@ impl Queues for SystemQueues {
         let (post, qp) = (provided(self.system.operations().post_recv)?, live(&self.qp)?.get());
         let (sg_list, num_sge) = (sges.as_ptr().cast_mut(), sges.len() as c_int);
         let mut request = ibv_recv_wr { wr_id: id, next: ptr::null_mut(), sg_list, num_sge };
-        // SAFETY: as in `post_sends`.
+        // SAFETY: the request and its SGEs outlive the call, and the caller keeps the memory that
+        // they name.
         Ok(succeeded("post a receive", unsafe { post(qp, &mut request, &mut ptr::null_mut()) })?)
     }
 

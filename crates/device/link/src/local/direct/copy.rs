@@ -9,8 +9,6 @@ use crate::SharedBytes;
 
 /// The longest gather list that the device allows.
 const MAX_PIECES: usize = 32;
-/// Programs poll on the end of a write, so that much is copied apart, after the rest.
-const TAIL: usize = 8;
 /// Whether other cores see the kernel's two copies in their order, with no fence between them.
 const COPIES_KEEP_ORDER: bool = cfg!(target_arch = "x86_64");
 
@@ -22,7 +20,11 @@ pub(super) enum Direction {
 
 /// The addresses and lengths in the peer: all but the tail of a write, and that tail.
 pub(super) fn remote_parts(address: u64, length: usize, direction: Direction) -> [(u64, usize); 2] {
-    let body = if direction == Direction::ToPeer { length.saturating_sub(TAIL) } else { length };
+    let body = if direction == Direction::ToPeer {
+        length.saturating_sub(SharedBytes::TAIL)
+    } else {
+        length
+    };
     [(address, body), (address + body as u64, length - body)]
 }
 
@@ -93,7 +95,7 @@ unsafe fn transfer(
     (remote, parts): (*const iovec, usize),
     length: usize,
 ) -> io::Result<()> {
-    // SAFETY: the kernel checks the remote list and its ranges, and the caller vouches for the local ones.
+    // SAFETY: the kernel checks the remote list and its ranges, and the local ones are mapped, and writable for a read.
     let copied =
         unsafe { libc::syscall(call, process, local.as_ptr(), local.len(), remote, parts, 0usize) };
     match usize::try_from(copied) {
@@ -114,7 +116,8 @@ mod tests {
         for (length, piece) in [(1, 1), (8, 3), (9, 9), (20, 3), (20, 12), (20, 15)] {
             let (mut source, mut target): (Vec<u8>, _) = ((1..=length as u8).collect(), [0; 24]);
             let mut local: Vec<_> = source.chunks_mut(piece).map(vector).collect();
-            let (body, tail) = target[..length].split_at_mut(usize::saturating_sub(length, TAIL));
+            let (body, tail) =
+                target[..length].split_at_mut(usize::saturating_sub(length, SharedBytes::TAIL));
             let process = std::process::id().cast_signed();
             write_with_fence(process, &mut local, [body, tail].map(vector).as_ptr(), length)
                 .unwrap();

@@ -41,7 +41,7 @@ impl<T: Into<u64> + TryFrom<u64, Error: std::fmt::Debug> + Copy> Atomic<T> {
     /// # Safety
     /// `pointer` must be valid and aligned for `'a`.
     pub unsafe fn from_ptr<'a>(pointer: *mut T) -> &'a Self {
-        // SAFETY: as the caller promises, and the layout is the same.
+        // SAFETY: `pointer` is valid and aligned for `'a`, and `Self` has the layout of `T`.
         unsafe { &*pointer.cast() }
     }
 

@@ -91,7 +91,7 @@ fn write_to<const N: usize>(mut ring: Outbound, areas: [usize; N]) -> JoinHandle
                 length: COPIED.len() as u32,
             };
             let pieces = std::iter::once(COPIED[..].into());
-            // SAFETY: this is no read.
+            // SAFETY: a write only reads its pieces.
             let is_copied = unsafe { ring.copy(&request, pieces) };
             reach(if is_copied { "copied" } else { "refused" });
             is_copied

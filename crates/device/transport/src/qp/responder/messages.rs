@@ -280,7 +280,7 @@ impl Messages {
         injected_error.map_or(Ok(origin.domain), |status| Err(Refusal::Injected(status)))
     }
 
-    #[inline]
+    #[inline(always)]
     fn check_room(&self, length: u32) -> Result<(), Refusal> {
         let room = total_length(&self.receive.list).min(MAX_MESSAGE_LENGTH.into());
         if u64::from(self.placed) + u64::from(length) <= room {

@@ -79,10 +79,6 @@ impl Task {
         self.transfer
     }
 
-    pub fn is_aborted(&self) -> bool {
-        self.unit().is_some_and(|(unit, id)| unit.state().tasks.check(id).is_err())
-    }
-
     /// Ends the task, without running it, for a reason of the transport's.
     pub fn fail(&self, sense: Sense) -> Response {
         self.response_to(sense.into())

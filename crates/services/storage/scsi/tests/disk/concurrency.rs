@@ -114,7 +114,6 @@ fn each_function_aborts_the_tasks_that_it_names() {
         let (_, _, [a, b]) = shared_disk();
         let (own, other) = (a.begin_write(0), b.begin_write(1));
         a.0.manage(function).unwrap();
-        assert_eq!((own.is_aborted(), other.is_aborted()), (true, others_too));
         assert_eq!(own.run(&blocks(&[1]), &mut []), Outcome::Aborted);
         let status = done(other.run(&blocks(&[1]), &mut [])).status;
         assert_eq!(status, if others_too { Status::TASK_ABORTED } else { Status::GOOD });
@@ -131,7 +130,8 @@ fn a_unit_reset_leaves_other_units_alone() {
     let task = session.begin_write(0);
     let reset = |number| session.0.manage(Management::ResetUnit(Lun::new(number).unwrap()));
     assert_eq!((reset(1), reset(2)), (Ok(()), Err(NoSuchUnit)));
-    assert_eq!((task.is_aborted(), session.ready()), (false, Ok(())));
+    let status = done(task.run(&blocks(&[1]), &mut [])).status;
+    assert_eq!((status, session.ready()), (Status::GOOD, Ok(())));
 }
 
 #[test]

@@ -8,15 +8,16 @@ use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 
-use crate::run;
+use crate::rustc::Invocation;
 
 /// The library that holds all the code.
 const ENGINE: &str = "libibverbs.so.1";
 /// Other names that programs load. Each is an empty library that depends on the engine, because a
 /// preloaded library stands in only for its own soname.
 const COMPANIONS: [&str; 3] = ["libibverbs.so", "librdmacm.so.1", "librdmacm.so"];
+const SHIM: &str = "libsoftrdma_shim.so";
 const HELPER: &str = "softrdma-helper";
 /// The releases of rdma-core whose vendor libraries can load.
 const PRIVATE_VERSIONS: RangeInclusive<u32> = 25..=99;
@@ -30,9 +31,8 @@ struct Version {
 }
 
 /// Reads a list in which `VERSION:` is followed by its symbols, and `#` starts a line of comment.
-fn read_versions(file: &Path) -> Result<Vec<Version>> {
+fn read_versions(text: &str) -> Result<Vec<Version>> {
     let mut versions = Vec::new();
-    let text = fs::read_to_string(file)?;
     for word in text.lines().filter(|line| !line.starts_with('#')).flat_map(str::split_whitespace) {
         match word.strip_suffix(':') {
             Some(name) => versions.push(Version { name: name.to_owned(), symbols: Vec::new() }),
@@ -55,15 +55,22 @@ fn engine_script<'a>(versions: impl Iterator<Item = &'a Version>) -> Result<Stri
     Ok(script)
 }
 
-fn linker(out: &Path, name: &str) -> Result<Command> {
-    let mut command = cc::Build::new().cargo_metadata(false).try_get_compiler()?.to_command();
-    command.current_dir(out).args(["-o", name, "-Wl,--strip-debug,-z,noexecstack"]);
-    Ok(command)
+fn run(command: &mut Command) -> Result<()> {
+    let output = command.output().with_context(|| format!("cannot start {command:?}"))?;
+    let complaint = String::from_utf8_lossy(&output.stderr);
+    ensure!(output.status.success(), "{command:?} ended with {}\n{complaint}", output.status);
+    Ok(())
 }
 
-fn shared_linker(out: &Path, name: &str, script: &str) -> Result<Command> {
+fn linker(rustc: &Invocation, out: &Path, name: &str) -> Command {
+    let mut command = rustc.linker();
+    command.current_dir(out).args(["-o", name, "-Wl,--strip-debug,-z,noexecstack"]);
+    command
+}
+
+fn shared_linker(rustc: &Invocation, out: &Path, name: &str, script: &str) -> Result<Command> {
     fs::write(out.join(format!("{name}.map")), script)?;
-    let mut command = linker(out, name)?;
+    let mut command = linker(rustc, out, name);
     command.arg("-shared").arg(format!("-Wl,-soname,{name},--version-script,{name}.map"));
     Ok(command)
 }
@@ -79,11 +86,11 @@ fn link_dependent(mut command: Command, out: &Path, source: &str) -> Result<()> 
 }
 
 /// Gives the files that it has made in `out`.
-pub fn libraries(archive: &Path, symbols: &Path, out: &Path) -> Result<Vec<PathBuf>> {
-    let verbs = read_versions(&symbols.join("ibverbs.txt"))?;
-    let cm = read_versions(&symbols.join("rdmacm.txt"))?;
+pub fn libraries(rustc: &Invocation, archive: &Path, out: &Path) -> Result<Vec<PathBuf>> {
+    let verbs = read_versions(include_str!("../symbols/ibverbs.txt"))?;
+    let cm = read_versions(include_str!("../symbols/rdmacm.txt"))?;
 
-    run(shared_linker(out, ENGINE, &engine_script(verbs.iter().chain(&cm))?)?
+    run(shared_linker(rustc, out, ENGINE, &engine_script(verbs.iter().chain(&cm))?)?
         .arg("-Wl,--whole-archive")
         .arg(archive)
         .arg("-Wl,--no-whole-archive,--gc-sections,--no-undefined,--no-undefined-version")
@@ -94,13 +101,20 @@ pub fn libraries(archive: &Path, symbols: &Path, out: &Path) -> Result<Vec<PathB
     let declared: String =
         verbs.iter().chain(&cm).map(|it| format!("{} {{}};\n", it.name)).collect();
     for name in COMPANIONS {
-        let mut command = shared_linker(out, name, &declared)?;
+        let mut command = shared_linker(rustc, out, name, &declared)?;
         command.arg("-nostdlib");
         link_dependent(command, out, "")?;
     }
 
     // A constructor in the engine turns this into the per-host helper before `main`.
-    link_dependent(linker(out, HELPER)?, out, "int main(void) { return 1; }\n")?;
+    link_dependent(linker(rustc, out, HELPER), out, "int main(void) { return 1; }\n")?;
 
     Ok([ENGINE, HELPER].iter().chain(&COMPANIONS).map(|name| out.join(name)).collect())
+}
+
+/// Cargo puts a hash into its name when the source comes from git.
+pub fn shim(built: &Path, out: &Path) -> Result<PathBuf> {
+    let path = out.join(SHIM);
+    fs::copy(built, &path).with_context(|| format!("cannot copy {built:?}"))?;
+    Ok(path)
 }
