@@ -81,8 +81,8 @@ fn check_units(host: &Host, root: &str) {
         let mut notice = [0; 8];
         manager.recv(&mut notice).unwrap();
         assert_eq!(&notice, b"READY=1\n");
-        if unit.contains("ExecReload=/bin/kill -HUP") {
-            server.signal(Signal::HUP);
+        if service == "iser" {
+            host.user(&format!("env MAINPID={} {}", server.id(), value("ExecReload="))).finish();
             server.wait_for_output("reloaded");
         }
         server.signal(Signal::TERM);
