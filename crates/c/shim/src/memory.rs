@@ -22,7 +22,11 @@ static FILES: [AtomicU64; GRANULES / 64] = [const { AtomicU64::new(0) }; GRANULE
 
 #[unsafe(export_name = "softrdma_memory_hooks")]
 static HOOKS: MemoryHooks = MemoryHooks {
-    watch: |watcher| WATCHER.store(ptr::from_ref(watcher).cast_mut(), Relaxed),
+    watch: |watcher| {
+        // Another library's constructor may register memory before ours has run.
+        find_free();
+        WATCHER.store(ptr::from_ref(watcher).cast_mut(), Relaxed);
+    },
     may_map_file,
 };
 
@@ -58,7 +62,7 @@ static IS_GLIBCS: AtomicBool = AtomicBool::new(false);
 #[cold]
 fn find_free() -> Option<NonNull<c_void>> {
     static IS_LOOKING: AtomicBool = AtomicBool::new(false);
-    let free = (!IS_LOOKING.swap(true, Relaxed)).then(|| FREE.get())??;
+    let free = (!IS_LOOKING.swap(true, Relaxed)).then(|| FREE.look_up())??;
     // Other allocators take over glibc's private names too, so only the file tells.
     let file_of = |function: *const c_void| {
         let mut place = MaybeUninit::<libc::Dl_info>::zeroed();
@@ -77,7 +81,9 @@ fn find_free() -> Option<NonNull<c_void>> {
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn free(block: *mut c_void) {
-    let Some(address) = FREE.known().or_else(find_free) else { return };
+    let Some(address) = FREE.known().or_else(|| FREE.private_alias()).or_else(find_free) else {
+        return;
+    };
     // SAFETY: the next function has this one's type and contract.
     let next = || unsafe {
         std::mem::transmute::<NonNull<c_void>, unsafe extern "C" fn(*mut c_void)>(address)(block)
@@ -109,12 +115,13 @@ macro_rules! wrap {
             ($body) as $result
         })*
 
+        /// It runs before this library's other constructors, whose lookups may fail and then free.
         #[used]
-        #[unsafe(link_section = ".init_array")]
+        #[unsafe(link_section = ".init_array.00101")]
         static CONSTRUCTOR: extern "C" fn() = {
             extern "C" fn find_all() {
                 find_free();
-                $(next::$name.get();)*
+                $(next::$name.look_up();)*
             }
             find_all
         };

@@ -1,6 +1,7 @@
 //! Finding the function that a wrapper stands in front of.
 
 use std::ffi::{CStr, c_void};
+use std::hint::black_box;
 use std::ptr::{self, NonNull};
 use std::sync::atomic::{AtomicPtr, Ordering};
 
@@ -10,6 +11,12 @@ use libc::RTLD_NEXT;
 const REVISED: [(&CStr, &CStr); 3] =
     [(c"realpath", c"GLIBC_2.3"), (c"glob", c"GLIBC_2.27"), (c"glob64", c"GLIBC_2.27")];
 const OLDEST: &CStr = if cfg!(target_arch = "x86_64") { c"GLIBC_2.2.5" } else { c"GLIBC_2.17" };
+
+unsafe extern "C" {
+    fn __libc_malloc(size: usize) -> *mut c_void;
+    fn __libc_realloc(block: *mut c_void, size: usize) -> *mut c_void;
+    fn __libc_free(block: *mut c_void);
+}
 
 /// The next function with this name and type, if there is one. A constructor looks it up.
 macro_rules! next {
@@ -43,7 +50,7 @@ impl Next {
 
     #[inline]
     pub fn get(&self) -> Option<NonNull<c_void>> {
-        self.known().or_else(|| self.look_up())
+        self.known().or_else(|| self.private_alias()).or_else(|| self.look_up())
     }
 
     #[inline]
@@ -51,10 +58,25 @@ impl Next {
         NonNull::new(self.address.load(Ordering::Relaxed))
     }
 
+    /// `dlsym` and `dlerror` free and reallocate, and before glibc 2.34 they crash if that leads to
+    /// another `dlsym`. So until a constructor has looked those two up, glibc's private names stand
+    /// in, if they go with `malloc`.
+    #[cold]
+    pub fn private_alias(&self) -> Option<NonNull<c_void>> {
+        let alias = match self.name.to_bytes() {
+            b"free" => __libc_free as *mut c_void,
+            b"realloc" => __libc_realloc as *mut c_void,
+            _ => return None,
+        };
+        // The compiler takes two names for two functions.
+        let malloc = black_box(libc::malloc as *const ());
+        NonNull::new(alias).filter(|_| malloc == __libc_malloc as *const ())
+    }
+
     /// Takes the dynamic linker's lock, so a constructor does it ahead of any signal handler. Only
     /// constructors that run before that one get here by themselves.
     #[cold]
-    fn look_up(&self) -> Option<NonNull<c_void>> {
+    pub fn look_up(&self) -> Option<NonNull<c_void>> {
         let name = self.name.as_ptr();
         // SAFETY: the names are C strings.
         let address = unsafe {

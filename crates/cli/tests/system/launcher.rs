@@ -26,6 +26,7 @@ pub fn register(suite: &mut Suite) {
     add("prunes_unused_libraries", &[], prunes_unused_libraries);
     add("first_starts_may_be_concurrent", DEVINFO, first_starts_may_be_concurrent);
     add("runs_sanitized_programs", COMPILER, runs_sanitized_programs);
+    add("early_frees_look_nothing_up", COMPILER, early_frees_look_nothing_up);
     add("runs_valgrind", &["valgrind", "ibv_devinfo"], runs_valgrind);
 }
 
@@ -172,6 +173,11 @@ fn first_starts_may_be_concurrent(host: &Host) {
 fn runs_sanitized_programs(host: &Host) {
     let program = compile("sanitized", "cc load.c -fsanitize=address -ldl");
     assert_eq!(host.verbs(&format!("{program} libibverbs.so.1")).finish(), "soft0\n");
+}
+
+fn early_frees_look_nothing_up(host: &Host) {
+    let library = compile("early_free.so", "cc early_free.c -shared -fPIC");
+    host.verbs(&format!("sh -c 'LD_PRELOAD=$LD_PRELOAD:{library} exec false'")).finish();
 }
 
 fn runs_valgrind(host: &Host) {
